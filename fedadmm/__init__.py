@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedadmm import plots
-    from fedadmm.aggregation import diagnostics
     from fedadmm.errors import InputError, RunError
-    from fedadmm.estimators.aggregation import (
+    from fedadmm.estimators.compare import compare_methods
+    from fedadmm.estimators.fusion import NetworkFusion
+    from fedadmm.estimators.methods import (
         FedAvg,
         FedKNN,
         GlobalModel,
@@ -15,8 +15,7 @@ if TYPE_CHECKING:
         MixedModel,
         WeightedMEstimator,
     )
-    from fedadmm.estimators.compare import compare_methods
-    from fedadmm.estimators.fusion import NetworkFusion
+    from fedadmm.inference import diagnostics
     from fedadmm.model.losses import Loss
     from fedadmm.model.penalties import Penalty
 
@@ -39,19 +38,19 @@ __all__ = [
 ]
 
 # Loaded on first use: every rank imports this file, and few of them need scikit-learn.
-_MODULES = {"diagnostics": "aggregation.diagnostics", "plots": "plots"}
+_MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
 _HOMES = {
-    "FedAvg": "estimators.aggregation",
-    "FedKNN": "estimators.aggregation",
-    "GlobalModel": "estimators.aggregation",
+    "FedAvg": "estimators.methods",
+    "FedKNN": "estimators.methods",
+    "GlobalModel": "estimators.methods",
     "InputError": "errors",
-    "LocalModels": "estimators.aggregation",
+    "LocalModels": "estimators.methods",
     "Loss": "model.losses",
-    "MixedModel": "estimators.aggregation",
+    "MixedModel": "estimators.methods",
     "NetworkFusion": "estimators.fusion",
     "Penalty": "model.penalties",
     "RunError": "errors",
-    "WeightedMEstimator": "estimators.aggregation",
+    "WeightedMEstimator": "estimators.methods",
     "compare_methods": "estimators.compare",
 }
 

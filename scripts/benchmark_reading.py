@@ -20,9 +20,9 @@ import numpy as np
 
 from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
-from fedadmm.files.dataset import load
-from fedadmm.files.graph import read_graph
-from fedadmm.files.write import write_table
+from fedadmm.io.datasets.load import load
+from fedadmm.io.graphs.formats import read_graph
+from fedadmm.io.write import write_table
 from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 

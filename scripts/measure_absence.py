@@ -3,10 +3,10 @@
 import numpy as np
 
 from fedadmm.errors import Notes
-from fedadmm.fitting import fit
+from fedadmm.methods.dispatch import fit
 from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 
 SEEDS, ROUNDS = range(5), (100, 1000, 2000, 10_000)
 IDLE = {"availability": np.linspace(0.2, 0.9, 20)}

@@ -13,16 +13,16 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.errors import Notes
-from fedadmm.fitting import fit
+from fedadmm.inference.edge_tests import select_edges
+from fedadmm.inference.recovery import edge_recovery
+from fedadmm.inference.refit import refit
+from fedadmm.methods.dispatch import fit
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
-from fedadmm.selection.edge_tests import select_edges
-from fedadmm.selection.recovery import edge_recovery
-from fedadmm.selection.refit import refit
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 
 
 def uneven_noise(drawn, x, eta, rng):

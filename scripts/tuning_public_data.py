@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.compare.trial import blind_split, measure_of
 from fedadmm.errors import Notes
-from fedadmm.files.dataset import load
-from fedadmm.fitting import estimate_of
+from fedadmm.io.datasets.load import load
+from fedadmm.methods.compare.trial import blind_split, measure_of
+from fedadmm.methods.dispatch import estimate_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
-from fedadmm.options.compare import CompareOptions
-from fedadmm.options.fit import FitOptions
+from fedadmm.options.fit import CompareOptions, FitOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.problem.prepare import prepare
-from fedadmm.selection.folds import split
+from fedadmm.tuning.folds import split
 
 SETS = {
     "election": ("counties.csv", "states_border.edgelist", "state", "dem_win", "fips", "county"),

@@ -13,14 +13,14 @@ import numpy as np
 from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Floats
 from fedadmm.errors import Notes
-from fedadmm.fitting import estimate_of
+from fedadmm.methods.dispatch import estimate_of
+from fedadmm.methods.fusion import fit_fusion
 from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
-from fedadmm.selection.folds import Split, fold_labels
-from fedadmm.selection.fusion import fit_fusion
-from fedadmm.simulation.simulate import Simulation, simulate
+from fedadmm.studies.simulation.simulate import Simulation, simulate
+from fedadmm.tuning.folds import Split, fold_labels
 
 SPREADS = {"linear": (0, 0.1, 1, 30), "logistic": (0, 0.3, 1, 5), "poisson": (0, 0.1, 0.5, 1.5)}
 """The root mean square by which a site's linear predictor departs from the common one."""

@@ -5,9 +5,9 @@ import json
 import numpy as np
 
 from fedadmm.cli.main import main
-from fedadmm.files.simulated import write_simulation
-from fedadmm.files.table import read_table
-from fedadmm.simulation.simulate import simulate
+from fedadmm.io.tables.table import read_table
+from fedadmm.studies.simulation.files import write_simulation
+from fedadmm.studies.simulation.simulate import simulate
 
 
 def problem(folder, per_device=False, **scenario):

@@ -11,15 +11,12 @@ LAYERS = [
     "plots",
     "report",
     "estimators",
-    "run",
-    "compare",
-    "fitting prediction",
-    "files",
-    "selection",
-    "aggregation",
+    "io",
+    "methods",
+    "inference",
+    "tuning",
     "admm",
     "problem",
-    "simulation",
     "network",
     "options",
     "model",
@@ -63,5 +60,5 @@ def test_imports_point_one_way():
 
 
 def test_an_upward_import_is_noticed():
-    source = "import fedadmm.errors, mpi4py\ndef f():\n    from fedadmm import files, NetworkFusion"
-    assert list(forbidden("admm", source)) == ["mpi4py", "fedadmm.files", "fedadmm.NetworkFusion"]
+    source = "import fedadmm.errors, mpi4py\ndef f():\n    from fedadmm import io, NetworkFusion"
+    assert list(forbidden("admm", source)) == ["mpi4py", "fedadmm.io", "fedadmm.NetworkFusion"]

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.files import checkpoint, run_folder
+from fedadmm.io import run_folder
+from fedadmm.io.checkpoints import archive
 from tests.fixtures.make import FIT, ROUND, SOLVERS
 from tests.runs import assert_same_fit, fit_here, record
 
@@ -23,7 +24,7 @@ def released(request, tmp_path, monkeypatch):
 
 def test_the_present_format_has_its_fixture():
     assert (FIXTURES / f"format-{run_folder.FORMAT}" / "run").is_dir()
-    assert (FIXTURES / f"format-{checkpoint.FORMAT}" / "checkpoint-exact").is_dir()
+    assert (FIXTURES / f"format-{archive.FORMAT}" / "checkpoint-exact").is_dir()
 
 
 def test_a_run_predicts(released):

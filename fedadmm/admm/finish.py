@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedadmm.admm.loop import Run
-from fedadmm.admm.sgd import SgdNodes
+from fedadmm.admm.nodes.sgd import SgdNodes
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes, counted, some
 from fedadmm.kernels.components import components

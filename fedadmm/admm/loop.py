@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.absence import Roster, Turn
 from fedadmm.admm.accelerate import Accelerator, relaxation
 from fedadmm.admm.direct import direct_start
-from fedadmm.admm.exact import ExactNodes
 from fedadmm.admm.links import Links
-from fedadmm.admm.nodes import Nodes
+from fedadmm.admm.nodes.base import Nodes
+from fedadmm.admm.nodes.exact import ExactNodes
+from fedadmm.admm.nodes.saga import SagaNodes
+from fedadmm.admm.nodes.sgd import SgdNodes
 from fedadmm.admm.plan import Plan
+from fedadmm.admm.presence import Roster, Turn
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import EdgeAdapter, LevelAdapter, first_rho
-from fedadmm.admm.saga import SagaNodes
-from fedadmm.admm.sgd import SgdNodes
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import Check, Rest, check
 from fedadmm.arrays import Columns, Floats

@@ -1,15 +1,87 @@
-"""F as the rounds see it: multiplied through by V, and in the basis of a `Frame`."""
+"""F as the rounds see it: multiplied through by V, and in a basis that suits the data."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from fedadmm.admm.frame import ROUND_ENOUGH, Frame
-from fedadmm.arrays import Floats
-from fedadmm.model.penalties.l1 import soft_threshold
-from fedadmm.problem.fits import null_fit
+from fedadmm.arrays import Flags, Floats
+from fedadmm.model.penalties import soft_threshold
+from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
+from fedadmm.problem.smooth import Quadratic, Smooth
 from fedadmm.problem.task import Task
+
+_NULL = 1e-13  # curvature below this share of the largest is rounding error
+ROUND_ENOUGH = 4.0  # a ratio of curvatures that is not worth a change of metric
+
+
+class Frame:
+    """With `whiten`, and where no penalty would notice, the slopes are rotated to the pooled
+    Hessian's eigenvectors, so that collinear predictors cost no extra rounds."""
+
+    def __init__(self, task: Task, objective: Objective, whiten: bool) -> None:
+        world, share = task.world, task.shares(objective.weighting, total=task.filled)
+        self.l1 = objective.l1 * np.outer(share, task.slopes) if objective.l1 else None
+        self.terms = device_terms(task, objective, share)
+        pooled = pooled_fit(task, objective)
+        self.hessian = Pooled(world, self.terms).hessians(pooled[None])[0] / task.filled
+        """The mean Hessian at the pooled fit, in the task's basis."""
+        may_rotate = whiten and objective.phi.rotation_invariant and not objective.l1
+        mixable = objective.ties(task)[0] & task.slopes & may_rotate
+        found = world.broadcast(_eigenbasis(self.hessian, mixable) if world.is_root else None)
+        self.basis: Floats | None = found[0]
+        self.norm: Floats = found[1]
+        """The pooled curvature along each column. Lengths are ‖x‖² = Σ_j norm_j·x_j²."""
+        self.pooled = pooled
+        if self.basis is not None:
+            self.terms, self.pooled = self.terms.rotated(self.basis), pooled @ self.basis
+        self.smooth: Smooth = self.terms
+        if task.risk.quadratic:
+            centre = np.broadcast_to(self.pooled, (task.rows.count, task.p))
+            self.smooth = Quadratic.of(self.terms, centre)
+        self.size = float(np.sqrt(self.norm @ self.pooled**2))
+        """The length of the pooled fit, which sets the level of rounding errors."""
+        self.spread = self._spread(task, pooled) + 1e-5 * self.size or 1.0
+        """How far one row pulls a fit: the yardstick of the stopping rule."""
+
+    @classmethod
+    def of(cls, task: Task, objective: Objective, whiten: bool) -> "Frame":
+        """The task keeps its last frame, which serves a whole path of λ. Collective."""
+        key = vars(replace(objective, lam=0.0, intercept_lam=None)), whiten
+        if task.memo.get("frame", (None,))[0] != key:
+            task.memo.pop("frame", None)  # so that old and new are never held together
+            task.memo["frame"] = key, cls(task, objective, whiten)
+        frame: Frame = task.memo["frame"][1]
+        return frame
+
+    def _spread(self, task: Task, pooled: Floats) -> float:
+        """√(Σℓ′²/Σℓ″) at the pooled fit: the residual standard deviation, for squared losses."""
+        if isinstance(self.smooth, Quadratic):
+            return float(np.sqrt(2 * task.world.sum(self.smooth.values.sum()) / task.filled))
+        rows, loss = task.rows, task.loss
+        eta = rows.x @ pooled + (0 if rows.offset is None else rows.offset)
+        terms = np.square(loss.derivative(eta, rows.y)), loss.curvature(eta, rows.y)
+        scores, curvature = task.world.sum([term.sum() for term in terms])
+        return float(np.sqrt(scores / max(curvature, 1e-3)))
+
+
+def _eigenbasis(hessian: Floats, mixable: Flags) -> tuple[Floats | None, Floats]:
+    """An orthogonal basis that diagonalises the `mixable` columns, and the curvature along it."""
+    basis, curvature = None, np.diag(hessian).copy()
+    null = curvature == 0
+    if mixable.sum() > 1:
+        among = np.ix_(mixable, mixable)
+        values, vectors = np.linalg.eigh(hessian[among])
+        # Columns on wildly different scales are better served by the diagonal alone.
+        used = curvature[mixable & ~null]
+        resolved = len(used) and used.min() > 1e3 * _NULL * used.max()
+        if resolved and values[-1] > ROUND_ENOUGH * values[0]:
+            basis = np.eye(len(hessian))
+            basis[among], curvature[mixable] = vectors, values
+            null[mixable] = values < _NULL * values[-1]
+    curvature[null] = curvature[~null].mean() if not null.all() else 1.0
+    return basis, curvature
 
 
 class Problem:

@@ -9,9 +9,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fedadmm.admm.frame import ROUND_ENOUGH
 from fedadmm.admm.links import Links
-from fedadmm.admm.problem import Problem
+from fedadmm.admm.problem import ROUND_ENOUGH, Problem
 from fedadmm.admm.state import State
 from fedadmm.arrays import Floats
 from fedadmm.kernels.edges import Travel, survey

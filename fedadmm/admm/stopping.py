@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedadmm.admm.nodes import Nodes
+from fedadmm.admm.nodes.base import Nodes
 from fedadmm.admm.problem import Problem
 from fedadmm.arrays import Floats
 from fedadmm.errors import RunError, some

@@ -14,21 +14,21 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.drawing import draw_report
+from fedadmm.cli.job import versions
 from fedadmm.cli.progress import Progress
+from fedadmm.cli.report import draw_report
 from fedadmm.cli.summary import print_notes
-from fedadmm.compare.contest import compare
-from fedadmm.compare.outcome import Comparison
 from fedadmm.errors import InputError, Notes
-from fedadmm.files.dataset import load
-from fedadmm.files.disk import held, is_same
-from fedadmm.files.run_folder import claim, write_run
+from fedadmm.io.datasets.load import load
+from fedadmm.io.run_folder import claim, write_run
+from fedadmm.io.write import held, is_same
+from fedadmm.methods.compare.contest import compare
+from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.network.world import World
-from fedadmm.options.compare import CompareOptions
 from fedadmm.options.declare import checked, settings
+from fedadmm.options.fit import CompareOptions
 from fedadmm.options.output import OutputOptions
 from fedadmm.options.reading import ReadingOptions
-from fedadmm.run import versions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

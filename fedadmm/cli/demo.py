@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.cli.drawing import draw_report
+from fedadmm.cli.job import write_result
 from fedadmm.cli.progress import Progress
+from fedadmm.cli.report import draw_report
 from fedadmm.cli.summary import print_notes, summary
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.files.graph import read_graph
-from fedadmm.files.run_folder import claim
-from fedadmm.fitting import Result, fit
+from fedadmm.io.graphs.formats import read_graph
+from fedadmm.io.run_folder import claim
+from fedadmm.methods.dispatch import Result, fit
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
@@ -23,9 +24,8 @@ from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
-from fedadmm.run import write_result
-from fedadmm.simulation import topologies
-from fedadmm.simulation.simulate import Simulation, simulate
+from fedadmm.studies.simulation import graphs
+from fedadmm.studies.simulation.simulate import Simulation, simulate
 
 _DEVICES, _ROWS, _PREDICTORS, _ROUNDS = 12, 30, 10, 1000
 
@@ -87,7 +87,7 @@ def _problem(world: World, given: dict[str, Any], notes: Notes) -> Simulation:
     """One device per rank from four ranks on, unless a graph says otherwise."""
     size, graph = world.size if world.size >= 4 else _DEVICES, None
     if given["graph"] == "complete":
-        graph = topologies.complete(size)
+        graph = graphs.complete(size)
     elif given["graph"] is not None:
         how = checked(GraphFileOptions, given)
         graph = world.from_root(lambda: read_graph(given["graph"], notes, how))

@@ -15,17 +15,16 @@ exit status: 0 finished, 1 failure, 2 bad input, 3 stopped short of --tol (resul
 import argparse
 
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.drawing import draw_report
+from fedadmm.cli.job import run_fit
 from fedadmm.cli.progress import Progress
+from fedadmm.cli.report import draw_report
 from fedadmm.cli.summary import print_notes, summary
 from fedadmm.errors import InputError, Notes
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
-from fedadmm.options.faults import FaultOptions
 from fedadmm.options.fit import FitOptions
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
-from fedadmm.run import run_fit
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -17,15 +17,15 @@ import numpy as np
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.files.coordinates import points_of
-from fedadmm.files.graph import GraphFile, read_graph_file
-from fedadmm.files.limits import check_graph_size
-from fedadmm.files.table import read_table
-from fedadmm.files.write import write_graph
-from fedadmm.model.nearest import nearest_graph
+from fedadmm.io.graphs.formats import GraphFile, read_graph_file
+from fedadmm.io.limits import check_graph_size
+from fedadmm.io.ranking import points_of
+from fedadmm.io.tables.table import read_table
+from fedadmm.io.write import write_graph
+from fedadmm.model.graph import nearest_graph
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, flag
-from fedadmm.options.nearest import NearestOptions
+from fedadmm.options.reading import NearestOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

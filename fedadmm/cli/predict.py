@@ -17,17 +17,16 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.files.dataset import read_new_rows
-from fedadmm.files.datasets.new_rows import NewRows
-from fedadmm.files.disk import is_same
-from fedadmm.files.graph import read_graph
-from fedadmm.files.run_folder import RECORD, RunFolder, open_run
-from fedadmm.files.schema import Schema
-from fedadmm.files.write import write_table
+from fedadmm.io.datasets.load import read_new_rows
+from fedadmm.io.datasets.new_rows import NewRows
+from fedadmm.io.datasets.schema import Schema
+from fedadmm.io.graphs.formats import read_graph
+from fedadmm.io.run_folder import RECORD, RunFolder, open_run
+from fedadmm.io.write import is_same, write_table
+from fedadmm.methods.prediction import Models
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import GraphFileOptions
-from fedadmm.prediction import Models
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,13 +13,13 @@ import shlex
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.files.graph import read_graph
-from fedadmm.files.simulated import SimulatedFiles, write_simulation
+from fedadmm.io.graphs.formats import read_graph
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
-from fedadmm.options.simulation import Scenario, SimulationFiles
-from fedadmm.simulation.simulate import Simulation, simulate
+from fedadmm.options.studies import Scenario, SimulationFiles
+from fedadmm.studies.simulation.files import SimulatedFiles, write_simulation
+from fedadmm.studies.simulation.simulate import Simulation, simulate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -19,8 +19,8 @@ from typing import Any
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.progress import Progress
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.files.disk import held
-from fedadmm.files.run_folder import REPORT
+from fedadmm.io.run_folder import REPORT
+from fedadmm.io.write import held
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.studies import StudyOptions
@@ -29,9 +29,8 @@ from fedadmm.studies.base import Study
 from fedadmm.studies.convergence import Convergence
 from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.election import Election
-from fedadmm.studies.rates import Rates
+from fedadmm.studies.means import Rates, Tradeoff
 from fedadmm.studies.runner import Runner
-from fedadmm.studies.tradeoff import Tradeoff
 
 _KINDS: list[type[Study[Any]]] = [
     Dropout,

@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 
 from fedadmm.errors import Notes, counted, some
-from fedadmm.fitting import Result
+from fedadmm.methods.dispatch import Result
 from fedadmm.model.estimate import Status
 from fedadmm.options.fit import FitOptions
 

@@ -13,7 +13,6 @@ from sklearn.utils import ClassifierTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fedadmm import fitting
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import inputs
@@ -21,11 +20,13 @@ from fedadmm.estimators.design import Design, device_ids, is_positive, zeros_and
 from fedadmm.estimators.federate import Given, federate
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.estimators.keywords import keywords
+from fedadmm.methods import dispatch
+from fedadmm.methods.prediction import Models
+from fedadmm.methods.result import Result
 from fedadmm.model.graph import Graph
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
-from fedadmm.prediction import Models
 
 __all__ = ["DeviceEstimator", "keywords"]
 
@@ -87,7 +88,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             with world.together():
                 given = _given(design, ids, X, y, offset, sample_weight, fold_by)
             federation, labels = federate(world, given, graph, ignore_weights, notes)
-            result = world.broadcast(fitting.fit(federation, options, notes))
+            result = world.broadcast(dispatch.fit(federation, options, notes))
         self._design, self._device, self._has_offset = design, column, offset is not None
         self._keep(result, labels, classes)
         for text in result.notes.warnings if world.is_root else ():
@@ -165,7 +166,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         known = dict(zip(self._models.names, self.devices_.tolist(), strict=True))
         return graph_on(graph, dict(zip(names, labels, strict=True)) | known, False, Notes())[0]
 
-    def _keep(self, result: fitting.Result, labels: list[Any], classes: Any) -> None:
+    def _keep(self, result: Result, labels: list[Any], classes: Any) -> None:
         estimate, first = result.estimate, int(result.scaling.intercept)
         plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
         self.devices_: NDArray[Any] = np.array(labels) if plain else np.fromiter(labels, object)

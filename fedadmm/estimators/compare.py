@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.compare.contest import compare
-from fedadmm.compare.outcome import Comparison
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
 from fedadmm.estimators.base import _given
 from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
 from fedadmm.estimators.federate import federate
+from fedadmm.methods.compare.contest import compare
+from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.network.launch import world_of
-from fedadmm.options.compare import CompareOptions
 from fedadmm.options.declare import checked, declarations
+from fedadmm.options.fit import CompareOptions
 
 
 def compare_methods(

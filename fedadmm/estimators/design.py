@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.estimators import inputs
-from fedadmm.files.datasets.predictors import MOST_LEVELS
-from fedadmm.files.schema import Predictor, Schema
+from fedadmm.io.datasets.predictors import MOST_LEVELS
+from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
 

@@ -1,7 +1,7 @@
 """From the arrays that each rank passes to `fit`, to a federation."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,8 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators.graphs import graph_on
-from fedadmm.estimators.stand_ins import stand_ins
-from fedadmm.files.datasets.owners import with_neighbors
-from fedadmm.files.datasets.remarks import report_leaks
+from fedadmm.io.datasets.devices import with_neighbors
+from fedadmm.io.datasets.remarks import report_leaks
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
@@ -100,3 +99,22 @@ def _holders(graph: Graph, held: list[dict[str, Any]]) -> Ints:
             )
         owner[devices] = rank
     return with_neighbors(graph, owner)
+
+
+def stand_ins(x: Floats, names: Sequence[str], codes: Ints) -> list[int]:
+    """The columns that hold the ids, or indicators for all devices but at most one.
+
+    Row i is on device ``names[codes[i]]``. One row of each device rules out most columns.
+    """
+    if len(names) < 3:  # any yes-or-no fact about two devices tells them apart
+        return []
+    rows = np.zeros(len(names), np.int64)
+    rows[codes] = np.arange(len(codes))
+    sample = x[rows]
+    suspects = np.flatnonzero(((sample == 0).sum(axis=0) == len(names) - 1) & (sample.sum(0) == 1))
+    if len(set(sample[:, suspects].argmax(axis=0))) < len(names) - 1:
+        suspects = suspects[:0]
+    if names[0].isdecimal() and float(names[0]) in sample[0] and all(map(str.isdecimal, names)):
+        ids = np.array(list(map(float, names)))
+        suspects = np.append(np.flatnonzero((sample == ids[:, None]).all(axis=0)), suspects)
+    return [j for j in suspects.tolist() if np.array_equal(x[:, j], sample[codes, j])]

@@ -10,8 +10,8 @@ from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, some
 from fedadmm.estimators import inputs
 from fedadmm.estimators.base import DeviceEstimator, keywords
+from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 from fedadmm.options.fit import NetworkFusionOptions
-from fedadmm.selection.recovery import cluster_recovery, edge_recovery
 
 
 @keywords(NetworkFusionOptions)

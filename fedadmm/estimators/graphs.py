@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.estimators.inputs import factorized, name_of, names_of, numbers
-from fedadmm.files.datasets.devices import completed, joined_graph
-from fedadmm.files.graphs.listing import Listing, resolve
+from fedadmm.io.datasets.devices import completed, joined_graph
+from fedadmm.io.graphs.listing import Listing, resolve
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.options.reading import ReadingOptions
 

@@ -14,11 +14,10 @@ from fedadmm.errors import InputError, some
 from fedadmm.network.federation import Federation
 from fedadmm.network.launcher import tolerates_deaths
 from fedadmm.network.world import World
-from fedadmm.options.faults import FaultOptions
+from fedadmm.options.output import FaultOptions
 
 if TYPE_CHECKING:
-    from fedadmm.network.mpi import MpiWorld
-    from fedadmm.network.ulfm import UlfmWorld
+    from fedadmm.network.mpi import MpiWorld, UlfmWorld
 
 T = TypeVar("T")
 

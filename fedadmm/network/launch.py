@@ -54,8 +54,7 @@ def run_on_every_rank(job: Job) -> int:
         tell(f"error: {error}")
         launcher.call_off(2)
         return 2
-    from fedadmm.network.mpi import MpiWorld
-    from fedadmm.network.ulfm import UlfmWorld
+    from fedadmm.network.mpi import MpiWorld, UlfmWorld
 
     world = UlfmWorld(comm) if tolerates_deaths() else MpiWorld(comm)
     try:

@@ -1,20 +1,20 @@
-"""Everything that decides a fit, whether from the command line or from Python."""
+"""Everything that decides a fit or a comparison, from the command line or from Python."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.options.aggregation import (
+from fedadmm.options.declare import COLUMNS, Kind, declarations, flag, option, whole
+from fedadmm.options.methods import (
     FedAvgOptions,
     KnnOptions,
     MethodOptions,
     MixedOptions,
     WeightedOptions,
 )
-from fedadmm.options.declare import declarations, flag
-from fedadmm.options.edge_selection import EdgeSelectionOptions
 from fedadmm.options.model import FusionOptions, ModelOptions
 from fedadmm.options.solver import AbsenceOptions, SolverOptions
-from fedadmm.options.tuning import TuningOptions
+from fedadmm.options.tuning import EdgeSelectionOptions, TuningOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,3 +91,28 @@ def _warn_of_idle_flags(options: FitOptions, given: list[str], notes: Notes) -> 
         notes.warn(f"No edge is tested, despite {some(map(flag, idle))}. Add --select-edges.")
     if "confidence" in given and not options.refit:
         notes.warn("--confidence has no effect on its own. Add --refit.")
+
+
+METHODS = ("constant", "local", "global", "fedavg", "mixed", "knn", "fusion", "fusion-es")
+"""From the simplest to the most demanding."""
+
+
+def _methods(given: str | Iterable[str]) -> tuple[str, ...]:
+    named = set(COLUMNS.convert(given))
+    if not named or not named <= set(METHODS):
+        raise ValueError
+    return tuple(method for method in METHODS if method in named)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(
+    ModelOptions, FusionOptions, TuningOptions, KnnOptions, FedAvgOptions, MixedOptions
+):
+    """The comparison."""
+
+    splits: int = option(5, whole(2), "random splits, each of which holds out a third of the rows")
+    methods: tuple[str, ...] = option(
+        (),
+        Kind(f"some of {', '.join(METHODS)}, separated by commas", "a,b", _methods),
+        f"some of {', '.join(METHODS)} (default: all); local always runs",
+    )

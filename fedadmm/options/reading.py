@@ -1,4 +1,4 @@
-"""Options for reading the data and the graph."""
+"""Options for reading the data and the graph, and for building a graph from a table."""
 
 from dataclasses import dataclass, replace
 
@@ -69,3 +69,21 @@ class ReadingOptions(GraphFileOptions):
         replace(PATH, metavar="FILE|visible"),
         "which rank owns which device: a table device,rank, or each rank the files that it sees",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NearestOptions(GraphFileOptions):
+    """Building a graph from a table."""
+
+    nearest: int | None = option(None, whole(1), "join each device to this many nearest others")
+    device: str | None = option(None, COLUMN, "the column that names each row's device")
+    columns: tuple[str, ...] = option(
+        (), COLUMNS, "the coordinates or covariates (default: latitude and longitude)"
+    )
+    distance: str | None = option(
+        None,
+        one_of("sphere", "plain", "scaled"),
+        "great circles between latitudes and longitudes, Euclidean, or Euclidean after scaling "
+        "each column (default: sphere or plain if the column names say so, else scaled)",
+    )
+    out: str | None = option(None, PATH, "write the graph here, as an edge list")

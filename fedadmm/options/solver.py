@@ -3,15 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fedadmm.options.declare import (
-    PATH,
-    either,
-    number,
-    one_of,
-    option,
-    or_object,
-    whole,
-)
+from fedadmm.options.declare import PATH, either, number, one_of, option, or_object, whole
 
 
 @dataclass(frozen=True, kw_only=True)

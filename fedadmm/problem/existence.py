@@ -47,6 +47,10 @@ def require_minimiser(task: Task, objective: Objective) -> None:
     )
 
 
+def has_local_minimisers(task: Task, objective: Objective) -> bool:
+    return not task.world.max(runaway_devices(task, objective).any())
+
+
 def runaway_devices(task: Task, objective: Objective) -> Flags:
     """Which own devices' coefficients have no finite optimum. Collective."""
     if objective.mixed_pull:  # its centre always has a ridge

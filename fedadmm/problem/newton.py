@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.kernels.dense import apply, invert
-from fedadmm.model.penalties.l1 import soft_threshold
+from fedadmm.model.penalties import soft_threshold
 from fedadmm.network.world import World
 from fedadmm.problem.smooth import Smooth
 

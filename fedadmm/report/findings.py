@@ -9,8 +9,8 @@ import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, some
-from fedadmm.files.run_folder import open_run
-from fedadmm.files.table import Table
+from fedadmm.io.run_folder import open_run
+from fedadmm.io.tables.table import Table
 
 
 class Sheet:

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from fedadmm.errors import InputError
-from fedadmm.files.run_folder import RECORD, REPORT
-from fedadmm.files.write import atomic
+from fedadmm.io.run_folder import RECORD, REPORT
+from fedadmm.io.write import atomic
 from fedadmm.report import comparison, markup
 from fedadmm.report.findings import Findings
 from fedadmm.report.sections import SECTIONS

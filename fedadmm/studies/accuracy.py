@@ -7,14 +7,13 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes
+from fedadmm.inference.recovery import graph_fidelity
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
 from fedadmm.options.studies import CorruptionGrid, FusionGrid
-from fedadmm.selection.recovery import graph_fidelity
-from fedadmm.simulation.simulate import simulate
-from fedadmm.simulation.topologies import cliques
-from fedadmm.studies.base import Row, Study, grid
-from fedadmm.studies.methods import as_published, fitted, plain_task, selected
+from fedadmm.studies.base import Row, Study, as_published, fitted, grid, plain_task, selected
+from fedadmm.studies.simulation.graphs import cliques
+from fedadmm.studies.simulation.simulate import simulate
 
 TESTS = {"published test": "published", "our test": "corrected"}
 

@@ -1,14 +1,26 @@
-"""What the runner asks of a study."""
+"""What the runner asks of a study, and how a study fits."""
 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
+from fedadmm.admm.plan import Plan
 from fedadmm.errors import Notes
-from fedadmm.files.fingerprint import Fingerprint, device_digests
+from fedadmm.inference.edge_tests import select_edges
+from fedadmm.io.checkpoints.fingerprint import Fingerprint, device_digests
+from fedadmm.methods.dispatch import estimate_of
+from fedadmm.methods.fusion import fit_fusion
+from fedadmm.model.estimate import Estimate
+from fedadmm.model.graph import Graph
 from fedadmm.network.federation import Federation
+from fedadmm.options.declare import checked
+from fedadmm.options.fit import FitOptions
+from fedadmm.options.model import ModelOptions
 from fedadmm.options.studies import StudyOptions
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.prepare import prepare
+from fedadmm.problem.task import Task
 
 Options = TypeVar("Options")
 Row = dict[str, Any]
@@ -52,3 +64,33 @@ def grid(**axes: Iterable[Any]) -> list[Row]:
 def fingerprint(data: Federation) -> str:
     found = Fingerprint.of(data, device_digests(data.rows), StudyOptions())
     return f"{found.graph}-{found.rows}"
+
+
+def fitted(task: Task, **options: Any) -> Estimate:
+    chosen = checked(FitOptions, options)
+    if chosen.method == "fusion":
+        return fit_fusion(task, chosen, Plan.of(chosen), Notes(), path=False)
+    return estimate_of(task, chosen, Notes())
+
+
+def as_published(task: Task, penalty: str) -> dict[str, Any]:
+    """The options of the talk's estimator: λ is cross-validated, and nothing else is."""
+    return {
+        "penalty": penalty,
+        "ridge": 0.0,
+        "pull": 0.0,
+        "weighting": "device",
+        "intercept": "fused" if task.scaling.intercept else "none",
+        "select_edges": False,
+    }
+
+
+def selected(task: Task, test: str, seed: int) -> Graph:
+    """The edges of the task's graph that `test` keeps at level 0.05."""
+    options = FitOptions(select_edges=0.05, edge_test=test, seed=seed)
+    return select_edges(task, Objective(), options, Notes()).graph
+
+
+def plain_task(data: Federation, model: str = "linear") -> Task:
+    """As in the published simulations: no intercept, and predictors in their own units."""
+    return prepare(data, ModelOptions(model=model, intercept="none", standardize=False), Notes())

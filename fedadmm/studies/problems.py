@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from fedadmm.admm.plan import Plan
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.files.dataset import load
-from fedadmm.files.graph import read_graph
+from fedadmm.io.datasets.load import load
+from fedadmm.io.graphs.formats import read_graph
 from fedadmm.model.graph import Graph
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
@@ -17,10 +17,9 @@ from fedadmm.options.studies import SolvedProblem
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
-from fedadmm.simulation.simulate import simulate
-from fedadmm.studies.base import Study, fingerprint
+from fedadmm.studies.base import Study, as_published, fingerprint, fitted, plain_task
 from fedadmm.studies.course import Course
-from fedadmm.studies.methods import as_published, fitted, plain_task
+from fedadmm.studies.simulation.simulate import simulate
 
 Options = TypeVar("Options", bound=SolvedProblem)
 

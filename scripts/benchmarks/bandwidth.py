@@ -5,14 +5,14 @@ import time
 import numpy as np
 from cases import Case, regions
 
-from fedadmm.simulation import topologies
+from fedadmm.studies.simulation import graphs
 
 SIDE, PULL = 316, 0.5
 
 
 def bandwidth() -> None:
     size = SIDE * SIDE
-    case = Case("grid", regions(SIDE), topologies.grid(SIDE, SIDE), lam=PULL / size)
+    case = Case("grid", regions(SIDE), graphs.grid(SIDE, SIDE), lam=PULL / size)
     print("| Node step | Median round | Mean round | Bytes moved | Rate, against a copy |")
     print("|---|--:|--:|--:|--:|")
     for name, joint in {"each device alone": False, "joint": True}.items():

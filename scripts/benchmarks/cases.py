@@ -12,7 +12,7 @@ from fedadmm.admm.loop import Run
 from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import Notes
-from fedadmm.files.dataset import load
+from fedadmm.io.datasets.load import load
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
@@ -21,8 +21,8 @@ from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
-from fedadmm.simulation import topologies
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation import graphs
+from fedadmm.studies.simulation.simulate import simulate
 
 ACCURACY = 1e-6
 
@@ -130,7 +130,7 @@ def total_variation(side: int) -> Case:
     """36 constant blocks under unit noise, with Vλ = 1."""
     rng, size = np.random.default_rng(0), side * side
     z = rng.normal(0, 2, (36, 1))[squares(side, 6)] + rng.normal(size=(size, 1))
-    rows, graph = Rows(np.arange(size + 1), z, np.zeros(size)), topologies.grid(side, side)
+    rows, graph = Rows(np.arange(size + 1), z, np.zeros(size)), graphs.grid(side, side)
     return Case("total variation", rows, graph, "mean", 1 / size, peers=("cut pursuit",))
 
 
@@ -146,7 +146,7 @@ def regions(side: int, own: slice = slice(None)) -> Rows:
 
 def squares(side: int, across: int) -> Ints:
     """Each device's block, on a square grid with `across` blocks each way."""
-    band = topologies.blocks(side, across)
+    band = graphs.blocks(side, across)
     return (band[:, None] * across + band).ravel()
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from cases import regions
 
 from fedadmm.model.rows import Rows
-from fedadmm.simulation import topologies
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation import graphs
+from fedadmm.studies.simulation.simulate import simulate
 
 PULL, LOOSE, TIGHT = 0.5, 1e-3, 1e-5
 
@@ -56,7 +56,7 @@ def _job(kind: str, size: int) -> None:
         rows, settings = regions(size, own), {"lam": PULL / count, "tol": LOOSE}
     else:
         rows, settings = _logistic(count, own), {"lam": 0.05 / count, "model": "logistic"}
-    edges = None if comm.rank else topologies.square_grid(count).edges
+    edges = None if comm.rank else graphs.square_grid(count).edges
     devices = np.repeat(np.arange(count)[own], rows.sizes)
 
     def fit(**more: float) -> NetworkFusion:

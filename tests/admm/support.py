@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 
 from fedadmm.errors import Notes
-from fedadmm.fitting import fit
+from fedadmm.methods.dispatch import fit
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 
 MODELS = ["linear", "logistic", "poisson", "huber", "mean"]
 PENALTIES = ["l2", "l1", "squared"]

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fedadmm import InputError
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 from tests.admm.support import MODELS, PENALTIES, distance, fitted, small
 
 PI = np.linspace(0.3, 0.9, 6)

@@ -3,8 +3,8 @@ import pyarrow.csv
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.files.graph import read_graph
-from fedadmm.simulation.simulate import simulate
+from fedadmm.io.graphs.formats import read_graph
+from fedadmm.studies.simulation.simulate import simulate
 from tests.launch import ROOT
 
 STATES = ROOT / "graphs" / "us_states.edgelist"

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fedadmm.model.nearest import nearest_neighbors
+from fedadmm.model.graph import nearest_neighbors
 
 
 def test_the_tree_agrees_with_all_pairs():

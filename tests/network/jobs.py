@@ -10,7 +10,7 @@ import numpy as np
 from fedadmm.errors import InputError, RunError
 from fedadmm.network.faults import watch_for_stalls
 from fedadmm.network.launch import run_on_every_rank, world_of
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 
 
 def primitives(world):

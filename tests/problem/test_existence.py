@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 from fedadmm import InputError, RunError
 from fedadmm.model.graph import Graph
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 from tests.admm.support import fitted, small
 
 NAMES = ["ash", "beech", "cedar", "date", "elm", "fir"]

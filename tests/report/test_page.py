@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.files.run_folder import write_run
+from fedadmm.io.run_folder import write_run
 from fedadmm.report import network
 from fedadmm.report.page import write_report
-from fedadmm.simulation.topologies import square_grid
+from fedadmm.studies.simulation.graphs import square_grid
 
 
 def test_the_page_opens_with_the_verdict_and_has_every_section(full):

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist
 
 from fedadmm import InputError, NetworkFusion, plots
-from fedadmm.report.layout import layout
-from fedadmm.simulation.topologies import grid
+from fedadmm.report.network import layout
+from fedadmm.studies.simulation.graphs import grid
 
 
 def drawn(plot, run):

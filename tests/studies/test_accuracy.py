@@ -3,8 +3,8 @@ import pytest
 
 from fedadmm.errors import Notes
 from fedadmm.options.studies import CorruptionGrid
-from fedadmm.simulation.simulate import simulate
 from fedadmm.studies.accuracy import Corruption
+from fedadmm.studies.simulation.simulate import simulate
 
 
 def test_errors_and_fidelity_are_those_of_the_draw():

@@ -6,11 +6,10 @@ import pytest
 
 from fedadmm.cli.main import main
 from fedadmm.errors import InputError, Notes
-from fedadmm.files.graph import read_graph
+from fedadmm.io.graphs.formats import read_graph
 from fedadmm.options.studies import ElectionOptions
-from fedadmm.studies import states
-from fedadmm.studies.counties import read_counties
-from fedadmm.studies.election import Election
+from fedadmm.studies import election
+from fedadmm.studies.election import Election, read_counties
 from tests.launch import ROOT, shared
 
 
@@ -68,9 +67,9 @@ def test_an_own_graph_keeps_its_weights_and_must_name_states(files, tmp_path):
 
 def test_the_states_are_those_of_the_example_graph():
     example = read_graph(ROOT / "graphs" / "us_states.edgelist")
-    assert states.border_graph(example.names).edges.tolist() == example.edges.tolist()
-    assert len(states.TILES) == 51
-    history = states.history_graph(list(states.TILES))
+    assert election.border_graph(example.names).edges.tolist() == example.edges.tolist()
+    assert len(election.TILES) == 51
+    history = election.history_graph(list(election.TILES))
     assert sorted(np.bincount(history.components)) == [13, 16, 22]
 
 

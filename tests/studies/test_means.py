@@ -6,9 +6,8 @@ import pytest
 from fedadmm.cli.main import main
 from fedadmm.errors import Notes
 from fedadmm.options.studies import RatesOptions, TradeoffOptions
-from fedadmm.studies.rates import Rates, rough_curve
+from fedadmm.studies.means import Rates, Tradeoff, rough_curve
 from fedadmm.studies.results import Results, log_slope
-from fedadmm.studies.tradeoff import Tradeoff
 
 
 def test_the_closed_form_has_the_talks_optimum():

@@ -6,10 +6,9 @@ import pytest
 
 from fedadmm.errors import Notes
 from fedadmm.options.studies import DropoutOptions, SolvedProblem
-from fedadmm.studies.convergence import Convergence
+from fedadmm.studies.convergence import Convergence, Subgradient
 from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.results import Results
-from fedadmm.studies.subgradient import Subgradient
 
 SMALL = {"devices": 10, "predictors": 4, "lam": 0.004}
 

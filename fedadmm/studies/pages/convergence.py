@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from fedadmm.report import style
-from fedadmm.studies.convergence import RHOS, STEPS, Convergence
+from fedadmm.studies.convergence import DECAYS, RHOS, SCALES, STEPS, Convergence
 from fedadmm.studies.pages.courses import DISTANCE, draw_courses, frame
 from fedadmm.studies.pages.parts import BANDS, Listing, Part, Picture, figure_of, look, panels
 from fedadmm.studies.results import Results
-from fedadmm.studies.subgradient import DECAYS, SCALES
 
 TITLE = "FedADMM against subgradient descent"
 

@@ -10,10 +10,9 @@ from matplotlib.patches import Rectangle
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import counted
 from fedadmm.report import style
-from fedadmm.studies.election import Election
+from fedadmm.studies.election import TILES, Election
 from fedadmm.studies.pages.parts import Listing, Part, Picture, finished, panels
 from fedadmm.studies.results import Mean, Results, standard_errors
-from fedadmm.studies.states import TILES
 
 TITLE = "The 2020 election, county by county"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fedadmm.report import style
 from fedadmm.report.findings import evenly
 from fedadmm.report.style import log_scale
+from fedadmm.studies.means import Rates
 from fedadmm.studies.pages.parts import BANDS, Listing, Part, Picture, band, finished, look, panels
-from fedadmm.studies.rates import Rates
 from fedadmm.studies.results import Results
 
 TITLE = "The rate of FedKNN"

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedadmm.report import style
 from fedadmm.report.style import log_scale
+from fedadmm.studies.means import RULES, Tradeoff
 from fedadmm.studies.pages.parts import (
     BANDS,
     Listing,
@@ -18,7 +19,6 @@ from fedadmm.studies.pages.parts import (
     panels,
 )
 from fedadmm.studies.results import Results
-from fedadmm.studies.tradeoff import RULES, Tradeoff
 
 TITLE = "The trade-off between aggregation and heterogeneity"
 

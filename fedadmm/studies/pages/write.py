@@ -4,15 +4,14 @@ import importlib
 from pathlib import Path
 
 from fedadmm.errors import Notes, counted
-from fedadmm.files.run_folder import REPORT
-from fedadmm.files.write import atomic, write_table
+from fedadmm.io.run_folder import REPORT
+from fedadmm.io.write import atomic, write_table
 from fedadmm.options.declare import settings
 from fedadmm.report import markup
 from fedadmm.report.markup import Html, tag
 from fedadmm.report.style import rendered, styled
-from fedadmm.studies.journal import TABLES
 from fedadmm.studies.pages.parts import Listing, Part, Picture
-from fedadmm.studies.runner import Runner
+from fedadmm.studies.runner import TABLES, Runner
 
 
 def write_study(runner: Runner, notes: Notes) -> list[Listing]:

@@ -1,0 +1,1 @@
+"""Node steps: what a device does with its own rows in a round."""

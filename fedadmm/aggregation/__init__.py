@@ -1,1 +1,0 @@
-"""Ways to borrow strength other than fusion: pooling, a mixed model, FedAvg and FedKNN."""

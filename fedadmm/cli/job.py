@@ -1,0 +1,134 @@
+"""The whole job: input files in, a run folder out."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fedadmm import __version__
+from fedadmm.admm.plan import Observer
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.io.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
+from fedadmm.io.datasets.load import load
+from fedadmm.io.run_folder import Draw, claim, write_run
+from fedadmm.io.write import check_space, held, is_same
+from fedadmm.methods.dispatch import Result, fit
+from fedadmm.model.estimate import Status
+from fedadmm.network.faults import check_survivable, surviving, watch_for_stalls
+from fedadmm.network.federation import Federation
+from fedadmm.network.world import World
+from fedadmm.options.declare import declarations, settings
+from fedadmm.options.fit import FitOptions
+from fedadmm.options.output import FaultOptions, OutputOptions
+from fedadmm.options.reading import ReadingOptions
+
+_BYTES_PER_CELL = 12  # of the results, on the low side: this refuses only what cannot fit
+
+
+def run_fit(
+    world: World,
+    reading: ReadingOptions,
+    options: FitOptions,
+    output: OutputOptions,
+    observers: Sequence[Observer] = (),
+    faults: FaultOptions | None = None,
+    draw: Draw | None = None,
+    notes: Notes | None = None,
+) -> Result:
+    """Collective. `notes` gets what there is to say before the fit begins."""
+    out, faults, notes = output.out, faults or FaultOptions(), notes or Notes()
+    if not out:
+        raise InputError("Say where the results go: --out DIR.")
+    if faults.survive:
+        check_survivable(world)
+    if faults.checkpoint_every and options.method != "fusion":
+        notes.warn(f"--method {options.method} writes no checkpoints; only fusion does.")
+    with checkpoint_requests() as asked, ExitStack() as stack:
+        watch_for_stalls(world, faults.stall_seconds)
+        inputs = _paths(reading) + _paths(options)
+        spared = world.from_root(lambda: claim(out, output.overwrite, faults.resume, inputs))
+        with world.together():
+            if world.is_root:
+                stack.enter_context(held(out))
+        whole, schema = load(world, reading, options.model, notes)
+        cells = whole.graph.size * len(whole.features) + len(whole.graph.edges)
+        world.from_root(lambda: check_space(out, _BYTES_PER_CELL * cells))
+
+        checkpoints = Checkpoints(out, whole, options)
+        start = checkpoints.load(notes) if faults.resume else None
+        if output.overwrite:
+            checkpoints.clear()
+        schedule = Schedule(checkpoints, faults.checkpoint_every, asked)
+        more = {
+            "settings": settings(reading) | settings(faults),
+            "schema": schema.to_json(),
+            "fingerprint": asdict(checkpoints.fingerprint),
+        }
+
+        def fit_and_write(data: Federation, lost: list[str]) -> Result:
+            watch_for_stalls(world, faults.stall_seconds, data)
+            if lost:  # the last checkpoint is left as it is, since it leads to the whole answer
+                result = fit(data, options, _with_loss(notes, lost, data), observers)
+            else:
+                result = fit(data, options, deepcopy(notes), [*observers, schedule], start)
+            write_result(world, result, output, draw, more | {"lost_devices": lost}, spared)
+            return result
+
+        result = surviving(whole, fit_and_write) if faults.survive else fit_and_write(whole, [])
+        if result.estimate.status == Status.CONVERGED and result.graph.size == whole.graph.size:
+            checkpoints.clear()
+        return result
+
+
+def write_result(
+    world: World,
+    result: Result,
+    output: OutputOptions,
+    draw: Draw | None = None,
+    more: dict[str, Any] | None = None,
+    spared: Sequence[str] = (),
+) -> None:
+    """Collective: the root writes the run folder, and all ranks learn whether it could.
+
+    `more` goes into run.json, and no table takes the place of a file that is `spared`.
+    """
+    out, more = str(output.out), more or {}
+
+    def write() -> None:
+        tables = result.tables()
+        for name in list(tables):
+            if any(is_same(path, Path(out, f"{name}.csv")) for path in spared):
+                result.notes.warn(f"{name}.csv was not written: you have a {name}.csv in {out}.")
+                del tables[name]
+        record = result.record()
+        given = record["settings"] | settings(output) | more.get("settings", {})
+        record |= more | {"settings": given, "versions": versions()}
+        for warning in write_run(out, tables, record, draw if output.report else None):
+            result.notes.warn(warning)
+
+    world.from_root(write)
+
+
+def versions() -> dict[str, Any]:
+    import platform
+    from importlib import metadata
+
+    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "pyarrow", "mpi4py")}
+    return {"fedadmm": __version__, "python": platform.python_version(), **libraries}
+
+
+def _paths(options: Any) -> list[str]:
+    """The values of those options that may name a file."""
+    names = (name for name, one in declarations(options).items() if "FILE" in one.kind.metavar)
+    return [value for name in names if isinstance(value := getattr(options, name), str)]
+
+
+def _with_loss(notes: Notes, lost: list[str], remaining: Federation) -> Notes:
+    notes = deepcopy(notes)
+    notes.warn(
+        f"Lost {counted(len(lost), 'device')} when ranks died: {some(lost, 20)}. This is the fit "
+        f"of the remaining {remaining.graph.size:,}, as if the others had never been there."
+    )
+    return notes

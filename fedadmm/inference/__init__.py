@@ -1,0 +1,1 @@
+"""How sure a fit is: edge tests, the refit, and diagnostics."""

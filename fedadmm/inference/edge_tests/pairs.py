@@ -1,0 +1,178 @@
+"""Edges as pairs of devices: the sums that they trade, and their fit if they are equal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.inference.edge_tests.local import inverses
+from fedadmm.kernels.dense import apply
+from fedadmm.model.graph import Graph
+from fedadmm.model.risk import Risk
+from fedadmm.network.block import Block
+from fedadmm.problem.task import Task
+
+_BATCH_NUMBERS = 1 << 20  # edges are tested in batches whose p×p matrices hold this many numbers
+
+
+class Pairs:
+    """Those of the edges `numbers` that touch this rank.
+
+    Arrays "per end" have an entry for each end of these edges that is an own device.
+    """
+
+    def __init__(self, task: Task, numbers: Ints) -> None:
+        graph = Graph(task.graph.names, task.graph.edges[numbers], task.graph.weights[numbers])
+        self.world, self._block = task.world, Block(replace(task.federation, graph=graph))
+        self.numbers = numbers[self._block.edges]
+        self.count = len(self.numbers)
+        self.edge, self._slot = np.nonzero(self._block.ends >= 0)
+        self.device = self._block.ends[self.edge, self._slot]
+        """Per end: its position among own devices."""
+        self.side = self._slot ^ self._block.turned[self.edge]
+        """Per end: 0 for the edge's source and 1 for its target."""
+
+    def both(self, values: Floats) -> tuple[Floats, Floats]:
+        """From `values` per end, those of each edge's source and target. Between neighbours."""
+        halves = np.zeros((self.count, 2, *values.shape[1:]))
+        halves[self.edge, self._slot] = values
+        self._block.start_exchange(halves)()
+        halves[self._block.turned] = halves[self._block.turned, ::-1]
+        return halves[:, 0], halves[:, 1]
+
+    def total(self, values: Floats) -> Floats:
+        """For each edge, the sum of `values` over its two ends."""
+        source, target = self.both(values)
+        return source + target
+
+    def by_device(self) -> Iterator[tuple[int, Ints]]:
+        """Each own device that is an end, with the positions of its ends."""
+        order = np.argsort(self.device, kind="stable")
+        devices, first = np.unique(self.device[order], return_index=True)
+        return zip(devices.tolist(), np.split(order, first[1:]), strict=False)
+
+
+class EdgeTest(Protocol):
+    """A test of θ_u = θ_v. Making one is collective."""
+
+    name: str
+    obstacles: Ints
+    """Per own device: the `Obstacle` to testing its edges."""
+
+    def statistics(self, pairs: Pairs) -> Floats:
+        """A row per edge: the statistic, NaN if undefined, and what its distribution depends on."""
+
+    def p_values(self, statistics: Floats) -> Floats: ...
+
+
+def run_test(task: Task, test: EdgeTest, numbers: Ints) -> tuple[Floats, Floats]:
+    """The statistics and p-values of the edges `numbers`, on every rank. Collective."""
+    size, world = max(_BATCH_NUMBERS // task.p**2, 1), task.world
+    batches = (Pairs(task, numbers[at : at + size]) for at in range(0, len(numbers), size))
+    parts = world.gather([(pairs.numbers, test.statistics(pairs)) for pairs in batches])
+
+    def judge() -> tuple[Floats, Floats]:
+        found = [batch for part in parts for batch in part]
+        if not found:
+            return np.zeros(0), np.zeros(0)
+        _, first = np.unique(np.concatenate([edges for edges, _ in found]), return_index=True)
+        table = np.concatenate([rows for _, rows in found])[first]
+        p_values, defined = np.full(len(table), np.nan), np.isfinite(table[:, 0])
+        p_values[defined] = test.p_values(table[defined])
+        return np.where(defined, table[:, 0], np.nan), p_values
+
+    return world.from_root(judge)
+
+
+_MOST_TRIALS = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """f_u(θ) = weight_u·M_u(θ) + ½Σ_j prior_j·(θ_j − centre_j)²."""
+
+    risk: Risk
+    weight: Floats  # (V,)
+    prior: Floats  # (p,)
+    centre: Floats  # (p,)
+
+    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
+        weight, gap = self.weight if which is None else self.weight[which], theta - self.centre
+        values, gradients = self.risk.evaluate(theta, which)
+        pull = self.prior * gap
+        return weight * values + inner(pull, gap) / 2, weight[:, None] * gradients + pull
+
+    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
+        weight = self.weight if which is None else self.weight[which]
+        return weight[:, None, None] * self.risk.hessians(theta, which) + np.diag(self.prior)
+
+
+class Joint:
+    """A pair's parameters: the source's p, then the target's own copy of those not `fused`."""
+
+    def __init__(self, pairs: Pairs, fused: Flags) -> None:
+        p = len(fused)
+        self.pairs, self.size = pairs, p + int((~fused).sum())
+        places = np.tile(np.arange(p), (2, 1))
+        places[1, ~fused] = np.arange(p, self.size)
+        self._places = places[pairs.side]
+        self._end = np.arange(len(pairs.side))[:, None]
+
+    def at_ends(self, joint: Floats) -> Floats:
+        return np.asarray(joint[self.pairs.edge[:, None], self._places])
+
+    def sum_vectors(self, vectors: Floats) -> Floats:
+        wide = np.zeros((len(vectors), self.size))
+        wide[self._end, self._places] = vectors
+        return self.pairs.total(wide)
+
+    def sum_matrices(self, matrices: Floats) -> Floats:
+        if self.size == matrices.shape[1]:
+            return self.pairs.total(matrices)
+        wide = np.zeros((len(matrices), self.size, self.size))
+        wide[self._end[:, None], self._places[:, :, None], self._places[:, None]] = matrices
+        return self.pairs.total(wide)
+
+
+def pair_fit(joint: Joint, terms: Terms, start: Floats, tol: float) -> Floats:
+    """Per end, the minimiser of f_u + f_v, by damped Newton steps that both ends take alike.
+
+    It begins midway between the ends' `start`, and stops once a step promises to gain under `tol`.
+    """
+    pairs = joint.pairs
+    best = joint.sum_vectors(start) / joint.sum_vectors(np.ones_like(start))
+    step, lowest = np.zeros_like(best), np.full(pairs.count, np.inf)
+    going = np.ones(pairs.count, dtype=bool)
+    for _ in range(_MOST_TRIALS):
+        theta = joint.at_ends(best + step)
+        values, gradients = _evaluate(terms, theta, pairs.device, going[pairs.edge])
+        value, gradient = pairs.total(values), joint.sum_vectors(gradients)
+        better = going & (value < lowest)
+        hessian = joint.sum_matrices(_hessians(terms, theta, pairs.device, better[pairs.edge]))
+        best[better], lowest[better] = (best + step)[better], value[better]
+        step /= 4
+        step[better] = -apply(inverses(hessian[better]), gradient[better])
+        if terms.risk.quadratic:
+            return joint.at_ends(best + step)
+        going[better] = -inner(gradient[better], step[better]) > tol + 1e-13 * np.abs(value[better])
+        if not pairs.world.max(going.any()):
+            break
+    return joint.at_ends(best)
+
+
+def _evaluate(terms: Terms, theta: Floats, device: Ints, live: Flags) -> tuple[Floats, Floats]:
+    values, gradients = np.zeros(len(theta)), np.zeros_like(theta)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values[live], gradients[live] = terms.evaluate(theta[live], device[live])
+    gradients[~np.isfinite(values)] = 0
+    return values, gradients
+
+
+def _hessians(terms: Terms, theta: Floats, device: Ints, live: Flags) -> Floats:
+    if live.all():
+        return terms.hessians(theta, device)
+    hessians = np.zeros((*theta.shape, theta.shape[1]))
+    hessians[live] = terms.hessians(theta[live], device[live])
+    return hessians

@@ -1,0 +1,181 @@
+"""Who is present when, from --availability and --schedule."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.io.names import MISSING_LABELS, match_names, shown
+from fedadmm.io.tables.table import Table, read_table
+from fedadmm.model.attendance import Attendance
+from fedadmm.options.solver import AbsenceOptions
+
+_LARGEST_SCHEDULE = 2_000_000_000  # rounds times devices
+_MEANT_AS_A_NUMBER = re.compile(r"[-+0-9.,/% ]+|nan|inf")
+_ANSWERS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
+
+
+def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes) -> Attendance:
+    """From a number or a path; from Python also a frame, a mapping or an array in device order."""
+    given = options.availability
+    if options.schedule is not None:
+        if given is not None:
+            raise InputError("--schedule already says who is present. Drop --availability.")
+        schedule = _schedule(options.schedule, names, notes)
+        if not schedule.any(axis=0).all():
+            never = some(names[int(u)] for u in np.flatnonzero(~schedule.any(axis=0)))
+            raise InputError(f"--schedule never has these devices present: {never}. Add them.")
+        return Attendance(schedule.mean(axis=0), schedule=schedule)
+    path = isinstance(given, str)
+    if path and (os.path.exists(given) or not _MEANT_AS_A_NUMBER.fullmatch(given)):
+        table = read_table(given, notes, expected=("device", "probability"))
+        return _from_table(table, names, notes)
+    if path or (isinstance(given, float) and not 0 < given <= 1):
+        raise InputError(
+            f"--availability is {given}; give a probability above 0 and at most 1, such as 0.7."
+        )
+    return _from_python(given, names, notes)
+
+
+def _from_table(table: Table, names: Sequence[str], notes: Notes) -> Attendance:
+    rows = _rows_of(table.text("device"), names, table.path, notes)
+    parsed = table.parsed("probability")
+    for row in np.flatnonzero(parsed.bad):
+        raise table.cell_error(int(row), "probability", "give a number such as 0.7.")
+    probability = parsed.values[rows]
+    _check_probabilities(probability, names, [table.where(row) for row in rows])
+    if "group" in table:
+        return Attendance(probability, _groups(table.text("group"), rows))
+    if len(table.columns) > 2:
+        notes.say(f"{table.path} has no column group, so devices are absent independently.")
+    return Attendance(probability)
+
+
+def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
+    group = None
+    if hasattr(given, "columns"):
+        if not {"device", "probability"} <= set(given.columns):
+            raise InputError(
+                "As a data frame, availability needs the columns device and probability."
+            )
+        rows = _rows_of(list(map(str, given["device"])), names, "availability", notes)
+        group = _groups(list(map(str, given["group"])), rows) if "group" in given.columns else None
+        given = np.asarray(given["probability"])[rows]
+    elif hasattr(given, "items"):
+        items = list(given.items())
+        rows = _rows_of([str(name) for name, _ in items], names, "availability", notes)
+        given = [items[row][1] for row in rows]
+    try:
+        probability = np.broadcast_to(np.asarray(given, dtype=np.float64), len(names)).copy()
+    except (ValueError, TypeError):
+        raise InputError(
+            f"availability must be a number, a path, a mapping by device, or {len(names)} numbers."
+        ) from None
+    _check_probabilities(probability, names, ["availability"] * len(names))
+    return Attendance(probability, group)
+
+
+def _groups(listed: list[str], rows: Ints) -> Ints:
+    """Number each group after its first device. A device without a label is a group of its own."""
+    first: dict[str, int] = {}
+    labels = (listed[row] for row in rows)
+    return np.array(
+        [
+            u if label.lower() in MISSING_LABELS or label == "None" else first.setdefault(label, u)
+            for u, label in enumerate(labels)
+        ]
+    )
+
+
+def _rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:
+    """For each device, where it stands in `listed`."""
+    devices = _known(listed, names, source, notes)
+    counts = np.bincount(devices[devices >= 0], minlength=len(names))
+    for wrong, fault in ((counts == 0, "does not list"), (counts > 1, "repeats")):
+        if wrong.any():
+            who = some(names[int(u)] for u in np.flatnonzero(wrong))
+            others = some(shown(listed[row]) for row in np.flatnonzero(devices < 0))
+            raise InputError(
+                f"{source} {fault} these devices: {who}. List each one once, nodes of the graph "
+                f"without rows too.{others and f' It has names that match no device: {others}.'}"
+            )
+    rows = np.empty(len(names), dtype=np.int64)
+    rows[devices[devices >= 0]] = np.flatnonzero(devices >= 0)
+    return rows
+
+
+def _known(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:
+    devices = match_names(listed, names, notes, source)
+    if (devices < 0).any():
+        strangers = some(dict.fromkeys(listed[row] for row in np.flatnonzero(devices < 0)))
+        notes.warn(f"{source} lists devices that are not in this run: {strangers}.")
+    return devices
+
+
+def _check_probabilities(probability: Floats, names: Sequence[str], places: list[str]) -> None:
+    for u in np.flatnonzero(~((probability > 0) & (probability <= 1))).tolist():
+        raise InputError(
+            f"{places[u]}: device {names[u]} has probability {probability[u]:g}; give one above 0 "
+            "and at most 1. A device that is never present should be left out of the data."
+        )
+
+
+def _schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
+    if isinstance(given, str):
+        return _from_log(read_table(given, notes, expected=("round", "device")), names, notes)
+    try:
+        matrix = np.asarray(given, dtype=np.float64)
+    except (ValueError, TypeError):
+        matrix = np.empty(0)
+    if matrix.ndim != 2 or matrix.shape[1] != len(names) or not np.isin(matrix, (0, 1)).all():
+        raise InputError(f"schedule must be a path, or 0s and 1s of shape (T, {len(names)}).")
+    if hasattr(given, "columns"):
+        matrix = matrix[:, _rows_of(list(map(str, given.columns)), names, "schedule", notes)]
+    return matrix.astype(bool)
+
+
+def _from_log(table: Table, names: Sequence[str], notes: Notes) -> Flags:
+    rounds, present = _rounds(table, len(names)), _present(table)
+    devices = _known(table.text("device"), names, table.path, notes)
+    schedule = np.zeros((rounds.max(initial=0) + 1, len(names)), dtype=bool)
+    there = (devices >= 0) & present
+    schedule[rounds[there], devices[there]] = True
+    for row in np.flatnonzero((devices >= 0) & ~present & schedule[rounds, devices]):
+        raise InputError(
+            f"{table.where(int(row))}: device {names[devices[row]]} is listed as both absent and "
+            "present in this round. Keep one of the lines."
+        )
+    return schedule
+
+
+def _rounds(table: Table, size: int) -> Ints:
+    """Counted from 0. A log may count from 0 or 1, or be a late stretch of a longer one."""
+    rounds = table.numbers("round")
+    for row in np.flatnonzero((rounds < 0) | (rounds != np.floor(rounds))):
+        raise table.cell_error(int(row), "round", "give a whole number, counting from 1.")
+    first, last = rounds.min(initial=np.inf), rounds.max(initial=0)
+    rounds = rounds - (first if first > last - first else min(first, 1))
+    if (rounds.max(initial=0) + 1) * size > _LARGEST_SCHEDULE:
+        raise table.cell_error(int(rounds.argmax()), "round", "number the rounds 1, 2, 3, ...")
+    return rounds.astype(np.int64)
+
+
+def _present(table: Table) -> Flags:
+    if "present" not in table:
+        # Taking every line for a presence would be wrong in silence if another column denies it.
+        for name in table.columns:
+            answers = {_ANSWERS.get(cell.lower()) for cell in table.text(name)}
+            if answers == {0, 1} and name.lower() not in ("round", "device"):
+                raise InputError(
+                    f"{table.path}: if the column {name!r} says who was there, call it present. "
+                    "Otherwise remove it."
+                )
+        return np.ones(len(table), dtype=bool)
+    present = np.array([_ANSWERS.get(cell.lower(), -1) for cell in table.text("present")])
+    for row in np.flatnonzero(present < 0):
+        raise table.cell_error(int(row), "present", "give 0 or 1.")
+    return present.astype(bool)

@@ -1,0 +1,1 @@
+"""Checkpoints: their files, and what makes two runs the same run."""

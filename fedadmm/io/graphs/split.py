@@ -1,0 +1,131 @@
+"""Split the lines of a graph file into fields, without its comments and blank lines."""
+
+import itertools
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fedadmm.arrays import Flags, Ints
+from fedadmm.errors import InputError, Notes, counted
+from fedadmm.io.graphs.columns import named_ends
+from fedadmm.io.graphs.fields import MOST_TITLES, Fields
+from fedadmm.io.graphs.notation import in_plain_notation, without_dictionaries
+from fedadmm.io.limits import check_memory
+from fedadmm.io.tables import arrow
+from fedadmm.io.tables.delimited import records
+from fedadmm.io.tables.numbers import is_number
+from fedadmm.io.text import line_count
+
+_SKIPPED = r"^($|[#%]|//|```|sep=.$)"
+_QUOTED = re.compile(r'"[^"]*"')
+_MARKS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
+_SAMPLE = 200
+_MEMORY_PER_LINE = 150
+
+
+def split_fields(path: str, text: bytes, notes: Notes, separator: str | None = None) -> Fields:
+    """Split at `separator`, or else at the one that the lines share."""
+    needed = 2 * len(text) + _MEMORY_PER_LINE * line_count(text)
+    check_memory(needed, f"Reading {path}", "Use a sparser graph.")
+    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+    lines = arrow.from_text(text, np.concatenate([[0], breaks, [len(text)]]))
+    kept = ~arrow.matching(pc.utf8_trim_whitespace(lines), _SKIPPED)
+    _tell_of_late_comments(path, lines, kept, notes)
+    lines, numbers = pc.filter(lines, arrow.from_numpy(kept)), np.flatnonzero(kept) + 1
+    if separator is None:
+        lines = in_plain_notation(lines)
+        separator = _separator(without_dictionaries(lines[:_SAMPLE], weighted=False))
+    if arrow.holds_byte(lines, b"#") or arrow.holds_byte(lines, b"%"):
+        lines = _without_closing_comments(path, lines, numbers, separator, notes)
+    if b"{" in text:
+        lines = without_dictionaries(lines, weighted=bool(re.search(rb"""['"]weight['"]""", text)))
+    if arrow.holds_byte(lines, b'"'):
+        if _needs_its_quotes(lines, separator):
+            return _split_quoted(path, lines, numbers, separator)
+        lines = pc.replace_substring(lines, '"', "")
+    if separator == " ":
+        split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+    else:
+        split = pc.split_pattern(lines, separator)
+    widths = arrow.to_numpy(pc.list_value_length(split), np.int64)
+    return Fields.trimmed(path, pc.list_flatten(split), widths, numbers, separator)
+
+
+def _tell_of_late_comments(path: str, lines: arrow.Array, kept: Flags, notes: Notes) -> None:
+    """Below the first edge, ``#a,b`` might be an edge of the node ``#a``."""
+    skipped = np.flatnonzero(~kept & np.logical_or.accumulate(kept))
+    late = skipped[arrow.matching(lines.take(arrow.from_numpy(skipped)), r"^\s*[#%][^\s#%]")]
+    if len(late):
+        notes.say(
+            f"Took {counted(len(late), 'line')} among the edges for comments, first at {path}, "
+            f"line {late[0] + 1}. A name that begins with # or % needs quotes."
+        )
+
+
+def _without_closing_comments(
+    path: str, lines: arrow.Array, numbers: Ints, separator: str, notes: Notes
+) -> arrow.Array:
+    """Where names may hold spaces, ``Ward #5`` is a name, and ``Ward # 5`` if a line begins so."""
+    unquoted = r'(?:[^"]|"[^"]*")*?'
+    if separator == " ":
+        lines = pc.replace_substring_regex(lines, rf"^({unquoted})[ \t][#%] .*", r"\1")
+        pair = r'\s*(?:(?:[^"\s]+|"[^"]*")\s+){2}'
+        return pc.replace_substring_regex(lines, rf"^({pair}(?:[^\s#%\"]+\s+)?)[#%].*", r"\1")
+    mark = re.escape(separator)
+    comment = rf"^({unquoted}{mark}{unquoted})[ \t][#%] [^0-9].*"
+    found = arrow.matching(lines, comment)
+    if not found.any() or arrow.matching(lines, rf"^[^{mark}]* [#%] ").any():
+        return lines
+    notes.say(
+        f"Took what follows # or % for a comment, first at {path}, line {numbers[found.argmax()]}. "
+        "If it is part of a name, put the name in quotes."
+    )
+    return pc.replace_substring_regex(lines, comment, r"\1")
+
+
+def _separator(lines: arrow.Array) -> str:
+    """The one in a header of known words; else the mark that most lines hold; else spaces."""
+    sample: list[str] = [line.split(" # ")[0].strip(" \n") for line in lines.to_pylist()]
+    for line, mark in itertools.product(sample[:MOST_TITLES], [*_MARKS, " "]):
+        if named_ends(line.split(mark)) and (mark != " " or line is sample[0]):
+            return mark
+    several = [
+        line for line in (_QUOTED.sub("q", s) for s in sample) if re.search(r"[\s;|,]", line)
+    ]
+    mark = max(_MARKS, key=lambda mark: sum(mark in line for line in several))
+    holding = [line for line in several if mark in line]
+    if 2 * len(holding) <= len(several):
+        return " "
+    if mark == "\t" and len(holding) < len(several) and all(len(s.split()) < 4 for s in several):
+        return " "  # typed with tabs here and spaces there
+    if mark == "\t" and all(" " in s and all(map(is_number, s.split())) for s in holding):
+        return " "
+    return " " if mark == "," and all(map(_ends_in_decimal_comma, holding)) else mark
+
+
+def _ends_in_decimal_comma(line: str) -> bool:
+    return bool(re.fullmatch(r"[^\s,]+\s+[^\s,]+\s+[0-9]+,[0-9]+", line))
+
+
+def _needs_its_quotes(lines: arrow.Array, separator: str) -> bool:
+    """R quotes every name, though few hold a separator or a quote."""
+    mark = r"\s" if separator == " " else re.escape(separator)
+    least = "+" if separator == " " else "*"
+    field = f'(?:"[^"{mark}]{least}"|[^"{mark}]*)'
+    return not arrow.matching(lines, rf"^{field}(?:[{mark}]{field})*\s*$").all()
+
+
+def _split_quoted(path: str, lines: arrow.Array, numbers: Ints, separator: str) -> Fields:
+    """Split through Python's csv, with every line back in its place so that errors name it."""
+    placed = [""] * int(numbers[-1])
+    for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True):
+        placed[number - 1] = line.rstrip("\n")
+    text = "\n".join(placed)
+    if separator == " ":
+        text = text.replace("\t", " ")
+    found = list(records(path, text.encode(), separator))
+    for record in found:
+        if record.last_line > record.line and separator == " ":
+            raise InputError(f'{path}, line {record.line}: a quote (") is not closed. Close it.')
+    return Fields.of_rows(path, [r.cells for r in found], [r.line for r in found], separator)

@@ -1,0 +1,156 @@
+"""A table from a file in any of the formats that are read. pyarrow is imported on first use."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.io.names import cleaned, loose_column, shown, suggestion
+from fedadmm.io.tables.column import Numbers, StoredColumn
+from fedadmm.io.tables.plain import read_plain
+from fedadmm.io.text import as_text, check_line_lengths, read_bytes
+from fedadmm.options.reading import TableOptions
+
+WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+PARQUET_MAGIC = b"PAR1\x15"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns. A name is looked up as it stands, and failing that without case and spaces."""
+
+    path: str
+    columns: list[str]
+    stored: list[StoredColumn]
+    lines: Ints
+    """Where each row stands in the file."""
+    unit: str = "line"
+    takes_flags: bool = True
+    """Whether --decimal reaches this table, so that a message may advise it."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.positions(name))
+
+    def where(self, row: int) -> str:
+        """``file, line N``, for messages."""
+        return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    def text(self, name: str) -> list[str]:
+        """A column as text, without stray spaces. An empty cell is ``""``."""
+        codes, labels = self.cells(name).labels()
+        return [labels[code] for code in codes.tolist()]
+
+    def numbers(self, name: str, *, finite: bool = True) -> Floats:
+        """A column as numbers. Unless they must be `finite`, a missing one is NaN."""
+        parsed = self.parsed(name)
+        wrong = ~np.isfinite(parsed.values) if finite else parsed.bad
+        if wrong.any():
+            raise self.cell_error(int(wrong.argmax()), name, "give a finite number.")
+        return parsed.values
+
+    def parsed(self, name: str) -> Numbers:
+        """A column as numbers, with the cells that hold something else marked."""
+        parsed = self.cells(name).numbers()
+        if parsed.unsure is not None:
+            problem = (
+                "its mark may set off decimals or thousands. Save the file with commas between "
+                "cells and plain numbers such as 1234.5"
+            )
+            problem += ", or give --decimal point|comma." if self.takes_flags else "."
+            raise self.cell_error(parsed.unsure, name, problem)
+        return parsed
+
+    def cell_error(self, row: int, name: str, problem: str) -> InputError:
+        cell = self.cells(name)[row]
+        content = shown(cell) if cell else "empty"
+        return InputError(f"{self.where(row)}: {self.spelling(name)!r} is {content}; {problem}")
+
+    def cells(self, name: str) -> StoredColumn:
+        return self.stored[self.position(name)]
+
+    def spelling(self, name: str) -> str:
+        """A column's name as the file has it."""
+        return self.columns[self.position(name)]
+
+    def position(self, name: str, flag: str = "") -> int:
+        """The one column called `name`. An error mentions the `flag` that asked for it."""
+        found = self.positions(name)
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path} has {len(found)} columns called {name!r} (numbers "
+                f"{some(j + 1 for j in found)}). Give them different names."
+            )
+        if not found:
+            raise InputError(
+                f"{self.path} has no column {name!r}{flag and f' ({flag})'}."
+                f"{suggestion(name, self.columns)} Its columns are "
+                f"{some(map(shown, self.columns), 12)}."
+            )
+        return found[0]
+
+    def positions(self, name: str) -> list[int]:
+        return self._exact.get(cleaned(name)) or self._loose.get(loose_column(name), [])
+
+    def keeping(self, keep: Flags) -> "Table":
+        """The table with only these rows."""
+        return replace(self, stored=[c.keeping(keep) for c in self.stored], lines=self.lines[keep])
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        return _index(self.columns)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        return _index([loose_column(name) for name in self.columns])
+
+
+def _index(keys: list[str]) -> dict[str, list[int]]:
+    index: dict[str, list[int]] = {}
+    for j, key in enumerate(keys):
+        index.setdefault(key, []).append(j)
+    return index
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    notes: Notes | None = None,
+    *,
+    expected: Sequence[str] = (),
+    options: TableOptions | None = None,
+) -> Table:
+    """Read delimited text, Parquet or a workbook, known by its content and compressed or not.
+
+    Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
+    Without `options` no flag reaches the table, and no message advises one.
+    """
+    table = _read(os.fspath(path), notes or Notes(), expected, options)
+    return replace(table, takes_flags=options is not None)
+
+
+def _read(path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None) -> Table:
+    data = read_bytes(path)
+    if data.startswith(PARQUET_MAGIC):
+        from fedadmm.io.tables.parquet import read_parquet
+
+        return read_parquet(path, data, notes)
+    if data.startswith(WORKBOOK_MAGIC):
+        from fedadmm.io.tables.workbook import read_workbook
+
+        return read_workbook(path, data, expected, options, notes)
+    data = as_text(path, data, notes, options)
+    if not data or data.isspace():
+        raise InputError(f"{path} is empty. Export it again.")
+    decimal = options.decimal if options else None
+    if decimal != "comma" and (plain := read_plain(data)):
+        return Table(path, *plain)
+    from fedadmm.io.tables.delimited import read_delimited
+
+    check_line_lengths(path, data)
+    return read_delimited(path, data, expected, decimal, notes)

@@ -1,0 +1,108 @@
+"""Excel and OpenDocument workbooks. Formulas are never evaluated: their stored values are read."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+from python_calamine import CalamineError, CalamineWorkbook
+
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.io.limits import check_memory
+from fedadmm.io.names import loose_column
+from fedadmm.io.tables import arrow
+from fedadmm.io.tables.cells import Cells, as_cell
+from fedadmm.io.tables.header import column_names, find_header, is_blank, names_any
+from fedadmm.io.tables.table import Table
+from fedadmm.io.tables.tidy import tidy_table
+from fedadmm.io.text import check_file_size
+from fedadmm.options.reading import TableOptions
+
+Sheet = dict[int, list[str]]
+"""The rows that are not blank, by their number."""
+
+_TOP = 60
+_LAST_CELL = re.compile(r'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
+_DAMAGE = (
+    CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+    EOFError,
+    RuntimeError,
+    UnicodeError,
+)
+
+
+def read_workbook(
+    path: str, data: bytes, expected: Sequence[str], options: TableOptions | None, notes: Notes
+) -> Table:
+    sheets = read_sheets(path, data)
+    name = _chosen(path, sheets, expected, options)
+    if len(sheets) > 1:
+        notes.say(f"Read sheet {name!r} of {path}.")
+    numbers, rows = list(sheets[name]), list(sheets[name].values())
+    header = find_header(rows[:_TOP], expected)
+    if header:
+        notes.say(f"Skipped {counted(header, 'row')} above the column names in {path}.")
+    names, body = column_names(rows[header]), rows[header + 1 :]
+    cells = [Cells(arrow.from_strings([row[j] for row in body])) for j in range(len(names))]
+    lines = np.array(numbers[header + 1 :], np.int64)
+    return tidy_table(path, names, cells, lines, notes, unit="row")
+
+
+def read_sheets(path: str, data: bytes) -> dict[str, Sheet]:
+    """The sheets that hold anything, by name."""
+    sheets = {}
+    try:
+        if data.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                _check_size(path, archive)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        for name in book.sheet_names:
+            stored = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = ([as_cell(value) for value in row] for row in stored)
+            if sheet := {i: row for i, row in enumerate(rows, 1) if not is_blank(row)}:
+                sheets[name] = sheet
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it; "
+            "otherwise save it again without a password, or export it as CSV."
+        ) from None
+    if not sheets:
+        raise InputError(f"{path} is empty. Export it again.")
+    return sheets
+
+
+def _check_size(path: str, archive: zipfile.ZipFile) -> None:
+    """A sheet is held as a full rectangle, so one stray cell far away makes it huge."""
+    check_file_size(path, sum(entry.file_size for entry in archive.infolist()))
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/sheet"):
+            with archive.open(name) as sheet:
+                corner = _LAST_CELL.search(sheet.read(4096).decode(errors="replace"))
+            if corner:
+                width = sum(26**k * (ord(c) - 64) for k, c in enumerate(reversed(corner[1])))
+                task = f"{path}, with a sheet that reaches to cell {corner[1]}{corner[2]},"
+                remedy = "Delete stray cells, or export the sheet as CSV."
+                check_memory(48 * width * int(corner[2]), task, remedy)
+
+
+def _chosen(
+    path: str, sheets: dict[str, Sheet], expected: Sequence[str], options: TableOptions | None
+) -> str:
+    names, wanted = list(sheets), options.sheet if options else None
+    if len(names) > 1 and wanted is not None:
+        names = [name for name in names if loose_column(name) == loose_column(wanted)]
+    elif len(names) > 1:
+        tops = {name: list(sheet.values())[:_TOP] for name, sheet in sheets.items()}
+        names = [n for n, top in tops.items() if names_any(top[find_header(top, ())], expected)]
+        names = names or [name for name, top in tops.items() if len(top[0]) > 1]  # not mere notes
+    if len(names) != 1:
+        raise InputError(
+            f"{path} has the sheets {some(map(repr, sheets), 10)}. Save the one to read as a file "
+            f"of its own{', or name it with --sheet' if options else ''}."
+        )
+    return names[0]

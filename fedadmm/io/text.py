@@ -1,0 +1,141 @@
+"""A file's bytes, and its text as UTF-8 with Unix line ends whatever it was saved as."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from fedadmm.errors import InputError, Notes
+from fedadmm.io.limits import LONGEST_LINE, check_memory
+from fedadmm.options.reading import TableOptions
+
+_DECOMPRESSORS: dict[tuple[bytes, ...], Callable[..., Any]] = {
+    (b"\x1f\x8b",): gzip.open,
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\x00",): lzma.open,
+}
+_BYTE_ORDER_MARKS = {
+    (codecs.BOM_UTF8,): "utf-8-sig",
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
+_BLOCK = 1 << 24
+
+
+def read_bytes(path: str) -> bytes:
+    """The content of a file, decompressed if it is gzip, bzip2 or xz."""
+    try:
+        with open(path, "rb") as file:
+            check_file_size(path, os.fstat(file.fileno()).st_size)
+            data = file.read() if os.path.isfile(path) else _drained(path, file)
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder; give a file.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    for magic, opener in _DECOMPRESSORS.items():
+        if data.startswith(magic):
+            try:
+                return _drained(path, opener(io.BytesIO(data)))
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
+    return data
+
+
+def check_file_size(path: str, size: int, cells: float = 0) -> None:
+    """Refuse a file whose text and cells, or whose `cells` and their numbers, would not fit."""
+    remedy = "Give a folder with one file per device, and spread the ranks over several hosts."
+    check_memory(max(2.5 * size, size + 16 * cells), f"Reading {path}", remedy)
+
+
+def _drained(path: str, stream: Any) -> bytes:
+    """Read a stream of unknown length, and stop as soon as it is past a limit."""
+    content = io.BytesIO()
+    while block := stream.read(_BLOCK):
+        if content.tell() > _BLOCK and len(block) == _BLOCK and b"\n" not in block:
+            raise _long_line(path)
+        content.write(block)
+        check_file_size(path, content.tell())
+    return content.getvalue()
+
+
+def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> bytes:
+    """`data` as valid UTF-8 with ``\\n`` line ends and no byte-order mark.
+
+    The encoding in `options` is for data that are no kind of Unicode, so one flag serves all files.
+    """
+    encoding, fallback = _announced_encoding(data), options.encoding if options else None
+    remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
+    if encoding is None and not _is_utf8(data):
+        encoding = fallback or "cp1252"
+        if fallback is None:
+            notes.say(f"{path} is not UTF-8 and was read as Windows-1252; if wrongly, {remedy}")
+    if encoding is not None:
+        data = _recoded(path, data, encoding, remedy).removeprefix(codecs.BOM_UTF8)
+    if data.count(b"\0", 0, 4096) > 1 and any(byte in data[:4096] for byte in b"\1\2\3\4\5\6"):
+        raise InputError(f"{path} is not text, nor in a format that is read. Export it as CSV.")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data
+
+
+def line_count(text: bytes) -> float:
+    """An estimate from the first lines."""
+    return text.count(b"\n", 0, LONGEST_LINE) * max(len(text) / LONGEST_LINE, 1)
+
+
+def check_line_lengths(path: str, text: bytes) -> None:
+    start = 0
+    while start + LONGEST_LINE < len(text):
+        end = text.rfind(b"\n", start, start + LONGEST_LINE + 1)
+        if end < 0:
+            line = text.count(b"\n", 0, start) + 1
+            raise _long_line(f"{path}, line {line},")
+        start = end + 1
+
+
+def _long_line(place: str) -> InputError:
+    return InputError(
+        f"{place} runs for more than {LONGEST_LINE >> 20} MiB without a line break, which is the "
+        "limit. Check that this is the right file."
+    )
+
+
+def _announced_encoding(data: bytes) -> str | None:
+    for marks, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(marks):
+            return encoding
+    even, odd = data[0:200:2], data[1:200:2]
+    if odd.count(0) > len(odd) / 2 and even.count(0) < len(even) / 8:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 and odd.count(0) < len(odd) / 8:
+        return "utf-16-be"
+    return None
+
+
+def _is_utf8(data: bytes) -> bool:
+    if data.isascii():
+        return True
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for at in range(0, len(data), _BLOCK):
+            decoder.decode(data[at : at + _BLOCK], final=at + _BLOCK >= len(data))
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _recoded(path: str, data: bytes, encoding: str, remedy: str) -> bytes:
+    try:
+        return data.decode(encoding).encode()
+    except LookupError:
+        raise InputError(f"--encoding is {encoding!r}; give a name such as cp1250.") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"{path}, line {line}, is not readable text; {remedy}") from None

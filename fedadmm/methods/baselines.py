@@ -1,0 +1,171 @@
+"""The local, global and mixed models from options: settle what is open, then fit.
+
+Every function is collective.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+from fedadmm.errors import Notes
+from fedadmm.methods import extremes
+from fedadmm.methods.mixed import Mixed, MixedFit
+from fedadmm.model.estimate import Estimate
+from fedadmm.options.fit import FitOptions
+from fedadmm.problem.existence import has_local_minimisers
+from fedadmm.problem.fits import local_fits
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.task import Task
+from fedadmm.tuning.candidate import on_ladder
+from fedadmm.tuning.folds import Split
+from fedadmm.tuning.scales import Scales
+from fedadmm.tuning.search import Descent, Setting, for_fold, usable_folds, validated
+
+Fit = Callable[[Task, Objective, Notes], Estimate]
+
+
+def fit_local(task: Task, options: FitOptions, notes: Notes) -> Estimate:
+    """Each device alone. With ``ridge="auto"``, all share one cross-validated ridge."""
+    objective = plain_objective(options, "device")
+    if options.ridge != "auto":
+        return in_force(extremes.fit_local(task, objective, notes), objective)
+    scales, folds = scales_and_folds(task, options)
+    objective = held_finite(replace(objective, ridge=1.0), task, folds, options, scales.weak)
+    guess = on_ladder(scales.ridge * task.filled)
+    search = _ridge_search(task, folds, objective, guess, lambda *at: local_fits(*at).theta)
+    choice = search.best | ({"pull": objective.pull} if objective.pull else {})
+    objective = replace(objective, **search.best)
+    estimate = in_force(extremes.fit_local(task, objective, notes), objective)
+    search.record(estimate, len(folds), choice, notes)
+    return estimate
+
+
+def fit_global(
+    task: Task, options: FitOptions, notes: Notes, fit: Fit = extremes.fit_global
+) -> Estimate:
+    """One model for all rows, by `fit`. An automatic ridge is the best for the exact pooled fit."""
+    objective = plain_objective(options, "sample")
+    if options.ridge != "auto":
+        return in_force(fit(task, objective, notes), objective)
+    scales, folds = scales_and_folds(task, options)
+    search = _ridge_search(task, folds, objective, scales.ridge, extremes.global_theta)
+    estimate = in_force(fit(task, replace(objective, **search.best), notes), objective)
+    search.record(estimate, len(folds), search.best, notes)
+    return estimate
+
+
+def fit_mixed(task: Task, options: FitOptions, notes: Notes) -> Estimate:
+    """While either shrinkage is on auto, an unset ridge is cross-validated too."""
+    objective = plain_objective(options, "sample")
+    applies = {"shrink_intercepts": task.scaling.intercept, "shrink_slopes": task.slopes.any()}
+    setting: Setting = {name: getattr(options, name) if applies[name] else 1.0 for name in applies}
+    tuned = options.ridge == "auto" or (options.ridge is None and "auto" in setting.values())
+    setting["ridge"] = "auto" if tuned and task.slopes.any() else objective.ridge
+    extremes.require_pooled_minimiser(task, replace(objective, ridge=objective.ridge or tuned))
+    if "auto" not in setting.values():
+        return in_force(_mixed_estimate(task, objective, setting, notes), objective)
+    scales, folds = scales_and_folds(task, options)
+    search = _mixed_search(folds, objective.weighting, setting, scales)
+    estimate = in_force(_mixed_estimate(task, objective, search.best, notes), objective)
+    choice = {name: value for name, value in search.best.items() if applies.get(name, True)}
+    search.record(estimate, len(folds), choice, notes)
+    return estimate
+
+
+def plain_objective(options: FitOptions, weighting: str) -> Objective:
+    """The terms on each device, with `weighting` unless the user chose one."""
+    return Objective(
+        ridge=0.0 if isinstance(options.ridge, str) else options.ridge or 0.0,
+        l1=options.l1,
+        pull=options.pull or 0.0,
+        weighting=options.weighting or weighting,
+    )
+
+
+def in_force(estimate: Estimate, objective: Objective) -> Estimate:
+    estimate.chosen |= {name: getattr(objective, name) for name in ("ridge", "pull", "weighting")}
+    return estimate
+
+
+def scales_and_folds(task: Task, options: FitOptions) -> tuple[Scales, list[Split]]:
+    """A fold that trains on one class alone has no fit under any ridge, and is left out."""
+    ridged = Objective(ridge=1.0)
+    extremes.require_pooled_minimiser(task, ridged)
+    return Scales(task), usable_folds(
+        task, options.folds, options.seed, lambda rows: extremes.has_pooled_minimiser(rows, ridged)
+    )
+
+
+def held_finite(
+    objective: Objective, task: Task, folds: list[Split], options: FitOptions, weak: float
+) -> Objective:
+    """With a weak pull, if the user set none and some device would run off without."""
+    tasks = [task] + [split.train for split in folds]
+    if options.pull is None and not all(has_local_minimisers(t, objective) for t in tasks):
+        return replace(objective, pull=weak)
+    return objective
+
+
+def determining(task: Task, objective: Objective) -> Objective:
+    """With a ridge and a weak pull, if some device's own fit is not finite and unique without."""
+    undetermined = task.world.max(extremes.undetermined_alone(task, objective).any())
+    if not undetermined and has_local_minimisers(task, objective):
+        return objective
+    scales = Scales(task)
+    ridge = objective.ridge or on_ladder(scales.ridge * task.filled)
+    return replace(objective, ridge=ridge, pull=scales.weak)
+
+
+def _ridge_search(
+    task: Task,
+    folds: list[Split],
+    objective: Objective,
+    guess: float,
+    theta: Callable[[Task, Objective], Floats],
+) -> Descent:
+    def fit(split: Split, ridge: float) -> Floats:
+        return theta(split.train, replace(objective, ridge=for_fold(ridge, split)))
+
+    search = Descent(
+        lambda setting: validated(folds, lambda split: fit(split, setting["ridge"])),
+        {"ridge": guess},
+    )
+    if folds:
+        search.descend(["ridge"])
+    return search
+
+
+def _mixed_search(folds: list[Split], weighting: str, given: Setting, scales: Scales) -> Descent:
+    starts: dict[Split, MixedFit] = {}
+
+    def fit(split: Split, setting: Setting) -> Floats:
+        strengths = {name: for_fold(value, split) for name, value in setting.items()}
+        starts[split] = Mixed(split.train, weighting, **strengths).fit(starts.get(split), 1e-5)
+        return starts[split].theta
+
+    # To begin with, a typical device's own rows count for a little more than the pool in its
+    # intercept, and for less in its slopes.
+    guesses = {
+        "shrink_intercepts": on_ladder(scales.level / 3),
+        "shrink_slopes": on_ladder(scales.curvature * 3),
+        "ridge": scales.ridge,
+    }
+    names = [name for name in given if given[name] == "auto"]
+    search = Descent(
+        lambda setting: validated(folds, lambda split: fit(split, setting)),
+        given | {name: guesses[name] for name in names},
+        {"shrink_intercepts": scales.least_hold} if "shrink_intercepts" in names else None,
+    )
+    if folds:
+        search.descend(names)
+    return search
+
+
+def _mixed_estimate(task: Task, objective: Objective, setting: Setting, notes: Notes) -> Estimate:
+    fit = Mixed(task, objective.weighting, **setting).fit()
+    estimate = Estimate(fit.theta, rounds=fit.rounds, objective=fit.value)
+    pooled = task.scaling.user_units(fit.pooled[None])[0]
+    estimate.tables["pooled"] = {"column": list(task.columns), "coefficient": pooled}
+    return extremes.judged(task, estimate, np.full(task.rows.count, fit.converged), notes)

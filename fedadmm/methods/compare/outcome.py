@@ -1,0 +1,231 @@
+"""A finished comparison: its tables, and what they say."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Columns, Flags, Floats, Ints
+from fedadmm.errors import Notes, counted
+from fedadmm.methods.compare.trial import Trial
+from fedadmm.model.graph import Graph
+from fedadmm.model.losses import Logistic, Loss
+from fedadmm.options.declare import settings
+from fedadmm.options.fit import CompareOptions
+
+_LABELS = {
+    "local": "Local",
+    "global": "Global",
+    "fedavg": "FedAvg",
+    "mixed": "Mixed model",
+    "knn": "FedKNN",
+    "fusion": "FedADMM",
+    "fusion-es": "FedADMM-ES",
+}
+_ALIKE = 1e-4  # losses that differ by a smaller share are the same but for tolerances
+
+
+def label_of(method: str, loss: Loss) -> str:
+    return _LABELS.get(method) or ("Majority" if isinstance(loss, Logistic) else "Mean")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Print it, or read `tables()`, `best` and `verdict()`."""
+
+    graph: Graph
+    sizes: Ints
+    loss: Loss
+    measure: str
+    trials: dict[str, list[Trial]]
+    """For each method, the simplest first, its trial on each split."""
+    scored: Flags
+    """The devices that had both training and held-out rows in some split."""
+    held_share: float
+    options: CompareOptions
+    notes: Notes
+    ranks: int
+    seconds: float
+
+    @cached_property
+    def best(self) -> str:
+        """The method with the lowest held-out loss; of those that tie, the simplest."""
+        return self._best_of(list(self.trials))
+
+    def tables(self) -> dict[str, Columns]:
+        """``comparison``, ``splits`` and ``devices``, each a dict of columns."""
+        devices: Columns = {"device": list(self.graph.names), "rows": self.sizes}
+        devices |= {method: self._device_losses(method) for method in self.trials}
+        figures = ["loss", *["accuracy"] * isinstance(self.loss, Logistic), "seconds", "bytes_sent"]
+        splits = [
+            {"split": number, "method": method}
+            | {name: getattr(trial, name) for name in (*figures, "status", "settings")}
+            for method, trials in self.trials.items()
+            for number, trial in enumerate(trials, 1)
+        ]
+        rows = [self._row(method) for method in self.trials]
+        return {"comparison": _columns(rows), "splits": _columns(splits), "devices": devices}
+
+    def verdict(self) -> list[str]:
+        """A difference counts as clear when it exceeds twice its standard error."""
+        federated = [method for method in self.trials if method not in ("constant", "local")]
+        if not federated:
+            return []
+        best = self._best_of(federated)
+        said = [self._against_local(best)]
+        simplest = next(m for m in federated if m == best or not self._beats(best, m, errors=1))
+        if "constant" in self.trials and not self._beats(self.best, "constant"):
+            said.append("No method is clearly better than predicting the same for every row.")
+        elif simplest != best and self._beats(best, "local"):
+            said.append(f"{self._label(simplest)} is simpler, and within a standard error of it.")
+        elif len(federated) > 1 and self._beats(best, "local"):
+            rival = self._best_of(federated[: federated.index(best)] or federated[1:])
+            how = "clearly ahead of" if self._beats(best, rival) else "not clearly ahead of"
+            said.append(f"It is {how} {self._label(rival)} ({self._difference(rival, best)}).")
+        if "global" in federated and self._beats("local", "global"):
+            gap = self._difference("global", "local")
+            said.append(f"One model for all is clearly worse than devices alone ({gap}).")
+        return said
+
+    def record(self) -> dict[str, Any]:
+        """The content of run.json."""
+        in_force = settings(self.options, {"methods": tuple(self.trials)})
+        return {
+            "kind": "comparison",
+            "model": in_force["model"],
+            "measure": self.measure,
+            "splits": self.options.splits,
+            "devices": self.graph.size,
+            "edges": len(self.graph.edges),
+            "rows": int(self.sizes.sum()),
+            "ranks": self.ranks,
+            "seconds": round(self.seconds, 4),
+            "best": self.best,
+            "verdict": self.verdict(),
+            "warnings": self.notes.warnings,
+            "notes": self.notes.facts,
+            "settings": in_force,
+        }
+
+    def __repr__(self) -> str:
+
+        return as_text(self.tables()["comparison"], self.record())
+
+    def _row(self, method: str) -> dict[str, Any]:
+        row: dict[str, Any] = {"method": method, "label": self._label(method)}
+        figures = {"loss": self._each(method), "excess": self._gaps(method, self.best)}
+        if isinstance(self.loss, Logistic):
+            figures["accuracy"] = self._each(method, "accuracy")
+        for name, values in figures.items():
+            row |= {name: float(values.mean()), f"{name}_se": self._standard_error(values)}
+        worse = self._device_losses(method) > self._device_losses("local") * (1 + _ALIKE)
+        return row | {
+            "worse_than_alone": int((worse & self.scored).sum()),
+            "devices_scored": int(self.scored.sum()),
+            "seconds": float(self._each(method, "seconds").mean()),
+            "bytes_sent": round(self._each(method, "bytes_sent").mean()),
+        }
+
+    def _standard_error(self, values: Floats) -> float:
+        """Nadeau and Bengio's, since splits share rows: more splits do not take it to zero."""
+        if not np.isfinite(values).all():
+            return math.nan
+        overlap = self.held_share / (1 - self.held_share)
+        return math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap))
+
+    def _against_local(self, best: str) -> str:
+        label, alone = self._label(best), self._each("local").mean()
+        if self._beats(best, "local"):
+            share = 1 - self._each(best).mean() / alone
+            return (
+                f"Federation is worth it here: the {self.measure} of {label} is {100 * share:.3g}% "
+                f"below that of devices alone ({self._difference('local', best)})."
+            )
+        if self._each(best).mean() < alone * (1 - _ALIKE):
+            return (
+                f"Federation may help, but not clearly: {label} is ahead of devices alone "
+                f"{self._difference('local', best)}, which is under two standard errors."
+            )
+        return "Federation is not worth it here: no method did better than devices alone."
+
+    def _beats(self, method: str, other: str, errors: float = 2) -> bool:
+        gaps = self._gaps(other, method)
+        margin = max(_ALIKE * abs(self._each(method).mean()), errors * self._standard_error(gaps))
+        return bool(gaps.mean() > margin)
+
+    def _best_of(self, methods: list[str]) -> str:
+        losses = np.array([self._each(method).mean() for method in methods])
+        return methods[np.argmax(losses <= losses.min() + _ALIKE * abs(losses.min()))]
+
+    def _difference(self, method: str, other: str) -> str:
+        gaps = self._gaps(method, other)
+        return f"by {gaps.mean():.2g} ± {self._standard_error(gaps):.2g}"
+
+    def _gaps(self, method: str, other: str) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self._each(method) - self._each(other)
+
+    def _each(self, method: str, figure: str = "loss") -> Floats:
+        return np.array([getattr(trial, figure) for trial in self.trials[method]], np.float64)
+
+    def _device_losses(self, method: str) -> Floats:
+        losses = self._each(method, "device_losses")
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.nansum(losses, axis=0) / (~np.isnan(losses)).sum(axis=0))
+
+    def _label(self, method: str) -> str:
+        return label_of(method, self.loss)
+
+
+def _columns(rows: list[dict[str, Any]]) -> Columns:
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def as_text(table: Columns, record: dict[str, Any]) -> str:
+    """From the table `comparison` and the content of run.json."""
+    methods, scored = list(table["method"]), table["devices_scored"][0]
+    best = methods.index(record["best"])
+    digits = _digits(table["loss"][best])
+    columns = {
+        record["measure"]: _with_errors(table, "loss", digits),
+        "above the best": _with_errors(table, "excess", digits),
+    }
+    columns["above the best"][best] = "best"
+    if "accuracy" in table:
+        columns["accuracy"] = _with_errors(table, "accuracy", 3)
+    if scored:
+        columns["worse off"] = [
+            "" if method == "local" else f"{count:,}/{scored:,}"
+            for method, count in zip(methods, table["worse_than_alone"], strict=True)
+        ]
+    columns["seconds"] = [f"{seconds:.2f}" for seconds in table["seconds"]]
+    columns["bytes"] = [f"{count:,}" for count in table["bytes_sent"]]
+    lines = [f"{label:<11}" for label in ("", *table["label"])]
+    for head, cells in columns.items():
+        width = max(map(len, [head, *cells])) + 2
+        lines = [line + cell.rjust(width) for line, cell in zip(lines, [head, *cells], strict=True)]
+    legend = (
+        f"Means ± standard errors over {record['splits']} splits of "
+        f"{counted(record['rows'], 'row')} on {counted(record['devices'], 'device')}. "
+        + "Worse off: the devices that did worse than alone. " * bool(scored)
+        + "Seconds and bytes are per split, tuning included; bytes pass between ranks"
+        + (", so run under mpirun to count them." if record["ranks"] == 1 else ".")
+    )
+    prose = [textwrap.fill(text, 100) for text in (legend, " ".join(record["verdict"])) if text]
+    return "\n\n".join(["\n".join(lines), *prose])
+
+
+def _digits(loss: float) -> int:
+    """The decimals that show four digits of `loss`."""
+    return max(3 - math.floor(math.log10(abs(loss))), 0) if 0 < abs(loss) < math.inf else 4
+
+
+def _with_errors(table: Columns, name: str, digits: int) -> list[str]:
+    def shown(value: float) -> str:
+        return f"{value:.{digits}f}" if digits < 8 and abs(value) < 1e7 else f"{value:.3g}"
+
+    pairs = zip(table[name], table[f"{name}_se"], strict=True)
+    return [f"{shown(value)} ± {shown(error)}" for value, error in pairs]

@@ -1,0 +1,107 @@
+"""One method on one split. Everything here is collective."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats
+from fedadmm.errors import Notes
+from fedadmm.methods.dispatch import estimate_of
+from fedadmm.methods.extremes import global_theta
+from fedadmm.model.estimate import Estimate
+from fedadmm.model.losses import Linear, Logistic, Loss, Mean, Poisson
+from fedadmm.network.federation import Federation
+from fedadmm.options.fit import OPTIONS_OF, CompareOptions, FitOptions
+from fedadmm.options.tuning import DEFAULT_LEVEL
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.prepare import prepare
+from fedadmm.problem.scaling import Scaling
+from fedadmm.problem.task import Task
+from fedadmm.tuning.folds import Split
+
+_TOL = 1e-6  # of fusion's last solve: a tighter one changes no printed digit
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    loss: float
+    accuracy: float
+    """NaN unless the model is logistic."""
+    device_losses: Floats
+    """Per device of the graph; NaN where no row was held out."""
+    seconds: float
+    bytes_sent: int
+    status: str
+    settings: str
+
+
+def measure_of(loss: Loss) -> tuple[str, float]:
+    """The usual name of a held-out loss, and the factor that leads to it."""
+    known = {
+        Linear: ("mean squared error", 2.0),
+        Mean: ("mean squared error", 2.0),
+        Poisson: ("mean deviance", 2.0),
+        Logistic: ("log-loss", 1.0),
+    }
+    return known.get(type(loss), (f"{loss.name} loss", 1.0))
+
+
+def blind_split(federation: Federation, options: CompareOptions, held: Flags) -> Split:
+    """The split in which even the standardization and Huber's threshold see training rows only."""
+    rows = federation.rows
+    train = prepare(replace(federation, rows=rows.keeping_rows(~held)), options, Notes())
+    whole = replace(federation, rows=replace(rows, x=train.scaling.design(rows.x)))
+    return Split(Task(whole, train.loss, train.scaling), held)
+
+
+def options_for(method: str, options: CompareOptions) -> FitOptions:
+    """The user's options that bear on `method`. An unset ridge is tuned."""
+    name = method.removesuffix("-es")
+    given: dict[str, Any] = {k: v for k, v in vars(options).items() if k in OPTIONS_OF[name]}
+    if options.ridge is None and options.model != "mean":
+        by_rule = name == "knn" and options.neighbors in ("lepski", "formula")
+        given["ridge"] = None if by_rule else "auto"
+    if name == "fusion":
+        given |= {"select_edges": method != name and DEFAULT_LEVEL, "tol": _TOL}
+    return FitOptions(method=name, **given)
+
+
+def run_trial(method: str, split: Split, options: CompareOptions, notes: Notes) -> Trial:
+    world = split.task.world
+    if method == "constant":
+        split = _without_predictors(split)
+    began, sent = time.perf_counter(), world.bytes_sent
+    if method == "constant":
+        estimate = Estimate(global_theta(split.train, Objective(weighting="sample")))
+    else:
+        estimate = estimate_of(split.train, options_for(method, options), notes, path=False)
+    seconds, sent = time.perf_counter() - began, world.bytes_sent - sent
+    factor, test = measure_of(split.task.loss)[1], split.test
+    losses = np.where(test.rows.sizes > 0, factor * split.device_losses(estimate.theta), np.nan)
+    return Trial(
+        factor * split.loss(estimate.theta),
+        _accuracy(test, estimate.theta),
+        test.federation.allgather(losses),
+        float(world.max(seconds)),
+        int(world.sum(sent)),
+        str(estimate.status),
+        estimate.details.get("tuning", {}).get("flags", ""),
+    )
+
+
+def _without_predictors(split: Split) -> Split:
+    task = split.task
+    if isinstance(task.loss, Mean):
+        return split
+    rows = replace(task.rows, x=np.ones((len(task.rows.y), 1)))
+    federation = replace(task.federation, rows=rows, features=())
+    return Split(Task(federation, task.loss, Scaling.identity(0, True)), split.held)
+
+
+def _accuracy(test: Task, theta: Floats) -> float:
+    if not isinstance(test.loss, Logistic):
+        return np.nan
+    right = np.where(test.risk.predictors(theta) > 0, test.rows.y, 1 - test.rows.y)
+    return float(test.world.sum(test.risk.means(right) @ test.risk.mass)) / test.mass

@@ -1,0 +1,128 @@
+"""FedAvg: devices take a few gradient steps from the shared model, and their moves are averaged."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.admm.presence import Roster
+from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.errors import Notes, RunError
+from fedadmm.kernels.streams import stream_keys
+from fedadmm.methods import extremes
+from fedadmm.model.attendance import Attendance
+from fedadmm.model.estimate import Estimate, Status
+from fedadmm.model.losses import Linear, Mean
+from fedadmm.model.risk import Risk
+from fedadmm.options.fit import FitOptions
+from fedadmm.problem.fits import null_fit, pooled_fit
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.task import Task
+
+ROUNDS = 1000
+_NEAR = 1e-3  # a larger relative excess over the exact pooled fit earns a warning
+
+
+def fit_fedavg(
+    task: Task,
+    objective: Objective,
+    notes: Notes,
+    options: FitOptions,
+    attendance: Attendance | None,
+) -> Estimate:
+    """Collective."""
+    extremes.require_pooled_minimiser(task, objective)
+    server, limit = _Server(task, objective, options, attendance), options.rounds or ROUNDS
+    start = server.measure()
+    trace: list[tuple[int, float, float, float, int]] = []
+    for number in range(1, limit + 1):
+        with np.errstate(over="ignore", invalid="ignore"):
+            step, present = server.advance()
+            value, slope = server.measure()
+        if not abs(value) < 1e100 * (1 + abs(start[0])):
+            raise RunError(f"FedAvg diverged in round {number}. Give a smaller --step.")
+        trace.append((number, value, slope / (start[1] or 1.0), step, present))
+        if converged := trace[-1][2] <= options.tol:
+            break
+    least = float(server.pooled.evaluate(pooled_fit(task, objective)[None])[0][0])
+    excess = max(value - least, 0.0)
+    if excess > _NEAR * max(start[0] - least, 1e-3 * abs(least)):
+        notes.warn(
+            f"FedAvg's objective is still {excess:.3g} above the {least:.6g} of the exact pooled "
+            "fit. Give more --rounds, or use --method global."
+        )
+    names = "round", "objective", "residual", "step", "present"
+    table: Columns = dict(zip(names, map(np.array, zip(*trace, strict=True)), strict=True))
+    return Estimate(
+        extremes.everywhere(task, server.theta),
+        Status.CONVERGED if converged else Status.ROUND_LIMIT,
+        number,
+        value,
+        tables={"trace": table},
+        chosen={"rounds": limit},
+        details={"excess_objective": excess},
+    )
+
+
+class _Server:
+    """Every rank holds the shared model, and a round is one sum over ranks."""
+
+    def __init__(
+        self, task: Task, objective: Objective, options: FitOptions, attendance: Attendance | None
+    ) -> None:
+        self.task, self.options = task, options
+        self.pooled, self.theta = extremes.pooled_risk(task, objective), null_fit(task)
+        self.roster = Roster(task, attendance, replace(options, absence="idle"), options.seed)
+        self.keys = stream_keys(options.seed, "fedavg", task.federation.devices)
+        self.steps = 0
+        self.smoothness = _smoothness(task, options.batch_size) + objective.ridge
+        # Local steps drift, and samples are noisy: either error goes only with a falling step.
+        plain = options.local_steps == 1 and not options.batch_size and attendance is None
+        self.decay = 0.0 if plain else self._convexity() / 4
+
+    def measure(self) -> tuple[float, float]:
+        """The pooled objective, and the length of its gradient."""
+        values, gradients = self.pooled.evaluate(self.theta[None])
+        return self.task.world.broadcast((float(values[0]), float(np.linalg.norm(gradients))))
+
+    def advance(self) -> tuple[float, int]:
+        """One round. Returns its step size and the number of devices present."""
+        options, turn = self.options, self.roster.next()
+        step = options.step or 1 / (self.smoothness + self.decay * self.steps)
+        local = extremes.everywhere(self.task, self.theta)
+        for _ in range(options.local_steps):
+            self.steps += 1
+            local -= step * self._gradients(local, turn.present)
+        weight = self.pooled.parts.share * turn.gain
+        own = np.append(weight @ (local - self.theta), [weight.sum(), turn.present.sum()])
+        *move, total, present = self.task.world.sum(own)
+        if options.ipw != "off":
+            # Weights of 1/π sum to 1 only on average. They are cut only where they could overshoot.
+            total = max(1.0, total * min(1.0, options.local_steps * step * self.smoothness))
+        self.theta = self.theta + np.array(move) / (total or 1.0)
+        return step, int(present)
+
+    def _gradients(self, theta: Floats, present: Flags) -> Floats:
+        risk, batch = self.task.risk, self.options.batch_size
+        gradients = self.pooled.parts.shrinkage(theta) * present[:, None]
+        if batch:
+            return gradients + risk.batch_gradients(theta, self.keys, self.steps, batch, present)
+        gradients[present] += risk.evaluate(theta[present], np.flatnonzero(present))[1]
+        return gradients
+
+    def _convexity(self) -> float:
+        """μ: the least curvature of the pooled risk at the start, collinear directions aside."""
+        values = np.linalg.eigvalsh(self.pooled.hessians(self.theta[None])[0])
+        return float(values[values >= 1e-9 * values[-1]].min(initial=self.smoothness))
+
+
+def _smoothness(task: Task, batch: int | None) -> float:
+    """L: the largest curvature that any device's step can meet."""
+    if isinstance(task.loss, Mean):
+        return 1.0
+    rows = task.rows
+    scaled = rows.x * np.sqrt(task.loss.curvature_bound(rows.y))[:, None]
+    bounds = Risk(replace(rows, x=scaled), Linear()).hessians(np.zeros((rows.count, task.p)))
+    largest = np.linalg.eigvalsh(bounds)[:, -1]
+    if batch:
+        largest += np.einsum("ujj->u", bounds) / batch * (rows.sizes > batch)
+    return float(task.world.max(largest.max(initial=0.0))) or 1.0

@@ -1,0 +1,1 @@
+"""FedKNN, and the weighted M-estimators of which it is one."""

@@ -1,0 +1,178 @@
+"""L_k(θ) = Σ_j w_kj·M_j(θ) for each own device k, with every row left where it is.
+
+`weights` is sparse, with a row per own device and a column per device of the graph.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.model.losses import Logistic, Poisson
+from fedadmm.network.world import World
+from fedadmm.problem.smooth import Quadratic
+from fedadmm.problem.task import Task
+
+
+def consult(
+    world: World, questions: Mapping[int, Floats] | None, answer: Callable[[Floats], Floats]
+) -> dict[int, Floats] | None:
+    """Put a vector to each of some ranks, this one included, and `answer` theirs. Collective.
+
+    A rank that has finished asking passes None. Once all do, all get None.
+    """
+    asked = _trade(world, questions)
+    if asked is None:
+        return None
+    return _trade(world, {rank: answer(question).ravel() for rank, question in asked.items()})
+
+
+def _trade(world: World, outgoing: Mapping[int, Floats] | None) -> dict[int, Floats] | None:
+    away = dict(outgoing or {})
+    own = {world.rank: away.pop(world.rank)} if world.rank in away else {}
+    lengths = np.zeros((world.size + 1, world.size))  # the last row says who takes part
+    lengths[world.rank, list(away)] = [len(data) for data in away.values()]
+    lengths[-1] = outgoing is not None
+    *coming, taking_part = world.sum(lengths)[:, world.rank]
+    incoming = {rank: np.empty(int(length)) for rank, length in enumerate(coming) if length}
+    world.start_exchange(away, incoming)()
+    return incoming | own if taking_part else None
+
+
+_CHUNK_NUMBERS = 1 << 18  # per-pair results are summed while they are still in cache
+_LEEWAY = 0.1  # δ: a step with such a Hessian still removes nine tenths of the error
+
+
+class Statistics:
+    """The Taylor terms of M_j at `centre`, fetched once from each `wanted` device. Collective.
+
+    For squared losses they are sufficient, and any weighted sum of them is exactly L_k.
+    """
+
+    def __init__(self, task: Task, centre: Floats, wanted: Ints) -> None:
+        federation, self.centre = task.federation, centre
+        at = np.tile(centre, (task.rows.count, 1))
+        own = np.column_stack([*task.risk.evaluate(at), _packed(task.risk.hessians(at))])
+        self.table = np.zeros((task.graph.size, own.shape[1]))
+        """A row per device: the value, the gradient and the Hessian's upper triangle."""
+        self.table[federation.devices] = own
+        owner = federation.owner[wanted]
+        held = {int(r): wanted[owner == r] for r in np.unique(owner) if r != task.world.rank}
+        questions = {rank: devices * 1.0 for rank, devices in held.items()}
+        answers = consult(task.world, questions, lambda asked: self.table[asked.astype(np.int64)])
+        for rank, terms in (answers or {}).items():
+            self.table[held[rank]] = terms.reshape(-1, own.shape[1])
+
+    def risks(self, sums: Floats) -> Quadratic:
+        """The functions whose terms are `sums`: ``weights @ table``."""
+        p = len(self.centre)
+        centre = np.broadcast_to(self.centre, (len(sums), p))
+        return Quadratic(centre, sums[:, 0], sums[:, 1 : p + 1], _unpacked(sums[:, p + 1 :], p))
+
+
+class Consulted:
+    """L_k for any loss: θ_k travels to the donors, and their weighted sums travel back.
+
+    Use it inside `in_session`. There each rank may call it as often as it needs.
+    """
+
+    def __init__(self, task: Task, weights: csr_array) -> None:
+        self.task, owner = task, task.federation.owner
+        self._donors = {
+            int(rank): weights[:, np.flatnonzero(owner == rank)]
+            for rank in np.unique(owner[weights.indices])
+        }
+
+    @contextmanager
+    def in_session(self) -> Iterator[None]:
+        """Collective. A rank that has finished goes on answering until all have."""
+        yield
+        while consult(self.task.world, None, self._answer) is not None:
+            pass
+
+    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
+        sums = self._ask(False, theta, which)
+        return sums[:, 0], sums[:, 1:]
+
+    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
+        return _unpacked(self._ask(True, theta, which), self.task.p)
+
+    def _ask(self, curvature: bool, theta: Floats, which: Ints | None) -> Floats:
+        questions, askers = {}, {}
+        for rank, donors in self._donors.items():
+            block = donors if which is None else donors[which]
+            counts = np.diff(block.indptr)
+            if len(who := np.flatnonzero(counts)):
+                parts = [curvature, len(who)], counts[who], theta[who].ravel()
+                questions[rank] = np.concatenate([*parts, block.indices, block.data])
+                askers[rank] = who
+        answers = consult(self.task.world, questions, self._answer) or {}
+        sums = np.zeros((len(theta), self._width(curvature)))
+        for rank, who in askers.items():
+            sums[who] += answers[rank].reshape(len(who), -1)
+        return sums
+
+    def _answer(self, question: Floats) -> Floats:
+        curvature, count, p = bool(question[0]), int(question[1]), self.task.p
+        listed, theta, pairs = np.split(question[2:], [count, count * (p + 1)])
+        counts, theta = listed.astype(np.int64), theta.reshape(count, p)
+        (donors, weights), risk = pairs.reshape(2, -1), self.task.risk
+        starts = np.append(0, np.cumsum(counts))
+        cuts = np.flatnonzero(np.diff(starts[:-1] * p * p // _CHUNK_NUMBERS, prepend=-1))
+        sums = np.empty((count, self._width(curvature)))
+        for a, b in pairwise([*cuts, count]):
+            chunk = slice(starts[a], starts[b])
+            at, devices = np.repeat(theta[a:b], counts[a:b], axis=0), donors[chunk].astype(np.int64)
+            total = csr_array((weights[chunk], np.arange(len(at)), starts[a : b + 1] - starts[a]))
+            if curvature:
+                hessians = total @ risk.hessians(at, devices).reshape(len(at), -1)
+                sums[a:b] = _packed(hessians.reshape(-1, p, p))
+            else:
+                values, gradients = risk.evaluate(at, devices)
+                sums[a:b, 0], sums[a:b, 1:] = total @ values, total @ gradients
+        return sums
+
+    def _width(self, curvature: bool) -> int:
+        p = self.task.p
+        return p * (p + 1) // 2 if curvature else p + 1
+
+
+class Thrifty:
+    """Spares Newton's method the questions whose answers are known well enough. Collective.
+
+    `taylor` answers at its centre. And since |ℓ‴| ≤ ℓ″ for the logistic and Poisson losses, a move
+    that shifts no row's η by more than δ changes a Hessian by a factor of at most e^δ.
+    """
+
+    def __init__(self, task: Task, risks: Consulted, taylor: Quadratic | None) -> None:
+        self._risks, self._taylor, count, x = risks, taylor, task.rows.count, task.rows.x
+        self._reach = task.world.max(np.maximum(x.max(0, initial=0), -x.min(0, initial=0)))
+        self._leeway = _LEEWAY if type(task.loss) in (Logistic, Poisson) else 0.0
+        self._at = taylor.centre.copy() if taylor else np.full((count, task.p), np.nan)
+        self._known = taylor.curvatures.copy() if taylor else np.empty((count, task.p, task.p))
+
+    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
+        if self._taylor and which is None and np.array_equal(theta, self._taylor.centre):
+            return self._taylor.evaluate(theta)
+        return self._risks.evaluate(theta, which)
+
+    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
+        which = np.arange(len(theta)) if which is None else which
+        stale = ~(np.abs(theta - self._at[which]) @ self._reach <= self._leeway)
+        if len(who := which[stale]):
+            self._at[who], self._known[who] = theta[stale], self._risks.hessians(theta[stale], who)
+        return self._known[which]
+
+
+def _packed(symmetric: Floats) -> Floats:
+    rows, columns = np.triu_indices(symmetric.shape[1])
+    return symmetric[:, rows, columns]
+
+
+def _unpacked(triangles: Floats, p: int) -> Floats:
+    place, (rows, columns) = np.empty((p, p), np.int64), np.triu_indices(p)
+    place[rows, columns] = place[columns, rows] = np.arange(len(rows))
+    return np.take(triangles, place, axis=1)

@@ -1,0 +1,1 @@
+"""The cross-validated choice of fusion's settings."""

@@ -1,0 +1,166 @@
+"""Losses of the linear predictor, by the names that --model takes."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+
+
+class Loss(ABC):
+    """A convex loss ℓ(η, y) of the linear predictor η = xᵀθ + offset.
+
+    A new loss needs `value`, `derivative` and `curvature`; the rest have defaults. All work
+    elementwise on arrays of one shape.
+    """
+
+    self_concordant = False
+    """Whether |ℓ‴| ≤ ℓ″, so that the curvature at one η bounds it nearby."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        """ℓ(η, y)."""
+
+    @abstractmethod
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        """∂ℓ/∂η."""
+
+    @abstractmethod
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        """∂²ℓ/∂η², never negative. It steers the solvers but does not move the minimiser."""
+
+    def mean(self, eta: Floats) -> Floats:
+        """The prediction at η."""
+        return eta
+
+    def link(self, y: Floats) -> Floats:
+        """A finite η whose prediction is near y: where the solvers begin."""
+        return y
+
+    def curvature_bound(self, y: Floats) -> Floats:
+        """The largest curvature that a sensible fit meets. It limits stochastic steps."""
+        return self.curvature(self.link(y), y)
+
+    def escape(self, y: Floats) -> Floats:
+        """+1 or -1 where the loss keeps falling as η runs to that infinity, otherwise 0."""
+        return np.zeros_like(y)
+
+    def objection(self, y: Floats) -> str | None:
+        """Why these responses cannot be fitted, if they cannot."""
+        return None
+
+
+class Linear(Loss):
+    """½(y − η)²."""
+
+    kernel = 0
+
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        return (eta - y) ** 2 / 2
+
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        return eta - y
+
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        return np.ones_like(eta)
+
+
+class Mean(Linear):
+    """½‖z − θ‖²: the squared loss in each coordinate, with no predictors. See `MeanRisk`."""
+
+
+class Logistic(Loss):
+    """log(1 + e^η) − yη, for y in [0, 1]. Written so that nothing cancels at large |η|."""
+
+    kernel = 1
+    self_concordant = True
+
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        return np.log1p(np.exp(-np.abs(eta))) + ((eta > 0) - y) * eta
+
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        return (1 - y) * self.mean(eta) - y * self.mean(-eta)
+
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        return self.mean(eta) * self.mean(-eta)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(-np.logaddexp(0, -eta))
+
+    def link(self, y: Floats) -> Floats:
+        return np.log((y + 0.5) / (1.5 - y))
+
+    def curvature_bound(self, y: Floats) -> Floats:
+        return np.full_like(y, 0.25)
+
+    def escape(self, y: Floats) -> Floats:
+        return np.select([y == 1, y == 0], [1.0, -1.0])
+
+    def objection(self, y: Floats) -> str | None:
+        outside = y[(y < 0) | (y > 1)]
+        return (
+            f"the logistic model needs responses 0 or 1, not {outside[0]:g}"
+            if len(outside)
+            else None
+        )
+
+
+class Poisson(Loss):
+    """e^η − yη, for y ≥ 0."""
+
+    kernel = 2
+    self_concordant = True
+
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        return self.mean(eta) - y * eta
+
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        return self.mean(eta) - y
+
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        return self.mean(eta)
+
+    def mean(self, eta: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
+
+    def link(self, y: Floats) -> Floats:
+        return np.log(y + 0.5)
+
+    def escape(self, y: Floats) -> Floats:
+        return np.where(y == 0, -1.0, 0.0)
+
+    def objection(self, y: Floats) -> str | None:
+        return f"the Poisson model needs counts, not {y.min():g}" if (y < 0).any() else None
+
+
+class Huber(Loss):
+    """½r² where |r| ≤ δ and δ(|r| − δ/2) beyond, with r = η − y."""
+
+    kernel = 3
+
+    def __init__(self, delta: float = 1.345) -> None:
+        self.delta = delta
+
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        clipped = self.derivative(eta, y)
+        return clipped * (eta - y - clipped / 2)
+
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        return np.clip(eta - y, -self.delta, self.delta)
+
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        return np.where(np.abs(eta - y) <= self.delta, 1.0, 0.0)
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "linear": Linear,
+    "logistic": Logistic,
+    "poisson": Poisson,
+    "huber": Huber,
+    "mean": Mean,
+}

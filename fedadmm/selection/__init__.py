@@ -1,1 +1,0 @@
-"""Choices made from the data: edges, λ and the other settings."""

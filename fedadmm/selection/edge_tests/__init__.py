@@ -1,6 +1,0 @@
-"""Edge selection: test, for each edge, whether its two devices have the same coefficients."""
-
-from fedadmm.selection.edge_tests.outcome import EdgeSelection
-from fedadmm.selection.edge_tests.select import select_edges
-
-__all__ = ["EdgeSelection", "select_edges"]

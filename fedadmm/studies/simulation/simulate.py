@@ -1,0 +1,132 @@
+"""Simulated problems whose truth is known.
+
+The defaults are the published simulation: five equal clusters, x ~ N(0, I), noise N(0, 1) and
+cluster coefficients N(0, p^(−1/2)·I), on cliques with a tenth of the pairs flipped.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.errors import InputError, counted
+from fedadmm.model.graph import Graph
+from fedadmm.model.rows import Rows
+from fedadmm.network.federation import Federation
+from fedadmm.network.world import World
+from fedadmm.options.declare import checked, declarations
+from fedadmm.options.studies import Scenario
+from fedadmm.studies.simulation import graphs
+from fedadmm.studies.simulation.graphs import drifting_weights, regions
+
+_OUTLIER_FACTOR = 10.0
+_LARGEST_LOG_COUNT = 36.0  # larger counts are not whole numbers in float64
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    scenario: Scenario
+    graph: Graph
+    rows: Rows
+    """The rows of all devices."""
+    features: tuple[str, ...]
+    truth: Floats  # (V, p)
+    intercepts: Floats  # (V,) zero unless asked for
+    clusters: Ints  # (V,) in a smooth pattern each device is its own
+
+    def federation(self, world: World) -> Federation:
+        """The problem spread over the ranks of `world`, each of which made the same draw."""
+        return Federation.spread(world, self.graph, self.rows, self.features)
+
+
+def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
+    """Draw a problem on `graph`, or on a generated one. `settings` are the fields of `Scenario`.
+
+    The draw depends on the settings alone, so every rank that makes it gets the same problem.
+    The truth does not change with the number of rows.
+    """
+    if unknown := settings.keys() - declarations(Scenario).keys():
+        raise TypeError(f"simulate() has no setting {', '.join(sorted(unknown))}")
+    scenario = checked(Scenario, settings)
+    size = scenario.devices if graph is None else graph.size
+    count = scenario.clusters or min(size, 2 if scenario.topology == "bridge" else 5)
+    _check(scenario, size, count)
+    for_truth, for_rows = np.random.default_rng(scenario.seed).spawn(2)
+
+    planted = graph is None and scenario.topology == "cliques"
+    graph = _generated(scenario, count) if graph is None else graph
+    p = scenario.predictors
+    centres = for_truth.normal(0, scenario.signal * p**-0.25, (count, 1 + p))
+    if scenario.pattern == "smooth":
+        clusters, theta = np.arange(size), drifting_weights(graph, count) @ centres
+    else:
+        clusters = graphs.blocks(size, count) if planted else regions(graph, count)
+        theta = centres[clusters]
+    intercepts = theta[:, 0].copy() if scenario.intercept else np.zeros(size)
+    truth = theta[:, 1:].copy()
+
+    rows = _drawn_rows(scenario, truth, intercepts, for_rows)
+    features = tuple(f"{'z' if scenario.model == 'mean' else 'x'}{j + 1}" for j in range(p))
+    return Simulation(scenario, graph, rows, features, truth, intercepts, clusters)
+
+
+def _check(scenario: Scenario, size: int, count: int) -> None:
+    if size == 0:
+        raise InputError("The graph has no devices to simulate. Give one with at least one node.")
+    if count > size:
+        raise InputError(f"--clusters is {count}, more than the {counted(size, 'device')}.")
+    if scenario.offsets and scenario.model != "poisson":
+        raise InputError("--offsets are exposures of counts. Add --model poisson, or drop it.")
+    if scenario.intercept and scenario.model == "mean":
+        raise InputError("--model mean has no intercept. Drop --intercept.")
+
+
+def _generated(scenario: Scenario, count: int) -> Graph:
+    size, seed = scenario.devices, scenario.seed
+    if scenario.topology == "cliques":
+        return graphs.cliques(graphs.blocks(size, count), scenario.corruption, seed)
+    if scenario.topology == "hubs":
+        return graphs.hubs(size, seed=seed)
+    return {
+        "ring": graphs.ring,
+        "chain": graphs.chain,
+        "grid": graphs.square_grid,
+        "bridge": graphs.two_cliques,
+        "complete": graphs.complete,
+    }[scenario.topology](size)
+
+
+def _drawn_rows(
+    scenario: Scenario, truth: Floats, intercepts: Floats, rng: np.random.Generator
+) -> Rows:
+    size, p = truth.shape
+    share = np.exp(scenario.size_spread * rng.standard_normal(size))
+    sizes = np.maximum(1, np.rint(scenario.rows * share / share.mean())).astype(np.int64)
+    starts, device = np.r_[0, np.cumsum(sizes)], np.repeat(np.arange(size), sizes)
+    noise = scenario.noise * np.exp(scenario.noise_spread * rng.standard_normal(size))[device]
+
+    x = rng.standard_normal((len(device), p))
+    if scenario.correlation:
+        x *= np.sqrt(1 - scenario.correlation)
+        x += np.sqrt(scenario.correlation) * rng.standard_normal((len(device), 1))
+    if scenario.model == "mean":
+        return Rows(starts, truth[device] + noise[:, None] * x, np.zeros(len(device)))
+    offset = np.log(rng.uniform(0.5, 5, len(device))) if scenario.offsets else None
+    eta = intercepts[device] + (0 if offset is None else offset)
+    for j in range(p):  # column by column, to need no second array as large as x
+        eta += x[:, j] * truth[device, j]
+    return Rows(starts, x, _responses(scenario, eta, noise, rng), offset)
+
+
+def _responses(scenario: Scenario, eta: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
+    if scenario.model == "logistic":
+        return (rng.logistic(size=len(eta)) < eta).astype(np.float64)
+    if scenario.model == "poisson":
+        if eta.max() > _LARGEST_LOG_COUNT:
+            raise InputError(f"The counts would reach e^{eta.max():.0f}. Give a smaller --signal.")
+        return rng.poisson(np.exp(eta)).astype(np.float64)
+    errors = noise * rng.standard_normal(len(eta))
+    if scenario.model == "huber":
+        errors[rng.random(len(eta)) < scenario.outliers] *= _OUTLIER_FACTOR
+    return eta + errors

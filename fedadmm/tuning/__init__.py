@@ -1,0 +1,1 @@
+"""Cross-validation: folds, and a search over strengths."""
