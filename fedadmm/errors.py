@@ -24,19 +24,23 @@ class Notes:
 
     facts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unconverged: tuple[str, ...] = ()
+    """Those of the warnings that say a solver stopped short of its tolerance."""
 
     def say(self, text: str) -> None:
         if text not in self.facts:
             self.facts.append(text)
 
-    def warn(self, text: str) -> None:
+    def warn(self, text: str, *, unconverged: bool = False) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
+            self.unconverged += (text,) * unconverged
 
     def without(self, told: "Notes") -> "Notes":
         return Notes(
             [text for text in self.facts if text not in told.facts],
             [text for text in self.warnings if text not in told.warnings],
+            self.unconverged,
         )
 
 
