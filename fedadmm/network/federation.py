@@ -1,4 +1,4 @@
-"""A data set spread over ranks."""
+"""A data set divided among ranks."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,12 +29,14 @@ class Federation:
     """Names of the columns of ``rows.x``."""
 
     @classmethod
-    def spread(
+    def partitioned(
         cls, world: World, graph: Graph, rows: Rows, features: tuple[str, ...]
     ) -> "Federation":
         """Partition a data set that every rank holds whole, such as a simulated one."""
         owner = world.from_root(lambda: partition(graph, world.size))
         return cls(world, graph, owner, rows.keeping_devices(owner == world.rank), features)
+
+    spread = partitioned
 
     @cached_property
     def devices(self) -> Ints:

@@ -82,3 +82,7 @@ class World:
         if failure:
             raise failure
         return cast(T, value)
+
+
+class Solo(World):
+    """One process on its own."""
