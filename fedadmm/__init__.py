@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fedadmm import released  # noqa: F401  (lets the pickles of earlier releases open)
+
 if TYPE_CHECKING:
     from fedadmm.errors import InputError, RunError
     from fedadmm.estimators.compare import compare_methods

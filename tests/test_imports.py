@@ -1,6 +1,12 @@
-"""Imports point down the list of layers, never up; those inside functions count too."""
+"""Imports point down the list of layers, never up, and form no circle.
+
+Those inside functions, and those made only for typing, count too.
+"""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
+
+import pytest
 
 from tests.launch import ROOT
 
@@ -22,6 +28,7 @@ LAYERS = [
     "model",
     "kernels",
     "errors arrays",
+    "released",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 PACKAGE = ROOT / "fedadmm"
@@ -62,3 +69,25 @@ def test_imports_point_one_way():
 def test_an_upward_import_is_noticed():
     source = "import fedadmm.errors, mpi4py\ndef f():\n    from fedadmm import io, NetworkFusion"
     assert list(forbidden("admm", source)) == ["mpi4py", "fedadmm.io", "fedadmm.NetworkFusion"]
+
+
+def check_for_circles(sources):
+    """`sources` are by module name. ``from a import b`` needs a.b if that is a module, else a."""
+    needs = {
+        module: {name if name in sources else name.rpartition(".")[0] for name in imported(source)}
+        for module, source in sources.items()
+    }
+    TopologicalSorter(needs).prepare()
+
+
+def test_imports_form_no_circle():
+    """The package's own __init__ is left out: it names the public classes, and loads them late."""
+    paths = set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}
+    dotted = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    check_for_circles({k.removesuffix(".__init__"): path.read_text() for k, path in dotted.items()})
+
+
+def test_a_circle_made_for_typing_is_noticed():
+    sources = {"p.a": "from p import b", "p.b": "if TYPE_CHECKING:\n    from p.a import A"}
+    with pytest.raises(CycleError):
+        check_for_circles(sources)

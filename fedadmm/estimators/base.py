@@ -1,7 +1,6 @@
 """What all estimators share: fitting from arrays, the fitted attributes, and prediction."""
 
 import warnings
-import zlib
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,13 +12,12 @@ from sklearn.utils import ClassifierTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import inputs
-from fedadmm.estimators.design import Design, device_ids, is_positive, zeros_and_ones
-from fedadmm.estimators.federate import Given, federate
+from fedadmm.estimators.design import device_ids, is_positive
+from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.estimators.graphs import graph_on
-from fedadmm.estimators.keywords import keywords
 from fedadmm.methods import dispatch
 from fedadmm.methods.prediction import Models
 from fedadmm.methods.result import Result
@@ -28,7 +26,12 @@ from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 
-__all__ = ["DeviceEstimator", "keywords"]
+
+def issue_warnings(notes: Notes) -> None:
+    """As Python warnings, which point at the line that called our caller."""
+    for text in notes.warnings:
+        kind = ConvergenceWarning if text in notes.unconverged else UserWarning
+        warnings.warn(text, kind, stacklevel=3)
 
 
 class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -70,30 +73,20 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # a fit that fails must not leave an earlier one in place
-        notes, params, classes = Notes(), self.get_params(deep=False), None
+        notes, params = Notes(), self.get_params(deep=False)
         devices = params["device"] if devices is None else devices
         graph = params["graph"] if graph is None else graph
+        given = Arguments(X, y, devices, graph, offset, sample_weight, fold_by, ignore_weights)
         with world_of(comm) as world:
             with world.together():
                 options = checked(FitOptions, params | {"method": self.method})
-                ids = inputs.factorized(device_ids(X, devices))
-                if y is None and options.model != "mean":
-                    raise InputError("y is missing. Only the mean model can do without it.")
-            column, beside = devices if isinstance(devices, str | int) else None, True
-            if options.model == "mean":
-                X, y, beside = (X if y is None else y), np.zeros(len(ids[1])), y is None
-            design = Design.of(world, X, column if beside else None, notes)
-            if options.model == "logistic":
-                y, classes = zeros_and_ones(world, y)
-            with world.together():
-                given = _given(design, ids, X, y, offset, sample_weight, fold_by)
-            federation, labels = federate(world, given, graph, ignore_weights, notes)
+            federation, design, labels, classes = federate(world, given, options.model, notes)
             result = world.broadcast(dispatch.fit(federation, options, notes))
-        self._design, self._device, self._has_offset = design, column, offset is not None
+        self._design, self._has_offset = design, offset is not None
+        self._device = devices if isinstance(devices, str | int) else None
         self._keep(result, labels, classes)
-        for text in result.notes.warnings if world.is_root else ():
-            kind = ConvergenceWarning if text.startswith("Not converged") else UserWarning
-            warnings.warn(text, kind, stacklevel=2)
+        if world.is_root:
+            issue_warnings(result.notes)
         return self
 
     def predict(
@@ -194,33 +187,3 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             ties,
         )
         self._result = result
-
-
-def _given(
-    design: Design,
-    ids: tuple[list[Any], Ints],
-    X: Any,
-    y: Any,
-    offset: Any,
-    sample_weight: Any,
-    fold_by: Any,
-) -> Given:
-    distinct, codes = ids
-    count, names = len(codes), inputs.names_of(distinct)
-    weight = inputs.vector(sample_weight, "sample_weight", count)
-    if weight is not None and (weight < 0).any():
-        raise InputError(f"sample_weight is negative in row {np.argmax(weight < 0)}.")
-    group = None
-    if fold_by is not None:
-        levels, level = inputs.factorized(fold_by, "fold_by")
-        keys = [zlib.crc32(inputs.name_of(one).encode()) for one in levels]
-        group = inputs.numbers(np.array(keys)[level], "fold_by", count).astype(np.int64)
-    columns: dict[str, Any] = {
-        "x": design.matrix(X, count),
-        "y": inputs.vector(y, "y", count),
-        "offset": inputs.vector(offset, "offset", count),
-        "weight": weight,
-        "group": group,
-    }
-    labels = dict(zip(names, distinct, strict=True))
-    return Given(labels, names, codes, design.schema.features, columns)

@@ -1,15 +1,10 @@
 """The comparison of methods, from arrays."""
 
-import warnings
 from typing import Any
 
-import numpy as np
-
-from fedadmm.errors import InputError, Notes, some
-from fedadmm.estimators import inputs
-from fedadmm.estimators.base import _given
-from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
-from fedadmm.estimators.federate import federate
+from fedadmm.errors import Notes, some
+from fedadmm.estimators.base import issue_warnings
+from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.network.launch import world_of
@@ -38,23 +33,12 @@ def compare_methods(
     if unknown := settings.keys() - declarations(CompareOptions).keys():
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
     notes = Notes()
+    given = Arguments(X, y, devices, graph, offset, sample_weight, fold_by, ignore_weights)
     with world_of(comm) as world:
         with world.together():
             options = checked(CompareOptions, settings)
-            ids = inputs.factorized(device_ids(X, devices))
-            if y is None and options.model != "mean":
-                raise InputError("y is missing. Only the mean model can do without it.")
-        column = devices if isinstance(devices, str | int) else None
-        if options.model == "mean":
-            X, column = (X, column) if y is None else (y, None)
-            y = np.zeros(len(ids[1]))
-        design = Design.of(world, X, column, notes)
-        if options.model == "logistic":
-            y = zeros_and_ones(world, y)[0]
-        with world.together():
-            given = _given(design, ids, X, y, offset, sample_weight, fold_by)
-        federation = federate(world, given, graph, ignore_weights, notes)[0]
+        federation = federate(world, given, options.model, notes).federation
         outcome = world.broadcast(compare(federation, options, notes))
-    for text in outcome.notes.warnings if world.is_root else ():
-        warnings.warn(text, stacklevel=2)
+    if world.is_root:
+        issue_warnings(outcome.notes)
     return outcome

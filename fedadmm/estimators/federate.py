@@ -1,14 +1,16 @@
 """From the arrays that each rank passes to `fit`, to a federation."""
 
 import hashlib
+import zlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, some
+from fedadmm.estimators import inputs
+from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.io.datasets.devices import with_neighbors
 from fedadmm.io.datasets.remarks import report_leaks
@@ -19,68 +21,106 @@ from fedadmm.network.partition import partition
 from fedadmm.network.world import World
 
 
-@dataclass(frozen=True, eq=False)
-class Given:
-    """One rank's arguments, checked."""
+class Arguments(NamedTuple):
+    """What one rank passed to `fit` or `compare_methods`. Only the root's `graph` is read."""
 
-    labels: dict[str, Any]
-    """The user's id for each device name."""
-    names: list[str]
-    codes: Ints
-    """Each row's position in `names`."""
-    features: tuple[str, ...]
-    columns: dict[str, Floats | Ints | None]
-    """The fields of `Rows`."""
-
-    def fingerprint(self) -> bytes:
-        digest = hashlib.blake2b(repr(self.names).encode())
-        for values in (self.codes, *self.columns.values()):
-            digest.update(b"" if values is None else values.tobytes())
-        return digest.digest()
+    X: Any
+    y: Any
+    devices: Any
+    graph: Any
+    offset: Any
+    sample_weight: Any
+    fold_by: Any
+    ignore_weights: bool
 
 
-def federate(
-    world: World, given: Given, graph: Any, ignore_weights: bool, notes: Notes
-) -> tuple[Federation, list[Any]]:
-    """Returns the federation and the user's id for each device. Only the root's `graph` is read.
+class Federated(NamedTuple):
+    federation: Federation
+    design: Design
+    labels: list[Any]
+    """The user's id for each device."""
+    classes: Any
+    """The labels for 0 and 1, if the target is binary."""
 
-    Ranks either hold different devices, which they then own, or all pass the very same rows.
-    """
-    held = world.allgather((given.labels, given.features))
-    for rank, (_, features) in enumerate(held):
-        if features != held[0][1]:
+
+def federate(world: World, given: Arguments, model: str, notes: Notes) -> Federated:
+    """Collective. Ranks hold different devices, which they then own, or all pass the same rows."""
+    X, y, classes = given.X, given.y, None
+    with world.together():
+        distinct, codes = inputs.factorized(device_ids(X, given.devices))
+        if y is None and model != "mean":
+            raise InputError("y is missing. Only the mean model can do without it.")
+    column = given.devices if isinstance(given.devices, str | int) else None
+    if model == "mean":
+        X, column = (X, column) if y is None else (y, None)
+        y = np.zeros(len(codes))
+    design = Design.of(world, X, column, notes)
+    if model == "logistic":
+        y, classes = zeros_and_ones(world, y)
+    with world.together():
+        columns = _columns(given._replace(X=X, y=y), design, len(codes))
+    names, features = inputs.names_of(distinct), design.schema.features
+    ranks = world.allgather(features)
+    for rank, other in enumerate(ranks):
+        if other != ranks[0]:
             raise InputError(f"X has other columns on rank {rank} than on rank 0. Pass the same.")
-    alike = all(labels.keys() == given.labels.keys() for labels, _ in held)
-    copies = world.size == 1 or (alike and len(set(world.allgather(given.fingerprint()))) == 1)
+    held = world.allgather(dict(zip(names, distinct, strict=True)))
+    copies = world.size == 1 or (
+        all(own.keys() == held[0].keys() for own in held)
+        and len(set(world.allgather(_digest(names, codes, *columns.values())))) == 1
+    )
 
     def arrange() -> tuple[Graph, dict[str, Any], Ints]:
         labels: dict[str, Any] = {}
-        for own, _ in held:
+        for own in held:
             labels |= own
         if not labels:
             raise InputError("There are no rows to fit.")
-        joined, labels = graph_on(graph, labels, ignore_weights, notes)
-        owner = partition(joined, world.size) if copies else _holders(joined, [h[0] for h in held])
+        joined, labels = graph_on(given.graph, labels, given.ignore_weights, notes)
+        owner = partition(joined, world.size) if copies else _holders(joined, held)
         return joined, labels, owner
 
     joined, labels, owner = world.from_root(arrange)
-    own = owner == world.rank
-    device = given.codes
-    if given.names != joined.names:
-        device = _positions(joined, given.names)[device]
-    rows = Rows.grouped(device, joined.size, **given.columns).keeping_devices(own)
+    device = codes if names == joined.names else _positions(joined, names)[codes]
+    rows = Rows.grouped(device, joined.size, **columns).keeping_devices(owner == world.rank)
     if rows.weight is not None:
         rows = rows.keeping_rows(rows.weight > 0)
     if world.max(rows.y.any()):  # the mean model has no target
-        report_leaks(world, rows.x, rows.y, given.features, notes, "drop it from X")
-    if copies and (found := stand_ins(np.asarray(given.columns["x"]), given.names, given.codes)):
+        report_leaks(world, rows.x, rows.y, features, notes, "drop it from X")
+    if copies and (found := stand_ins(columns["x"], names, codes)):
         notes.warn(
             "These predictors only say which device a row is on: "
-            f"{some(repr(given.features[j]) for j in found)}. Drop their column from X, "
+            f"{some(repr(features[j]) for j in found)}. Drop their column from X, "
             "or pass its name as devices=."
         )
     ids = labels.values() if list(labels) == joined.names else map(labels.get, joined.names)
-    return Federation(world, joined, owner, rows, given.features), list(ids)
+    return Federated(Federation(world, joined, owner, rows, features), design, list(ids), classes)
+
+
+def _columns(given: Arguments, design: Design, count: int) -> dict[str, Any]:
+    """The fields of `Rows`, checked."""
+    weight = inputs.vector(given.sample_weight, "sample_weight", count)
+    if weight is not None and (weight < 0).any():
+        raise InputError(f"sample_weight is negative in row {np.argmax(weight < 0)}.")
+    group = None
+    if given.fold_by is not None:
+        levels, level = inputs.factorized(given.fold_by, "fold_by")
+        keys = [zlib.crc32(inputs.name_of(one).encode()) for one in levels]
+        group = inputs.numbers(np.array(keys)[level], "fold_by", count).astype(np.int64)
+    return {
+        "x": design.matrix(given.X, count),
+        "y": inputs.vector(given.y, "y", count),
+        "offset": inputs.vector(given.offset, "offset", count),
+        "weight": weight,
+        "group": group,
+    }
+
+
+def _digest(names: list[str], *arrays: Floats | Ints | None) -> bytes:
+    digest = hashlib.blake2b(repr(names).encode())
+    for values in arrays:
+        digest.update(b"" if values is None else values.tobytes())
+    return digest.digest()
 
 
 def _positions(graph: Graph, names: Collection[str]) -> Ints:

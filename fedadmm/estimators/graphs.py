@@ -16,7 +16,7 @@ from fedadmm.io.graphs.listing import Listing, resolve
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.options.reading import ReadingOptions
 
-Pairs = tuple[list[Any], Ints, Floats | None]
+LabelledEdges = tuple[list[Any], Ints, Floats | None]
 """Node labels, pairs of positions among them, and weights."""
 
 _FORMS = (
@@ -69,7 +69,7 @@ def _compare(nodes: Sequence[str], labels: dict[str, Any], notes: Notes) -> None
         notes.warn(f"Not in the graph, and so without neighbours: {some(outside)}.")
 
 
-def _pairs(given: Any, labels: dict[str, Any]) -> Pairs:
+def _pairs(given: Any, labels: dict[str, Any]) -> LabelledEdges:
     if isinstance(given, Graph):
         return list(given.names), given.edges, given.weights
     if hasattr(given, "adjacency") and hasattr(given, "nodes"):
@@ -83,14 +83,14 @@ def _pairs(given: Any, labels: dict[str, Any]) -> Pairs:
     return _from_edges(given)
 
 
-def _from_networkx(graph: Any) -> Pairs:
+def _from_networkx(graph: Any) -> LabelledEdges:
     index = {node: k for k, node in enumerate(graph)}
     edges = list(graph.edges(data="weight", default=1.0))
     pairs = np.array([index[end] for edge in edges for end in edge[:2]], dtype=np.int64)
     return list(index), pairs.reshape(-1, 2), numbers([edge[2] for edge in edges], "The weight")
 
 
-def _from_neighbours(neighbours: Mapping[Any, Any]) -> Pairs:
+def _from_neighbours(neighbours: Mapping[Any, Any]) -> LabelledEdges:
     """A collection of neighbours for each node, or a mapping from them to weights."""
     edges = []
     for node, others in neighbours.items():
@@ -108,7 +108,7 @@ def _is_adjacency(array: NDArray[Any]) -> bool:
     return len(array) > 3 or bool((array == array.T).all() and not array.diagonal().any())
 
 
-def _from_dense(given: Any, labels: dict[str, Any]) -> Pairs:
+def _from_dense(given: Any, labels: dict[str, Any]) -> LabelledEdges:
     from scipy.sparse import coo_array
 
     matrix = coo_array(numbers(given, "The graph's matrix"))
@@ -133,7 +133,7 @@ def _matrix_nodes(shape: tuple[int, ...], labels: dict[str, Any]) -> list[Any]:
     )
 
 
-def _from_matrix(matrix: Any, nodes: list[Any]) -> Pairs:
+def _from_matrix(matrix: Any, nodes: list[Any]) -> LabelledEdges:
     matrix = matrix.copy()
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -141,7 +141,7 @@ def _from_matrix(matrix: Any, nodes: list[Any]) -> Pairs:
     return nodes, pairs, matrix.data.astype(np.float64)
 
 
-def _from_edges(given: Any) -> Pairs:
+def _from_edges(given: Any) -> LabelledEdges:
     edges = np.asarray(given) if hasattr(given, "shape") else _as_rows(given)
     if not edges.size:
         return [], np.zeros((0, 2), np.int64), None

@@ -40,6 +40,8 @@ def keywords(*groups: type, only: tuple[str, ...] = ()) -> Callable[[Estimator],
         helps = {name: one.help for name, one in declarations(FitOptions).items()} | _PLACES
         listed = (f"{n} : default={defaults[n]!r}\n    {helps[n]}" for n in names)
         cls.__doc__ = f"{inspect.getdoc(cls)}\n\nParameters\n----------\n" + "\n".join(listed)
+        for name in names:  # an estimator pickled before a keyword existed has its default
+            setattr(cls, name, defaults[name])
         cls.__init__ = __init__  # type: ignore[misc]
         return cls
 

@@ -9,7 +9,7 @@ from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes
 from fedadmm.inference.recovery import graph_fidelity
 from fedadmm.model.graph import Graph
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.studies import CorruptionGrid, FusionGrid
 from fedadmm.studies.base import Row, Study, as_published, fitted, grid, plain_task, selected
 from fedadmm.studies.simulation.graphs import cliques
@@ -24,7 +24,7 @@ class Draw:
     def __init__(self, cell: Row, options: FusionGrid, seed: int) -> None:
         self.penalty, self.seed = options.penalty, seed
         self.drawn = simulate(predictors=options.predictors, seed=seed, **cell)
-        self.task = plain_task(self.drawn.federation(World()))
+        self.task = plain_task(self.drawn.federation(Solo()))
         self._fusions: dict[bytes, Row] = {}
 
     def graph(self, corruption: float) -> Graph:

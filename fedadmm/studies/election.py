@@ -15,7 +15,7 @@ from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.studies import ElectionOptions
 from fedadmm.problem.prepare import prepare
@@ -108,7 +108,7 @@ def read_counties(options: ElectionOptions, notes: Notes) -> Federation:
     x = np.column_stack([facts.numbers(name) for name in features])
     rows = Rows.grouped(state, len(states), x=x, y=won).keeping_devices(large)
     notes.say(f"Of {counted(len(votes), 'row')} of votes, {len(won):,} matched a county's facts.")
-    return Federation.spread(World(), Graph.from_pairs(states[large].tolist()), rows, features)
+    return Federation.partitioned(Solo(), Graph.from_pairs(states[large].tolist()), rows, features)
 
 
 def _codes(table: Table, column: str) -> dict[int, int]:

@@ -12,7 +12,7 @@ from fedadmm.methods.knn.neighborhoods import counts_up_to, knn_path, ranking_by
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.studies import RatesOptions, TradeoffOptions
 from fedadmm.problem.objective import Objective
@@ -29,7 +29,7 @@ class Means:
         graph = Graph.from_pairs(numbered(len(truth)))
         self.truth, self.task = (
             truth,
-            plain_task(Federation.spread(World(), graph, data, ("z",)), "mean"),
+            plain_task(Federation.partitioned(Solo(), graph, data, ("z",)), "mean"),
         )
 
     def by(self, method: str) -> Floats:

@@ -9,7 +9,7 @@ from fedadmm.io.datasets.load import load
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.model.graph import Graph
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.declare import declarations, flag
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
@@ -32,7 +32,7 @@ class SolverStudy(Study[Options]):
         self.own: Federation | None = None
         self.graph: Graph | None = None
         if options.data is not None:
-            self.own = load(World(), options, options.model, notes)[0]
+            self.own = load(Solo(), options, options.model, notes)[0]
         elif options.graph is not None:
             self.graph = read_graph(options.graph, notes, options)
         task, lam = self.task(seed), options.lam
@@ -66,7 +66,7 @@ class SolverStudy(Study[Options]):
             return prepare(self.own, ModelOptions(model=options.model), Notes())
         names = ("model", "devices", "rows", "predictors", "corruption")
         drawn = simulate(self.graph, seed=seed, **{name: getattr(options, name) for name in names})
-        return plain_task(drawn.federation(World()), options.model)
+        return plain_task(drawn.federation(Solo()), options.model)
 
     def course(self, seed: int) -> Course:
         return Course(self.task(seed), self.objective, self.options.rounds)

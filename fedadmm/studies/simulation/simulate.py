@@ -37,7 +37,7 @@ class Simulation:
 
     def federation(self, world: World) -> Federation:
         """The problem spread over the ranks of `world`, each of which made the same draw."""
-        return Federation.spread(world, self.graph, self.rows, self.features)
+        return Federation.partitioned(world, self.graph, self.rows, self.features)
 
 
 def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
