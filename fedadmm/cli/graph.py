@@ -17,11 +17,12 @@ import numpy as np
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.io.graphs.formats import GraphFile, read_graph_file
+from fedadmm.io.graphs.formats import read_graph_file
+from fedadmm.io.graphs.listing import GraphFile
 from fedadmm.io.limits import check_graph_size
 from fedadmm.io.ranking import points_of
 from fedadmm.io.tables.table import read_table
-from fedadmm.io.write import write_graph
+from fedadmm.io.write import is_same, write_graph
 from fedadmm.model.graph import nearest_graph
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, flag
@@ -42,12 +43,7 @@ def run(args: argparse.Namespace, world: World) -> int:
 def _run(args: argparse.Namespace) -> None:
     notes, options = Notes(), checked(NearestOptions, vars(args))
     out = options.out
-    if (
-        out
-        and os.path.isfile(out)
-        and os.path.exists(args.file)
-        and os.path.samefile(out, args.file)
-    ):
+    if out and os.path.isfile(out) and is_same(out, args.file):
         raise InputError(
             f"--out would replace {args.file}, which is being read. Name another file."
         )

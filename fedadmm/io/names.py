@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from fedadmm.arrays import Ints
 from fedadmm.errors import Notes, counted, some
 from fedadmm.model.graph import are_plain_numbers
+
+T = TypeVar("T")
 
 MISSING_LABELS = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "null", "?", "."])
 _TOTALS = ["total", "totals", "grand total", "subtotal", "sum", "average"]
@@ -64,10 +66,10 @@ def match_names(
     index = {name: u for u, name in enumerate(known)}
     distinct = dict.fromkeys(names)
     if strangers := [name for name in distinct if name not in index]:
-        theirs = _grouped(known, loose)
+        theirs = grouped(known, loose)
         matched = {
             ours[0]: theirs[key][0]
-            for key, ours in _grouped(strangers, loose).items()
+            for key, ours in grouped(strangers, loose).items()
             if len(ours) == 1 and len(theirs.get(key, ())) == 1 and theirs[key][0] not in distinct
         }
         index |= {name: index[match] for name, match in matched.items()}
@@ -86,7 +88,7 @@ def warn_of_lookalikes(names: Sequence[str], what: str, notes: Notes) -> None:
         return
     if are_plain_numbers(names):
         return
-    groups = _grouped(names, lambda name: loose(name.rstrip("."))).values()
+    groups = grouped(names, lambda name: loose(name.rstrip("."))).values()
     if alike := [" and ".join(map(repr, group)) for group in groups if len(group) > 1]:
         notes.warn(
             f"{what} look alike but were kept apart: {some(alike, 3)}. "
@@ -117,8 +119,20 @@ def shown(cell: str) -> str:
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
 
 
-def _grouped(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name in names:
-        groups[key(name)].append(name)
+def factorized(values: Iterable[T]) -> tuple[Ints, list[T]]:
+    """Each value's position among the distinct ones, and those in the order of their first use."""
+    index: dict[T, int] = {}
+    codes = [index.setdefault(value, len(index)) for value in values]
+    return np.array(codes, np.int64), list(index)
+
+
+def positions_by(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[int]]:
+    """The positions of the `names` that share each key."""
+    groups: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        groups.setdefault(key(name), []).append(j)
     return groups
+
+
+def grouped(names: Sequence[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    return {k: [names[j] for j in group] for k, group in positions_by(names, key).items()}

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array, csr_array, issparse
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.names import match_names, shown
+from fedadmm.io.names import factorized, match_names, shown
 from fedadmm.io.tables.table import Table, read_table
 
 Labels = tuple[Ints, list[str]]
@@ -17,7 +17,7 @@ Labels = tuple[Ints, list[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class PairValues:
     """Entry i gives `values[i]` to the pair of `devices[i]` and `neighbors[i]`."""
 
     names: Sequence[str]
@@ -37,7 +37,7 @@ class Pairs:
         ends: tuple[Labels, Labels],
         values: Floats,
         notes: Notes,
-    ) -> "Pairs":
+    ) -> "PairValues":
         found = []
         for codes, labels in ends:
             found.append(match_names(labels, names, notes, source)[codes])
@@ -50,7 +50,9 @@ class Pairs:
         return cls(names, source, where, found[0], found[1], values)
 
     @classmethod
-    def of_table(cls, table: Table, column: str, names: Sequence[str], notes: Notes) -> "Pairs":
+    def of_table(
+        cls, table: Table, column: str, names: Sequence[str], notes: Notes
+    ) -> "PairValues":
         """From the columns device, neighbor and `column`."""
         other = "neighbour" if "neighbour" in table and "neighbor" not in table else "neighbor"
         ends = table.cells("device").labels(), table.cells(other).labels()
@@ -59,7 +61,7 @@ class Pairs:
     @classmethod
     def of_frame(
         cls, frame: Any, source: str, column: str, names: Sequence[str], notes: Notes
-    ) -> "Pairs":
+    ) -> "PairValues":
         """From a data frame with the columns of `of_table`."""
         if not {"device", "neighbor", column} <= set(frame.columns):
             raise InputError(f"{source} needs the columns device, neighbor and {column}.")
@@ -94,12 +96,8 @@ def repeated(keys: Ints) -> Flags:
 
 def labels_of(ids: Any) -> Labels:
     """From the ids of devices, as Python holds them. 7, 7.0 and "7" are one device."""
-    index: dict[Any, int] = {}
-    listed = ids.tolist() if hasattr(ids, "tolist") else ids
-    codes = np.array([index.setdefault(one, len(index)) for one in listed], dtype=np.int64)
-    return codes, [
-        str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in index
-    ]
+    codes, ids = factorized(ids.tolist() if hasattr(ids, "tolist") else ids)
+    return codes, [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in ids]
 
 
 def as_numbers(given: Any, source: str) -> Floats:
@@ -121,7 +119,7 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
     if isinstance(given, str):
         pairs = _of_file(given, names, notes)
     elif hasattr(given, "columns") and "neighbor" in given.columns:
-        pairs = Pairs.of_frame(given, "weights", "weight", names, notes)
+        pairs = PairValues.of_frame(given, "weights", "weight", names, notes)
     elif hasattr(given, "columns") and hasattr(given, "index"):
         heads, matrix = (labels_of(given.index), labels_of(given.columns)), given.to_numpy()
         pairs = _of_square(names, "weights", _row, heads, as_numbers(matrix, "weights"), notes)
@@ -140,10 +138,10 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
     return csr_array((pairs.values, (pairs.devices, pairs.neighbors)), (len(names), len(names)))
 
 
-def _of_file(path: str, names: Sequence[str], notes: Notes) -> Pairs:
+def _of_file(path: str, names: Sequence[str], notes: Notes) -> PairValues:
     table = read_table(path, notes, expected=("device",))
     if "weight" in table or "neighbor" in table:
-        return Pairs.of_table(table, "weight", names, notes)
+        return PairValues.of_table(table, "weight", names, notes)
     first = table.position("device") if "device" in table else 0
     columns = [name for k, name in enumerate(table.columns) if k != first]
     if len(columns) != len(table):
@@ -164,13 +162,13 @@ def _of_square(
     heads: tuple[Labels, Labels],
     matrix: Floats,
     notes: Notes,
-) -> Pairs:
+) -> PairValues:
     row, column = np.indices(matrix.shape).reshape(2, -1)
     ends = (heads[0][0][row], heads[0][1]), (heads[1][0][column], heads[1][1])
-    return Pairs.of_labels(names, source, lambda i: where(row[i]), ends, matrix.ravel(), notes)
+    return PairValues.of_labels(names, source, lambda i: where(row[i]), ends, matrix.ravel(), notes)
 
 
-def _of_matrix(given: Any, names: Sequence[str]) -> Pairs:
+def _of_matrix(given: Any, names: Sequence[str]) -> PairValues:
     size, given = len(names), given if issparse(given) else as_numbers(given, "weights")
     if given.shape != (size, size):
         raise InputError(
@@ -182,7 +180,7 @@ def _of_matrix(given: Any, names: Sequence[str]) -> Pairs:
     row, column = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
     for k in np.flatnonzero(np.bincount(row, minlength=size) == 0)[:1]:
         raise InputError(f"{_row(k)}: the weights of device {names[k]} sum to 0. Make that 1.")
-    return Pairs(names, "weights", lambda i: _row(row[i]), row, column, matrix.data)
+    return PairValues(names, "weights", lambda i: _row(row[i]), row, column, matrix.data)
 
 
 def _row(k: int) -> str:

@@ -11,7 +11,7 @@ from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.datasets.roles import device_column
 from fedadmm.io.datasets.stack import Stack
 from fedadmm.io.names import match_names, shown, warn_of_lookalikes
-from fedadmm.io.pairs import Pairs, as_numbers, labels_of, repeated
+from fedadmm.io.pairs import PairValues, as_numbers, labels_of, repeated
 from fedadmm.io.tables.table import Table, read_table
 from fedadmm.model.graph import in_device_order, on_sphere
 from fedadmm.options.methods import KnnOptions
@@ -116,9 +116,9 @@ def read_ranking(
     """
     if isinstance(given, str):
         table = read_table(given, notes, expected=("device", "neighbor", "rank"))
-        pairs = Pairs.of_table(table, "rank", names, notes)
+        pairs = PairValues.of_table(table, "rank", names, notes)
     elif hasattr(given, "columns"):
-        pairs = Pairs.of_frame(given, "ranking", "rank", names, notes)
+        pairs = PairValues.of_frame(given, "ranking", "rank", names, notes)
     else:
         pairs = _of_lists(given, names, notes)
     lengths = _checked_lengths(pairs)
@@ -135,7 +135,7 @@ def read_ranking(
     return ranking
 
 
-def _checked_lengths(pairs: Pairs) -> Ints:
+def _checked_lengths(pairs: PairValues) -> Ints:
     """How many devices each one ranks. It may leave out itself, and start from rank 2."""
     ranks, size, itself = pairs.values, len(pairs.names), pairs.devices == pairs.neighbors
     whole = (ranks >= 1) & (ranks == np.floor(ranks))
@@ -155,7 +155,7 @@ def _checked_lengths(pairs: Pairs) -> Ints:
     return lengths
 
 
-def _of_lists(given: Any, names: Sequence[str], notes: Notes) -> Pairs:
+def _of_lists(given: Any, names: Sequence[str], notes: Notes) -> PairValues:
     if isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "iu":
         size, depth = given.shape
         if size == len(names) and depth and (given[:, 0] == np.arange(size)).all():
@@ -173,17 +173,19 @@ def _of_lists(given: Any, names: Sequence[str], notes: Notes) -> Pairs:
     row = np.repeat(np.arange(len(rows)), lengths)
     ranks = np.arange(1.0, len(row) + 1) - (np.cumsum(lengths) - lengths)[row]
     ends = (codes[row], labels), neighbors
-    return Pairs.of_labels(names, "ranking", lambda i: f"ranking, row {row[i]}", ends, ranks, notes)
+    return PairValues.of_labels(
+        names, "ranking", lambda i: f"ranking, row {row[i]}", ends, ranks, notes
+    )
 
 
-def _of_positions(order: Ints, names: Sequence[str]) -> Pairs:
+def _of_positions(order: Ints, names: Sequence[str]) -> PairValues:
     for k, j in np.argwhere((order < -1) | (order >= len(names)))[:1]:
         raise InputError(
             f"ranking, row {k}: there is no device {order[k, j]}. Count from 0 to {len(names) - 1}."
         )
     row, rank = np.nonzero(order >= 0)
     neighbors, ranks = order[row, rank], (rank + 1).astype(np.float64)
-    return Pairs(names, "ranking", lambda i: f"ranking, row {row[i]}", row, neighbors, ranks)
+    return PairValues(names, "ranking", lambda i: f"ranking, row {row[i]}", row, neighbors, ranks)
 
 
 def read_coordinates(options: KnnOptions, names: Sequence[str], notes: Notes) -> Floats:

@@ -1,13 +1,15 @@
 """A file's bytes, and its text as UTF-8 with Unix line ends whatever it was saved as."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
+import math
 import os
+import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fedadmm.errors import InputError, Notes
@@ -18,11 +20,6 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[..., Any]] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
     (b"\xfd7zXZ\x00",): lzma.open,
-}
-_BYTE_ORDER_MARKS = {
-    (codecs.BOM_UTF8,): "utf-8-sig",
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
 }
 _BLOCK = 1 << 24
 
@@ -66,23 +63,40 @@ def _drained(path: str, stream: Any) -> bytes:
 
 
 def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> bytes:
-    """`data` as valid UTF-8 with ``\\n`` line ends and no byte-order mark.
-
-    The encoding in `options` is for data that are no kind of Unicode, so one flag serves all files.
-    """
-    encoding, fallback = _announced_encoding(data), options.encoding if options else None
-    remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
-    if encoding is None and not _is_utf8(data):
-        encoding = fallback or "cp1252"
-        if fallback is None:
-            notes.say(f"{path} is not UTF-8 and was read as Windows-1252; if wrongly, {remedy}")
-    if encoding is not None:
-        data = _recoded(path, data, encoding, remedy).removeprefix(codecs.BOM_UTF8)
+    """`data` as valid UTF-8 with ``\\n`` line ends and no byte-order mark."""
+    if not data.isascii() or b"\0" in data[:200]:  # ASCII, as most large files are, needs no copy
+        data = _decoded(path, data, notes, options).removeprefix("\ufeff").encode()
     if data.count(b"\0", 0, 4096) > 1 and any(byte in data[:4096] for byte in b"\1\2\3\4\5\6"):
         raise InputError(f"{path} is not text, nor in a format that is read. Export it as CSV.")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data
+
+
+def _decoded(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> str:
+    """The encoding in `options` is for data that are no kind of Unicode, so it serves all files."""
+    from charset_normalizer import from_bytes
+
+    named = options.encoding if options else None
+    other = named or "Windows-1252"
+    remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
+    unicode = ["utf_8", "utf_16", "utf_32"]
+    if re.search(rb"\0[\n\r]", data[:LONGEST_LINE]):  # any short text also decodes as UTF-16
+        unicode += ["utf_16_le", "utf_16_be"]
+    # Tables are not prose: Unicode is not ruled out for looking untidy, nor `other` preferred.
+    found = from_bytes(
+        data, cp_isolation=unicode, threshold=math.inf, preemptive_behaviour=False
+    )
+    encoding = found[0].encoding if found else other
+    if not found and not named:
+        notes.say(f"{path} is not UTF-8 and was read as {other}; if wrongly, {remedy}")
+    try:
+        return data.decode(encoding)
+    except LookupError:
+        raise InputError(f"--encoding is {encoding!r}; give a name such as cp1250.") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"{path}, line {line}, is not readable text; {remedy}") from None
 
 
 def line_count(text: bytes) -> float:
@@ -105,37 +119,3 @@ def _long_line(place: str) -> InputError:
         f"{place} runs for more than {LONGEST_LINE >> 20} MiB without a line break, which is the "
         "limit. Check that this is the right file."
     )
-
-
-def _announced_encoding(data: bytes) -> str | None:
-    for marks, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(marks):
-            return encoding
-    even, odd = data[0:200:2], data[1:200:2]
-    if odd.count(0) > len(odd) / 2 and even.count(0) < len(even) / 8:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 and odd.count(0) < len(odd) / 8:
-        return "utf-16-be"
-    return None
-
-
-def _is_utf8(data: bytes) -> bool:
-    if data.isascii():
-        return True
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        for at in range(0, len(data), _BLOCK):
-            decoder.decode(data[at : at + _BLOCK], final=at + _BLOCK >= len(data))
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _recoded(path: str, data: bytes, encoding: str, remedy: str) -> bytes:
-    try:
-        return data.decode(encoding).encode()
-    except LookupError:
-        raise InputError(f"--encoding is {encoding!r}; give a name such as cp1250.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{path}, line {line}, is not readable text; {remedy}") from None

@@ -12,7 +12,7 @@ import pytest
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.io import limits
-from fedadmm.io.tables.plain import read_plain
+from fedadmm.io.tables.column import read_plain
 from fedadmm.io.tables.table import read_table
 from fedadmm.options.reading import TableOptions
 
@@ -175,6 +175,13 @@ def test_a_doubtful_mark_is_settled_by_the_flag(tmp_path):
         read_table(path, options=TableOptions()).numbers("x")
     for mark, value in [("point", 1234), ("comma", 1.234)]:
         assert read_table(path, options=TableOptions(decimal=mark)).numbers("x")[1] == value
+
+
+@pytest.mark.parametrize("name", ["é è", "ÅÄÖ €", "Zürich", "u"])
+def test_short_texts_are_not_taken_for_another_encoding(tmp_path, name):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
+        path = saved(tmp_path, f"a,x\n{name},1\n".encode(encoding))
+        assert read_table(path).text("a") == [name], encoding
 
 
 def test_other_encodings_are_said_or_named(tmp_path):

@@ -13,7 +13,7 @@ from fedadmm.io.datasets.response import strict_numbers
 from fedadmm.io.datasets.roles import device_column
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.datasets.stack import Labels, Stack, device_files, no_tables
-from fedadmm.io.names import loose, shown
+from fedadmm.io.names import grouped, loose, shown
 from fedadmm.io.tables.table import read_table
 from fedadmm.network.world import World
 from fedadmm.options.reading import TableOptions
@@ -105,10 +105,7 @@ def _read(
 def known_levels(stack: Stack, predictor: Predictor, notes: Notes) -> Labels:
     """A column's labels, spelled as the fit's levels. Any other is refused."""
     labels, levels = stack.labels(predictor.column), predictor.levels or ()
-    alike: dict[str, list[str]] = {}
-    for level in levels:
-        alike.setdefault(loose(level), []).append(level)
-    known = set(levels)
+    alike, known = grouped(levels, loose), set(levels)
     names = []
     for name in labels.names:
         matches = [] if name in known else alike.get(loose(name), [])

@@ -3,17 +3,16 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.io.graphs import markup, matrix, neighbor_lists
-from fedadmm.io.graphs.columns import named_ends
 from fedadmm.io.graphs.edge_list import read_edge_list
 from fedadmm.io.graphs.fields import Fields
+from fedadmm.io.graphs.header import named_ends
 from fedadmm.io.graphs.listing import GraphFile, Listing, resolve
-from fedadmm.io.graphs.matrix_market import read_matrix_market
-from fedadmm.io.graphs.split import split_fields
-from fedadmm.io.graphs.stored import parquet_fields, workbook_fields
+from fedadmm.io.graphs.split import parquet_fields, split_fields, workbook_fields
 from fedadmm.io.names import warn_of_placeholders
 from fedadmm.io.tables.table import PARQUET_MAGIC, WORKBOOK_MAGIC
 from fedadmm.io.text import as_text, check_line_lengths, read_bytes
@@ -38,7 +37,34 @@ _COMMENTED_HEADER = re.compile(r"(?i)# *source\W+target\b")
 _SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt)(\.gz|\.bz2|\.xz)?$")
 
 
-def read_listing(
+def read_graph(
+    path: str | os.PathLike[str],
+    notes: Notes | None = None,
+    options: GraphFileOptions | None = None,
+    devices: Collection[str] = (),
+) -> Graph:
+    """The undirected graph in a file, with its nodes in device order.
+
+    Known `devices` help to tell a first edge from a header.
+    """
+    return read_graph_file(path, notes or Notes(), options or GraphFileOptions(), devices).graph
+
+
+def read_graph_file(
+    path: str | os.PathLike[str],
+    notes: Notes,
+    options: GraphFileOptions,
+    devices: Collection[str] = (),
+) -> GraphFile:
+    """The graph, and counts of what was dropped from it."""
+    path = os.fspath(path)
+    listing = _listing(path, options, devices, notes)
+    if not devices:  # which would show such names to be without rows
+        warn_of_placeholders(listing.names, path, notes)
+    return resolve(path, listing, options.ignore_weights, notes)
+
+
+def _listing(
     path: str, options: GraphFileOptions, devices: Collection[str], notes: Notes
 ) -> Listing:
     data = read_bytes(path)
@@ -56,9 +82,7 @@ def read_listing(
         return markup.read_gml(path, text, notes)
     check_line_lengths(path, text)
     if form == "mtx":
-        return read_matrix_market(
-            split_fields(path, text, notes, " "), head.lstrip().split("\n")[0]
-        )
+        return matrix.read_matrix_market(path, text)
     if form == "gal":
         return neighbor_lists.read_gal(split_fields(path, text, notes, " "))
     if form == "census":
@@ -104,44 +128,11 @@ def _from_fields(
     if form == "matrix" and len(fields) > 1:
         return matrix.read_labelled_matrix(fields, notes)
     if form is None and _may_be_gal(fields):
-        try:
+        with suppress(InputError):
             return neighbor_lists.read_gal(fields)
-        except InputError:
-            pass
     return read_edge_list(fields, options, devices, notes, timed=konect)
 
 
 def _may_be_gal(fields: Fields) -> bool:
     head = fields.first
     return len(fields) > 2 and (len(head) == 1 or (len(head) == 4 and head[0] == "0"))
-
-
-__all__ = ["GraphFile", "read_graph", "read_graph_file"]
-
-
-def read_graph(
-    path: str | os.PathLike[str],
-    notes: Notes | None = None,
-    options: GraphFileOptions | None = None,
-    devices: Collection[str] = (),
-) -> Graph:
-    """The undirected graph in a file, with its nodes in device order.
-
-    Known `devices` help to tell a first edge from a header.
-    """
-    return read_graph_file(path, notes or Notes(), options or GraphFileOptions(), devices).graph
-
-
-def read_graph_file(
-    path: str | os.PathLike[str],
-    notes: Notes,
-    options: GraphFileOptions,
-    devices: Collection[str] = (),
-) -> GraphFile:
-    """The graph, and counts of what was dropped from it."""
-
-    path = os.fspath(path)
-    listing = read_listing(path, options, devices, notes)
-    if not devices:  # which would show such names to be without rows
-        warn_of_placeholders(listing.names, path, notes)
-    return resolve(path, listing, options.ignore_weights, notes)

@@ -1,15 +1,18 @@
-"""Adjacency matrices, as tables with the devices' names."""
+"""Adjacency matrices: tables with the devices' names, and Matrix Market files."""
+
+import io
+import re
 
 import numpy as np
 
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.graphs.columns import named_ends
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields
+from fedadmm.io.graphs.header import named_ends
 from fedadmm.io.graphs.listing import Listing
+from fedadmm.io.limits import check_graph_size
 from fedadmm.io.names import match_names, shown
 from fedadmm.io.tables import arrow
-from fedadmm.io.tables.cells import Cells
-from fedadmm.io.tables.numbers import is_number
+from fedadmm.io.tables.cells import Cells, is_number
 
 
 def labelled_matrix(fields: Fields, notes: Notes) -> Fields | None:
@@ -110,3 +113,41 @@ def is_bare_matrix(fields: Fields) -> bool:
     values = fields.numbers(fields.tails(0)[2]).reshape(size, size)
     symmetric = (values == values.T).all() and not values.diagonal().any()
     return bool(np.isfinite(values).all() and (size > 4 or symmetric))
+
+
+def read_matrix_market(path: str, text: bytes) -> Listing:
+    """Nodes are named 1 to n, as the file numbers them."""
+    import scipy.io
+    import scipy.sparse
+
+    kind = text.lstrip().partition(b"\n")[0].lower().split()
+    body = re.sub(rb"[%#].*", b"", text).replace(b",", b".")
+    if stray := re.search(rb"[^-+.eE0-9\s]", body):  # SciPy would read 2x as 2
+        line = body.count(b"\n", 0, stray.start()) + 1
+        raise InputError(f"{path}, line {line}: a Matrix Market file has finite numbers here.")
+    dense = b"array" in kind
+    triangle = dense and b"general" not in kind  # listed entries need no mirror images
+    banner = b"%%%%MatrixMarket matrix %s %s %s" % (
+        b"array" if dense else b"coordinate",
+        b"pattern" if b"pattern" in kind else b"real",
+        b"symmetric" if triangle else b"general",
+    )
+    text = banner + b"\n" + body.removeprefix(b"\n") + b"\n"
+    try:
+        size, width, entries = scipy.io.mminfo(io.BytesIO(text))[:3]
+        check_graph_size(path, size, 0)
+        if size != width or b"complex" in kind or not size:
+            raise ValueError("it must be square and real")
+        if entries > len(text) or (triangle and len(body.split()) != 2 + size * (size + 1) // 2):
+            raise ValueError("it announces more or fewer entries than it has")
+        matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text)))
+    except InputError:
+        raise
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path} is no Matrix Market graph ({error}). Export it again.") from None
+    matrix = scipy.sparse.tril(matrix) if triangle else matrix
+    names, pairs = (
+        [str(u + 1) for u in range(size)],
+        np.column_stack(matrix.coords).astype(np.int64),
+    )
+    return Listing("Matrix Market", names, pairs, matrix.data, lambda _: path)

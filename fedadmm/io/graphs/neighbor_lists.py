@@ -5,6 +5,7 @@ import numpy as np
 from fedadmm.errors import InputError
 from fedadmm.io.graphs.fields import Fields, numbered
 from fedadmm.io.graphs.listing import Listing
+from fedadmm.io.names import factorized
 
 
 def read_adjacency_list(fields: Fields) -> Listing:
@@ -80,7 +81,6 @@ def _merged(
     """A listing from `names` that may repeat. Pair k stands in row ``rows[k]``."""
     if "" in names:
         raise InputError(f"{fields.path} has an empty name between two separators. Remove it.")
-    index: dict[str, int] = {}
-    codes = np.array([index.setdefault(name, len(index)) for name in names], np.int64)
+    codes, names = factorized(names)
     ends = codes[np.array(pairs, np.int64).reshape(-1, 2)]
-    return Listing(form, list(index), ends, None, lambda k: fields.where(rows[k]))
+    return Listing(form, names, ends, None, lambda k: fields.where(rows[k]))

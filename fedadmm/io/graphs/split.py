@@ -1,20 +1,23 @@
-"""Split the lines of a graph file into fields, without its comments and blank lines."""
+"""Split a graph file into fields: lines without their comments, or the cells of a stored table."""
 
 import itertools
 import re
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedadmm.arrays import Flags, Ints
-from fedadmm.errors import InputError, Notes, counted
-from fedadmm.io.graphs.columns import named_ends
+from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields
-from fedadmm.io.graphs.notation import in_plain_notation, without_dictionaries
+from fedadmm.io.graphs.header import named_ends
 from fedadmm.io.limits import check_memory
+from fedadmm.io.names import loose_column
 from fedadmm.io.tables import arrow
+from fedadmm.io.tables.cells import is_number
 from fedadmm.io.tables.delimited import records
-from fedadmm.io.tables.numbers import is_number
+from fedadmm.io.tables.table import read_table
 from fedadmm.io.text import line_count
 
 _SKIPPED = r"^($|[#%]|//|```|sep=.$)"
@@ -22,6 +25,18 @@ _QUOTED = re.compile(r'"[^"]*"')
 _MARKS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
 _SAMPLE = 200
 _MEMORY_PER_LINE = 150
+_WEIGHT_ENTRY = r"""\{(?:.*,)?\s*['"]weight['"]\s*:\s*(?:np\.\w+\()?([^,})]*).*\}$"""
+# Edges as Python prints them or people draw them, and their plain form. Nothing is run.
+_REWRITES = (
+    # (0, 0) (0, 1): the nodes of networkx's grids
+    (r'^\s*(\([^()"]*\))([\s,;|])\s*(\([^()"]*\))', r'"\1"\2"\3"'),
+    # (a, b) and [a, b],
+    (r"^\s*[(\[]([^()\[\]]*,[^()\[\]]*)[)\]],?\s*$", r"\1"),
+    # 'New York' 'Ohio'
+    (r"""^\s*'([^'"]*)'([\s,;|])\s*'([^'"]*)'""", r'"\1"\2"\3"'),
+    # a -- b and a -> b
+    (r"^([^\t,;|]+?) +(?:--?|<?--?>|–|→) +([^\t,;|]+?);?\s*$", "\\1\t\\2"),
+)
 
 
 def split_fields(path: str, text: bytes, notes: Notes, separator: str | None = None) -> Fields:
@@ -34,12 +49,12 @@ def split_fields(path: str, text: bytes, notes: Notes, separator: str | None = N
     _tell_of_late_comments(path, lines, kept, notes)
     lines, numbers = pc.filter(lines, arrow.from_numpy(kept)), np.flatnonzero(kept) + 1
     if separator is None:
-        lines = in_plain_notation(lines)
-        separator = _separator(without_dictionaries(lines[:_SAMPLE], weighted=False))
+        lines = _in_plain_notation(lines)
+        separator = _separator(_without_dictionaries(lines[:_SAMPLE], weighted=False))
     if arrow.holds_byte(lines, b"#") or arrow.holds_byte(lines, b"%"):
         lines = _without_closing_comments(path, lines, numbers, separator, notes)
     if b"{" in text:
-        lines = without_dictionaries(lines, weighted=bool(re.search(rb"""['"]weight['"]""", text)))
+        lines = _without_dictionaries(lines, weighted=bool(re.search(rb"""['"]weight['"]""", text)))
     if arrow.holds_byte(lines, b'"'):
         if _needs_its_quotes(lines, separator):
             return _split_quoted(path, lines, numbers, separator)
@@ -129,3 +144,62 @@ def _split_quoted(path: str, lines: arrow.Array, numbers: Ints, separator: str) 
         if record.last_line > record.line and separator == " ":
             raise InputError(f'{path}, line {record.line}: a quote (") is not closed. Close it.')
     return Fields.of_rows(path, [r.cells for r in found], [r.line for r in found], separator)
+
+
+def _in_plain_notation(lines: arrow.Array) -> arrow.Array:
+    """Undo each notation that most of the first lines are in."""
+    for pattern, plain in _REWRITES:
+        found = arrow.matching(lines[:_SAMPLE], pattern)
+        if 2 * found.sum() > len(found):
+            lines = pc.replace_substring_regex(lines, pattern, plain)
+    return lines
+
+
+def _without_dictionaries(lines: arrow.Array, weighted: bool) -> arrow.Array:
+    """Replace networkx's ``{'weight': 2, ...}`` by the weight, which is 1 where there is none."""
+    lines = pc.utf8_rtrim_whitespace(lines)
+    lines = pc.replace_substring_regex(lines, r"([\s,;|])" + _WEIGHT_ENTRY, r"\1\2")
+    others = r"""([\s,;|])\{(['"].*)?\}$"""
+    return pc.replace_substring_regex(lines, others, r"\11" if weighted else "")
+
+
+def parquet_fields(path: str, notes: Notes) -> Fields:
+    table = read_table(path, notes)
+    if not table.columns:
+        return Fields.of_rows(path, [], [])
+    columns = []
+    for name, cells in zip(table.columns, table.stored, strict=True):
+        codes, labels = cells.labels()
+        rows = arrow.from_numpy(np.append(len(labels), codes))
+        columns.append(arrow.from_strings([*labels, name]).take(rows))
+    height, width = len(table) + 1, len(columns)
+    by_row = np.arange(height * width).reshape(width, height).T.ravel()
+    flat = pa.concat_arrays(columns).take(arrow.from_numpy(by_row))
+    fields = Fields.trimmed(path, flat, np.full(height, width), np.append(0, table.lines), ",")
+    return replace(fields, unit="row")
+
+
+def workbook_fields(path: str, data: bytes, wanted: str | None, notes: Notes) -> Fields:
+    """The sheet that is called edges or has a source and a target; failing that, the `wanted`."""
+    from fedadmm.io.tables.binary import read_sheets
+
+    sheets = {
+        name: Fields.of_rows(path, list(sheet.values()), list(sheet))
+        for name, sheet in read_sheets(path, data).items()
+    }
+    names = [name for name in sheets if (sheets[name].widths > 1).any()] or list(sheets)
+    names = [name for name in names if name.lower() == "edges" or _has_ends(sheets[name])] or names
+    if len(names) > 1:
+        names = [name for name in names if loose_column(name) == loose_column(wanted or "")]
+    if len(names) != 1:
+        raise InputError(
+            f"{path} has the sheets {some(map(repr, sheets), 10)}. Name the graph's with --sheet, "
+            "or call it edges."
+        )
+    if len(sheets) > 1:
+        notes.say(f"Read sheet {names[0]!r} of {path}.")
+    return replace(sheets[names[0]], unit="row")
+
+
+def _has_ends(fields: Fields) -> bool:
+    return any(named_ends(fields.row(i)) for i in range(min(len(fields), MOST_TITLES)))

@@ -16,11 +16,9 @@ from fedadmm.arrays import Ints
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.limits import LONGEST_LINE, MOST_COLUMNS, check_count
 from fedadmm.io.tables import arrow
-from fedadmm.io.tables.cells import Cells
-from fedadmm.io.tables.header import column_names, find_header, is_blank
-from fedadmm.io.tables.numbers import decimal_mark, is_number
-from fedadmm.io.tables.table import Table
-from fedadmm.io.tables.tidy import tidy_table
+from fedadmm.io.tables.cells import Cells, decimal_mark, is_number
+from fedadmm.io.tables.column import Contents
+from fedadmm.io.tables.layout import column_names, find_header, is_blank, tidied
 from fedadmm.io.text import check_file_size, line_count
 
 _SEPARATORS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
@@ -37,7 +35,7 @@ class Record:
 
 def read_delimited(
     path: str, text: bytes, expected: Sequence[str], decimal: str | None, notes: Notes
-) -> Table:
+) -> Contents:
     separator, sample = _sniff(path, text)
     header, names = _header(sample, expected)
     check_count(len(names), MOST_COLUMNS, "columns", path, "Keep only the columns that you use.")
@@ -49,7 +47,7 @@ def read_delimited(
     check_file_size(path, len(text), min(len(names) * line_count(text), len(text)))
     how = (text, start, header.last_line + 1, separator, len(names))
     arrays, lines = _read_regular(*how) or _read_irregular(path, *how)
-    return tidy_table(path, names, [Cells(a, usual, decimal) for a in arrays], lines, notes)
+    return tidied(path, names, [Cells(a, usual, decimal) for a in arrays], lines, notes)
 
 
 def records(

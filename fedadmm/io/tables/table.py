@@ -9,9 +9,8 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.io.names import cleaned, loose_column, shown, suggestion
-from fedadmm.io.tables.column import Numbers, StoredColumn
-from fedadmm.io.tables.plain import read_plain
+from fedadmm.io.names import cleaned, loose_column, positions_by, shown, suggestion
+from fedadmm.io.tables.column import Contents, Numbers, StoredColumn, read_plain
 from fedadmm.io.text import as_text, check_line_lengths, read_bytes
 from fedadmm.options.reading import TableOptions
 
@@ -104,18 +103,11 @@ class Table:
 
     @cached_property
     def _exact(self) -> dict[str, list[int]]:
-        return _index(self.columns)
+        return positions_by(self.columns, str)
 
     @cached_property
     def _loose(self) -> dict[str, list[int]]:
-        return _index([loose_column(name) for name in self.columns])
-
-
-def _index(keys: list[str]) -> dict[str, list[int]]:
-    index: dict[str, list[int]] = {}
-    for j, key in enumerate(keys):
-        index.setdefault(key, []).append(j)
-    return index
+        return positions_by(self.columns, loose_column)
 
 
 def read_table(
@@ -130,26 +122,27 @@ def read_table(
     Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
     Without `options` no flag reaches the table, and no message advises one.
     """
-    table = _read(os.fspath(path), notes or Notes(), expected, options)
-    return replace(table, takes_flags=options is not None)
+    path = os.fspath(path)
+    contents = _read(path, notes or Notes(), expected, options)
+    return Table(path, *contents, takes_flags=options is not None)
 
 
-def _read(path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None) -> Table:
+def _read(
+    path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None
+) -> Contents:
     data = read_bytes(path)
-    if data.startswith(PARQUET_MAGIC):
-        from fedadmm.io.tables.parquet import read_parquet
+    if data.startswith((PARQUET_MAGIC, *WORKBOOK_MAGIC)):
+        from fedadmm.io.tables import binary
 
-        return read_parquet(path, data, notes)
-    if data.startswith(WORKBOOK_MAGIC):
-        from fedadmm.io.tables.workbook import read_workbook
-
-        return read_workbook(path, data, expected, options, notes)
+        if data.startswith(PARQUET_MAGIC):
+            return binary.read_parquet(path, data, notes)
+        return binary.read_workbook(path, data, expected, options, notes)
     data = as_text(path, data, notes, options)
     if not data or data.isspace():
         raise InputError(f"{path} is empty. Export it again.")
     decimal = options.decimal if options else None
     if decimal != "comma" and (plain := read_plain(data)):
-        return Table(path, *plain)
+        return plain
     from fedadmm.io.tables.delimited import read_delimited
 
     check_line_lengths(path, data)

@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks. Formulas are never evaluated: their stored values are read."""
+"""Parquet files and workbooks. Formulas are never evaluated: their stored values are read."""
 
 import io
 import re
@@ -7,16 +7,17 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook
 
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.limits import check_memory
-from fedadmm.io.names import loose_column
+from fedadmm.io.limits import MOST_COLUMNS, check_count, check_memory
+from fedadmm.io.names import cleaned, loose_column
 from fedadmm.io.tables import arrow
 from fedadmm.io.tables.cells import Cells, as_cell
-from fedadmm.io.tables.header import column_names, find_header, is_blank, names_any
-from fedadmm.io.tables.table import Table
-from fedadmm.io.tables.tidy import tidy_table
+from fedadmm.io.tables.column import Contents
+from fedadmm.io.tables.layout import column_names, find_header, is_blank, names_any, tidied
 from fedadmm.io.text import check_file_size
 from fedadmm.options.reading import TableOptions
 
@@ -36,9 +37,41 @@ _DAMAGE = (
 )
 
 
+def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
+    import pyarrow.parquet as pq
+
+    remedy = "Keep only the columns that you use."
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        rows, width = file.metadata.num_rows, file.metadata.num_columns
+        check_count(width, MOST_COLUMNS, "columns", path, remedy)
+        check_memory(24 * rows * width, f"Reading {path}", remedy)
+        stored = file.read(use_threads=False)
+        stored.validate(full=True)
+        names = [cleaned(name) for name in stored.column_names]
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None
+    named, cells = [], []
+    for name, column in zip(names, stored.columns, strict=True):
+        try:
+            cells.append(Cells(_numbers_or_text(column)))
+            named.append("" if name.startswith("__index_level_") else name)
+        except pa.ArrowException:
+            notes.warn(f"Left out column {name!r} of {path}: it holds neither numbers nor text.")
+    return tidied(path, named, cells, np.arange(1, len(stored) + 1), notes, unit="row")
+
+
+def _numbers_or_text(column: arrow.Array) -> arrow.Array:
+    if pa.types.is_integer(column.type):
+        return column
+    if pa.types.is_floating(column.type):
+        return pc.cast(column, pa.float64())
+    return pc.cast(column, pa.large_string())
+
+
 def read_workbook(
     path: str, data: bytes, expected: Sequence[str], options: TableOptions | None, notes: Notes
-) -> Table:
+) -> Contents:
     sheets = read_sheets(path, data)
     name = _chosen(path, sheets, expected, options)
     if len(sheets) > 1:
@@ -50,7 +83,7 @@ def read_workbook(
     names, body = column_names(rows[header]), rows[header + 1 :]
     cells = [Cells(arrow.from_strings([row[j] for row in body])) for j in range(len(names))]
     lines = np.array(numbers[header + 1 :], np.int64)
-    return tidy_table(path, names, cells, lines, notes, unit="row")
+    return tidied(path, names, cells, lines, notes, unit="row")
 
 
 def read_sheets(path: str, data: bytes) -> dict[str, Sheet]:
