@@ -23,7 +23,7 @@ from fedadmm.errors import Notes
 from fedadmm.io.datasets.load import load
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.write import write_table
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.reading import ReadingOptions
 
 CASES = {
@@ -88,7 +88,7 @@ def measure(case: str, count: int, path: Path) -> tuple[float, float]:
     else:
         graph = str(path.with_suffix(".edges")) if case == "devices" else None
         options = ReadingOptions(data=str(path), target=("y",), graph=graph)
-        assert load(World(), options, "linear", Notes())[0].rows.x.shape == (count, PREDICTORS)
+        assert load(Solo(), options, "linear", Notes())[0].rows.x.shape == (count, PREDICTORS)
     return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

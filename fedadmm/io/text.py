@@ -9,7 +9,6 @@ import os
 import re
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from fedadmm.errors import InputError, Notes
@@ -84,9 +83,7 @@ def _decoded(path: str, data: bytes, notes: Notes, options: TableOptions | None)
     if re.search(rb"\0[\n\r]", data[:LONGEST_LINE]):  # any short text also decodes as UTF-16
         unicode += ["utf_16_le", "utf_16_be"]
     # Tables are not prose: Unicode is not ruled out for looking untidy, nor `other` preferred.
-    found = from_bytes(
-        data, cp_isolation=unicode, threshold=math.inf, preemptive_behaviour=False
-    )
+    found = from_bytes(data, cp_isolation=unicode, threshold=math.inf, preemptive_behaviour=False)
     encoding = found[0].encoding if found else other
     if not found and not named:
         notes.say(f"{path} is not UTF-8 and was read as {other}; if wrongly, {remedy}")

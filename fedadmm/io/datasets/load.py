@@ -27,7 +27,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.partition import partition
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo, World
 from fedadmm.options.reading import ReadingOptions
 
 __all__ = ["NewRows", "load", "read_new_rows"]
@@ -78,7 +78,7 @@ def _load_file(
 def _read_whole(
     options: ReadingOptions, model: str, ranks: int, notes: Notes
 ) -> tuple[Graph, Rows, Schema]:
-    alone = World()
+    alone = Solo()
     table = _table(str(options.data), options, notes)
     device = device_column(table, options.device)
     roles = assign_roles(alone, {0: table}, device, options, model, notes)

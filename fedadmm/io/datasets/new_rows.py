@@ -15,7 +15,7 @@ from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.datasets.stack import Labels, Stack, device_files, no_tables
 from fedadmm.io.names import grouped, loose, shown
 from fedadmm.io.tables.table import read_table
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.reading import TableOptions
 
 
@@ -65,7 +65,7 @@ def read_new_rows(
     if schema.offset and offset is not None:
         columns.setdefault(schema.offset, offset)
     gaps = {n: c.missing() if isinstance(c, Labels) else np.isnan(c) for n, c in columns.items()}
-    if loss := count_loss(World(), stack, gaps, everything):
+    if loss := count_loss(Solo(), stack, gaps, everything):
         count = f"{loss.lost:,} of {counted(loss.rows, 'row')}, first at {loss.first}. {loss}"
         if not allow_missing:
             raise InputError(
