@@ -9,12 +9,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from fedadmm.report import coefficients as _coefficients
 from fedadmm.report import comparison as _comparison
-from fedadmm.report import edges as _edges
+from fedadmm.report import figures
 from fedadmm.report import network as _network
-from fedadmm.report import rounds as _rounds
-from fedadmm.report import tuning as _tuning
 from fedadmm.report.findings import Findings
 from fedadmm.report.style import styled
 
@@ -38,27 +35,27 @@ def network(run: Any, ax: Axes | None = None) -> Axes:
 
 def coefficients(run: Any, ax: Axes | None = None) -> Axes:
     """A cell per device and coefficient: its departure from the mean over all devices."""
-    return _drawn(_coefficients.coefficients, run, ax)
+    return _drawn(figures.coefficients, run, ax)
 
 
 def effects(run: Any, ax: Axes | None = None) -> Axes:
     """Each cluster's slopes, per standard deviation of the predictor."""
-    return _drawn(_coefficients.effects, run, ax)
+    return _drawn(figures.effects, run, ax)
 
 
 def edge_tests(run: Any, ax: Axes | None = None) -> Axes:
     """The edges' p-values in ascending order, marked as dropped or kept."""
-    return _drawn(_edges.edge_tests, run, ax)
+    return _drawn(figures.edge_tests, run, ax)
 
 
 def validation(run: Any, ax: Axes | None = None) -> Axes:
     """The held-out loss by λ, or for FedKNN by the number of neighbours."""
-    return _drawn(_tuning.validation, run, ax)
+    return _drawn(figures.validation, run, ax)
 
 
 def path(run: Any, ax: Axes | None = None) -> Axes:
     """Each device's path along λ or, for a run too large to keep those, the number of clusters."""
-    return _drawn(_tuning.path, run, ax)
+    return _drawn(figures.path, run, ax)
 
 
 def comparison(run: Any, ax: Axes | None = None) -> Axes:
@@ -68,12 +65,12 @@ def comparison(run: Any, ax: Axes | None = None) -> Axes:
 
 def convergence(run: Any, ax: Axes | None = None) -> Axes:
     """The residuals by round, or for a method without them, the objective."""
-    return _drawn(_rounds.convergence, run, ax)
+    return _drawn(figures.convergence, run, ax)
 
 
 def attendance(run: Any, ax: Axes | None = None) -> Axes:
     """Who was absent when."""
-    return _drawn(_rounds.attendance, run, ax)
+    return _drawn(figures.attendance, run, ax)
 
 
 def _drawn(plot: Callable[[Axes, Findings], None], run: Any, ax: Axes | None) -> Axes:

@@ -9,8 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, some
 from fedadmm.estimators import inputs
-from fedadmm.estimators.base import DeviceEstimator
-from fedadmm.estimators.keywords import keywords
+from fedadmm.estimators.base import DeviceEstimator, keywords
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 from fedadmm.options.fit import NetworkFusionOptions
 

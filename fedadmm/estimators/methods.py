@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fedadmm.arrays import Ints
-from fedadmm.estimators.base import DeviceEstimator
-from fedadmm.estimators.keywords import Estimator, keywords
+from fedadmm.estimators.base import DeviceEstimator, Estimator, keywords
 from fedadmm.options.fit import OPTIONS_OF
 
 

@@ -9,9 +9,8 @@ from fedadmm.errors import InputError, counted
 from fedadmm.report import markup
 from fedadmm.report.findings import Findings, evenly
 from fedadmm.report.markup import Html, tag
-from fedadmm.report.sections import picture, setting_parts
+from fedadmm.report.sections import clipped, picture, setting_parts
 from fedadmm.report.style import BLUE, GREEN, INK, MUTED, RED, log_scale, short
-from fedadmm.report.verdict import clipped
 
 _MOST_DEVICES = 300
 

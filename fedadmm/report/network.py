@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.components import components
-from fedadmm.report.colours import by_cluster, device_colours
+from fedadmm.report.figures import by_cluster, device_colours
 from fedadmm.report.findings import Findings, evenly
 from fedadmm.report.style import FAINT, INK, MUTED, RED, short
 

@@ -8,9 +8,8 @@ from fedadmm.io.run_folder import RECORD, REPORT
 from fedadmm.io.write import atomic
 from fedadmm.report import comparison, markup
 from fedadmm.report.findings import Findings
-from fedadmm.report.sections import SECTIONS
+from fedadmm.report.sections import SECTIONS, verdict
 from fedadmm.report.style import styled
-from fedadmm.report.verdict import verdict
 
 
 def write_report(folder: str | os.PathLike[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The sections of the report. Each gives its parts, or none where the run has nothing for it."""
+"""The report of a fit: a verdict, then sections, each empty where the run has nothing for it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,11 +8,108 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from fedadmm.errors import counted, some
-from fedadmm.report import coefficients, edges, markup, network, rounds, tuning
-from fedadmm.report.colours import by_cluster, device_colours
+from fedadmm.report import figures, markup, network
+from fedadmm.report.figures import by_cluster, device_colours, has_validation
 from fedadmm.report.findings import Findings
-from fedadmm.report.markup import Html, tag
+from fedadmm.report.markup import Html, bullets, shown, tag, tiles
 from fedadmm.report.style import new_figure, rendered, short
+
+_MOST_NOTES = 30
+
+
+def verdict(found: Findings, name: str) -> Html:
+    record = found.record
+    tone, outcome = _outcome(found)
+    warnings = record.get("warnings", [])
+    return tag(
+        "header",
+        tag("p", f"fedadmm · {name}", kind="eyebrow"),
+        tag("h1", f"{outcome}: {_grouping(found)}"),
+        tag("p", " ".join(_sentences(found))),
+        bullets(clipped(warnings), "warnings"),
+        tiles(_figures(found)),
+        bullets(clipped(record.get("notes", [])), "notes"),
+        kind="caution" if warnings and tone == "good" else tone,
+    )
+
+
+def clipped(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_NOTES
+    return [line[:2000] for line in lines[:_MOST_NOTES]] + [f"run.json has {more:,} more."] * (
+        more > 0
+    )
+
+
+def _outcome(found: Findings) -> tuple[str, str]:
+    """A tone and a word. The sgd solver and FedAvg have no tolerance that they could miss."""
+    record, settings = found.record, found.settings
+    if record["status"] == "converged":
+        return "good", "Converged"
+    if settings.get("solver") == "sgd" or record["method"] == "fedavg":
+        return "plain", f"Ran {counted(record['rounds'], 'round')}"
+    return "bad", "Not converged"
+
+
+def _grouping(found: Findings) -> str:
+    devices, clusters = len(found.names), len(found.sizes)
+    if devices == 1:
+        return "one device with its own model"
+    if clusters == 1:
+        return f"all {devices:,} devices share one model"
+    if clusters == devices:
+        return f"each of {devices:,} devices has its own model"
+    about = "about " * bool(found.record.get("clusters_approximate"))
+    return f"{devices:,} devices form {about}{clusters:,} clusters"
+
+
+def _sentences(found: Findings) -> list[str]:
+    record, settings = found.record, found.settings
+    predictors = counted(len(found.columns) - found.has_intercept, "predictor")
+    said = [f"The {record['model']} model with {predictors} was fitted by {_method(found)}."]
+    if 1 < len(found.sizes) < len(found.names):
+        alone = int((found.sizes == 1).sum())
+        said.append(
+            f"The largest cluster has {found.sizes.max():,} devices, and "
+            f"{f'{alone:,}' if alone else 'none'} {'stand' if alone > 1 else 'stands'} alone."
+        )
+    if dropped := int((~found.kept).sum()):
+        said.append(f"Edge selection dropped {dropped:,} of {counted(len(found.kept), 'edge')}.")
+    if found.has("devices", "present"):
+        present = found["devices"].numbers("present")
+        said.append(
+            f"On average a device took part in {present.mean():.0%} of the rounds, and was "
+            f"{settings['absence']} in the others."
+        )
+    if settings.get("solver") == "sgd":
+        said.append("The sgd solver leaves noise in the coefficients, so clusters are approximate.")
+    elif _outcome(found)[0] == "bad":
+        said.append("The solver stopped short of its tolerance: treat all that follows as rough.")
+    return said
+
+
+def _method(found: Findings) -> str:
+    settings, method = found.settings, found.record["method"]
+    text = f"the {method} method"
+    if method == "fusion":
+        text = f"{settings['penalty']} fusion at λ = {shown(settings['lam'])}"
+    elif method == "knn" and isinstance(settings["neighbors"], int):
+        text = f"FedKNN with {counted(settings['neighbors'], 'neighbour')}"
+    text += ", chosen by cross-validation" * has_validation(found)
+    strengths = {name: settings.get(name) for name in ("ridge", "l1", "pull")}
+    extra = [f"{name} {shown(x)}" for name, x in strengths.items() if x and isinstance(x, float)]
+    extra += ["a pull toward the mixed model"] * bool(settings.get("mixed_pull"))
+    return text + (f" ({', '.join(extra)})" if extra else "")
+
+
+def _figures(found: Findings) -> dict[str, str]:
+    record = found.record
+    names = ["devices", "edges", "rows", "clusters"] + ["rounds"] * bool(record["rounds"])
+    figures = {name[:-1] if record[name] == 1 else name: shown(record[name]) for name in names}
+    figures["to fit"] = f"{record['seconds']:,.{2 if record['seconds'] < 10 else 0}f} s"
+    if record["ranks"] > 1:
+        figures[f"between {record['ranks']} ranks"] = f"{record['bytes_sent'] / 1e6:,.2f} MB"
+    return figures
+
 
 Plot = Callable[[Axes, Findings], None]
 WIDTH = 9.0
@@ -40,17 +137,17 @@ def graph_parts(found: Findings) -> Iterator[Html]:
 
 
 def coefficient_parts(found: Findings) -> Iterator[Html]:
-    count = min(len(found.columns), coefficients.MOST_COLUMNS)
+    count = min(len(found.columns), figures.MOST_COLUMNS)
     cut = f" These are the {count} that differ most." * (count < len(found.columns))
     if len(found.columns) > found.has_intercept:
         text = "Each dot is one cluster's coefficient, and the bar is the mean over all devices."
-        yield picture(coefficients.effects, found, 0.8 + 0.17 * max(count, 4), text + cut)
+        yield picture(figures.effects, found, 0.8 + 0.17 * max(count, 4), text + cut)
     if len(found.sizes) > 1:
         text = "Where the devices differ, with each cluster under its colour."
         if any(spread != 1 for spread in found.record["scaling"]["spread"]):
             text += " Slopes are per standard deviation"
             text += ", and the intercept is at the predictors' means" * found.has_intercept + "."
-        yield picture(coefficients.coefficients, found, 1.5 + 0.16 * max(count, 6), text + cut)
+        yield picture(figures.coefficients, found, 1.5 + 0.16 * max(count, 6), text + cut)
 
 
 def cluster_parts(found: Findings) -> Iterator[Html]:
@@ -103,26 +200,26 @@ def edge_parts(found: Findings) -> Iterator[Html]:
     if untested < len(found.kept):
         text = "The tests of equal coefficients. A p-value below 10⁻²⁰ is drawn there."
         text += f" {counted(untested, 'edge')} could not be tested." * bool(untested)
-        yield picture(edges.edge_tests, found, 2.6, text)
+        yield picture(figures.edge_tests, found, 2.6, text)
     if dropped := int((~found.kept).sum()):
         title = counted(dropped, "dropped edge")
         title += f": the clearest {_MOST_EDGES}" * (dropped > _MOST_EDGES)
-        yield markup.folded(title, edges.dropped_edges(found, _MOST_EDGES))
+        yield markup.folded(title, figures.dropped_edges(found, _MOST_EDGES))
 
 
 def tuning_parts(found: Findings) -> Iterator[Html]:
     plots: dict[Plot, str] = {}
-    if tuning.has_validation(found):
+    if figures.has_validation(found):
         band = ", with one standard error" * found.has("validation")
-        plots[tuning.validation] = f"The loss on held-out rows{band}."
+        plots[figures.validation] = f"The loss on held-out rows{band}."
     if found.has("path"):
-        plots[tuning.clusters] = "How the devices draw together as λ grows."
+        plots[figures.clusters] = "How the devices draw together as λ grows."
     if plots:
         text = " ".join([*plots.values(), "The dotted line marks this fit."])
         yield picture(list(plots), found, 2.7, text)
     if found.has("path_coefficients"):
         text = "The path of each device, in the coefficient that differs most among them."
-        yield picture(tuning.path, found, 3.0, text)
+        yield picture(figures.path, found, 3.0, text)
     if found.has("search"):
         search = found["search"]
         cells = [list(map(_value, search.text(name))) for name in search.columns]
@@ -140,7 +237,7 @@ def _value(cell: str) -> float | str:
 
 
 def convergence_parts(found: Findings) -> Iterator[Html]:
-    if not rounds.has_course(found):
+    if not figures.has_course(found):
         return
     text = "The objective, round by round."
     if found.has("trace", "primal_residual"):
@@ -149,14 +246,14 @@ def convergence_parts(found: Findings) -> Iterator[Html]:
             "residual is its disagreement with its edges, and the dual the imbalance between its "
             "gradient and their pull."
         )
-    yield picture(rounds.convergence, found, 3.0, text)
+    yield picture(figures.convergence, found, 3.0, text)
 
 
 def absence_parts(found: Findings) -> Iterator[Html]:
     if found.has("attendance"):
         height = 1.6 + 0.09 * min(len(found.names), 40)
         text = "Who was absent when, with the least reliable devices at the top."
-        yield picture(rounds.attendance, found, height, text)
+        yield picture(figures.attendance, found, height, text)
 
 
 def setting_parts(found: Findings) -> Iterator[Html]:

@@ -15,8 +15,7 @@ from fedadmm.kernels.streams import stream_keys
 from fedadmm.options.studies import SolvedProblem
 from fedadmm.problem.fits import device_terms, null_fit
 from fedadmm.studies.base import Row
-from fedadmm.studies.course import Course
-from fedadmm.studies.problems import SolverStudy
+from fedadmm.studies.solvers import Course, SolverStudy
 
 DECAYS, SCALES = (0.5, 1.0), 6
 

@@ -9,7 +9,7 @@ from fedadmm.model.attendance import Attendance
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.options.studies import DropoutOptions
 from fedadmm.studies.base import Row, grid
-from fedadmm.studies.problems import SolverStudy
+from fedadmm.studies.solvers import SolverStudy
 
 
 class Variant(NamedTuple):
@@ -53,13 +53,13 @@ class Dropout(SolverStudy[DropoutOptions]):
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
         course, lowest = self.course(seed), cell["availability"]
         size = course.task.graph.size
-        spread = np.random.default_rng([seed, 1]).permutation(np.linspace(lowest, 1, size))
+        uneven = np.random.default_rng([seed, 1]).permutation(np.linspace(lowest, 1, size))
         followed: dict[Variant, list[Row]] = {}
         for method, variant in VARIANTS.items():
             if lowest == 1:  # then the ways of handling absence coincide
                 variant = Variant(variant.solver, "offline")
             if variant not in followed:
-                chances = Attendance(np.full(size, lowest) if variant.alike else spread)
+                chances = Attendance(np.full(size, lowest) if variant.alike else uneven)
                 burst = self.options.burst if variant.bursts else None
                 absence = AbsenceOptions(absence=variant.absence, ipw=variant.ipw, burst=burst)
                 plan = self.plan(variant.solver, seed, attendance=chances, absence=absence)

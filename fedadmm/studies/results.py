@@ -11,7 +11,7 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.studies.base import Row
 
 
-class Mean(NamedTuple):
+class Average(NamedTuple):
     value: float
     error: float
     """The standard error over replicates; NaN if there is only one."""
@@ -40,11 +40,11 @@ class Results:
         """The distinct values of a column, as they first appear."""
         return list(dict.fromkeys(row[name] for row in self.rows if name in row))
 
-    def mean(self, name: str) -> Mean:
+    def mean(self, name: str) -> Average:
         values = np.array([row[name] for row in self.rows if name in row], dtype=float)
         if not len(values):
-            return Mean(math.nan, math.nan)
-        return Mean(float(values.mean()), float(standard_errors(values)))
+            return Average(math.nan, math.nan)
+        return Average(float(values.mean()), float(standard_errors(values)))
 
     def curves(self, key: str, name: str) -> tuple[Floats, Floats]:
         """The levels of `key`, ascending, and the (replicates, levels) values of `name`."""
@@ -54,12 +54,12 @@ class Results:
         shape = len(replicates), len(levels)
         return np.array(levels, dtype=float), np.array(values, dtype=float).reshape(shape)
 
-    def slope(self, key: str, name: str, start: float = 0.0) -> Mean:
+    def slope(self, key: str, name: str, start: float = 0.0) -> Average:
         """Of log(mean of `name`) against log(`key`), from `start` on, by least squares."""
         x, values = self.curves(key, name)
         x, values = x[x >= start], values[:, x >= start]
         if len(x) < 2 or not (values > 0).all():
-            return Mean(math.nan, math.nan)
+            return Average(math.nan, math.nan)
         return _jackknife(lambda mean: log_slope(x, mean), values)
 
     def table(self) -> Columns:
@@ -95,13 +95,13 @@ def log_slope(x: Floats, y: Floats) -> float:
     return float(np.polyfit(np.log(x), np.log(y), 1)[0])
 
 
-def _jackknife(statistic: Callable[[Floats], float], values: Floats) -> Mean:
+def _jackknife(statistic: Callable[[Floats], float], values: Floats) -> Average:
     """A function of the mean over replicates, with its error from leaving out one at a time."""
     count, whole = len(values), statistic(values.mean(axis=0))
     if count < 2:
-        return Mean(whole, math.nan)
+        return Average(whole, math.nan)
     others = [statistic(np.delete(values, k, axis=0).mean(axis=0)) for k in range(count)]
-    return Mean(whole, float(np.std(others) * math.sqrt(count - 1)))
+    return Average(whole, float(np.std(others) * math.sqrt(count - 1)))
 
 
 def _coarser(form: str) -> str:

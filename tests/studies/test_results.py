@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedadmm.studies.pages.courses import arrival
-from fedadmm.studies.results import Mean, Results
+from fedadmm.studies.pages.solvers import arrival
+from fedadmm.studies.results import Average, Results
 
 
 def results_of(rounds, distances):
@@ -39,7 +39,7 @@ def test_a_slope_has_the_standard_error_that_repetition_shows():
 
 def test_one_replicate_claims_no_error():
     assert results_of([1], [[0.25]]).mean("distance").text() == "0.25"
-    assert Mean(-1.234, 0.056).text(".2f") == "−1.23 ± 0.06"
+    assert Average(-1.234, 0.056).text(".2f") == "−1.23 ± 0.06"
 
 
 def test_arrival_is_exact_for_a_geometric_fall_and_ignores_an_early_dip():

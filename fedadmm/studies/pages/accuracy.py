@@ -1,13 +1,24 @@
-"""What the pages of the growth and corruption studies share."""
+"""The pages of the growth and corruption studies."""
+
+from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
 from fedadmm.report import style
 from fedadmm.report.findings import evenly
 from fedadmm.report.style import log_scale
-from fedadmm.studies.accuracy import Growth
+from fedadmm.studies.accuracy import Corruption, Growth
 from fedadmm.studies.base import grid
-from fedadmm.studies.pages.parts import Listing, band, finished, look, panels
+from fedadmm.studies.pages.parts import (
+    BANDS,
+    Part,
+    Picture,
+    Tabulation,
+    band,
+    finished,
+    look,
+    panels,
+)
 from fedadmm.studies.results import Results
 
 ERROR = "error ‖Θ̂ − Θ*‖²/V"
@@ -53,7 +64,7 @@ def figure(results: Results, along: str, measure: str, label: str, by: tuple[str
     return finished(axes, _LABELS[along], label, 3)
 
 
-def listing(results: Results, along: str, **cell: float) -> Listing:
+def listing(results: Results, along: str, **cell: float) -> Tabulation:
     """The errors at five levels of `along` at most."""
     results, levels = results.where(**cell), results.levels(along)
     levels = [levels[k] for k in evenly(len(levels), 5)]
@@ -63,4 +74,26 @@ def listing(results: Results, along: str, **cell: float) -> Listing:
     ]
     where = " and ".join(f"{_SYMBOLS[key]} = {value:g}" for key, value in cell.items())
     head = ["", *(f"{_SYMBOLS[along]} = {x:g}" for x in levels)]
-    return Listing(f"The error at {where} (± one standard error)", head, rows)
+    return Tabulation(f"The error at {where} (± one standard error)", head, rows)
+
+
+def growth(study: Growth, results: Results) -> Iterator[Part]:
+    yield description(study)
+    drawn = figure(results, "devices", "error", ERROR, ("corruption", "rows"))
+    yield Picture("growth", drawn, f"The error by the number of devices. {BANDS}")
+    for rows in study.options.rows:
+        yield listing(results, "devices", rows=rows, corruption=study.options.corruption[0])
+
+
+def corruption(study: Corruption, results: Results) -> Iterator[Part]:
+    yield description(study)
+    drawn = figure(results, "corruption", "error", ERROR, ("rows", "devices"))
+    yield Picture("corruption", drawn, f"The error by the share of pairs flipped. {BANDS}")
+    for rows in study.options.rows:
+        yield listing(results, "corruption", rows=rows, devices=study.options.devices[-1])
+    yield Picture(
+        "fidelity",
+        figure(results, "corruption", "fidelity", "graph fidelity", ("rows", "devices")),
+        "The fidelity of the graph that each method fuses on: the number of true clusters, divided "
+        "by the graph's components plus its wrong edges. The best is 1.",
+    )

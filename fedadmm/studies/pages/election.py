@@ -11,10 +11,8 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import counted
 from fedadmm.report import style
 from fedadmm.studies.election import TILES, Election
-from fedadmm.studies.pages.parts import Listing, Part, Picture, finished, panels
-from fedadmm.studies.results import Mean, Results, standard_errors
-
-TITLE = "The 2020 election, county by county"
+from fedadmm.studies.pages.parts import Part, Picture, Tabulation, finished, panels
+from fedadmm.studies.results import Average, Results, standard_errors
 
 _STRONGER = 3
 _TALK = {
@@ -26,7 +24,7 @@ _TALK = {
 """The accuracies in Wang's talk of April 2023, with the spread that it gives in brackets."""
 
 
-def parts(study: Election, results: Results) -> Iterator[Part]:
+def election(study: Election, results: Results) -> Iterator[Part]:
     data = study.data
     yield (
         f"Logistic regression on {counted(len(data.features), 'predictor')}, for "
@@ -44,12 +42,12 @@ def parts(study: Election, results: Results) -> Iterator[Part]:
     yield _maps(study)
 
 
-def _table(results: Results) -> Listing:
+def _table(results: Results) -> Tabulation:
     rows, defaults = [], _values(results, "Defaults", "log_loss")
     for method in results.levels("method"):
         own = results.where(method=method)
         excess = _values(results, method, "log_loss") - defaults
-        paired = Mean(float(excess.mean()), float(standard_errors(excess)))
+        paired = Average(float(excess.mean()), float(standard_errors(excess)))
         rows.append(
             [
                 method,
@@ -59,7 +57,7 @@ def _table(results: Results) -> Listing:
             ]
         )
     head = ["", "accuracy", "log-loss", "less that of Defaults", "accuracy in the talk"]
-    return Listing("Scores on held-out counties (± one standard error over splits)", head, rows)
+    return Tabulation("Scores on held-out counties (± one standard error over splits)", head, rows)
 
 
 def _values(results: Results, method: str, name: str) -> Floats:
@@ -71,8 +69,8 @@ def _scores(results: Results) -> Picture:
     for ax, name in zip(axes, ("accuracy", "log_loss"), strict=True):
         for k, method in enumerate(methods):
             values, mean = _values(results, method, name), results.where(method=method).mean(name)
-            spread = k + np.linspace(-0.22, 0.22, len(values)) * (len(values) > 1)
-            ax.plot(values, spread, ".", color=style.SKY, alpha=0.5, label="one split")
+            jittered = k + np.linspace(-0.22, 0.22, len(values)) * (len(values) > 1)
+            ax.plot(values, jittered, ".", color=style.SKY, alpha=0.5, label="one split")
             how = {"fmt": "o", "color": style.INDIGO, "label": "mean, ± two standard errors"}
             ax.errorbar(mean.value, k, xerr=2 * np.nan_to_num(mean.error), **how)  # type: ignore[arg-type]
             if name == "accuracy" and method in _TALK:

@@ -23,7 +23,7 @@ class Picture(NamedTuple):
     caption: str
 
 
-class Listing(NamedTuple):
+class Tabulation(NamedTuple):
     """A table, which is printed too."""
 
     caption: str
@@ -31,7 +31,7 @@ class Listing(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-Part = Picture | Listing | str
+Part = Picture | Tabulation | str
 
 
 def look(colour: str, line: Any = "-", marker: str = "") -> Look:

@@ -1,28 +1,121 @@
-"""The page of the dropout study."""
+"""The pages of the convergence and dropout studies: distances from the minimiser."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from fedadmm.report import style
 from fedadmm.report.style import log_scale
+from fedadmm.studies.convergence import DECAYS, RHOS, SCALES, STEPS, Convergence
 from fedadmm.studies.dropout import Dropout
-from fedadmm.studies.pages.courses import DISTANCE, arrival, draw_courses, final, frame
 from fedadmm.studies.pages.parts import (
     BANDS,
-    Listing,
     Look,
     Part,
     Picture,
+    Tabulation,
     band,
+    figure_of,
     finished,
     look,
     panels,
 )
 from fedadmm.studies.results import Results, log_slope
 
-TITLE = "Convergence when devices drop out"
+DISTANCE = "distance ‖Θ − Θ̂‖²/V"
+ARRIVED = 1e-10
+
+
+def draw_courses(ax: Axes, results: Results, looks: dict[str, Look], by: str) -> None:
+    """Each method's distance, `by` round or bytes."""
+    for method, how in looks.items():
+        own = results.where(method=method)
+        rounds, distances = own.curves("round", "distance")
+        x = rounds if by == "round" else own.curves("round", by)[1].mean(axis=0)
+        band(ax, x[x > 0], np.maximum(distances[:, x > 0], 1e-30), method, how)
+
+
+def frame(axes: list[Axes], results: Results, by: str, floor: float) -> None:
+    """Logarithmic axes that end at `floor`, which linearly converging solvers leave far behind."""
+    top = results.where(round=1).mean("distance").value
+    for ax in axes:
+        ax.set_yscale("log")
+        ax.set_ylim(max(floor, 1e-30), max(4 * top, 100 * floor, 1e-28))
+        log_scale(ax, "y")
+        log_scale(ax, "x")
+        if by == "bytes":
+            ax.xaxis.set_major_formatter(EngFormatter(unit="B"))
+
+
+def final(results: Results) -> Results:
+    return results.where(round=max(results.levels("round")))
+
+
+def arrival(results: Results) -> tuple[float, float]:
+    """The round from which the mean distance stays below ARRIVED, and the bytes sent by then.
+
+    Between marks, the distance is taken to fall geometrically. Both are NaN if it never arrives.
+    """
+    rounds, distances = results.curves("round", "distance")
+    logs = np.log(np.maximum(distances.mean(axis=0), 1e-30) / ARRIVED)
+    first = np.flatnonzero(np.r_[True, logs > 0])[-1]
+    if first == len(rounds):
+        return np.nan, np.nan
+    span = slice(max(first - 1, 0), first + 1)
+    at = float(np.interp(0, -logs[span], rounds[span]))
+    return at, float(np.interp(at, rounds, results.curves("round", "bytes")[1].mean(axis=0)))
+
+
+_FULL = {
+    "GD, tuned": look(style.ORANGE),
+    "FedADMM, full batch": look(style.SKY, "--"),
+    "FedADMM, full batch, tuned": look(style.BLUE),
+    "exact": look(style.INDIGO, "-."),
+}
+_MINIBATCH = {
+    "SGD, tuned": look(style.ORANGE),
+    "FedADMM, minibatch": look(style.SKY, "--"),
+    "FedADMM, minibatch, tuned": look(style.BLUE),
+    "saga": look(style.GREEN, "-."),
+}
+
+
+def convergence(study: Convergence, results: Results) -> Iterator[Part]:
+    yield study.description
+    yield (
+        "Tuned means with hindsight: each point is the best of a grid of settings "
+        f"({len(DECAYS) * SCALES} for GD and SGD, {len(STEPS) * len(RHOS)} for FedADMM), with or "
+        "without averaging, for that problem and that round. The others run at their defaults. "
+        "FedADMM is --solver sgd. All send the same bytes in a round, and all start without "
+        "slopes except exact, which starts at the pooled fit."
+    )
+    axes = panels(2, height=3.6, sharey=True)
+    titles = ("All rows in every round", f"Minibatches of {study.options.batch_size}")
+    for ax, looks, title in zip(axes, (_FULL, _MINIBATCH), titles, strict=True):
+        draw_courses(ax, results, looks, "round")
+        ax.set(title=title, xlabel="round T")
+        ax.legend(loc="lower left")
+    frame(axes, results, "round", 1e-11)
+    axes[0].set_ylabel(DISTANCE)
+    yield Picture("convergence", figure_of(axes[0]), f"Distance by round. {BANDS}")
+
+    rounds = results.levels("round")
+    shown = sorted({*(t for t in rounds if t > 1 and str(t).rstrip("0") == "1"), rounds[-1]})
+    rows = []
+    for method in _FULL | _MINIBATCH:
+        own = results.where(method=method)
+        distances = [own.where(round=t).mean("distance").value for t in shown]
+        slope = own.slope("round", "distance", rounds[-1] / 10).text(".2f")
+        cells = [f"{x:.1e}" if x > 1e-18 else "< 1e-18" for x in distances]
+        rows.append([method, *cells, slope if distances[-1] > 1e-18 else ""])
+    yield Tabulation(
+        "The distance, and its exponent of T over the last nine tenths of the rounds",
+        ["", *(f"round {t:,}" for t in shown), "exponent"],
+        rows,
+    )
+
 
 _SGD = {
     "sgd, known π": look(style.BLUE),
@@ -41,7 +134,7 @@ _LINEAR = {
 _GUIDE: Look = {"color": style.INK, "linestyle": ":", "linewidth": 1.1}
 
 
-def parts(study: Dropout, results: Results) -> Iterator[Part]:
+def dropout(study: Dropout, results: Results) -> Iterator[Part]:
     yield study.description
     yield (
         "The devices' chances π of being present run evenly from π_min to 1. An absent device is "
@@ -111,7 +204,7 @@ def _price(results: Results) -> Picture:
     return Picture("availability", finished(axes, "π_min", columns=5), caption)
 
 
-def _slopes(results: Results) -> Listing:
+def _slopes(results: Results) -> Tabulation:
     levels, rounds = results.levels("availability")[::-1], np.array(results.levels("round"))
     late = rounds[rounds >= rounds[-1] / 10].clip(2)
     rows = []
@@ -122,7 +215,7 @@ def _slopes(results: Results) -> Listing:
         rows.append([method, *(slope.text(".2f") for slope in slopes)])
     published = f"{log_slope(late, np.log(late) / late):.2f}".replace("-", "−")
     rows.append(["log T/(π_min·T)", *[published] * len(levels), "−1"])
-    return Listing(
+    return Tabulation(
         f"Fitted exponents of the distance: of T over rounds {late[0]:,} to {late[-1]:,}, and of "
         "π_min at the end (± one standard error)",
         ["", *(f"T, at π_min = {x:g}" for x in levels), "π_min"],
@@ -130,7 +223,7 @@ def _slopes(results: Results) -> Listing:
     )
 
 
-def _arrivals(results: Results) -> Listing:
+def _arrivals(results: Results) -> Tabulation:
     levels = results.levels("availability")[::-1]
 
     def cell(method: str, level: float) -> str:
@@ -140,7 +233,7 @@ def _arrivals(results: Results) -> Listing:
             return f"{final(own).mean('distance').value:.1e}"
         return f"round {rounds:,.0f}, {sent / 1e6:.3g} MB"
 
-    return Listing(
+    return Tabulation(
         "When the distance fell below 1e-10, or else the distance at the end",
         ["", *(f"π_min = {x:g}" for x in levels)],
         [[method, *(cell(method, x) for x in levels)] for method in results.levels("method")],

@@ -1,0 +1,314 @@
+"""The figures of a fit: its coefficients, its edge tests, its tuning and its rounds."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.errors import InputError
+from fedadmm.report.findings import Findings, Sheet, evenly
+from fedadmm.report.markup import Html, table
+from fedadmm.report.style import (
+    BLUE,
+    FAINT,
+    GREEN,
+    INK,
+    MUTED,
+    ORANGE,
+    PALETTE,
+    RED,
+    bare,
+    log_scale,
+    short,
+)
+
+_SET_APART = 2000  # so many of the largest clusters are kept from sharing a colour with a neighbour
+
+
+def by_cluster(found: Findings) -> bool:
+    """If few devices are in a cluster that is large enough to see, a gradient says more."""
+    visible = found.sizes[found.clusters] > max(1, len(found.clusters) / 500)
+    return bool(visible.mean() >= 0.3)
+
+
+def device_colours(found: Findings) -> Floats:
+    """(V, 4). By cluster, with lone devices grey, or else along the models' main contrast."""
+    if not by_cluster(found):
+        low, high = np.quantile(found.contrast, [0.01, 0.99])
+        share = np.clip((found.contrast - low) / (high - low or 1.0), 0, 1)
+        return np.asarray(colormaps["viridis"](0.92 * share))
+    index = np.where(found.sizes > 1, _palette_indices(found), len(PALETTE))
+    return np.asarray(to_rgba_array([*PALETTE, FAINT])[index[found.clusters]])
+
+
+def _palette_indices(found: Findings) -> Ints:
+    """Per cluster: the colours in turn, skipping those that a larger neighbour has."""
+    rank, colours = np.argsort(found.largest_first), len(PALETTE)
+    index = np.arange(len(rank)) % colours
+    ends = np.sort(rank[found.clusters[found.ends[evenly(len(found.ends), 500_000)]]], axis=1)
+    ends = ends[(ends[:, 0] < ends[:, 1]) & (ends[:, 1] >= colours) & (ends[:, 1] < _SET_APART)]
+    larger = defaultdict(list)
+    for key in np.unique(ends[:, 1] * _SET_APART + ends[:, 0]).tolist():
+        larger[key // _SET_APART].append(key % _SET_APART)
+    for k, neighbours in larger.items():
+        clashes = np.bincount(index[neighbours], minlength=colours)
+        index[k] = (k + np.roll(clashes, -k).argmin()) % colours
+    return index[rank]
+
+
+MOST_COLUMNS, MOST_DEVICES = 25, 600
+_NAMED = 64
+
+
+def coefficients(ax: Axes, found: Findings) -> None:
+    """A cell per device and coefficient: its departure from the mean over all devices."""
+    shown, columns = (
+        found.order[evenly(len(found.order), MOST_DEVICES)],
+        found.most_varied(MOST_COLUMNS),
+    )
+    cells = (found.effects[shown] - found.effects.mean(axis=0))[:, columns].T
+    reach = max(
+        float(np.quantile(np.abs(cells), 0.995)), 1e-9 * np.abs(found.effects).max(), 1e-300
+    )
+    image = ax.imshow(cells, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
+    band = (-0.5, len(shown) - 0.5, -0.5 - 0.012 * len(columns), -0.5 - 0.05 * len(columns))
+    ax.imshow(device_colours(found)[None, shown], extent=band, aspect="auto", interpolation="none")
+    ax.set_ylim(len(columns) - 0.5, band[3])
+    borders = np.flatnonzero(np.diff(found.clusters[shown])) + 0.5
+    if len(borders) <= _NAMED:
+        ax.vlines(borders, band[3], len(columns) - 0.5, "white", linewidth=1.5)
+    ax.hlines(np.arange(1, len(columns)) - 0.5, band[0], band[1], "white", linewidth=0.5)
+    ax.set_yticks(range(len(columns)), [short(found.columns[j]) for j in columns])
+    name_devices(ax.xaxis, found, shown)
+    bare(ax)
+    scale = ax.figure.colorbar(image, ax=ax, shrink=0.8, pad=0.015, aspect=25)
+    scale.set_label("departure from the mean device")
+    scale.outline.set_visible(False)
+
+
+def effects(ax: Axes, found: Findings) -> None:
+    """A row per slope, with a dot for each cluster and a bar for the mean over all devices."""
+    columns = found.most_varied(MOST_COLUMNS, int(found.has_intercept))
+    if not len(columns):
+        raise InputError("This model has an intercept only, so there are no slopes to draw.")
+    labels = found.largest_first[evenly(len(found.sizes), 150)]
+    first = np.unique(found.clusters, return_index=True)[1][labels]
+    values, rows = found.effects[first][:, columns], np.arange(len(columns))
+    areas = 12 + 60 * np.sqrt(found.sizes[labels] / len(found.names))
+    ax.axvline(0, color=MUTED, linewidth=0.8)
+    ax.scatter(
+        values.ravel(),
+        np.tile(rows, len(labels)),
+        np.repeat(areas, len(rows)),
+        np.repeat(device_colours(found)[first], len(rows), axis=0),
+        alpha=0.85,
+        edgecolors="white",
+        linewidths=0.4,
+        zorder=3,
+        rasterized=values.size > 1500,
+    )
+    ax.vlines(found.effects.mean(axis=0)[columns], rows - 0.35, rows + 0.35, INK, zorder=4)
+    ax.set_yticks(rows, [short(found.columns[j]) for j in columns])
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    scaled = any(spread != 1 for spread in found.record["scaling"]["spread"])
+    ax.set_xlabel("coefficient" + " per standard deviation of the predictor" * scaled)
+    ax.grid(False, axis="x")
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+
+
+def name_devices(axis: Axis, found: Findings, shown: Ints, most: int = _NAMED) -> None:
+    """Label an axis on which the devices `shown` stand at 0, 1, 2, ..."""
+    if len(shown) > most:
+        total = len(found.names)
+        axis.set_ticks([])
+        axis.set_label_text(f"{len(shown):,} of " * (len(shown) < total) + f"{total:,} devices")
+        return
+    names = [short(found.names[u], 18) for u in shown]
+    tight = axis.axis_name == "x" and len(names) * (1 + max(map(len, names))) > 100  # type: ignore[attr-defined]
+    axis.set_ticks(range(len(names)), names, rotation=90 * tight, size=7 if len(names) > 30 else 8)
+
+
+FLOOR = 1e-20
+_MOST_POINTS = 1000
+
+
+def edge_tests(ax: Axes, found: Findings) -> None:
+    """The edges' p-values in ascending order, marked as dropped or kept."""
+    if not found.has("edges", "p_value"):
+        raise InputError("No edge was tested in this run. Fit with --select-edges.")
+    p = found["edges"].numbers("p_value")
+    order = np.argsort(p, kind="stable")[: int(np.isfinite(p).sum())]
+    for kept, word, colour, marker in ((False, "dropped", RED, "x"), (True, "kept", BLUE, "o")):
+        places = np.flatnonzero(found.kept[order] == kept)
+        label, places = f"{len(places):,} {word}", places[evenly(len(places), _MOST_POINTS)]
+        ax.plot(places + 1, np.maximum(p[order[places]], FLOOR), marker, color=colour, label=label)
+    ax.set(xlabel="tested edges, in order of evidence", ylabel="p-value", yscale="log")
+    ax.set_ylim(min(max(p[order].min(initial=1), FLOOR), 0.01) / 5, 5)
+    log_scale(ax, "y")
+    ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    ax.legend(loc="lower right")
+
+
+def dropped_edges(found: Findings, most: int) -> Html:
+    """A table of the `most` that were dropped on the strongest evidence."""
+    edges, dropped = found["edges"], np.flatnonzero(~found.kept)
+    statistic, p = edges.numbers("statistic"), edges.numbers("p_value")
+    codes, tests = edges.labels("test")
+    rows = [
+        [*(short(found.names[u], 40) for u in found.ends[e]), tests[codes[e]], statistic[e], p[e]]
+        for e in dropped[np.lexsort((-statistic[dropped], p[dropped]))][:most]
+    ]
+    return table(["From", "To", "Test", "Statistic", "p-value"], rows)
+
+
+_MOST_LINES = 300
+
+
+def has_validation(found: Findings) -> bool:
+    return found.has("validation") or found.has("neighbors")
+
+
+def validation(ax: Axes, found: Findings) -> None:
+    """The held-out loss by λ, or for FedKNN by the number of neighbours."""
+    if not has_validation(found):
+        raise InputError("This run has no validation curve. Fit with --lam or --neighbors on auto.")
+    name = "lam" if found.has("validation") else "neighbors"
+    table = found["validation" if name == "lam" else name]
+    loss = table.numbers("loss")
+    finite = np.isfinite(loss)
+    x, loss = _places(table.numbers(name))[finite], loss[finite]
+    ax.plot(x, loss, marker="o", color=BLUE)
+    if name == "lam":
+        margin = table.numbers("standard_error")[finite]
+        ax.fill_between(x, loss - margin, loss + margin, color=BLUE, alpha=0.15, linewidth=0)
+    ax.set_ylabel("held-out loss")
+    _frame(ax, found, name, table.numbers(name))
+
+
+def clusters(ax: Axes, found: Findings) -> None:
+    """The number of clusters by λ or, under a penalty that never fuses, the models' spread."""
+    table, fuses = _path_table(found), found.settings.get("penalty") != "squared"
+    lam = table.numbers("lam")
+    ax.plot(_places(lam), table.numbers("clusters" if fuses else "spread"), marker="o", color=BLUE)
+    ax.set_ylabel("clusters" if fuses else "spread of the models")
+    ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
+    ax.yaxis.set_major_locator(MaxNLocator(5, integer=fuses, steps=[1, 2, 5, 10]))
+    _frame(ax, found, "lam", lam)
+
+
+def path(ax: Axes, found: Findings) -> None:
+    """A line per device along λ, for the coefficient in which the devices differ most."""
+    if not found.has("path_coefficients"):  # a large run keeps the counts alone
+        return clusters(ax, found)
+    table, size = found["path_coefficients"], len(found.names)
+    first = int(found.has_intercept and len(found.columns) > 1)
+    slopes = np.stack(
+        [table.numbers(name).reshape(-1, size) for name in table.columns[2 + first :]]
+    )
+    j = int((slopes[:, 0].std(axis=1) * (found.record["scaling"]["spread"] or 1)).argmax())
+    lam, shown = table.numbers("lam")[::size], evenly(size, _MOST_LINES)
+    lines = [np.column_stack([_places(lam), line]) for line in slopes[j].T[shown]]
+    width = float(np.clip(8 / np.sqrt(len(shown)), 0.5, 1.7))
+    colours = device_colours(found)[shown]
+    ax.add_collection(LineCollection(lines, colors=colours, linewidths=width, alpha=0.85))
+    if len(lam) == 1:
+        ax.scatter(np.repeat(_places(lam), len(shown)), slopes[j, 0, shown], 12, colours)
+    ax.set_ylabel(f"coefficient of {short(found.columns[first + j])}")
+    return _frame(ax, found, "lam", lam)
+
+
+def _path_table(found: Findings) -> Sheet:
+    if not found.has("path"):
+        raise InputError("This run has no λ path. Fit with --lam auto, or give a --lam-path.")
+    return found["path"]
+
+
+def _places(values: Floats) -> Floats:
+    """On a logarithmic axis, 0 stands a decade left of the rest."""
+    return np.where(values > 0, values, values[values > 0].min(initial=1.0) / 10)
+
+
+def _frame(ax: Axes, found: Findings, name: str, values: Floats) -> None:
+    """A logarithmic axis with a mark at the value in force."""
+    chosen = found.settings.get(name)
+    if isinstance(chosen, int | float) and chosen > 0:
+        ax.axvline(chosen, color=INK, linestyle=":", linewidth=1.2)
+    log_scale(ax, "x")
+    label = "λ" if name == "lam" else "neighbours m"
+    ax.set_xlabel(label + " (the leftmost point is 0)" * bool((values == 0).any()))
+
+
+_MEASURES = {
+    "primal_residual": ("primal residual", BLUE),
+    "dual_residual": ("dual residual", ORANGE),
+}
+
+
+def has_course(found: Findings) -> bool:
+    """Whether the trace has enough in it for a curve."""
+    return found.has("trace") and len(found["trace"].numbers("round")) > 1
+
+
+def convergence(ax: Axes, found: Findings) -> None:
+    """The residuals by round, or for a method without them, the objective."""
+    trace = found["trace"]
+    rounds = trace.numbers("round")
+    at = evenly(len(rounds), 1000)
+    marker = "o" if len(at) <= 30 else ""
+    measures = [name for name in trace.columns if name in _MEASURES]
+    for name in measures:
+        label, colour = _MEASURES[name]
+        values = np.maximum(trace.numbers(name)[at], 1e-17)
+        ax.plot(rounds[at], values, marker=marker, color=colour, label=label)
+    if measures:
+        tol = found.settings.get("tol")
+        if tol and found.settings.get("solver") != "sgd":
+            ax.axhline(tol, color=MUTED, linestyle=":", linewidth=1.2, label="tolerance")
+        log_scale(ax, "y")
+        ax.set_ylabel("largest relative residual")
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
+    else:
+        ax.plot(rounds[at], trace.numbers("objective")[at], marker=marker, color=GREEN)
+        ax.set_ylabel("objective")
+    if found.settings.get("solver") == "sgd":
+        log_scale(ax, "x")
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    ax.set_xlabel("round")
+
+
+def attendance(ax: Axes, found: Findings) -> None:
+    """A row per device, least present first, and a column per span of rounds."""
+    if not found.has("attendance"):
+        raise InputError("No device was ever absent in this run, so there is nothing to draw.")
+    table = found["attendance"]
+    devices, row = np.unique(found.devices("attendance"), return_inverse=True)
+    firsts, column = np.unique(table.numbers("first_round"), return_inverse=True)
+    absent = np.zeros((len(devices), len(firsts)))
+    absent[row, column] = 1 - table.numbers("present")
+    order = np.argsort(-absent.mean(axis=1), kind="stable")
+    last = table.numbers("last_round").max()
+    span = firsts[1] - firsts[0] if len(firsts) > 1 else last
+    image = ax.imshow(
+        absent[order],
+        LinearSegmentedColormap.from_list("absence", ["#f6f8fa", "#7fb2d4", "#12314d"]),
+        vmin=0,
+        vmax=1,
+        aspect="auto",
+        interpolation="none",
+        extent=(0, span * len(firsts), len(devices) - 0.5, -0.5),
+    )
+    ax.set_xlim(0, last)
+    ax.set_xlabel("round")
+    name_devices(ax.yaxis, found, devices[order], 40)
+    bare(ax)
+    scale = ax.figure.colorbar(image, ax=ax, shrink=0.8, pad=0.015, format=PercentFormatter(1))
+    scale.set_label("rounds missed")
+    scale.outline.set_visible(False)
