@@ -12,7 +12,7 @@ from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.names import factorized, match_names, shown
 from fedadmm.io.tables.table import Table, read_table
 
-Labels = tuple[Ints, list[str]]
+CodedNames = tuple[Ints, list[str]]
 """Each entry's position among some names, and those names."""
 
 
@@ -34,7 +34,7 @@ class PairValues:
         names: Sequence[str],
         source: str,
         where: Callable[[int], str],
-        ends: tuple[Labels, Labels],
+        ends: tuple[CodedNames, CodedNames],
         values: Floats,
         notes: Notes,
     ) -> "PairValues":
@@ -94,7 +94,7 @@ def repeated(keys: Ints) -> Flags:
     return again
 
 
-def labels_of(ids: Any) -> Labels:
+def labels_of(ids: Any) -> CodedNames:
     """From the ids of devices, as Python holds them. 7, 7.0 and "7" are one device."""
     codes, ids = factorized(ids.tolist() if hasattr(ids, "tolist") else ids)
     return codes, [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in ids]
@@ -159,7 +159,7 @@ def _of_square(
     names: Sequence[str],
     source: str,
     where: Callable[[int], str],
-    heads: tuple[Labels, Labels],
+    heads: tuple[CodedNames, CodedNames],
     matrix: Floats,
     notes: Notes,
 ) -> PairValues:

@@ -48,8 +48,8 @@ def points_of(table: Table, options: NearestOptions, notes: Notes) -> tuple[list
         unit = np.abs(points).max(axis=0 if distance == "scaled" else None)
         points /= np.where(unit > 0, unit, 1)  # so that squares cannot overflow
     if distance == "scaled":
-        spread = points.std(axis=0)
-        points /= np.where(spread > 1e-12, spread, np.inf)
+        deviation = points.std(axis=0)
+        points /= np.where(deviation > 1e-12, deviation, np.inf)
     _tell(stack, columns, distance, points, notes)
     index = {name: k for k, name in enumerate(stack.devices)}
     names = in_device_order(index)

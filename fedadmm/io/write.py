@@ -83,7 +83,7 @@ def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
     It is CSV with a header if the path ends in .csv or a name needs quotes, and otherwise the
     plain form that networkx reads.
     """
-    from fedadmm.io.graphs.header import is_column_name
+    from fedadmm.io.graphs.edge_list import is_column_name
 
     names = [_field(name) for name in graph.names]
     weighted = bool((graph.weights != 1).any())

@@ -1,23 +1,27 @@
-"""From each rank's tables to its devices' rows. Every function here is collective."""
+"""From each rank's tables to its devices' rows. Whatever takes a world is collective."""
 
+import shlex
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
-from fedadmm.errors import InputError, Notes
-from fedadmm.io.datasets import response
-from fedadmm.io.datasets.missing import any_of, count_loss, settle_loss
-from fedadmm.io.datasets.predictors import Column, agree_on_levels, design_matrix, read_predictors
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.io.datasets.missing import find_missing, refuse_or_report
+from fedadmm.io.datasets.predictors import agree_on_levels, design_matrix, read_predictors
 from fedadmm.io.datasets.remarks import report_columns, report_leaks
 from fedadmm.io.datasets.roles import Roles
 from fedadmm.io.datasets.schema import Predictor, Schema
-from fedadmm.io.datasets.stack import Labels, Stack
-from fedadmm.io.names import loose_column
+from fedadmm.io.datasets.stack import Column, Labels, Stack
+from fedadmm.io.names import loose_column, shown
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
+
+_YES = {"1", "true", "t", "yes", "y", "positive", "pos", "+", "case", "success", "present"}
+_NO = {"0", "false", "f", "no", "n", "negative", "neg", "-", "control", "failure", "absent", "none"}
+_SHOWN_CLASSES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +33,6 @@ class _Read:
     offset: Floats | None
     weight: Floats | None
     group: Labels | None
-
-    def gaps(self, roles: Roles) -> dict[str, Flags]:
-        others = [
-            (roles.target[0], self.target),
-            (roles.offset, self.offset),
-            (roles.row_weight, self.weight),
-            (roles.fold_by, self.group),
-        ]
-        return {
-            name: column.missing() if isinstance(column, Labels) else np.isnan(column)
-            for name, column in (*others, *self.predictors.items())
-            if name is not None and column is not None
-        }
 
 
 def encode(
@@ -69,9 +60,9 @@ def encode(
     y, classes = read.target, None
     if isinstance(y, Labels):
         how = (roles.target[0], y, keep, options.positive, notes)
-        classes = response.agree_on_classes(world, stack, *how)
-        positive = response.class_key(classes[1])
-        y = y.satisfying(lambda label: response.class_key(label) == positive).astype(np.float64)
+        classes = agree_on_classes(world, stack, *how)
+        positive = class_key(classes[1])
+        y = y.satisfying(lambda label: class_key(label) == positive).astype(np.float64)
     schema = Schema(
         model=model,
         predictors=tuple(
@@ -97,7 +88,7 @@ def encode(
         y=y,
         offset=None if read.offset is None else read.offset[rows],
         weight=None if read.weight is None else read.weight[rows],
-        group=None if read.group is None else response.group_codes(world, read.group, rows),
+        group=None if read.group is None else group_codes(world, read.group, rows),
     ), schema
 
 
@@ -117,7 +108,7 @@ def _of_large_devices(world: World, stack: Stack, keep: Flags, options: ReadingO
 
 def _read_columns(world: World, stack: Stack, roles: Roles, model: str, keep: Flags) -> _Read:
     def numbers(name: str, advice: str = "") -> Floats:
-        return response.strict_numbers(stack, name, keep, f"give a finite number.{advice}")
+        return stack.finite_numbers(name, keep, f"give a finite number.{advice}")
 
     name = roles.target[0]
     target: Column | None = None
@@ -151,12 +142,14 @@ def _usable_rows(
     notes: Notes,
 ) -> Flags:
     """Those rows to `keep` that are complete and have weight."""
-    gaps = read.gaps(roles)
-    if roles.device:
-        gaps[roles.device] = stack.nameless()
-    if loss := count_loss(world, stack, gaps, keep):
-        settle_loss(loss, options.drop_missing, notes)
-        keep = keep & ~any_of(gaps, len(stack))
+    names = roles.target[0], roles.offset, roles.row_weight, roles.fold_by
+    others = zip(names, (read.target, read.offset, read.weight, read.group), strict=True)
+    columns = {name: one for name, one in others if name and one is not None} | read.predictors
+    if roles.device:  # only an empty cell is a missing name: NA may be Namibia
+        columns[roles.device] = np.where(stack.nameless(), np.nan, 0)
+    if missing := find_missing(world, stack, columns, keep):
+        refuse_or_report(missing, options.drop_missing, notes)
+        keep = keep & ~missing.own
     if read.weight is not None:
         if weightless := int(world.sum((keep & (read.weight == 0)).sum())):
             notes.say(f"Dropped the rows whose {roles.row_weight!r} is 0: {weightless:,} of them.")
@@ -181,3 +174,79 @@ def _remark(
             f"{schema.target[0]!r} holds only 0 and 1, and is fitted by least squares. To model "
             "its probability, add --model logistic."
         )
+
+
+def class_key(label: str) -> str:
+    """``Yes`` and ``yes`` are one class, and so are ``1``, ``+1`` and ``1.0``."""
+    try:
+        return f"{float(label.replace(',', '.').replace('−', '-')) + 0:.15g}"
+    except ValueError:
+        return label.casefold()
+
+
+def agree_on_classes(
+    world: World,
+    stack: Stack,
+    name: str,
+    labels: Labels,
+    keep: Flags,
+    positive: str | None,
+    notes: Notes,
+) -> tuple[str, str]:
+    """The labels that stand for 0 and 1."""
+    counts = np.bincount(labels.codes[keep], minlength=len(labels.names))
+    own: dict[str, tuple[int, str]] = {}
+    for k in np.flatnonzero(counts)[:1000]:
+        count, label = own.get(key := class_key(labels.names[k]), (0, labels.names[k]))
+        own[key] = count + int(counts[k]), min(label, labels.names[k])
+    seen: dict[str, tuple[int, str]] = {}
+    for part in world.allgather(dict(sorted(own.items(), key=lambda i: -i[1][0])[:_SHOWN_CLASSES])):
+        for key, (count, label) in part.items():
+            before, other = seen.get(key, (0, label))
+            seen[key] = before + count, min(label, other)
+    keys = sorted(seen, key=lambda key: (-seen[key][0], key))
+    if len(keys) > 2:
+        with world.together():
+            stack.refuse(
+                labels.satisfying(lambda label: class_key(label) not in keys[:2]) & keep,
+                name,
+                f"a logistic model takes two labels, and the commonest are {seen[keys[0]][1]!r} "
+                f"and {seen[keys[1]][1]!r}. Correct the column, or choose another --model.",
+            )
+    if len(keys) < 2:
+        raise InputError(
+            f"Column {name!r} is {shown(seen[keys[0]][1])} in every row; a logistic model needs "
+            "both classes. Check --target."
+        )
+    keys.sort(key=_positiveness)
+    if positive is not None:
+        if class_key(positive) not in keys:
+            held = some(repr(seen[key][1]) for key in keys)
+            raise InputError(f"--positive is {positive!r}, but column {name!r} holds {held}.")
+        keys.sort(key=lambda key: key == class_key(positive))
+    zero, one = (seen[key][1] for key in keys)
+    if keys != ["0", "1"]:
+        advice = "" if positive else f"; --positive={shlex.quote(zero)} reverses that"
+        notes.say(f"The positive class of {name!r} is {one!r}, against {zero!r}{advice}.")
+    return zero, one
+
+
+def _positiveness(key: str) -> tuple[float, str]:
+    """Yes goes after no, a larger number after a smaller, and other labels by the alphabet."""
+    try:
+        return float(key), key
+    except ValueError:
+        denial = key in _NO or key.startswith(("no ", "not ", "non", "no_", "not_"))
+        return (key in _YES) - denial, key
+
+
+def group_codes(world: World, labels: Labels, rows: Ints) -> Ints:
+    """Number the labels of these `rows` alike on all ranks. Only hashes of them are exchanged."""
+    import hashlib
+
+    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in labels.names)
+    hashes = np.frombuffer(b"".join(digests), "<i8")
+    codes = labels.codes[rows]
+    used = hashes[np.bincount(codes, minlength=len(hashes)) > 0]
+    everyone = np.unique(np.concatenate(world.allgather(np.sort(used))))
+    return np.searchsorted(everyone, hashes)[codes]

@@ -1,27 +1,31 @@
 """Count missing values by column and device; refuse them, or report what dropping them costs."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from fedadmm.arrays import Flags
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.stack import Stack
+from fedadmm.io.datasets.stack import Column, Labels, Stack
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
 
-_HEAVY_LOSS = 0.1
+_MANY_DROPPED = 0.1
 
 
 @dataclass(frozen=True)
-class Loss:
+class MissingRows:
     """What rows with missing values amount to, over all ranks."""
 
     by_column: Counter[str]
     by_device: dict[str, tuple[int, int]]
     """Incomplete rows and all rows, the most incomplete first."""
     first: str
+    own: Flags
+    """Which of this rank's rows they are."""
 
     def __str__(self) -> str:
         columns = (f"{name} {count:,}" for name, count in self.by_column.most_common() if count)
@@ -47,10 +51,15 @@ class Loss:
         return text
 
 
-def count_loss(world: World, stack: Stack, gaps: dict[str, Flags], keep: Flags) -> Loss | None:
-    """Count the `gaps` (rows where a column is missing) among the rows to `keep`."""
-    gaps = {name: rows & keep for name, rows in gaps.items()}
-    incomplete = any_of(gaps, len(stack))
+def find_missing(
+    world: World, stack: Stack, columns: Mapping[str, Column], keep: Flags
+) -> MissingRows | None:
+    """Those of the rows to `keep` that lack a value in any of `columns`."""
+    gaps = {
+        name: keep & (column.missing() if isinstance(column, Labels) else np.isnan(column))
+        for name, column in columns.items()
+    }
+    incomplete = reduce(np.logical_or, gaps.values(), np.zeros_like(keep))
     if not world.max(incomplete.any()):
         return None
     counts = zip(stack.counts(incomplete).tolist(), stack.counts(keep).tolist(), strict=True)
@@ -60,10 +69,11 @@ def count_loss(world: World, stack: Stack, gaps: dict[str, Flags], keep: Flags) 
     totals = world.sum([rows.sum() for rows in gaps.values()]).astype(int).tolist()
     devices = {name or "(none)": pair for part, _ in parts for name, pair in part.items()}
     order = sorted(in_device_order(devices), key=lambda name: -devices[name][0])
-    return Loss(
+    return MissingRows(
         Counter(dict(zip(gaps, totals, strict=True))),
         {name: devices[name] for name in order},
         min(place for _, place in parts if place),
+        incomplete,
     )
 
 
@@ -74,25 +84,18 @@ def _place(stack: Stack, gaps: dict[str, Flags], row: int) -> str:
     return stack.where(row) + (f", where {name!r} is {cell!r}" if cell else "")
 
 
-def any_of(gaps: dict[str, Flags], rows: int) -> Flags:
-    found = np.zeros(rows, bool)
-    for missing in gaps.values():
-        found |= missing
-    return found
-
-
-def settle_loss(loss: Loss, drop: bool, notes: Notes) -> None:
-    if not drop or loss.lost == loss.rows:
+def refuse_or_report(missing: MissingRows, drop: bool, notes: Notes) -> None:
+    if not drop or missing.lost == missing.rows:
         remedy = "Fill them in, or leave columns out with --ignore"
-        if loss.lost < loss.rows:
-            remedy += f"; or drop those rows with --drop-missing, which leaves {loss.remainder}"
+        if missing.lost < missing.rows:
+            remedy += f"; or drop those rows with --drop-missing, which leaves {missing.remainder}"
         raise InputError(
-            f"Values are missing in {loss.lost:,} of {counted(loss.rows, 'row')}, first at "
-            f"{loss.first}. {loss} {remedy}."
+            f"Values are missing in {missing.lost:,} of {counted(missing.rows, 'row')}, first at "
+            f"{missing.first}. {missing} {remedy}."
         )
-    emptied = [name for name, (lost, rows) in loss.by_device.items() if lost == rows > 0]
-    heavy = emptied or loss.lost > _HEAVY_LOSS * loss.rows
+    emptied = [name for name, (lost, rows) in missing.by_device.items() if lost == rows > 0]
+    heavy = emptied or missing.lost > _MANY_DROPPED * missing.rows
     (notes.warn if heavy else notes.say)(
-        f"Dropped {counted(loss.lost, 'row')} with missing values, which leaves {loss.remainder}. "
-        f"{loss}" + (f" No row is left of {some(emptied)}." if emptied else "")
+        f"Dropped {counted(missing.lost, 'row')} with missing values, which leaves {missing.remainder}. "
+        f"{missing}" + (f" No row is left of {some(emptied)}." if emptied else "")
     )

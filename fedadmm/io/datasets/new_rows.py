@@ -7,12 +7,11 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.missing import any_of, count_loss
-from fedadmm.io.datasets.predictors import Column, design_matrix
-from fedadmm.io.datasets.response import strict_numbers
+from fedadmm.io.datasets.missing import find_missing
+from fedadmm.io.datasets.predictors import design_matrix
 from fedadmm.io.datasets.roles import device_column
 from fedadmm.io.datasets.schema import Predictor, Schema
-from fedadmm.io.datasets.stack import Labels, Stack, device_files, no_tables
+from fedadmm.io.datasets.stack import Column, Labels, Stack, device_files, no_tables
 from fedadmm.io.names import grouped, loose, shown
 from fedadmm.io.tables.table import read_table
 from fedadmm.network.world import Solo
@@ -54,7 +53,7 @@ def read_new_rows(
     everything = np.ones(len(stack), bool)
 
     def numbers(name: str) -> Floats:
-        return strict_numbers(stack, name, everything, "give a finite number, as in the fit.")
+        return stack.finite_numbers(name, everything, "give a finite number, as in the fit.")
 
     columns: dict[str, Column] = {
         p.column: numbers(p.column) if p.levels is None else known_levels(stack, p, notes)
@@ -64,16 +63,15 @@ def read_new_rows(
     x = design_matrix(predictors, columns, np.arange(len(stack)))
     if schema.offset and offset is not None:
         columns.setdefault(schema.offset, offset)
-    gaps = {n: c.missing() if isinstance(c, Labels) else np.isnan(c) for n, c in columns.items()}
-    if loss := count_loss(Solo(), stack, gaps, everything):
-        count = f"{loss.lost:,} of {counted(loss.rows, 'row')}, first at {loss.first}. {loss}"
+    if missing := find_missing(Solo(), stack, columns, everything):
+        count = f"{missing.lost:,} of {counted(missing.rows, 'row')}, first at {missing.first}. {missing}"
         if not allow_missing:
             raise InputError(
                 f"Values are missing in {count} Fill them in, remove those rows, or add "
                 "--allow-missing to leave their predictions blank."
             )
         notes.warn(f"No prediction, since values are missing, for {count}")
-        x[any_of(gaps, len(stack))] = np.nan
+        x[missing.own] = np.nan
     return NewRows([stack.devices[k] for k in stack.device.tolist()], x, offset, stack)
 
 

@@ -8,13 +8,11 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.datasets.schema import Predictor
-from fedadmm.io.datasets.stack import Labels, Stack
+from fedadmm.io.datasets.stack import Column, Labels, Stack
 from fedadmm.io.limits import MOST_COLUMNS, check_count, check_memory
 from fedadmm.io.names import shown, warn_of_lookalikes
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
-
-Column = Floats | Labels
 
 MOST_LEVELS = 100
 """Of a text column that --categorical does not name."""

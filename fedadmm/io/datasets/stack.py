@@ -44,6 +44,9 @@ class Labels:
         return [self.names[k] for k in np.flatnonzero(counts)]
 
 
+Column = Floats | Labels
+
+
 @dataclass(frozen=True, eq=False)
 class Stack:
     """The rows of `tables`, one table after another. A rank may have none."""
@@ -82,6 +85,12 @@ class Stack:
         values = np.concatenate([np.zeros(0), *(part.values for part in parts)])
         return values, np.concatenate([np.zeros(0, bool), *(part.bad for part in parts)])
 
+    def finite_numbers(self, name: str, keep: Flags, problem: str) -> Floats:
+        """A column that must be numeric in the rows to `keep`, with NaN where it is missing."""
+        values, bad = self.numbers(name)
+        self.refuse((bad | np.isinf(values)) & keep, name, problem)
+        return values
+
     def labels(self, name: str) -> Labels:
         index: dict[str, int] = {}
         joined = [np.zeros(0, np.int64)]
@@ -109,11 +118,8 @@ class Stack:
     def refuse(self, wrong: Flags, name: str, problem: str) -> None:
         """Raise an InputError that names the first `wrong` cell of a column, if there is one."""
         if wrong.any():
-            raise self.cell_error(int(wrong.argmax()), name, problem)
-
-    def cell_error(self, row: int, name: str, problem: str) -> InputError:
-        table, row = self._locate(row)
-        return table.cell_error(row, name, problem)
+            table, row = self._locate(int(wrong.argmax()))
+            raise table.cell_error(row, name, problem)
 
     def _locate(self, row: int) -> tuple[Table, int]:
         i = int(np.searchsorted(self._starts, row, side="right")) - 1

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.io.graphs import markup, matrix, neighbor_lists
-from fedadmm.io.graphs.edge_list import read_edge_list
+from fedadmm.io.graphs.edge_list import named_ends, read_edge_list
 from fedadmm.io.graphs.fields import Fields
-from fedadmm.io.graphs.header import named_ends
 from fedadmm.io.graphs.listing import GraphFile, Listing, resolve
 from fedadmm.io.graphs.split import parquet_fields, split_fields, workbook_fields
 from fedadmm.io.names import warn_of_placeholders

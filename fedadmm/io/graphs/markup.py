@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.io.graphs.header import is_weight
+from fedadmm.io.graphs.edge_list import is_weight
 from fedadmm.io.graphs.listing import Listing
 from fedadmm.io.names import cleaned, shown
 

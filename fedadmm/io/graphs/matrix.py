@@ -6,8 +6,8 @@ import re
 import numpy as np
 
 from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.io.graphs.edge_list import named_ends
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields
-from fedadmm.io.graphs.header import named_ends
 from fedadmm.io.graphs.listing import Listing
 from fedadmm.io.limits import check_graph_size
 from fedadmm.io.names import match_names, shown

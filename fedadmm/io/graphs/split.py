@@ -10,19 +10,18 @@ import pyarrow.compute as pc
 
 from fedadmm.arrays import Flags, Ints
 from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.io.graphs.edge_list import named_ends
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields
-from fedadmm.io.graphs.header import named_ends
 from fedadmm.io.limits import check_memory
 from fedadmm.io.names import loose_column
 from fedadmm.io.tables import arrow
 from fedadmm.io.tables.cells import is_number
-from fedadmm.io.tables.delimited import records
+from fedadmm.io.tables.delimited import SEPARATORS, records
 from fedadmm.io.tables.table import read_table
 from fedadmm.io.text import line_count
 
 _SKIPPED = r"^($|[#%]|//|```|sep=.$)"
 _QUOTED = re.compile(r'"[^"]*"')
-_MARKS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
 _SAMPLE = 200
 _MEMORY_PER_LINE = 150
 _WEIGHT_ENTRY = r"""\{(?:.*,)?\s*['"]weight['"]\s*:\s*(?:np\.\w+\()?([^,})]*).*\}$"""
@@ -102,13 +101,13 @@ def _without_closing_comments(
 def _separator(lines: arrow.Array) -> str:
     """The one in a header of known words; else the mark that most lines hold; else spaces."""
     sample: list[str] = [line.split(" # ")[0].strip(" \n") for line in lines.to_pylist()]
-    for line, mark in itertools.product(sample[:MOST_TITLES], [*_MARKS, " "]):
+    for line, mark in itertools.product(sample[:MOST_TITLES], [*SEPARATORS, " "]):
         if named_ends(line.split(mark)) and (mark != " " or line is sample[0]):
             return mark
     several = [
         line for line in (_QUOTED.sub("q", s) for s in sample) if re.search(r"[\s;|,]", line)
     ]
-    mark = max(_MARKS, key=lambda mark: sum(mark in line for line in several))
+    mark = max(SEPARATORS, key=lambda mark: sum(mark in line for line in several))
     holding = [line for line in several if mark in line]
     if 2 * len(holding) <= len(several):
         return " "

@@ -21,7 +21,7 @@ from fedadmm.io.tables.layout import column_names, find_header, is_blank, names_
 from fedadmm.io.text import check_file_size
 from fedadmm.options.reading import TableOptions
 
-Sheet = dict[int, list[str]]
+SheetRows = dict[int, list[str]]
 """The rows that are not blank, by their number."""
 
 _TOP = 60
@@ -86,7 +86,7 @@ def read_workbook(
     return tidied(path, names, cells, lines, notes, unit="row")
 
 
-def read_sheets(path: str, data: bytes) -> dict[str, Sheet]:
+def read_sheets(path: str, data: bytes) -> dict[str, SheetRows]:
     """The sheets that hold anything, by name."""
     sheets = {}
     try:
@@ -124,7 +124,7 @@ def _check_size(path: str, archive: zipfile.ZipFile) -> None:
 
 
 def _chosen(
-    path: str, sheets: dict[str, Sheet], expected: Sequence[str], options: TableOptions | None
+    path: str, sheets: dict[str, SheetRows], expected: Sequence[str], options: TableOptions | None
 ) -> str:
     names, wanted = list(sheets), options.sheet if options else None
     if len(names) > 1 and wanted is not None:

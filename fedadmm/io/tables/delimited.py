@@ -21,7 +21,7 @@ from fedadmm.io.tables.column import Contents
 from fedadmm.io.tables.layout import column_names, find_header, is_blank, tidied
 from fedadmm.io.text import check_file_size, line_count
 
-_SEPARATORS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
+SEPARATORS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
 _SAMPLE_LINES = 60
 _BATCH_CELLS = 1 << 19
 
@@ -96,7 +96,7 @@ def _sniff(path: str, text: bytes) -> tuple[str, list[Record]]:
         width, count = _usual_width(found)
         return count / len(found) if width > 1 else 0
 
-    samples = {mark: sample(mark) for mark in _SEPARATORS if mark == "," or mark.encode() in head}
+    samples = {mark: sample(mark) for mark in SEPARATORS if mark == "," or mark.encode() in head}
     best = max(samples, key=fit)
     if not fit(best) and b" " in head:
         samples[" "] = sample(" ")
