@@ -124,8 +124,10 @@ def test_a_pickle_gets_renamed_and_added_fields(monkeypatch):
 
 
 def test_a_study_resumes(released, capsys):
+    """Also if it is older than the option --spacing."""
     journal, before = released / "study" / "journal.jsonl", pd.read_csv("study/results.csv")
-    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:-1]))
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(lines[:-1]).replace('"spacing": 0.02, ', ""))
     assert main([*(word for word in objects.STUDY if word != "--quiet"), "--resume"]) == 0
     assert "from before" in capsys.readouterr().out
     pd.testing.assert_frame_equal(pd.read_csv("study/results.csv"), before)

@@ -10,18 +10,17 @@ examples:
 """
 
 import argparse
-from contextlib import ExitStack
+from contextlib import closing
 from pathlib import Path
 
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.job import versions
+from fedadmm.cli.job import holding, write_folder
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.report import draw_report
 from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes
 from fedadmm.io.datasets.load import load
-from fedadmm.io.run_folder import claim, write_run
-from fedadmm.io.write import held, is_same
+from fedadmm.io.run_folder import claim
+from fedadmm.io.write import is_same
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.network.world import World
@@ -40,20 +39,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, world: World) -> int:
     given, notes = vars(args), Notes()
     reading, options = checked(ReadingOptions, given), checked(CompareOptions, given)
-    output, progress = checked(OutputOptions, given), Progress()
+    output = checked(OutputOptions, given)
     if reading.data is None:
         raise InputError("Say which data to compare the methods on: --data FILE or --data DIR.")
     shown = world.is_root and not output.quiet
     inputs = reading.data, reading.graph, reading.owners, options.ranking, options.coordinates
-    with ExitStack() as stack:
-        with world.together():
-            if world.is_root and output.out:
-                _claim(output.out, output.overwrite, [path for path in inputs if path])
-                stack.enter_context(held(output.out))
-        stack.callback(progress.close)
+    if out := output.out:
+        world.from_root(lambda: _claim(out, output.overwrite, [path for path in inputs if path]))
+    with holding(world, out):
         federation, _ = load(world, reading, options.model, notes)
-        outcome = compare(federation, options, notes, progress.show if shown else lambda *_: None)
-        progress.close()
+        with closing(Progress()) as progress:
+            show = progress.show if shown else lambda *_: None
+            outcome = compare(federation, options, notes, show)
         world.from_root(lambda: _conclude(outcome, reading, output))
     return 0
 
@@ -70,9 +67,8 @@ def _conclude(outcome: Comparison, reading: ReadingOptions, output: OutputOption
     if not output.quiet:
         print(f"\n{outcome}", flush=True)
     if output.out:
-        record = outcome.record() | {"versions": versions()}
-        record["settings"] |= settings(reading) | settings(output)
-        draw = draw_report if output.report else None
-        print_notes(Notes(warnings=write_run(output.out, outcome.tables(), record, draw)))
+        record = outcome.record()
+        record["settings"] |= settings(reading)
+        print_notes(Notes(warnings=write_folder(output, outcome.tables(), record)))
         if not output.quiet:
             print(f"\nwritten to {output.out}")

@@ -9,7 +9,6 @@ import numpy as np
 from fedadmm.arrays import Floats
 from fedadmm.cli.job import write_result
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.report import draw_report
 from fedadmm.cli.summary import print_notes, summary
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.formats import read_graph
@@ -49,7 +48,7 @@ def demonstrate(world: World, given: dict[str, Any]) -> int:
     with closing(Progress()) as progress:
         result = fit(federation, options, notes, [progress] if shown else [])
     if out is not None:
-        write_result(world, result, output, draw_report)
+        write_result(world, result, output)
     rivals = _rivals(federation, options)
     if world.is_root:
         print_notes(notes, output.quiet)

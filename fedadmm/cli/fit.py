@@ -13,11 +13,11 @@ exit status: 0 finished, 1 failure, 2 bad input, 3 stopped short of --tol (resul
 """
 
 import argparse
+from contextlib import closing
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import run_fit
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.report import draw_report
 from fedadmm.cli.summary import print_notes, summary
 from fedadmm.errors import InputError, Notes
 from fedadmm.network.world import World
@@ -46,14 +46,9 @@ def run(args: argparse.Namespace, world: World) -> int:
         return demonstrate(world, given)
     reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
     output, faults = checked(OutputOptions, given), checked(FaultOptions, given)
-    progress = _RootsProgress(world)
-    observers = [] if output.quiet else [progress]
-    try:
-        result = run_fit(
-            world, reading, options, output, observers, faults, draw_report, progress.early
-        )
-    finally:
-        progress.close()
+    with closing(_RootsProgress(world)) as progress:
+        observers = [] if output.quiet else [progress]
+        result = run_fit(world, reading, options, output, observers, faults, progress.early)
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
     if world.is_root and not output.quiet:

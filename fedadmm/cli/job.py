@@ -1,7 +1,7 @@
 """The whole job: input files in, a run folder out."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import Any
 
 from fedadmm import __version__
 from fedadmm.admm.plan import Observer
+from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
 from fedadmm.io.datasets.load import load
-from fedadmm.io.run_folder import Draw, claim, write_run
+from fedadmm.io.run_folder import REPORT, RunFolder, claim, write_run
 from fedadmm.io.write import check_space, held, is_same
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.estimate import Status
@@ -34,7 +35,6 @@ def run_fit(
     output: OutputOptions,
     observers: Sequence[Observer] = (),
     faults: FaultOptions | None = None,
-    draw: Draw | None = None,
     notes: Notes | None = None,
 ) -> Result:
     """Collective. `notes` gets what there is to say before the fit begins."""
@@ -49,9 +49,7 @@ def run_fit(
         watch_for_stalls(world, faults.stall_seconds)
         inputs = _paths(reading) + _paths(options)
         spared = world.from_root(lambda: claim(out, output.overwrite, faults.resume, inputs))
-        with world.together():
-            if world.is_root:
-                stack.enter_context(held(out))
+        stack.enter_context(holding(world, out))
         whole, schema = load(world, reading, options.model, notes)
         cells = whole.graph.size * len(whole.features) + len(whole.graph.edges)
         world.from_root(lambda: check_space(out, _BYTES_PER_CELL * cells))
@@ -73,7 +71,7 @@ def run_fit(
                 result = fit(data, options, _with_loss(notes, lost, data), observers)
             else:
                 result = fit(data, options, deepcopy(notes), [*observers, schedule], start)
-            write_result(world, result, output, draw, more | {"lost_devices": lost}, spared)
+            write_result(world, result, output, more | {"lost_devices": lost}, spared)
             return result
 
         result = surviving(whole, fit_and_write) if faults.survive else fit_and_write(whole, [])
@@ -82,11 +80,20 @@ def run_fit(
         return result
 
 
+@contextmanager
+def holding(world: World, out: str | None) -> Iterator[None]:
+    """Collective. Meanwhile no other job can write to the folder `out`, if there is one."""
+    with ExitStack() as stack:
+        with world.together():
+            if world.is_root and out:
+                stack.enter_context(held(out))
+        yield
+
+
 def write_result(
     world: World,
     result: Result,
     output: OutputOptions,
-    draw: Draw | None = None,
     more: dict[str, Any] | None = None,
     spared: Sequence[str] = (),
 ) -> None:
@@ -103,15 +110,35 @@ def write_result(
                 result.notes.warn(f"{name}.csv was not written: you have a {name}.csv in {out}.")
                 del tables[name]
         record = result.record()
-        given = record["settings"] | settings(output) | more.get("settings", {})
-        record |= more | {"settings": given, "versions": versions()}
-        for warning in write_run(out, tables, record, draw if output.report else None):
+        record |= more | {"settings": record["settings"] | more.get("settings", {})}
+        for warning in write_folder(output, tables, record):
             result.notes.warn(warning)
 
     world.from_root(write)
 
 
-def versions() -> dict[str, Any]:
+def write_folder(
+    output: OutputOptions, tables: dict[str, Columns], record: dict[str, Any]
+) -> list[str]:
+    """Write the tables, run.json and the report. Returns warnings."""
+    record |= {"settings": record["settings"] | settings(output), "versions": _versions()}
+    return write_run(str(output.out), tables, record, draw_report if output.report else None)
+
+
+def draw_report(run: RunFolder) -> list[str]:
+    """Write report.html, and return a warning for whatever could not be drawn."""
+    try:
+        from fedadmm.report.page import write_report
+
+        return write_report(run)
+    except Exception as error:  # a picture is never worth a fit
+        return [
+            f"{REPORT} could not be drawn ({error}). The results are whole; try again with: "
+            f"fedadmm report {run.path}"
+        ]
+
+
+def _versions() -> dict[str, Any]:
     import platform
     from importlib import metadata
 

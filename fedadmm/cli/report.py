@@ -10,7 +10,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from fedadmm.io.run_folder import REPORT, RunFolder
+from fedadmm.io.run_folder import REPORT
 from fedadmm.network.world import World
 
 
@@ -29,16 +29,3 @@ def run(args: argparse.Namespace, world: World) -> int:
         return 1 if failures else 0
 
     return world.from_root(draw)
-
-
-def draw_report(run: RunFolder) -> list[str]:
-    """Write report.html, and return a warning for whatever could not be drawn."""
-    try:
-        from fedadmm.report.page import write_report
-
-        return write_report(run)
-    except Exception as error:  # a picture is never worth a fit
-        return [
-            f"{REPORT} could not be drawn ({error}). The results are whole; try again with: "
-            f"fedadmm report {run.path}"
-        ]

@@ -12,15 +12,15 @@ examples:
 import argparse
 import textwrap
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from fedadmm.cli.arguments import add_options
+from fedadmm.cli.job import holding
 from fedadmm.cli.progress import Progress
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.run_folder import REPORT
-from fedadmm.io.write import held
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.studies import StudyOptions
@@ -58,17 +58,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, world: World) -> int:
     if args.study is None:
         raise InputError(f"Name a study: {', '.join(STUDIES)}. See fedadmm study --help.")
-    notes, progress = Notes(), Progress()
+    notes = Notes()
     runner = Runner(world, STUDIES[args.study], vars(args), notes)
     for warning in notes.warnings:
         tell(f"warning: {warning}")
-    with ExitStack() as stack:
-        with world.together():
-            if world.is_root:
-                stack.enter_context(held(str(runner.run.out)))
-        stack.callback(progress.close)
-        runner.work((lambda *_: None) if runner.run.quiet else progress.show)
-        progress.close()
+    with holding(world, runner.run.out):
+        with closing(Progress()) as progress:
+            runner.work((lambda *_: None) if runner.run.quiet else progress.show)
         world.from_root(lambda: _present(runner, notes))
     return 0
 

@@ -150,5 +150,5 @@ def settings(options: Any, chosen: dict[str, Any] | None = None) -> dict[str, An
             return value
         return f"<{type(value).__name__}>"
 
-    values = vars(options) | (chosen or {})
-    return {name: plain(values[name]) for name in declarations(options)}
+    chosen = chosen or {}
+    return {name: plain(chosen.get(name, getattr(options, name))) for name in declarations(options)}

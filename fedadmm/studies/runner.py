@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm import __version__
 from fedadmm.errors import InputError, Notes, RunError, some
 from fedadmm.io.run_folder import RECORD, REPORT
 from fedadmm.io.write import atomic
@@ -18,6 +17,7 @@ from fedadmm.options.studies import StudyOptions
 from fedadmm.studies.base import Row, Study
 from fedadmm.studies.results import Results
 
+FORMAT = 1
 JOURNAL = "journal.jsonl"
 TABLES = ("results.csv", "summary.csv")
 Job = tuple[int, int]
@@ -25,9 +25,12 @@ Job = tuple[int, int]
 
 
 class Journal:
-    """Opening one claims the folder, and refuses to mix results of different settings."""
+    """Opening one claims the folder, and refuses to mix results of different settings.
 
-    def __init__(self, run: StudyOptions, identity: dict[str, Any]) -> None:
+    `implied` stands for whatever an earlier release did not yet record.
+    """
+
+    def __init__(self, run: StudyOptions, identity: Row, implied: Row) -> None:
         self.path = Path(str(run.out), JOURNAL)
         self.done: dict[Job, list[Row]] = {}
         try:
@@ -44,7 +47,7 @@ class Journal:
                 f"{run.out} holds an earlier study. Add --resume to continue it, or --overwrite."
             )
         if earlier is not None:
-            self._recall(earlier.splitlines(), identity)
+            self._recall(earlier.splitlines(), identity, implied)
         for name in (REPORT, *TABLES):  # a folder that has them is finished
             with suppress(OSError):
                 self.path.with_name(name).unlink()
@@ -61,14 +64,14 @@ class Journal:
                 f"{self.path} cannot be written: {error.strerror}. Make room, then --resume."
             ) from None
 
-    def _recall(self, lines: list[bytes], identity: dict[str, Any]) -> None:
+    def _recall(self, lines: list[bytes], identity: Row, implied: Row) -> None:
         try:
-            before = dict(json.loads(lines[0]))
+            before = implied | dict(json.loads(lines[0]))
         except (ValueError, TypeError, IndexError):
             raise InputError(f"{self.path} is damaged. Start again with --overwrite.") from None
         changed = [name for name, value in identity.items() if before.get(name) != value]
         if changed:
-            words = {"study": "study", "input": "input files", "version": "version of fedadmm"}
+            words = {"study": "study", "input": "input files", "format": "file format"}
             changed = ["study"] if "study" in changed else changed
             raise InputError(
                 f"The study in {self.path.parent} differs in its "
@@ -139,9 +142,10 @@ class Runner:
         return Results(rows, self.study.keys)
 
     def _open(self) -> list[Job]:
-        identity = {"study": self.name, "version": __version__, "seed": self.run.seed}
+        identity = {"study": self.name, "format": FORMAT, "seed": self.run.seed}
         identity |= settings(self.study.options) | {"input": self.study.fingerprint}
-        self.journal = Journal(self.run, identity)
+        defaults = settings(type(self.study.options)())
+        self.journal = Journal(self.run, identity, defaults | {"format": 1})
         return [job for job in self.jobs if job not in self.journal.done]
 
     def _measure(self, job: Job) -> list[dict[str, Any]]:
