@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         WeightedMEstimator,
     )
     from fedadmm.inference import diagnostics
+    from fedadmm.model.base import Risk
     from fedadmm.model.losses import Loss
     from fedadmm.model.penalties import Penalty
 
@@ -32,6 +33,7 @@ __all__ = [
     "MixedModel",
     "NetworkFusion",
     "Penalty",
+    "Risk",
     "RunError",
     "WeightedMEstimator",
     "compare_methods",
@@ -51,6 +53,7 @@ _HOMES = {
     "MixedModel": "estimators.methods",
     "NetworkFusion": "estimators.fusion",
     "Penalty": "model.penalties",
+    "Risk": "model.base",
     "RunError": "errors",
     "WeightedMEstimator": "estimators.methods",
     "compare_methods": "estimators.compare",

@@ -13,7 +13,7 @@ import numpy as np
 
 from fedadmm.errors import Notes
 from fedadmm.io.datasets.load import load
-from fedadmm.methods.compare.trial import blind_split, measure_of
+from fedadmm.methods.compare.trial import blind_split
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
@@ -59,7 +59,7 @@ def held_out_losses(federation: Federation, model: str, number: int, seed: int) 
     methods = [FitOptions(method=name, model=model, ridge="auto") for name in BASELINES]
     methods.append(FitOptions(model=model, tol=1e-5))
     fits = (estimate_of(rows.train, method, Notes(), path=False) for method in methods)
-    return [measure_of(task.loss)[1] * rows.loss(fit.theta) for fit in fits]
+    return [task.model.measure.factor * rows.loss(fit.theta) for fit in fits]
 
 
 def main() -> None:

@@ -13,11 +13,10 @@ import numpy as np
 from fedadmm.arrays import Columns, Flags, Floats, Ints, inner
 from fedadmm.errors import Notes, counted, some
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import Logistic, Mean, Poisson
 from fedadmm.problem.fits import null_fit
-from fedadmm.problem.groups import Groups
+from fedadmm.problem.newton import newton
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.task import Task
+from fedadmm.problem.task import Groups, Task
 
 _MOST_STEPS = 300
 
@@ -42,10 +41,10 @@ class ClusterFit:
         own = ~np.logical_or.reduce([level.columns for level in tied])
         self.levels = [level for level in (Level(own, np.copy), *tied) if level.columns.any()]
         self.task, self._sums = task, self.levels[-1].sums
-        self.start = np.tile(null_fit(task), (task.rows.count, 1))
-        rows, risk = task.rows, task.risk
-        squares = np.ones((len(rows.y), task.p)) if isinstance(task.loss, Mean) else rows.x**2
-        typical = risk.mass * risk.means(task.loss.curvature_bound(rows.y))
+        self.start = task.everywhere(null_fit(task))
+        rows, risk = task.rows, task.by_row
+        squares = np.ones((len(rows.y), task.p)) if task.model.vector_target else rows.x**2
+        typical = risk.mass * risk.means(risk.loss.curvature_bound(rows.y))
         self.scale = typical[:, None] * risk.means(squares)
         """A typical curvature of each column, against which a small one is judged."""
         self.scale[self.totals(self.scale) == 0] = 1.0
@@ -57,35 +56,31 @@ class ClusterFit:
             totals[:, columns] = sums(values[:, columns])
         return totals
 
-    def evaluate(self, theta: Floats) -> tuple[Floats, Floats]:
+    def evaluate(self, theta: Floats, todo: Flags | None = None) -> tuple[Floats, Floats]:
         """The value of each device's group, and the gradient of the device's own rows."""
         risk = self.task.risk
-        with np.errstate(over="ignore", invalid="ignore"):
-            values, gradients = risk.evaluate(theta)
-            return self._sums(risk.mass * values), risk.mass[:, None] * gradients
+        values, gradients = risk.evaluate(theta)
+        return self._sums(risk.mass * values), risk.mass[:, None] * gradients
 
     def hessians(self, theta: Floats) -> Floats:
         return self.task.risk.mass[:, None, None] * self.task.risk.hessians(theta)
 
     def minimiser(self) -> tuple[Floats, Flags]:
         """θ, and where it was reached. Under separation, steps go on until the curvature dies."""
-        world, theta = self.task.world, self.start.copy()
-        values, gradients = self.evaluate(theta)
-        going, floor = np.ones(len(theta), dtype=bool), 1e-15 * np.abs(values)
-        for _ in range(_MOST_STEPS):
-            step = -InverseHessian(self, self.hessians(theta), 1e-13).times(gradients)
-            gain, length, before = self._sums(-inner(gradients, step)), going * 1.0, values
-            while True:
-                values, gradients = self.evaluate(theta + length[:, None] * step)
-                worse = ~(values <= before + 1e-13 * np.abs(before)) & (length > 0)
-                if not world.max(worse.any()):
-                    break
-                length[worse] = np.where(length[worse] > 1e-18, length[worse] / 4, 0)
-            theta += length[:, None] * step
-            going &= (gain > 1e-15 * np.abs(values) + 100 * floor) & (values < before)
-            if not world.max(going.any()):
-                break
-        return theta, ~going
+        atol, world = 1e-13 * np.abs(self.evaluate(self.start)[0]), self.task.world
+        return newton(
+            self.evaluate,
+            self._step,
+            self.start,
+            tol=1e-15,
+            atol=atol,
+            steps=_MOST_STEPS,
+            world=world,
+        )[:2]
+
+    def _step(self, theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        step = -InverseHessian(self, self.hessians(theta), 1e-13).times(gradients)
+        return step, self._sums(-inner(gradients, step))
 
 
 class InverseHessian:
@@ -181,7 +176,7 @@ def refit(task: Task, ties: Sequence[tuple[Flags, Ints]], confidence: float = 0.
     """`ties` are those of `ClusterFit`, with labels from 0 up for all devices. Collective."""
     fit = ClusterFit(task, ties)
     theta, reached = fit.minimiser()
-    hessians, units = fit.hessians(theta), task.scaling.to_user_units
+    hessians, units = fit.hessians(theta), task.scaling.to_user_units(task.p)
     inverse, damped = (InverseHessian(fit, hessians, jitter) for jitter in (1e-12, 1e-9))
     meat, lone, fitted = _meat(task, theta, inverse)
 
@@ -193,8 +188,8 @@ def refit(task: Task, ties: Sequence[tuple[Flags, Ints]], confidence: float = 0.
     unknown = (variances(damped.sandwich(damped.jitter)) > 0.01 * whole) | ~reached[:, None]
     unsure = unknown | (variances(damped.sandwich(lone)) > 1e-6 * whole)
     errors = np.sqrt(np.abs(variances(inverse.sandwich(meat))))
-    freedom = fit.totals(np.outer(task.rows.sizes - fitted, np.ones(task.p)))
-    if isinstance(task.loss, Logistic | Poisson):
+    freedom = fit.totals(np.outer(task.sizes - fitted, np.ones(task.p)))
+    if not task.model.free_dispersion:
         freedom[:] = np.inf
     gather = task.federation.gather
     coefficients = gather(np.where(unknown, np.nan, task.scaling.user_units(theta)))
@@ -207,23 +202,24 @@ def _meat(task: Task, theta: Floats, inverse: InverseHessian) -> tuple[Floats, F
     """Per own device: HC3's Σ ψψᵀ/(1 − h)² over the rows' gradients ψ and leverages h; the Hessian
     of the rows with h = 1, whose residuals say nothing; and Σ h, the parameters that it uses up.
     """
-    rows, is_mean = task.rows, isinstance(task.loss, Mean)
-    eta, weight = task.risk.predictors(theta), np.ones(len(rows.y))
+    rows, risk, is_mean = task.rows, task.by_row, task.model.vector_target
+    eta, weight = risk.predictors(theta), np.ones(len(rows.y))
     weight = weight if rows.weight is None else rows.weight
-    scores = task.loss.derivative(eta, rows.x if is_mean else rows.y)
-    curvature = weight if is_mean else weight * task.loss.curvature(eta, rows.y)
+    scores = risk.loss.derivative(eta, risk.targets)
+    curvature = weight if is_mean else weight * risk.loss.curvature(eta, rows.y)
     meat, lone = np.zeros((2, rows.count, task.p, task.p))
     fitted = np.zeros(rows.count)
     for u in range(rows.count):
         own, block = rows.of(u), inverse.blocks[u]
         x, bend = rows.x[own], curvature[own, None]
         if is_mean:
-            psi, leverage = scores[own], bend * block.diagonal()
+            leverage = bend * block.diagonal()
             lone[u] = np.diag((bend * (leverage > _FULL_LEVERAGE)).sum(axis=0))
         else:
-            psi, leverage = x * scores[own, None], bend * (x @ block * x).sum(axis=1)[:, None]
+            leverage = bend * (x @ block * x).sum(axis=1)[:, None]
             lone[u] = (x * bend * (leverage > _FULL_LEVERAGE)).T @ x
-        psi = psi * weight[own, None] / np.where(leverage > _FULL_LEVERAGE, np.inf, 1 - leverage)
+        psi = risk.row_gradients(u, scores) * weight[own, None]
+        psi /= np.where(leverage > _FULL_LEVERAGE, np.inf, 1 - leverage)
         meat[u], fitted[u] = psi.T @ psi, leverage.mean(axis=1).sum()
     return meat, lone, fitted
 

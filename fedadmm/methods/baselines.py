@@ -21,7 +21,7 @@ from fedadmm.problem.task import Task
 from fedadmm.tuning.candidate import on_ladder
 from fedadmm.tuning.folds import Split
 from fedadmm.tuning.scales import Scales
-from fedadmm.tuning.search import Descent, Setting, for_fold, usable_folds, validated
+from fedadmm.tuning.search import CompassSearch, Setting, for_fold, usable_folds, validated
 
 Fit = Callable[[Task, Objective, Notes], Estimate]
 
@@ -124,11 +124,11 @@ def _ridge_search(
     objective: Objective,
     guess: float,
     theta: Callable[[Task, Objective], Floats],
-) -> Descent:
+) -> CompassSearch:
     def fit(split: Split, ridge: float) -> Floats:
         return theta(split.train, replace(objective, ridge=for_fold(ridge, split)))
 
-    search = Descent(
+    search = CompassSearch(
         lambda setting: validated(folds, lambda split: fit(split, setting["ridge"])),
         {"ridge": guess},
     )
@@ -137,7 +137,9 @@ def _ridge_search(
     return search
 
 
-def _mixed_search(folds: list[Split], weighting: str, given: Setting, scales: Scales) -> Descent:
+def _mixed_search(
+    folds: list[Split], weighting: str, given: Setting, scales: Scales
+) -> CompassSearch:
     starts: dict[Split, MixedFit] = {}
 
     def fit(split: Split, setting: Setting) -> Floats:
@@ -153,7 +155,7 @@ def _mixed_search(folds: list[Split], weighting: str, given: Setting, scales: Sc
         "ridge": scales.ridge,
     }
     names = [name for name in given if given[name] == "auto"]
-    search = Descent(
+    search = CompassSearch(
         lambda setting: validated(folds, lambda split: fit(split, setting)),
         given | {name: guesses[name] for name in names},
         {"shrink_intercepts": scales.least_hold} if "shrink_intercepts" in names else None,
@@ -168,4 +170,4 @@ def _mixed_estimate(task: Task, objective: Objective, setting: Setting, notes: N
     estimate = Estimate(fit.theta, rounds=fit.rounds, objective=fit.value)
     pooled = task.scaling.user_units(fit.pooled[None])[0]
     estimate.tables["pooled"] = {"column": list(task.columns), "coefficient": pooled}
-    return extremes.judged(task, estimate, np.full(task.rows.count, fit.converged), notes)
+    return extremes.judged(task, estimate, np.full(task.count, fit.converged), notes)

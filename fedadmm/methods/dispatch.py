@@ -34,18 +34,18 @@ def fit(
         )
     task = prepare(federation, options, notes)
     estimate = estimate_of(task, options, notes, observers, start)
-    if isinstance(task.loss, Huber):
-        estimate.chosen["huber_delta"] = task.loss.delta
+    if isinstance(task.model, Huber):
+        estimate.chosen["huber_delta"] = task.model.delta
     if not task.scaling.intercept:
         estimate.chosen["intercept"] = "none"
     coefficients = task.scaling.user_units(federation.gather(estimate.theta))
-    sizes, sent = federation.gather(task.rows.sizes), int(world.sum(world.bytes_sent))
+    sizes, sent = federation.gather(task.sizes), int(world.sum(world.bytes_sent))
     return Result(
         task.graph,
         task.columns,
         coefficients,
         sizes,
-        task.loss,
+        task.model,
         task.scaling,
         estimate,
         options,

@@ -19,7 +19,7 @@ def fit_local(task: Task, objective: Objective, notes: Notes) -> Estimate:
     """θ_u = argmin M_u, with the objective's ridge, l1 and pull. Collective."""
     require_minimiser(task, objective)
     minimum, terms = local_fits(task, objective), device_terms(task, objective)
-    filled = task.rows.sizes > 0
+    filled = task.sizes > 0
     if empty := task.names_where(~filled):
         notes.say(f"Devices without rows get the pooled fit: {some(empty)}.")
     if not objective.l1:
@@ -41,18 +41,13 @@ def fit_global(task: Task, objective: Objective, notes: Notes) -> Estimate:
             "Drop a predictor, or add a --ridge."
         )
     value = pooled.evaluate(minimum.theta)[0] + l1_terms(task, objective, minimum.theta)
-    theta = everywhere(task, minimum.theta[0])
+    theta = task.everywhere(minimum.theta[0])
     estimate = Estimate(theta, rounds=minimum.steps, objective=float(value[0]))
     return judged(task, estimate, np.repeat(minimum.converged, len(theta)), notes)
 
 
 def global_theta(task: Task, objective: Objective) -> Floats:
-    return everywhere(task, pooled_fit(task, objective))
-
-
-def everywhere(task: Task, theta: Floats) -> Floats:
-    """One vector of coefficients for every own device."""
-    return np.tile(theta, (task.rows.count, 1))
+    return task.everywhere(pooled_fit(task, objective))
 
 
 def pooled_risk(task: Task, objective: Objective) -> Pooled:
@@ -91,9 +86,9 @@ def singular(hessians: Floats) -> Flags:
 def undetermined_alone(task: Task, objective: Objective) -> Flags:
     """The own devices that have rows, but too few or too similar for a unique fit."""
     if objective.ridge or objective.pull:
-        return np.zeros(task.rows.count, dtype=bool)
-    hessians = task.risk.hessians(np.zeros((task.rows.count, task.p)))
-    return singular(hessians) & (task.rows.sizes > 0)
+        return np.zeros(task.count, dtype=bool)
+    hessians = task.risk.hessians(np.zeros((task.count, task.p)))
+    return singular(hessians) & (task.sizes > 0)
 
 
 def warn_undetermined(task: Task, undetermined: Flags, notes: Notes) -> None:

@@ -11,8 +11,6 @@ from fedadmm.kernels.streams import stream_keys
 from fedadmm.methods import extremes
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.estimate import Estimate, Status
-from fedadmm.model.losses import Linear, Mean
-from fedadmm.model.risk import Risk
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.fits import null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
@@ -53,7 +51,7 @@ def fit_fedavg(
     names = "round", "objective", "residual", "step", "present"
     table: Columns = dict(zip(names, map(np.array, zip(*trace, strict=True)), strict=True))
     return Estimate(
-        extremes.everywhere(task, server.theta),
+        task.everywhere(server.theta),
         Status.CONVERGED if converged else Status.ROUND_LIMIT,
         number,
         value,
@@ -88,7 +86,7 @@ class _Server:
         """One round. Returns its step size and the number of devices present."""
         options, turn = self.options, self.roster.next()
         step = options.step or 1 / (self.smoothness + self.decay * self.steps)
-        local = extremes.everywhere(self.task, self.theta)
+        local = self.task.everywhere(self.theta)
         for _ in range(options.local_steps):
             self.steps += 1
             local -= step * self._gradients(local, turn.present)
@@ -117,12 +115,14 @@ class _Server:
 
 def _smoothness(task: Task, batch: int | None) -> float:
     """L: the largest curvature that any device's step can meet."""
-    if isinstance(task.loss, Mean):
+    if task.model.vector_target:
         return 1.0
-    rows = task.rows
-    scaled = rows.x * np.sqrt(task.loss.curvature_bound(rows.y))[:, None]
-    bounds = Risk(replace(rows, x=scaled), Linear()).hessians(np.zeros((rows.count, task.p)))
+    risk = task.risk
+    if task.model.linear_predictor:
+        bounds = risk.bounding_hessians(task.by_row.loss.curvature_bound(task.rows.y))
+    else:
+        bounds = risk.hessians(task.everywhere(null_fit(task)))
     largest = np.linalg.eigvalsh(bounds)[:, -1]
     if batch:
-        largest += np.einsum("ujj->u", bounds) / batch * (rows.sizes > batch)
+        largest += np.einsum("ujj->u", bounds) / batch * (task.sizes > batch)
     return float(task.world.max(largest.max(initial=0.0))) or 1.0

@@ -9,7 +9,6 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, some
 from fedadmm.inference import diagnostics
 from fedadmm.methods import extremes
-from fedadmm.model.losses import Mean
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import device_terms, local_fits
 from fedadmm.problem.objective import Objective
@@ -31,7 +30,7 @@ def heterogeneity(
         terms.evaluate(at)[0].sum() + terms.share @ extremes.l1_terms(task, objective, at)
         for at in (extremes.global_theta(task, objective), theta)
     )
-    theta, filled = task.federation.allgather(theta), task.federation.allgather(task.rows.sizes > 0)
+    theta, filled = task.federation.allgather(theta), task.federation.allgather(task.sizes > 0)
     found: dict[str, float | None] = {
         "gamma": max(float(task.world.sum(shared - alone)), 0.0),
         "r": diagnostics.parameter_variance(theta[filled]),
@@ -57,7 +56,7 @@ def formula_neighbors(
             f"{some(names)}. Add --ridge 0.01 and --pull 0.001, or use --neighbors auto."
         )
     federation, theta = task.federation, local_fits(task, objective).theta
-    ample = (task.rows.sizes > _spent(task)) & ~extremes.undetermined_alone(task, objective)
+    ample = (task.sizes > _spent(task)) & ~extremes.undetermined_alone(task, objective)
     variances = federation.allgather(np.where(ample, _variances(task, objective, theta), np.nan))
     if np.isnan(variances).all():
         raise InputError(
@@ -74,13 +73,13 @@ def formula_neighbors(
 
 def _spent(task: Task) -> int:
     """The rows that a local fit uses up."""
-    return 1 if isinstance(task.loss, Mean) else task.p
+    return 1 if task.model.vector_target else task.p
 
 
 def _variances(task: Task, objective: Objective, theta: Floats) -> Floats:
     """The trace of the sandwich covariance of each own local fit."""
-    rows, risk = task.rows, task.risk
-    if isinstance(task.loss, Mean):
+    rows, risk = task.rows, task.by_row
+    if task.model.vector_target:
         spread = 2 * risk.means(risk.row_losses(risk.means(rows.x)))
         spread /= (1 + objective.ridge + objective.pull) ** 2
     else:
@@ -88,7 +87,7 @@ def _variances(task: Task, objective: Objective, theta: Floats) -> Floats:
         inverses, squares = np.linalg.pinv(hessians, 1e-10, hermitian=True), np.zeros(len(rows.y))
         for j in range(task.p):
             squares += np.einsum("ij,ij->i", rows.x, inverses[:, j][rows.device]) ** 2
-        spread = risk.means(squares * task.loss.derivative(risk.predictors(theta), rows.y) ** 2)
+        spread = risk.means(squares * risk.loss.derivative(risk.predictors(theta), rows.y) ** 2)
     return np.asarray(spread / np.maximum(rows.sizes - _spent(task), 1))
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.dense import apply, invert
 from fedadmm.problem.fits import null_fit
-from fedadmm.problem.newton import JITTER
+from fedadmm.problem.newton import JITTER, newton
 from fedadmm.problem.task import Task
 
 _MOST_ROUNDS = 200
@@ -49,39 +49,32 @@ class Mixed:
 
     def fit(self, start: MixedFit | None = None, tol: float = 1e-13) -> MixedFit:
         """Damped Newton rounds, until one gains under `tol` of the value."""
-        task = self.task
-        start = start or MixedFit(null_fit(task), np.zeros((task.rows.count, task.p)))
-        mu, delta = start.pooled, start.deviations
-        value, gradients = self._evaluate(mu, delta)
-        floor = 1e-12 * abs(value)
-        for rounds in range(1, _MOST_ROUNDS + 1):
-            d_mu, d_delta, gain = self._newton_step(mu, delta, gradients)
-            size = abs(value) + floor
-            for length in 3.0 ** -np.arange(34):
-                trial = mu + length * d_mu, delta + length * d_delta
-                lower, gradients = self._evaluate(*trial)
-                if lower <= value - 1e-4 * length * gain + 1e-13 * size:
-                    break
-            else:
-                return MixedFit(mu, delta, value, rounds, gain <= 1e-6 * size + 1e-20)
-            (mu, delta), value = trial, lower
-            if gain <= tol * size:
-                return MixedFit(mu, delta, value, rounds, True)
-        return MixedFit(mu, delta, value, _MOST_ROUNDS, False)
+        task, p = self.task, self.task.p
+        start = start or MixedFit(null_fit(task), np.zeros((task.count, p)))
+        stacked = np.append(start.pooled, start.deviations)[None]
+        found = newton(self._evaluate, self._newton_step, stacked, tol=tol, steps=_MOST_ROUNDS)
+        value = float(self._evaluate(found.theta, found.converged)[0][0])
+        return MixedFit(*self._parts(found.theta), value, found.steps, bool(found.converged[0]))
 
-    def _evaluate(self, mu: Floats, delta: Floats) -> tuple[float, Floats]:
-        """The objective, and c_u·∇M_u for each own device."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            values, gradients = self.task.risk.evaluate(mu + delta)
-            own = self.share @ values + (delta**2 @ self.shrink).sum() / 2
-            total = self.task.world.sum(own) + self.ridge @ mu**2 / 2
-            return float(total), self.share[:, None] * gradients
+    def _parts(self, stacked: Floats) -> tuple[Floats, Floats]:
+        """μ and the own δ_u, which Newton's method sees as one row."""
+        parts = stacked.reshape(-1, self.task.p)
+        return parts[0], parts[1:]
+
+    def _evaluate(self, stacked: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        """The objective, and c_u·∇M_u in the place of each δ_u."""
+        mu, delta = self._parts(stacked)
+        values, gradients = self.task.risk.evaluate(mu + delta)
+        own = self.share @ values + (delta**2 @ self.shrink).sum() / 2
+        total = self.task.world.sum(own) + self.ridge @ mu**2 / 2
+        return np.array([total]), np.append(0 * mu, self.share[:, None] * gradients)[None]
 
     def _newton_step(
-        self, mu: Floats, delta: Floats, gradients: Floats
-    ) -> tuple[Floats, Floats, float]:
+        self, stacked: Floats, gradients: Floats, todo: Flags
+    ) -> tuple[Floats, Floats]:
         """The steps in μ and δ, and their gain. Each device eliminates its own δ_u."""
         world, p = self.task.world, self.task.p
+        (mu, delta), gradients = self._parts(stacked), self._parts(gradients)[1]
         hessians = self.task.risk.hessians(mu + delta) * self.share[:, None, None]
         inverses = invert(hessians, self.shrink + JITTER * np.einsum("ujj->uj", hessians))
         residuals = gradients + self.shrink * delta
@@ -94,4 +87,4 @@ class Mixed:
         jitter = np.where(diagonal > 0, JITTER * diagonal, self.shrink)
         d_mu = -np.linalg.solve(schur + np.diag(self.ridge + jitter), reduced)
         d_mu, gain = world.broadcast((d_mu, float(sums[-1] - reduced @ d_mu)))
-        return d_mu, -alone - apply(inverses, hessians @ d_mu), gain
+        return np.append(d_mu, -alone - apply(inverses, hessians @ d_mu))[None], np.array([gain])

@@ -59,7 +59,7 @@ def ranking_of(task: Task, options: FitOptions, depth: int, notes: Notes) -> Int
         from fedadmm.methods.knn.choice import estimated_ranking
 
         return estimated_ranking(task, depth)
-    filled = task.federation.gather(task.rows.sizes > 0)
+    filled = task.federation.gather(task.sizes > 0)
     return task.world.from_root(lambda: _known_ranking(task.graph, filled, options, depth, notes))
 
 
@@ -94,7 +94,7 @@ def _weighted(task: Task, options: FitOptions, notes: Notes) -> Estimate:
         raise InputError("--method weighted needs --weights: a table device,neighbor,weight.")
     if options.ridge == "auto":
         raise InputError("--method weighted tunes nothing. Give --ridge a number.")
-    filled = task.federation.gather(task.rows.sizes > 0)
+    filled = task.federation.gather(task.sizes > 0)
     weights: Any = None  # a sparse matrix, on the root
     with task.world.together():
         if task.world.is_root:

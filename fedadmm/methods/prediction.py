@@ -16,8 +16,9 @@ from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.names import match_names
 from fedadmm.io.run_folder import RunFolder
 from fedadmm.kernels.components import components
+from fedadmm.model.base import Model, Risk
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import LOSSES, Loss, Mean
+from fedadmm.model.losses import LOSSES, Loss
 from fedadmm.model.penalties import Penalty
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.scaling import Scaling
@@ -31,7 +32,7 @@ class Models:
     columns: tuple[str, ...]
     coefficients: Floats
     """(V, columns) in the user's units, with any intercept first."""
-    loss: Loss
+    loss: Model
     scaling: Scaling
     settings: dict[str, Any]
     """The options in force, which say how an edge ties two devices."""
@@ -51,11 +52,21 @@ class Models:
     def predict(self, at: Ints, x: Floats, offset: Floats | None = None) -> Floats:
         """The mean response of each row of `x` on device `at`; for the mean model, its vector."""
         theta, first = self.coefficients[at], int(self.scaling.intercept)
-        if isinstance(self.loss, Mean):
+        if self.loss.vector_target:
             return theta
+        if isinstance(self.loss, Risk):
+            return self._by_device(self.loss, at, x, offset)
+        assert isinstance(self.loss, Loss)
         eta = np.einsum("ij,ij->i", x, theta[:, first:]) + (theta[:, 0] if first else 0)
         with np.errstate(over="ignore", invalid="ignore"):
             return self.loss.mean(eta if offset is None else eta + offset)
+
+    def _by_device(self, risk: Risk, at: Ints, x: Floats, offset: Floats | None) -> Floats:
+        order, parts = np.argsort(at, kind="stable"), []
+        for own in np.split(order, np.flatnonzero(np.diff(at[order])) + 1) if len(at) else ():
+            extra = {} if offset is None else {"offset": offset[own]}
+            parts.append(risk.predict(self.coefficients[at[own[0]]], x[own], **extra))
+        return np.concatenate(parts or [np.zeros(0)])[np.argsort(order)]
 
     def positions(self, devices: Sequence[str], notes: Notes, source: str, remedy: str) -> Ints:
         """Where each of `devices` stands. `remedy` says what to do about one that does not."""
@@ -86,7 +97,9 @@ class Models:
         graph = graph.keeping_devices(np.isin(graph.components, graph.components[:count]))
         if graph.size == count:
             return self
-        standardized = self.coefficients @ np.linalg.inv(self.scaling.to_user_units).T
+        standardized = (
+            self.coefficients @ np.linalg.inv(self.scaling.to_user_units(len(self.columns))).T
+        )
         phi = Objective(penalty=self.settings["penalty"] or "squared").phi
         added = self.scaling.user_units(settle(graph, standardized, phi, self._inside_phi()))
         notes.say(

@@ -8,9 +8,9 @@ import numpy as np
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.errors import Notes
 from fedadmm.kernels import backend
+from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import Loss
 from fedadmm.options.declare import settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.scaling import Scaling
@@ -25,7 +25,7 @@ class Result:
     coefficients: Floats
     """(V, columns), in the user's units."""
     sizes: Ints
-    loss: Loss
+    loss: Model
     scaling: Scaling
     estimate: Estimate
     options: FitOptions
@@ -95,6 +95,6 @@ class Result:
             "settings": in_force,
             "scaling": {
                 "centre": self.scaling.centre.tolist(),
-                "spread": self.scaling.spread.tolist(),
+                "spread": self.scaling.scale.tolist(),
             },
         }

@@ -5,21 +5,20 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fedadmm.arrays import Floats
+from fedadmm.errors import InputError
+from fedadmm.model.base import Measure, Model, Risk
 
 
-class Loss(ABC):
+class Loss(Model, ABC):
     """A convex loss ℓ(η, y) of the linear predictor η = xᵀθ + offset.
 
     A new loss needs `value`, `derivative` and `curvature`; the rest have defaults. All work
     elementwise on arrays of one shape.
     """
 
+    linear_predictor = minibatches = True
     self_concordant = False
     """Whether |ℓ‴| ≤ ℓ″, so that the curvature at one η bounds it nearby."""
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
 
     @abstractmethod
     def value(self, eta: Floats, y: Floats) -> Floats:
@@ -45,19 +44,28 @@ class Loss(ABC):
         """The largest curvature that a sensible fit meets. It limits stochastic steps."""
         return self.curvature(self.link(y), y)
 
+    def nearby_curvature(self, eta: Floats, y: Floats) -> Floats:
+        """A bound on the curvature that holds only near η, or infinity."""
+        if not self.self_concordant:
+            return np.full_like(eta, np.inf)
+        # A badly fitted row is on its way to where the curvature is about its residual.
+        return 2 * self.curvature(eta, y) + np.abs(self.derivative(eta, y))
+
     def escape(self, y: Floats) -> Floats:
         """+1 or -1 where the loss keeps falling as η runs to that infinity, otherwise 0."""
         return np.zeros_like(y)
-
-    def objection(self, y: Floats) -> str | None:
-        """Why these responses cannot be fitted, if they cannot."""
-        return None
 
 
 class Linear(Loss):
     """½(y − η)²."""
 
     kernel = 0
+    likelihood = True
+    measure = Measure("mean squared error", 2.0)
+
+    @property
+    def quadratic(self) -> bool:
+        return type(self) in (Linear, Mean)  # a subclass may change the formula
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         return (eta - y) ** 2 / 2
@@ -70,14 +78,20 @@ class Linear(Loss):
 
 
 class Mean(Linear):
-    """½‖z − θ‖²: the squared loss in each coordinate, with no predictors. See `MeanRisk`."""
+    """½‖z − θ‖²: the squared loss in each coordinate, with no predictors. See `MeanRisks`."""
+
+    vector_target = True
+    linear_predictor = False
 
 
 class Logistic(Loss):
     """log(1 + e^η) − yη, for y in [0, 1]. Written so that nothing cancels at large |η|."""
 
     kernel = 1
-    self_concordant = True
+    self_concordant = binary = likelihood = True
+    free_dispersion = False
+    ratio_name = "odds ratio"
+    measure = Measure("log-loss")
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         return np.log1p(np.exp(-np.abs(eta))) + ((eta > 0) - y) * eta
@@ -113,7 +127,10 @@ class Poisson(Loss):
     """e^η − yη, for y ≥ 0."""
 
     kernel = 2
-    self_concordant = True
+    self_concordant = counts = likelihood = True
+    free_dispersion = False
+    ratio_name = "rate ratio"
+    measure = Measure("mean deviance", 2.0)
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         return self.mean(eta) - y * eta
@@ -133,6 +150,9 @@ class Poisson(Loss):
 
     def escape(self, y: Floats) -> Floats:
         return np.where(y == 0, -1.0, 0.0)
+
+    def saturated(self, y: Floats) -> Floats:
+        return y - y * np.log(np.where(y > 0, y, 1))
 
     def objection(self, y: Floats) -> str | None:
         return f"the Poisson model needs counts, not {y.min():g}" if (y < 0).any() else None
@@ -156,6 +176,10 @@ class Huber(Loss):
     def curvature(self, eta: Floats, y: Floats) -> Floats:
         return np.where(np.abs(eta - y) <= self.delta, 1.0, 0.0)
 
+    def nearby_curvature(self, eta: Floats, y: Floats) -> Floats:
+        # A parabola of curvature δ/|r| that touches the loss at residual r lies above it.
+        return 2 * self.delta / np.maximum(np.abs(eta - y), 2 * self.delta)
+
 
 LOSSES: dict[str, type[Loss]] = {
     "linear": Linear,
@@ -164,3 +188,15 @@ LOSSES: dict[str, type[Loss]] = {
     "huber": Huber,
     "mean": Mean,
 }
+
+
+def model_of(model: object) -> Model:
+    """The model that the option `model` names or holds, from which to read its traits."""
+    if isinstance(model, str) and model in LOSSES:
+        return LOSSES[model]()
+    if not isinstance(model, Loss | Risk):
+        raise InputError(
+            f"model is {model!r}; give one of {', '.join(LOSSES)}, or an instance of a "
+            "subclass of fedadmm.Loss or fedadmm.Risk."
+        )
+    return model

@@ -1,46 +1,134 @@
-"""M_u: the mean loss over a device's rows, as a function of its coefficients."""
+"""M_u for all of one rank's devices at once: the only code that evaluates a model on rows."""
 
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.errors import InputError
 from fedadmm.kernels import risk as kernel
-from fedadmm.model.losses import Linear, Loss, Mean
+from fedadmm.model.base import Model
+from fedadmm.model.base import Risk as OneRisk
+from fedadmm.model.losses import Linear, Loss
 from fedadmm.model.rows import Rows
 
+Keys = NDArray[np.uint64]
 
-class Risk:
+
+class Risks(ABC):
     """The empirical risks of one rank's devices. A device without rows has risk 0.
 
     `theta` has one row per device or, where `devices` is given, one per entry of it. Entries may
     repeat, which evaluates a device at several points.
     """
 
-    def __init__(self, rows: Rows, loss: Loss) -> None:
-        self.rows, self.loss = rows, loss
-        self.quadratic = type(loss) in (Linear, Mean)
+    def __init__(self, rows: Rows, model: Model, p: int) -> None:
+        self.rows, self.model, self.p, self.quadratic = rows, model, p, model.quadratic
+        self.count, self.sizes = rows.count, rows.sizes
+        self.mass = self.sizes.astype(np.float64) if rows.weight is None else rows.sums(rows.weight)
+        """n_u, or the sum of the device's row weights."""
         self.weight = rows.weight
         """Row weights scaled to mean 1 on each device, or None."""
         if rows.weight is not None:
             self.weight = rows.weight * rows.sizes[rows.device] / self.mass[rows.device]
-        self._sample = kernel.Sample(rows.starts, rows.x, rows.y, rows.offset, self.weight, loss)
         self._everyone = np.arange(rows.count)
 
-    @cached_property
-    def mass(self) -> Floats:
-        """n_u, or the sum of the device's row weights."""
-        rows = self.rows
-        return rows.sizes.astype(np.float64) if rows.weight is None else rows.sums(rows.weight)
-
+    @abstractmethod
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         """M_u(θ_u), of shape (V,), and its gradient, (V, p)."""
+
+    @abstractmethod
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        """∇²M_u(θ_u), of shape (V, p, p). Do not write to it."""
+
+    @abstractmethod
+    def batch_gradients(
+        self,
+        theta: Floats,
+        keys: Keys,
+        round: int,
+        batch: int,
+        present: Flags,
+        table: Floats | None = None,
+    ) -> Floats:
+        """The gradients over this round's minibatches, as in `kernels.risk.batch_gradients`."""
+
+    @abstractmethod
+    def rotated(self, basis: Floats) -> "Risks":
+        """The same risks as functions of basisᵀθ, for an orthogonal `basis`."""
+
+    def start(self, total: Callable[[Any], Floats]) -> Floats:
+        """Where the solvers begin: one θ for all devices. `total` sums over ranks."""
+        return np.zeros(self.p)
+
+    def excess(self, theta: Floats) -> Floats:
+        """M_u(θ_u) less the risk of perfect predictions, or infinity: what held-out rows score."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self.evaluate(theta)[0] - self.means(self.model.saturated(self.rows.y))
+        return np.where(np.isnan(values), np.inf, values)
+
+    def dispersion_terms(self, theta: Floats) -> Floats:
+        """Two sums, of squared scores and of curvatures, whose ratio is the noise variance."""
+        return np.full(2, self.mass.sum())
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        """A bound on each row's curvature between θ and any sensible fit."""
+        return np.ones(len(self.rows.y))
+
+    def nearby_bounds(self, theta: Floats) -> Floats:
+        """A tighter bound than `row_bounds`, which holds only near θ."""
+        return self.row_bounds(theta)
+
+    def bounding_hessians(self, bounds: Floats) -> Floats:
+        """Each device's Hessian if its rows had the curvatures `bounds`."""
+        return self.hessians(np.tile(self.start(np.asarray), (self.count, 1)))
+
+    def batch_curvature(
+        self, bounds: Floats, batch: int, inverses: Floats | None, whole: Floats | float
+    ) -> Floats:
+        """A minibatch's expected curvature, measured against the matrices with these `inverses`.
+
+        It runs from the worst row's, for batches of one, to that of the `whole` device. Without
+        `inverses` the yardstick is the identity.
+        """
+        worst_row = np.zeros(self.count)
+        np.maximum.at(worst_row, self.rows.device, self._weighted(bounds) * self._lengths(inverses))
+        n = np.maximum(self.sizes, 1)
+        noisy = np.maximum(n - batch, 0) / (batch * np.maximum(n - 1, 1))
+        return np.asarray(noisy * worst_row + (1 - noisy) * whole)
+
+    def means(self, values: Floats) -> Floats:
+        """Each device's weighted mean of per-row `values`, of shape (N,) or (N, k)."""
+        return (self.rows.sums(self._weighted(values)).T / np.maximum(self.sizes, 1)).T
+
+    def _weighted(self, values: Floats) -> Floats:
+        return values if self.weight is None else (values.T * self.weight).T
+
+    def _lengths(self, inverses: Floats | None) -> Floats | float:
+        return 1.0
+
+    def _chosen(self, devices: Ints | None) -> Ints:
+        return self._everyone if devices is None else np.ascontiguousarray(devices, np.int64)
+
+
+class LossRisks(Risks):
+    """Means of a loss over the rows, by the compiled core if it knows the loss."""
+
+    def __init__(self, rows: Rows, loss: Loss, intercept: bool = False) -> None:
+        super().__init__(rows, loss, rows.x.shape[1])
+        self.loss, self._intercept, self.targets = loss, intercept, rows.y
+        self._sample = kernel.Sample(rows.starts, rows.x, rows.y, rows.offset, self.weight, loss)
+
+    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         return kernel.gradients(self._sample, self._chosen(devices), theta)
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
-        """∇²M_u(θ_u), of shape (V, p, p). Do not write to it."""
         if self.quadratic:
             return self._gram if devices is None else self._gram[devices]
         return kernel.hessians(self._sample, self._chosen(devices), theta)
@@ -48,14 +136,25 @@ class Risk:
     def batch_gradients(
         self,
         theta: Floats,
-        keys: NDArray[np.uint64],
+        keys: Keys,
         round: int,
         batch: int,
         present: Flags,
         table: Floats | None = None,
     ) -> Floats:
-        """The gradients over this round's minibatches, as in `kernels.risk.batch_gradients`."""
         return kernel.batch_gradients(self._sample, theta, keys, round, batch, present, table)
+
+    def rotated(self, basis: Floats) -> "LossRisks":
+        return type(self)(replace(self.rows, x=self.rows.x @ basis), self.loss, self._intercept)
+
+    def start(self, total: Callable[[Any], Floats]) -> Floats:
+        """No slopes, and an intercept at which predictions have the right order of magnitude."""
+        theta, rows = np.zeros(self.p), self.rows
+        if self._intercept:
+            offset = 0.0 if rows.offset is None else rows.offset.sum()
+            y, offset, count = total([rows.y.sum(), offset, len(rows.y)])
+            theta[0] = self.loss.link(np.array([y / count]))[0] - offset / count
+        return theta
 
     def predictors(self, theta: Floats) -> Floats:
         """η of each row under its own device's coefficients."""
@@ -65,38 +164,56 @@ class Risk:
 
     def row_losses(self, theta: Floats) -> Floats:
         """The unweighted loss of each row under its own device's coefficients."""
-        return self.loss.value(self.predictors(theta), self.rows.y)
+        return self.loss.value(self.predictors(theta), self.targets)
 
-    def means(self, values: Floats) -> Floats:
-        """Each device's weighted mean of per-row `values`, of shape (N,) or (N, k)."""
-        weighted = values if self.weight is None else (values.T * self.weight).T
-        return (self.rows.sums(weighted).T / np.maximum(self.rows.sizes, 1)).T
+    def row_gradients(self, u: int, scores: Floats) -> Floats:
+        """(n_u, p): the gradient of each of device u's rows, from every row's ∂ℓ/∂η."""
+        own = self.rows.of(u)
+        return self.rows.x[own] * scores[own, None]
 
-    def rotated(self, basis: Floats) -> "Risk":
-        """The same risks as functions of basisᵀθ, for an orthogonal `basis`."""
-        return type(self)(replace(self.rows, x=self.rows.x @ basis), self.loss)
+    def dispersion_terms(self, theta: Floats) -> Floats:
+        eta, y = self.predictors(theta), self.targets
+        return np.array(
+            [(self.loss.derivative(eta, y) ** 2).sum(), self.loss.curvature(eta, y).sum()]
+        )
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        at_theta = self.loss.curvature(self.predictors(theta), self.rows.y)
+        return np.maximum(self.loss.curvature_bound(self.rows.y), at_theta)
+
+    def nearby_bounds(self, theta: Floats) -> Floats:
+        nearby = self.loss.nearby_curvature(self.predictors(theta), self.rows.y)
+        return np.minimum(self.row_bounds(theta), nearby)
+
+    def bounding_hessians(self, bounds: Floats) -> Floats:
+        x = self.rows.x * np.sqrt(self._weighted(bounds))[:, None]
+        return LossRisks(replace(self.rows, x=x, weight=None), Linear())._gram
+
+    def _lengths(self, inverses: Floats | None) -> Floats | float:
+        x = self.rows.x
+        return inner(x, x) if inverses is None else kernel.leverages(self.rows.starts, x, inverses)
 
     @cached_property
     def _gram(self) -> Floats:
-        anywhere = np.zeros((self.rows.count, self.rows.x.shape[1]))
-        return kernel.hessians(self._sample, self._everyone, anywhere)
-
-    def _chosen(self, devices: Ints | None) -> Ints:
-        return self._everyone if devices is None else np.ascontiguousarray(devices, np.int64)
+        return kernel.hessians(self._sample, self._everyone, np.zeros((self.count, self.p)))
 
 
-class MeanRisk(Risk):
-    """The mean of ½‖z − θ‖² over the vectors z in ``rows.x``."""
+class MeanRisks(LossRisks):
+    """The mean of ½‖z − θ‖² over the vectors z in ``rows.x``. Each row has p of η and of y."""
+
+    def __init__(self, rows: Rows, loss: Loss, intercept: bool = False) -> None:
+        super().__init__(rows, loss)
+        self.targets = rows.x
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         chosen = slice(None) if devices is None else devices
-        gradient = (theta - self._centre[chosen]) * (self.rows.sizes[chosen, None] > 0)
+        gradient = (theta - self._centre[chosen]) * (self.sizes[chosen, None] > 0)
         return self._scatter[chosen] + inner(gradient, gradient) / 2, gradient
 
     def batch_gradients(
         self,
         theta: Floats,
-        keys: NDArray[np.uint64],
+        keys: Keys,
         round: int,
         batch: int,
         present: Flags,
@@ -112,8 +229,13 @@ class MeanRisk(Risk):
         return theta[self.rows.device]
 
     def row_losses(self, theta: Floats) -> Floats:
-        gaps = self.predictors(theta) - self.rows.x
-        return inner(gaps, gaps) / 2
+        return np.asarray(super().row_losses(theta).sum(axis=1))
+
+    def row_gradients(self, u: int, scores: Floats) -> Floats:
+        return scores[self.rows.of(u)]
+
+    row_bounds, nearby_bounds = Risks.row_bounds, Risks.nearby_bounds
+    bounding_hessians, _lengths = Risks.bounding_hessians, Risks._lengths
 
     @cached_property
     def _centre(self) -> Floats:
@@ -125,8 +247,118 @@ class MeanRisk(Risk):
 
     @cached_property
     def _gram(self) -> Floats:
-        return (self.rows.sizes > 0)[:, None, None] * np.eye(self.rows.x.shape[1])
+        return (self.sizes > 0)[:, None, None] * np.eye(self.p)
 
 
-def risk_of(rows: Rows, loss: Loss) -> Risk:
-    return (MeanRisk if isinstance(loss, Mean) else Risk)(rows, loss)
+class CustomRisks(Risks):
+    """A user's `Risk`, called for one device after another."""
+
+    def __init__(self, rows: Rows, risk: OneRisk, p: int, basis: Floats | None = None) -> None:
+        super().__init__(rows, risk, p)
+        self._risk, self._basis = risk, basis
+        extra = {"offset": rows.offset, "weight": self.weight}
+        self._extra = {name: values for name, values in extra.items() if values is not None}
+        for method in filter(None, (risk.value, risk.gradient, risk.hessian)):
+            try:
+                inspect.signature(method).bind(None, None, None, **self._extra)
+            except TypeError:
+                wanted = ", ".join(["theta", "X", "y", *self._extra])
+                raise InputError(
+                    f"The methods of {type(risk).__name__} must take ({wanted})."
+                ) from None
+
+    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
+        values, gradients = np.zeros(len(theta)), np.zeros(theta.shape)
+        for k, own in self._filled(devices):
+            values[k] = self._call("value", 0, own, self._outward(theta[k]))
+            gradients[k] = self._gradient(theta[k], own)
+        return values, gradients
+
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        hessians = np.zeros((*theta.shape, self.p))
+        for k, own in self._filled(devices):
+            hessians[k] = self._hessian(theta[k], own)
+        return hessians
+
+    def prox(self, z: Floats, t: Floats) -> Floats:
+        """`Risk.prox` on each device; both arguments are (V, p)."""
+        self.model.require(self._risk.prox is not None and self._basis is None, "This", "a prox")
+        theta = z.copy()
+        for u, own in self._filled(None):
+            theta[u] = self._call("prox", 1, own, z[u], t[u])
+        return theta
+
+    def batch_gradients(
+        self,
+        theta: Floats,
+        keys: Keys,
+        round: int,
+        batch: int,
+        present: Flags,
+        table: Floats | None = None,
+    ) -> Floats:
+        device, rows = kernel.minibatches(self.rows.starts, keys, round, batch, present)
+        out = np.zeros(theta.shape)
+        for u, first, size in zip(*np.unique(device, True, return_counts=True), strict=True):
+            out[u] = self._gradient(theta[u], rows[first : first + size])
+        return out
+
+    def rotated(self, basis: Floats) -> "CustomRisks":
+        whole = basis if self._basis is None else self._basis @ basis
+        return CustomRisks(self.rows, self._risk, self.p, whole)
+
+    def start(self, total: Callable[[Any], Floats]) -> Floats:
+        return self._inward(self._checked("start", self._risk.start(self.p), 1))
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        """No true bound is known: this is each row's largest curvature at θ."""
+        at = enumerate(theta[self.rows.device])
+        return np.array([np.linalg.norm(self._hessian(t, slice(i, i + 1)), 2) for i, t in at])
+
+    def _hessian(self, theta: Floats, own: slice) -> Floats:
+        if self._risk.hessian is not None:
+            return self._inward(self._inward(self._call("hessian", 2, own, self._outward(theta))).T)
+        # Like any curvature, these differences steer the solvers but do not move the minimiser.
+        steps = 1e-6 * np.maximum(np.abs(theta), 1e-2)
+        moved = [
+            self._gradient(theta + d, own) - self._gradient(theta - d, own) for d in np.diag(steps)
+        ]
+        hessian = np.array(moved) / (2 * steps[:, None])
+        if not np.isfinite(hessian).all():
+            return hessian
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+        return np.asarray(vectors * np.abs(values) @ vectors.T)
+
+    def _gradient(self, theta: Floats, own: slice | Ints) -> Floats:
+        return self._inward(self._call("gradient", 1, own, self._outward(theta)))
+
+    def _call(self, method: str, axes: int, own: slice | Ints, *leading: Floats) -> Floats:
+        extra = {name: values[own] for name, values in self._extra.items()}
+        found = getattr(self._risk, method)(*leading, self.rows.x[own], self.rows.y[own], **extra)
+        return self._checked(method, found, axes)
+
+    def _checked(self, method: str, found: Any, axes: int) -> Floats:
+        if found is None or np.shape(found) != (self.p,) * axes:
+            what = "None" if found is None else f"the shape {np.shape(found)}"
+            name = f"{type(self._risk).__name__}.{method}"
+            raise InputError(f"{name} gave {what}; it must return the shape {(self.p,) * axes}.")
+        return np.asarray(found, np.float64)
+
+    def _filled(self, devices: Ints | None) -> list[tuple[int, slice]]:
+        return [(k, self.rows.of(u)) for k, u in enumerate(self._chosen(devices)) if self.sizes[u]]
+
+    def _inward(self, vectors: Floats) -> Floats:
+        return vectors if self._basis is None else vectors @ self._basis
+
+    def _outward(self, theta: Floats) -> Floats:
+        return theta.copy() if self._basis is None else self._basis @ theta
+
+
+def risks_of(rows: Rows, model: Model, p: int, intercept: bool) -> Risks:
+    if isinstance(model, Loss):
+        return (MeanRisks if model.vector_target else LossRisks)(rows, model, intercept)
+    assert isinstance(model, OneRisk)
+    return CustomRisks(rows, model, p)
+
+
+Risk, MeanRisk = LossRisks, MeanRisks

@@ -13,11 +13,10 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.dense import apply, invert
-from fedadmm.model.losses import Logistic
-from fedadmm.model.risk import Risk
-from fedadmm.problem.groups import Groups
+from fedadmm.model.risk import LossRisks
+from fedadmm.problem.newton import newton
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.task import Task
+from fedadmm.problem.task import Groups, Task, once_per_task
 
 
 def require_minimiser(task: Task, objective: Objective) -> None:
@@ -28,7 +27,7 @@ def require_minimiser(task: Task, objective: Objective) -> None:
     who = f"device {names[0]}" if len(names) == 1 else f"devices {some(names, 8)}"
     ridged = objective.ridge > 0 or objective.l1 > 0
     if ridged or task.names_where(runaway_devices(task, replace(objective, ridge=1.0))):
-        what = "all of one class" if isinstance(task.loss, Logistic) else "all at the lowest value"
+        what = "all of one class" if task.model.binary else "all at the lowest value"
         cause = f"there are responses that are {what}, with nothing to hold their intercept"
         remedy = (
             "Add a weak --pull, such as 0.001, or tie them to other devices by edges and a fused "
@@ -53,55 +52,43 @@ def has_local_minimisers(task: Task, objective: Objective) -> bool:
 
 def runaway_devices(task: Task, objective: Objective) -> Flags:
     """Which own devices' coefficients have no finite optimum. Collective."""
+    if not task.model.linear_predictor:  # a mean exists, and of a user's risk nothing is known
+        return np.zeros(task.count, dtype=bool)
     if objective.mixed_pull:  # its centre always has a ridge
         objective = Objective(pull=1.0, ridge=1.0)
     loose = ~task.slopes if objective.ridge > 0 or objective.l1 > 0 else np.ones(task.p, bool)
-    if objective.pull:  # then only the pooled fit, toward which it pulls, can run off
-        group, tied = np.zeros(task.graph.size, np.int64), np.ones(task.p, bool)
-    else:
-        group, tied = task.graph.components, objective.tied(task)
-    key = "runaway", loose.tobytes(), tied.tobytes(), bool(objective.pull)
-    if key not in task.memo:
-        escape = task.loss.escape(task.rows.y)
-        if loose.any() and task.world.max(escape.any()):
-            task.memo[key] = _runs_off(task, escape, loose, tied[loose], Groups(task, group))
-        else:
-            task.memo[key] = np.zeros(task.rows.count, dtype=bool)
-    found: Flags = task.memo[key]
-    return found
+    # Under a pull only the pooled fit, toward which it pulls, can run off.
+    tied = np.ones(task.p, bool) if objective.pull else objective.tied(task)
+    return _runs_off(task, loose, tied[loose], bool(objective.pull))
 
 
-def _runs_off(task: Task, escape: Floats, loose: Flags, tied: Flags, groups: Groups) -> Flags:
+@once_per_task
+def _runs_off(task: Task, loose: Flags, tied: Flags, pooled: bool) -> Flags:
+    loss, runaway = task.by_row.loss, np.zeros(task.count, dtype=bool)
+    escape = loss.escape(task.rows.y)
+    if not (loose.any() and task.world.max(escape.any())):
+        return runaway
+    group = np.zeros(task.graph.size, np.int64) if pooled else task.graph.components
+    groups = Groups(task, group if tied.any() else np.arange(task.graph.size))
     # Offsets and row weights do not bear on existence.
-    rows = replace(
-        task.rows, x=np.ascontiguousarray(task.rows.x[:, loose]), offset=None, weight=None
-    )
-    risk, theta = Risk(rows, task.loss), np.zeros((rows.count, len(tied)))
-    if not tied.any():
-        groups = Groups(task, np.arange(task.graph.size))
-    runaway, undecided = np.zeros(rows.count, dtype=bool), np.ones(rows.count, dtype=bool)
-    values, gradients = risk.evaluate(theta)
-    first = np.einsum("ujj->uj", risk.hessians(theta))
-    for _ in range(200):
+    x = np.ascontiguousarray(task.rows.x[:, loose])
+    risk = LossRisks(replace(task.rows, x=x, offset=None, weight=None), loss)
+    start = np.zeros((task.count, len(tied)))
+    first = np.einsum("ujj->uj", risk.hessians(start))
+
+    def evaluate(theta: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        values, gradients = risk.evaluate(theta)
+        return groups.sums(values), gradients
+
+    def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
         step = _grouped_step(risk.hessians(theta), gradients, first, tied, groups)
-        strides = rows.sums((escape * risk.predictors(step) > 0.3) * 1.0)
-        gain, striding, total = groups.sums(
-            np.column_stack([-inner(gradients, step), strides, values])
-        ).T
-        undecided &= striding > 0
-        runaway |= undecided & (gain < 1e-9) & (strides > 0)
-        undecided &= gain >= 1e-9
-        if not task.world.max(undecided.any()):
-            break
-        length = undecided * 1.0
-        for _ in range(60):
-            with np.errstate(over="ignore", invalid="ignore"):
-                values, gradients = risk.evaluate(theta + length[:, None] * step)
-            worse = (length > 0) & ~(groups.sums(values) <= total + 1e-14 * np.abs(total))
-            if not task.world.max(worse.any()):
-                break
-            length[worse] /= 3
-        theta += length[:, None] * step
+        strides = task.rows.sums((escape * risk.predictors(step) > 0.3) * 1.0)
+        gain, striding = groups.sums(np.column_stack([-inner(gradients, step), strides])).T
+        runaway[todo & (gain < 1e-9) & (strides > 0)] = True
+        undecided = todo & (striding > 0) & (gain >= 1e-9)
+        return np.where(undecided[:, None], step, 0.0), np.where(undecided, gain, 0.0)
+
+    newton(evaluate, direction, start, tol=0.0, steps=200, world=task.world)
     return runaway
 
 

@@ -1,6 +1,6 @@
 """The two ends of fusion: the pooled fit, and each device's own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.network.world import World
 from fedadmm.problem.newton import Minimum, minimize
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.smooth import Regularized, Smooth
-from fedadmm.problem.task import Task
+from fedadmm.problem.smooth import Regularized
+from fedadmm.problem.task import Task, once_per_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,26 +45,22 @@ def device_terms(task: Task, objective: Objective, share: Floats | None = None) 
 
 
 def null_fit(task: Task) -> Floats:
-    """No slopes, and an intercept at which predictions have the right order of magnitude."""
-    theta, rows = np.zeros(task.p), task.rows
-    if task.scaling.intercept:
-        offset = 0.0 if rows.offset is None else rows.offset.sum()
-        y, offset, count = task.world.sum([rows.y.sum(), offset, len(rows.y)])
-        theta[0] = task.loss.link(np.array([y / count]))[0] - offset / count
-    return theta
+    """The one θ from which every solver begins. Collective."""
+    return task.risk.start(task.world.sum)
 
 
 def pooled_fit(task: Task, objective: Objective) -> Floats:
     """θ_pooled: one model for all rows, with the objective's ridge, l1 and weighting."""
     if objective.mixed_pull:
         return np.array(objective.centre)
-    key = "pooled", objective.ridge, objective.l1, objective.weighting
-    if key not in task.memo:
-        pooled: Smooth = Pooled(task.world, device_terms(task, replace(objective, pull=0.0)))
-        l1 = np.where(task.slopes, objective.l1, 0.0)
-        task.memo[key] = minimize(pooled, null_fit(task)[None], l1, world=task.world).theta[0]
-    theta: Floats = task.memo[key]
-    return theta
+    return _pooled_fit(task, objective.ridge, objective.l1, objective.weighting)
+
+
+@once_per_task
+def _pooled_fit(task: Task, ridge: float, l1: float, weighting: str) -> Floats:
+    pooled = Pooled(task.world, device_terms(task, Objective(ridge=ridge, weighting=weighting)))
+    minimum = minimize(pooled, null_fit(task)[None], l1 * task.slopes, world=task.world)
+    return np.asarray(minimum.theta[0])
 
 
 def local_fits(task: Task, objective: Objective, start: Floats | None = None) -> Minimum:
@@ -72,8 +68,8 @@ def local_fits(task: Task, objective: Objective, start: Floats | None = None) ->
 
     A device without rows stays at `start`, by default the pooled fit. Collective.
     """
-    filled = np.where(task.rows.sizes > 0, 1.0, 0.0)
+    filled = np.where(task.sizes > 0, 1.0, 0.0)
     if start is None:
-        start = np.tile(pooled_fit(task, objective), (task.rows.count, 1))
+        start = task.everywhere(pooled_fit(task, objective))
     l1 = np.where(task.slopes, objective.l1 * filled[:, None], 0.0)
     return minimize(device_terms(task, objective, filled), start, l1)

@@ -1,5 +1,6 @@
-"""Damped Newton steps on a batch of small convex problems."""
+"""The one damped Newton's method, on a batch of convex problems, and its line search."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,64 @@ class Minimum(NamedTuple):
     steps: int
 
 
+def line_search(
+    change: Callable[[float, Flags], Floats], gain: Floats, todo: Flags, world: World | None = None
+) -> Floats:
+    """Armijo's backtracking: each problem's step length, or 0 if none helps or it is not `todo`.
+
+    ``change(length, pending)`` is the rise in each pending problem's value, less what rounding
+    could explain, and `gain` the fall that the slope promises at length 1. A problem's last trial
+    is the accepted one. With a `world`, all ranks make the same number of trials.
+    """
+    lengths, pending, length = np.zeros(len(todo)), todo, 1.0
+    while length > 1e-16 and _any(pending, world):
+        with np.errstate(over="ignore", invalid="ignore"):
+            good = pending & (change(length, pending) <= -1e-4 * length * gain)
+        lengths[good] = length
+        pending, length = pending & ~good, length / 3
+    return lengths
+
+
+def newton(
+    evaluate: Callable[[Floats, Flags], tuple[Floats, Floats]],
+    direction: Callable[[Floats, Floats, Flags], tuple[Floats, Floats]],
+    start: Floats,
+    *,
+    tol: float = 1e-13,
+    atol: Floats | float = 0.0,
+    steps: int = 100,
+    world: World | None = None,
+) -> Minimum:
+    """Take damped steps on each row of `start`, until one gains under `tol` of the value + `atol`.
+
+    ``evaluate(theta, todo)`` gives values and gradients, and ``direction(theta, gradients, todo)``
+    Newton's steps and their gains. Only the rows `todo` are read from either. Rows that make up one
+    problem report its value and gain. With a `world`, all ranks call both equally often.
+    """
+    theta, todo, taken = start.copy(), np.ones(len(start), dtype=bool), 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        values, gradients = map(np.copy, evaluate(theta, todo))
+    converged, floor = todo.copy(), 1e-12 * np.abs(values)
+    reached = values.copy()
+
+    def change(length: float, pending: Flags) -> Floats:
+        value, gradient = evaluate(theta + length * step, pending)
+        reached[pending], gradients[pending] = value[pending], gradient[pending]
+        return np.asarray(reached - values - 1e-13 * size)
+
+    while taken < steps and _any(todo, world):
+        (step, gain), size = direction(theta, gradients, todo), np.abs(values) + floor
+        lengths = line_search(change, gain, todo, world)
+        moved = lengths > 0
+        theta[moved] += lengths[moved, None] * step[moved]
+        # Where no step lowers the value, only a gain at the level of rounding is convergence.
+        stuck = todo & ~(moved & (reached < values))
+        converged[stuck] = (gain <= 1e-6 * size + atol + 1e-20)[stuck]
+        values[moved] = reached[moved]
+        todo, taken = todo & ~stuck & (gain > tol * size + atol), taken + 1
+    return Minimum(theta, converged & ~todo, taken)
+
+
 def minimize(
     smooth: Smooth,
     start: Floats,
@@ -30,41 +89,29 @@ def minimize(
     steps: int = 100,
     world: World | None = None,
 ) -> Minimum:
-    """Minimise each function plus Σ_j l1[u, j]·|θ_j|, until a step gains under `tol` of its value.
+    """Minimise each function plus Σ_j l1[u, j]·|θ_j|, by `newton`.
 
     If `smooth` sums over ranks, pass their `world`: all then follow the root's steps.
     """
-    theta = start.copy()
-    weights = np.zeros_like(theta) if l1 is None else np.broadcast_to(l1, theta.shape)
-    values, gradients = smooth.evaluate(theta)
-    values = values + inner(weights, np.abs(theta))
-    gradients, todo, taken = gradients.copy(), np.arange(len(theta)), 0
-    converged = np.ones(len(theta), dtype=bool)
-    floor = 1e-12 * np.abs(values)
-    while len(todo) and taken < steps:
-        at, w = theta[todo], weights[todo]
-        step = _newton_step(smooth.hessians(at, todo), gradients[todo], at, w)
-        gain = inner(w, np.abs(at) - np.abs(at + step)) - inner(gradients[todo], step)
-        if world is not None:
-            step, gain = world.broadcast((step, gain))
-        size = np.abs(values[todo]) + floor[todo]
-        pending, length = np.arange(len(todo)), 1.0
-        while len(pending) and length > 1e-16:
-            which, trial = todo[pending], at[pending] + length * step[pending]
-            with np.errstate(over="ignore", invalid="ignore"):
-                value, gradient = smooth.evaluate(trial, which)
-            value = value + inner(w[pending], np.abs(trial))
-            good = value <= values[which] - 1e-4 * length * gain[pending] + 1e-13 * size[pending]
-            moved = which[good]
-            theta[moved], values[moved], gradients[moved] = trial[good], value[good], gradient[good]
-            pending, length = pending[~good], length / 3
-        going = gain > tol * size
-        # Where no step lowers the value, only a gain at the level of rounding is convergence.
-        converged[todo[pending]] = gain[pending] <= 1e-6 * size[pending] + 1e-20
-        going[pending] = False
-        todo, taken = todo[going], taken + 1
-    converged[todo] = False
-    return Minimum(theta, converged, taken)
+    weights = np.broadcast_to(0.0 if l1 is None else l1, start.shape)
+
+    def evaluate(theta: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        values, gradients = np.zeros(len(theta)), np.zeros(theta.shape)
+        which = None if todo.all() else np.flatnonzero(todo)
+        values[todo], gradients[todo] = smooth.evaluate(theta[todo], which)
+        return values + inner(weights, np.abs(theta)), gradients
+
+    def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        step, hessians = np.zeros(theta.shape), smooth.hessians(theta[todo], np.flatnonzero(todo))
+        step[todo] = _newton_step(hessians, gradients[todo], theta[todo], weights[todo])
+        gain = inner(weights, np.abs(theta) - np.abs(theta + step)) - inner(gradients, step)
+        return (step, gain) if world is None else world.broadcast((step, gain))
+
+    return newton(evaluate, direction, start, tol=tol, steps=steps)
+
+
+def _any(flags: Flags, world: World | None) -> bool:
+    return bool(flags.any() if world is None else world.max(flags.any()))
 
 
 def _newton_step(hessians: Floats, gradients: Floats, theta: Floats, l1: Floats) -> Floats:

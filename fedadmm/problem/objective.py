@@ -79,14 +79,15 @@ class Objective:
         for j in np.flatnonzero(free & shared):
             raise InputError(f"Column {task.columns[j]!r} cannot be both free and shared.")
         inside, stiffness = ~(free | shared), np.where(shared, np.inf, 0.0)
-        if task.scaling.intercept and inside[0] and self.intercept != "fused":
-            inside[0] = False
+        if self.intercept != "fused":
+            intercepts, inside = inside & ~task.slopes, inside & task.slopes
             if self.intercept == "smooth":
-                stiffness[0] = self.lam if self.intercept_lam is None else self.intercept_lam
+                lam = self.lam if self.intercept_lam is None else self.intercept_lam
+                stiffness[intercepts] = lam
         return inside, stiffness
 
     def tied(self, task: Task) -> Flags:
-        """The columns in which an edge exerts any force."""
+        """The columns in which an edge ties its ends at all."""
         inside, stiffness = self.ties(task)
         return (inside & (self.lam > 0)) | (stiffness > 0)
 

@@ -1,4 +1,4 @@
-"""Turn a federation into a task: choose the loss, check the rows, standardize."""
+"""Turn a federation into a task: choose the model, check the rows, standardize."""
 
 from dataclasses import replace
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes
-from fedadmm.model.losses import LOSSES, Huber, Linear, Loss, Mean
+from fedadmm.model.base import Model
+from fedadmm.model.losses import Huber, Linear, model_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.model import ModelOptions
@@ -19,52 +20,41 @@ HUBER_EFFICIENCY = 1.345  # thresholds, in standard deviations, for 95% efficien
 
 
 def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task:
-    world, rows, loss = federation.world, federation.rows, _loss(options)
+    world, rows, model = federation.world, federation.rows, model_of(options.model)
+    if options.huber_delta is not None and options.model != "huber":
+        raise InputError("--huber-delta belongs to --model huber. Add that, or drop the flag.")
     with world.together():
-        _check_responses(federation, loss)
+        _check_responses(federation, model)
     if not world.sum(len(rows.y)):
         raise InputError("There are no rows to fit. Check --data and --min-rows.")
-    intercept = options.intercept != "none" and not isinstance(loss, Mean)
-    if not (intercept or federation.features):
+    intercept = options.intercept != "none" and model.linear_predictor
+    if not model.parameters(federation.features, intercept).names:
         raise InputError("The model has no predictor and no intercept. Drop --intercept none.")
-    if options.standardize and not isinstance(loss, Mean):
+    if options.standardize and model.linear_predictor:
         with np.errstate(over="ignore", invalid="ignore"):
             scaling = Scaling.pooled(world, rows, intercept)
-        for j in np.flatnonzero(~np.isfinite(scaling.spread)):
+        for j in np.flatnonzero(~np.isfinite(scaling.scale)):
             name = federation.features[j]
             raise InputError(f"Column {name!r} is too large to square. Give it in larger units.")
     else:
         scaling = Scaling.identity(len(federation.features), intercept)
-    task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), loss, scaling)
+    task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
     if options.model == "huber":
         delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
         if options.huber_delta is None:
             notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
-        task = task.with_loss(Huber(delta))
+        task = task.with_model(Huber(delta))
     return task
 
 
-def _loss(options: ModelOptions) -> Loss:
-    if options.huber_delta is not None and options.model != "huber":
-        raise InputError("--huber-delta belongs to --model huber. Add that, or drop the flag.")
-    if isinstance(options.model, str):
-        return LOSSES[options.model]()
-    if not isinstance(options.model, Loss):
-        raise InputError(
-            f"model is {options.model!r}; give one of {', '.join(LOSSES)}, or an instance of a "
-            "subclass of fedadmm.Loss."
-        )
-    return options.model
-
-
-def _check_responses(federation: Federation, loss: Loss) -> None:
+def _check_responses(federation: Federation, model: Model) -> None:
     rows = federation.rows
-    if isinstance(loss, Mean) and rows.offset is not None:
+    if model.vector_target and rows.offset is not None:
         raise InputError("--model mean takes no --offset. Subtract it from the target instead.")
-    if loss.objection(rows.y) is None:
+    if model.objection(rows.y) is None:
         return
     for i, u in enumerate(federation.devices):
-        if reason := loss.objection(rows.y[rows.of(i)]):
+        if reason := model.objection(rows.y[rows.of(i)]):
             name = federation.graph.names[u]
             raise InputError(f"Device {name}: {reason}. Correct the target or change --model.")
 
@@ -82,7 +72,7 @@ def robust_scale(task: Task, efficiency: float) -> float:
     world, rows = task.world, task.rows
     ample = (rows.sizes > 2 * task.p)[rows.device]
     local = bool(world.sum(2 * ample.sum() - len(ample)) >= 0)
-    task = (task.keeping_rows(ample) if local else task).with_loss(Linear())
+    task = (task.keeping_rows(ample) if local else task).with_model(Linear())
     sizes = np.abs(task.rows.y)
     if not world.max(sizes.any()):
         return 1.0
@@ -91,7 +81,7 @@ def robust_scale(task: Task, efficiency: float) -> float:
     for _ in range(_MOST_REFITS):
         if scale <= rounding:
             break
-        before, scale = scale, _residual_scale(task.with_loss(Huber(efficiency * scale)), local)
+        before, scale = scale, _residual_scale(task.with_model(Huber(efficiency * scale)), local)
         if scale > 0.9 * before:
             return scale
     # Most rows can be fitted exactly, as when most responses are 0, and have no scale to give.
@@ -105,7 +95,7 @@ def _residual_scale(task: Task, local: bool) -> float:
     else:
         theta = np.tile(pooled_fit(task, Objective(weighting="sample")), (rows.count, 1))
     freedom = np.sqrt(1 - task.p / rows.sizes[rows.device]) if local else 1.0
-    residuals = np.abs(rows.y - task.risk.predictors(theta)) / freedom
+    residuals = np.abs(rows.y - task.by_row.predictors(theta)) / freedom
     return _median(task.world, residuals) / _NORMAL_MAD
 
 

@@ -11,10 +11,10 @@ from fedadmm.network.world import World
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """The design is [1, (x − centre)/spread] with an intercept, and x/spread without."""
+    """The design is [1, (x − centre)/scale] with an intercept, and x/scale without."""
 
     centre: Floats
-    spread: Floats
+    scale: Floats
     intercept: bool
 
     @classmethod
@@ -23,7 +23,7 @@ class Scaling:
 
     @classmethod
     def pooled(cls, world: World, rows: Rows, intercept: bool) -> "Scaling":
-        """Means and standard deviations (divisor N) over all ranks. A constant has spread 1."""
+        """Means and standard deviations (divisor N) over all ranks. A constant has scale 1."""
         x, p = rows.x, rows.x.shape[1]
         weight = np.ones(len(x)) if rows.weight is None else rows.weight
         sums = world.sum(np.append(weight @ x, weight.sum()))
@@ -35,31 +35,37 @@ class Scaling:
             moments[0] += w @ gaps
             moments[1] += w @ np.square(gaps, out=gaps)
         shift, square = world.sum(moments) / total
-        centre, spread = rough + shift, np.sqrt(np.maximum(square - shift**2, 0))
-        spread[spread <= 1e-15 * np.abs(centre)] = 1.0
-        return cls(centre if intercept else np.zeros(p), spread, intercept)
+        centre, scale = rough + shift, np.sqrt(np.maximum(square - shift**2, 0))
+        scale[scale <= 1e-15 * np.abs(centre)] = 1.0
+        return cls(centre if intercept else np.zeros(p), scale, intercept)
 
     def design(self, x: Floats) -> Floats:
         if not self.intercept:
-            return x if (self.spread == 1).all() else x / self.spread
+            return x if (self.scale == 1).all() else x / self.scale
         design = np.empty((len(x), x.shape[1] + 1))
         design[:, 0] = 1
         np.subtract(x, self.centre, out=design[:, 1:])
-        design[:, 1:] /= self.spread
+        design[:, 1:] /= self.scale
         return design
 
-    @property
-    def to_user_units(self) -> Floats:
-        """The matrix A for which A·θ is in the user's units, with any intercept first."""
-        if not self.intercept:
-            return np.diag(1 / self.spread)
-        matrix = np.diag(np.append(1.0, 1 / self.spread))
-        matrix[0, 1:] = -self.centre / self.spread
-        return matrix
-
     def user_units(self, theta: Floats) -> Floats:
-        """A·θ for each row, by arithmetic that keeps equal rows equal."""
-        slopes = theta[:, int(self.intercept) :] / self.spread
-        if not self.intercept:
-            return slopes
-        return np.column_stack([theta[:, 0] - (slopes * self.centre).sum(axis=1), slopes])
+        """Each row of θ in the user's units, by arithmetic that keeps equal rows equal.
+
+        A row may hold several blocks of coefficients of the design. Under the identity it may be
+        anything.
+        """
+        if not (self.centre.any() or (self.scale != 1).any()):
+            return theta.copy()
+        first = int(self.intercept)
+        blocks = theta.reshape(-1, first + len(self.scale)) / np.append([1.0] * first, self.scale)
+        if first:
+            blocks[:, 0] -= (blocks[:, 1:] * self.centre).sum(axis=1)
+        return blocks.reshape(theta.shape)
+
+    def to_user_units(self, p: int) -> Floats:
+        """The p×p matrix A for which A·θ is in the user's units."""
+        return self.user_units(np.eye(p)).T
+
+    @property
+    def spread(self) -> Floats:
+        return self.scale

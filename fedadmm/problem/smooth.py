@@ -7,7 +7,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels.dense import apply
-from fedadmm.model.risk import Risk
+from fedadmm.model.risk import Risks
 
 
 class Smooth(Protocol):
@@ -23,7 +23,7 @@ class Smooth(Protocol):
 class Regularized:
     """f_u(θ) = share_u·[M_u(θ) + ½Σ_j ridge_j·θ_j² + ½Σ_j pull_uj·(θ_j − centre_j)²]."""
 
-    risk: Risk
+    risk: Risks
     share: Floats  # (V,)
     ridge: Floats  # (p,)
     pull: float | Floats  # one strength, or (V, p)

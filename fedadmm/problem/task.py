@@ -1,42 +1,59 @@
 """A federation made ready to fit: what every method starts from."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import Loss
-from fedadmm.model.risk import Risk, risk_of
+from fedadmm.model.risk import LossRisks, Risks, risks_of
+from fedadmm.model.rows import Rows
 from fedadmm.network.block import Block
 from fedadmm.network.federation import Federation
 from fedadmm.problem.scaling import Scaling
 
+_P, _T = ParamSpec("_P"), TypeVar("_T")
+
 
 class Task:
-    """Standardized rows with their loss. An intercept is column 0 of ``rows.x``.
+    """The devices' risks, as functions of p parameters in standardized units.
 
     Making a task, or a variant of one, is collective.
     """
 
     def __init__(
-        self, federation: Federation, loss: Loss, scaling: Scaling, risk: Risk | None = None
+        self, federation: Federation, model: Model, scaling: Scaling, risk: Risks | None = None
     ) -> None:
-        self.federation, self.loss, self.scaling = federation, loss, scaling
+        self.federation, self.model, self.scaling = federation, model, scaling
+        self.loss: Any = model
         self.world, self.graph, self.rows = federation.world, federation.graph, federation.rows
-        self.risk = risk or risk_of(self.rows, loss)
-        self.p: int = self.rows.x.shape[1]
-        filled, mass = self.world.sum([np.count_nonzero(self.rows.sizes), self.risk.mass.sum()])
+        self.columns, self.slopes = model.parameters(federation.features, scaling.intercept)
+        self.p = len(self.columns)
+        self.risk = risk or risks_of(self.rows, model, self.p, scaling.intercept)
+        self.count, self.sizes = self.risk.count, self.risk.sizes
+        """The number of own devices, and of each one's rows."""
+        filled, mass = self.world.sum([np.count_nonzero(self.sizes), self.risk.mass.sum()])
         self.filled = int(filled)
         """V: the number of devices with rows, on all ranks."""
         self.mass = float(mass)
         """N, or the sum of all row weights."""
-        self.slopes: Flags = np.arange(self.p) >= int(scaling.intercept)
-        self.columns = ("intercept",) * scaling.intercept + federation.features
         self.memo: dict[Any, Any] = {}
-        """Results that many fits of this task share, such as the pooled fit."""
+        self._known: dict[object, dict[Any, Any]] = {}
+
+    @property
+    def by_row(self) -> LossRisks:
+        """The risks as means of a loss, for the methods that look at single rows."""
+        if not isinstance(self.risk, LossRisks):
+            raise TypeError(f"The model {self.model.name} is no Loss.")
+        return self.risk
+
+    def everywhere(self, theta: Floats) -> Floats:
+        """One vector of parameters for every own device."""
+        return np.tile(theta, (self.count, 1))
 
     @cached_property
     def block(self) -> Block:
@@ -46,22 +63,70 @@ class Task:
         """c_u per own device, times `total`: 1/V or n_u/N, and 0 without rows."""
         if weighting == "sample":
             return self.risk.mass * total / self.mass
-        return np.where(self.rows.sizes > 0, total / self.filled, 0.0)
+        return np.where(self.sizes > 0, total / self.filled, 0.0)
 
     def keeping_rows(self, keep: Flags) -> "Task":
         """The task on some of this rank's rows, in the same units."""
-        federation = replace(self.federation, rows=self.rows.keeping_rows(keep))
-        return Task(federation, self.loss, self.scaling)
+        return self.with_rows(self.rows.keeping_rows(keep))
+
+    def with_rows(self, rows: Rows) -> "Task":
+        return Task(replace(self.federation, rows=rows), self.model, self.scaling)
 
     def with_graph(self, graph: Graph) -> "Task":
         """The task with other edges between the same devices."""
-        return Task(replace(self.federation, graph=graph), self.loss, self.scaling, self.risk)
+        return Task(replace(self.federation, graph=graph), self.model, self.scaling, self.risk)
 
-    def with_loss(self, loss: Loss) -> "Task":
-        return Task(self.federation, loss, self.scaling)
+    def with_model(self, model: Model) -> "Task":
+        return Task(self.federation, model, self.scaling)
 
     def names_where(self, flagged: Flags) -> list[str]:
         """On every rank, the names of the devices that any rank flags among its own."""
         if not self.world.max(flagged.any()):
             return []
         return self.graph.named(np.flatnonzero(self.federation.allgather(flagged)))
+
+
+class Groups:
+    """Sums over the devices of each group. Only groups that span ranks communicate."""
+
+    def __init__(self, task: Task, group: Ints) -> None:
+        self.world, federation = task.world, task.federation
+        labels, self.of = np.unique(group[federation.devices], return_inverse=True)
+        a_rank = np.zeros(group.max() + 1, np.int64)
+        a_rank[group] = federation.owner
+        spanning = np.unique(group[federation.owner != a_rank[group]])
+        self.count, self.slots = len(labels), len(spanning)
+        _, self.mine, self.slot = np.intersect1d(labels, spanning, return_indices=True)
+
+    def sums(self, values: Floats) -> Floats:
+        """For each own device, the total of its group."""
+        total = np.zeros((self.count, *values.shape[1:]))
+        np.add.at(total, self.of, values)
+        if self.slots:
+            shared = np.zeros((self.slots, *values.shape[1:]))
+            shared[self.slot] = total[self.mine]
+            total[self.mine] = self.world.sum(shared)[self.slot]
+        return total[self.of]
+
+
+def once_per_task(
+    compute: Callable[Concatenate[Task, _P], _T], *, keep_all: bool = True
+) -> Callable[Concatenate[Task, _P], _T]:
+    """Remember a collective function's results on the task, by its other arguments.
+
+    The ranks agree on every hit, so none can skip a collective that another enters. Arguments are
+    hashable or arrays. Without `keep_all`, a large result is dropped before the next is made.
+    """
+
+    @wraps(compute)
+    def remembered(task: Task, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        known: dict[Any, _T] = task._known.setdefault(compute, {})
+        given = (*args, *kwargs, *kwargs.values())
+        key = tuple(one.tobytes() if isinstance(one, np.ndarray) else one for one in given)
+        if task.world.max(key not in known):
+            if not keep_all:
+                known.clear()
+            known[key] = compute(task, *args, **kwargs)
+        return known[key]
+
+    return remembered

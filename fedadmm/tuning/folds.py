@@ -9,14 +9,12 @@ training share, and so flatter every model that leaves the intercept to the devi
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError
 from fedadmm.kernels.streams import mix, stream_keys
-from fedadmm.model.losses import Poisson
 from fedadmm.problem.task import Task
 
 
@@ -27,26 +25,14 @@ class Split:
         self.task, self.held = task, held
         self.train, self.test = task.keeping_rows(~held), task.keeping_rows(held)
 
-    def row_losses(self, theta: Floats) -> Floats:
-        """The loss of each own held-out row, less that of a perfect prediction."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            losses = self.test.risk.row_losses(theta) - self._perfect
-        return np.where(np.isnan(losses), np.inf, losses)
-
     def device_losses(self, theta: Floats) -> Floats:
-        """Each own device's mean held-out loss, and 0 if it has no held-out row."""
-        return self.test.risk.means(self.row_losses(theta))
+        """Each own device's mean held-out loss above a perfect fit's, or 0 without rows."""
+        return self.test.risk.excess(theta)
 
     def loss(self, theta: Floats) -> float:
         """The mean loss over the held-out rows of all ranks, by their weights. Collective."""
         test = self.test
         return float(test.world.sum(self.device_losses(theta) @ test.risk.mass)) / test.mass
-
-    @cached_property
-    def _perfect(self) -> Floats | float:
-        """Poisson's loss can be negative. Less this, it is half the deviance, as the others are."""
-        y = self.test.rows.y
-        return y - y * np.log(np.where(y > 0, y, 1)) if isinstance(self.task.loss, Poisson) else 0.0
 
 
 def folds(task: Task, count: int = 5, seed: int = 0) -> list[Split]:

@@ -33,7 +33,7 @@ class Scales:
         pooled = pooled_fit(task, Objective(ridge=on_ladder(rough), weighting="sample"))
         self.level, self.curvature = self._curvatures(pooled)
         """h in the intercept's column, and in the others."""
-        gradients = task.risk.evaluate(np.tile(pooled, (task.rows.count, 1)))[1]
+        gradients = task.risk.evaluate(task.everywhere(pooled))[1]
         force = task.shares("sample") @ inner(gradients, gradients)
         self.force = float(np.sqrt(task.world.sum(force))) or 1.0
         self.ridge = on_ladder(self.curvature * task.p / rows)
@@ -69,7 +69,7 @@ class Scales:
 
     def _curvatures(self, theta: Floats) -> tuple[float, float]:
         task = self.task
-        hessians = task.risk.hessians(np.tile(theta, (task.rows.count, 1)))
+        hessians = task.risk.hessians(task.everywhere(theta))
         diagonal = task.world.sum(task.shares("sample") @ np.einsum("ujj->uj", hessians))
         slopes = diagonal[task.slopes & (diagonal > 0)]
         level = float(diagonal[0]) or 1.0

@@ -53,7 +53,7 @@ def for_fold(strength: float, split: Split) -> float:
     return strength * split.task.mass / split.train.mass
 
 
-class Descent:
+class CompassSearch:
     """A compass search over strengths, none below its `floor`, which remembers its scores."""
 
     def __init__(

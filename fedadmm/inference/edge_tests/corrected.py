@@ -15,28 +15,26 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.inference.edge_tests.local import LocalFits, Obstacle, inverse_forms, ranks
-from fedadmm.inference.edge_tests.pairs import Joint, Pairs, Terms, pair_fit
-from fedadmm.model.losses import Logistic, Poisson
-from fedadmm.problem.task import Task
+from fedadmm.inference.edge_tests.pairs import EdgeEnds, PairParameters, Terms, pair_fit
 
 
 class CorrectedTest:
     name = "corrected"
 
     def __init__(self, local: LocalFits, fused: Flags) -> None:
-        local = reweighted(local) if isinstance(local.task.loss, Poisson) else local
+        local = reweighted(local) if local.task.model.counts else local
         task, self.local, self.fused = local.task, local, fused
-        self.obstacles, self.binary = local.obstacles(), isinstance(task.loss, Logistic)
+        self.obstacles, self.binary = local.obstacles(), task.model.binary
         self.dispersion = np.where(self.obstacles == Obstacle.NONE, local.dispersions(), 1.0)
         # So weighted, the loss is a log quasi-likelihood: its curvature is its score's variance.
         weight = local.mass / self.dispersion
         if not local.likelihood:
-            weight *= task.risk.means(task.loss.curvature(local.eta, task.rows.y))
+            weight *= task.risk.means(task.by_row.loss.curvature(local.eta, task.rows.y))
         self.terms = Terms(task.risk, weight, np.zeros(task.p), np.zeros(task.p))
         self.lowest = self.terms.evaluate(local.theta)[0]
 
-    def statistics(self, pairs: Pairs) -> Floats:
-        local, own, joint = self.local, pairs.device, Joint(pairs, self.fused)
+    def statistics(self, pairs: EdgeEnds) -> Floats:
+        local, own, joint = self.local, pairs.device, PairParameters(pairs, self.fused)
         theta = pair_fit(joint, self.terms, local.theta[own], tol=1e-10)
         information = local.information(theta, own)
         gradients = local.mass[own, None] * local.task.risk.evaluate(theta, own)[1]
@@ -110,8 +108,7 @@ def reweighted(local: LocalFits) -> LocalFits:
         everyone = task.federation.allgather(np.where(testable, alpha, np.nan))
         alpha = np.maximum(alpha, np.nanquantile(everyone, 0.75))
         weight = 1 / (1 + alpha[rows.device] * _means(local))
-        federation = replace(task.federation, rows=replace(rows, weight=weight))
-        local = LocalFits(Task(federation, task.loss, task.scaling), local)
+        local = LocalFits(task.with_rows(replace(rows, weight=weight)), local)
     return local
 
 

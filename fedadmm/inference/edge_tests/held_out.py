@@ -10,8 +10,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.inference.edge_tests.local import Obstacle
-from fedadmm.inference.edge_tests.pairs import Joint, Pairs, Terms, pair_fit
-from fedadmm.model.losses import Mean
+from fedadmm.inference.edge_tests.pairs import EdgeEnds, PairParameters, Terms, pair_fit
 from fedadmm.model.rows import Rows
 from fedadmm.problem.fits import Pooled, null_fit
 from fedadmm.problem.newton import minimize
@@ -27,7 +26,7 @@ class HeldOutTest:
 
     def __init__(self, task: Task, fused: Flags, seed: int) -> None:
         self.task, self.fused = task, fused
-        fold, sizes = fold_labels(task, FOLDS, seed, "edges"), task.rows.sizes
+        fold, sizes = fold_labels(task, FOLDS, seed, "edges"), task.sizes
         self.obstacles = np.select(
             [sizes == 0, sizes < FOLDS], [Obstacle.NO_ROWS, Obstacle.TOO_FEW_ROWS], Obstacle.NONE
         )
@@ -37,8 +36,8 @@ class HeldOutTest:
             alone = minimize(terms, np.tile(terms.centre, (len(sizes), 1)), tol=1e-9).theta
             self.stages.append((terms, alone, task.rows.keeping_rows(fold == k)))
 
-    def statistics(self, pairs: Pairs) -> Floats:
-        joint, moments = Joint(pairs, self.fused), np.zeros((len(pairs.device), 3))
+    def statistics(self, pairs: EdgeEnds) -> Floats:
+        joint, moments = PairParameters(pairs, self.fused), np.zeros((len(pairs.device), 3))
         for terms, alone, held in self.stages:
             source, target = pairs.both(alone[pairs.device])
             direction = ((source - target) * self.fused)[pairs.edge]
@@ -55,9 +54,9 @@ class HeldOutTest:
 
     def _gains(self, rows: Rows, u: int, theta: Floats, direction: Floats) -> Floats:
         """(rows of u, its edges): −∇ℓ(θ)ᵀdirection."""
-        own, loss = rows.of(u), self.task.loss
+        own, loss = rows.of(u), self.task.by_row.loss
         x = rows.x[own]
-        if isinstance(loss, Mean):
+        if loss.vector_target:
             return np.asarray(x @ direction.T - (theta * direction).sum(axis=1))
         eta = x @ theta.T + (0 if rows.offset is None else rows.offset[own, None])
         with np.errstate(over="ignore", invalid="ignore"):
@@ -72,7 +71,7 @@ def _ridge_terms(train: Task) -> Terms:
     curvatures = np.einsum("u,ujj->j", sizes, risk.hessians(np.tile(null, (len(sizes), 1))))
     one_row = world.sum(curvatures) / train.mass
     one_row = np.where(one_row > 0, one_row, 1.0)
-    if isinstance(train.loss, Mean):
+    if train.model.vector_target:
         one_row *= 1e-9  # a mean exists without help
     pooled = Regularized(risk, sizes / train.mass, one_row * train.slopes / train.mass, 0.0, null)
     centre = minimize(Pooled(world, pooled), null[None], tol=1e-9, world=world).theta[0]

@@ -7,8 +7,8 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels.dense import apply, invert
-from fedadmm.model.losses import Linear, Logistic, Mean, Poisson
-from fedadmm.model.risk import Risk
+from fedadmm.model.losses import Linear
+from fedadmm.model.risk import LossRisks
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import local_fits, null_fit
 from fedadmm.problem.objective import Objective
@@ -59,7 +59,7 @@ class LocalFits:
 
     def __init__(self, task: Task, earlier: "LocalFits | None" = None) -> None:
         """`earlier` are fits to the same rows under other weights."""
-        self.task, rows = task, task.rows
+        self.task, rows, risk = task, task.rows, task.by_row
         start = earlier.theta if earlier else np.tile(null_fit(task), (rows.count, 1))
         fits = local_fits(task, Objective(), start)
         self.theta: Floats = fits.theta
@@ -68,14 +68,14 @@ class LocalFits:
             earlier._separated if earlier else runaway_devices(task, Objective())
         )
         self.sizes, self.mass = rows.sizes.astype(np.float64), task.risk.mass
-        self.likelihood = isinstance(task.loss, Logistic | Poisson)
+        self.likelihood = not task.model.free_dispersion
         """Whether the variance of a row's score is proportional to its curvature."""
-        self.is_mean = isinstance(task.loss, Mean)
-        plain = task.risk if task.risk.quadratic else Risk(rows, Linear())
+        self.is_mean = task.model.vector_target
+        plain = task.risk if task.risk.quadratic else LossRisks(rows, Linear())
         self.gram = self.mass[:, None, None] * plain.hessians(self.theta)
         self.rank = ranks(self.gram)
-        self.eta = task.risk.predictors(self.theta)
-        self.scores = task.loss.derivative(self.eta, rows.x if self.is_mean else rows.y)
+        self.eta = risk.predictors(self.theta)
+        self.scores = risk.loss.derivative(self.eta, risk.targets)
         """Per row: ∂ℓ/∂η."""
 
     def information(self, theta: Floats, which: Ints) -> Floats:
@@ -89,8 +89,7 @@ class LocalFits:
         """Σ ψψᵀ over the rows' gradients ψ."""
         rows, meat = self.task.rows, np.empty_like(self.gram)
         for u in range(rows.count):
-            own = rows.of(u)
-            psi = self.scores[own] if self.is_mean else rows.x[own] * self.scores[own, None]
+            psi = self.task.by_row.row_gradients(u, self.scores)
             meat[u] = psi.T @ psi
         return meat
 
@@ -100,8 +99,8 @@ class LocalFits:
         Both are unbiased if the model's variance function is right. If it is wrong, the second
         still gives the statistic the right mean.
         """
-        rows, loss = self.task.rows, self.task.loss
-        if isinstance(loss, Logistic):
+        rows, loss = self.task.rows, self.task.by_row.loss
+        if loss.binary:
             return np.ones(rows.count)
         variance = np.maximum(loss.curvature(self.eta, rows.y), 1e-300) if self.likelihood else 1.0
         inverse = inverses(self.information(self.theta, np.arange(rows.count)))
@@ -118,13 +117,13 @@ class LocalFits:
 
     def obstacles(self) -> Ints:
         rows = self.task.rows
-        observed = rows.x if self.is_mean else rows.y
-        noise, size = (rows.sums(v**2) for v in (self.scores, observed))
+        noise, size = (rows.sums(v**2) for v in (self.scores, self.task.by_row.targets))
         exact = (noise <= 1e-24 * size) & (not self.likelihood)
         found = {
             Obstacle.NO_ROWS: self.sizes == 0,
             Obstacle.TOO_FEW_ROWS: self.sizes <= self.rank,
-            Obstacle.ONE_CLASS: np.abs(rows.sums(self.task.loss.escape(rows.y))) == self.sizes,
+            Obstacle.ONE_CLASS: np.abs(rows.sums(self.task.by_row.loss.escape(rows.y)))
+            == self.sizes,
             Obstacle.SEPARATION: self._separated,
             Obstacle.EXACT_FIT: exact.all(axis=1) if self.is_mean else exact,
             Obstacle.NO_CONVERGENCE: ~self._converged,

@@ -10,14 +10,15 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.inference.edge_tests.local import inverses
 from fedadmm.kernels.dense import apply
 from fedadmm.model.graph import Graph
-from fedadmm.model.risk import Risk
+from fedadmm.model.risk import Risks
 from fedadmm.network.block import Block
+from fedadmm.problem.newton import newton
 from fedadmm.problem.task import Task
 
 _BATCH_NUMBERS = 1 << 20  # edges are tested in batches whose p×p matrices hold this many numbers
 
 
-class Pairs:
+class EdgeEnds:
     """Those of the edges `numbers` that touch this rank.
 
     Arrays "per end" have an entry for each end of these edges that is an own device.
@@ -61,7 +62,7 @@ class EdgeTest(Protocol):
     obstacles: Ints
     """Per own device: the `Obstacle` to testing its edges."""
 
-    def statistics(self, pairs: Pairs) -> Floats:
+    def statistics(self, pairs: EdgeEnds) -> Floats:
         """A row per edge: the statistic, NaN if undefined, and what its distribution depends on."""
 
     def p_values(self, statistics: Floats) -> Floats: ...
@@ -70,7 +71,7 @@ class EdgeTest(Protocol):
 def run_test(task: Task, test: EdgeTest, numbers: Ints) -> tuple[Floats, Floats]:
     """The statistics and p-values of the edges `numbers`, on every rank. Collective."""
     size, world = max(_BATCH_NUMBERS // task.p**2, 1), task.world
-    batches = (Pairs(task, numbers[at : at + size]) for at in range(0, len(numbers), size))
+    batches = (EdgeEnds(task, numbers[at : at + size]) for at in range(0, len(numbers), size))
     parts = world.gather([(pairs.numbers, test.statistics(pairs)) for pairs in batches])
 
     def judge() -> tuple[Floats, Floats]:
@@ -86,14 +87,11 @@ def run_test(task: Task, test: EdgeTest, numbers: Ints) -> tuple[Floats, Floats]
     return world.from_root(judge)
 
 
-_MOST_TRIALS = 80
-
-
 @dataclass(frozen=True, eq=False)
 class Terms:
     """f_u(θ) = weight_u·M_u(θ) + ½Σ_j prior_j·(θ_j − centre_j)²."""
 
-    risk: Risk
+    risk: Risks
     weight: Floats  # (V,)
     prior: Floats  # (p,)
     centre: Floats  # (p,)
@@ -109,10 +107,10 @@ class Terms:
         return weight[:, None, None] * self.risk.hessians(theta, which) + np.diag(self.prior)
 
 
-class Joint:
+class PairParameters:
     """A pair's parameters: the source's p, then the target's own copy of those not `fused`."""
 
-    def __init__(self, pairs: Pairs, fused: Flags) -> None:
+    def __init__(self, pairs: EdgeEnds, fused: Flags) -> None:
         p = len(fused)
         self.pairs, self.size = pairs, p + int((~fused).sum())
         places = np.tile(np.arange(p), (2, 1))
@@ -136,43 +134,30 @@ class Joint:
         return self.pairs.total(wide)
 
 
-def pair_fit(joint: Joint, terms: Terms, start: Floats, tol: float) -> Floats:
+def pair_fit(joint: PairParameters, terms: Terms, start: Floats, tol: float) -> Floats:
     """Per end, the minimiser of f_u + f_v, by damped Newton steps that both ends take alike.
 
     It begins midway between the ends' `start`, and stops once a step promises to gain under `tol`.
     """
     pairs = joint.pairs
-    best = joint.sum_vectors(start) / joint.sum_vectors(np.ones_like(start))
-    step, lowest = np.zeros_like(best), np.full(pairs.count, np.inf)
-    going = np.ones(pairs.count, dtype=bool)
-    for _ in range(_MOST_TRIALS):
-        theta = joint.at_ends(best + step)
-        values, gradients = _evaluate(terms, theta, pairs.device, going[pairs.edge])
-        value, gradient = pairs.total(values), joint.sum_vectors(gradients)
-        better = going & (value < lowest)
-        hessian = joint.sum_matrices(_hessians(terms, theta, pairs.device, better[pairs.edge]))
-        best[better], lowest[better] = (best + step)[better], value[better]
-        step /= 4
-        step[better] = -apply(inverses(hessian[better]), gradient[better])
-        if terms.risk.quadratic:
-            return joint.at_ends(best + step)
-        going[better] = -inner(gradient[better], step[better]) > tol + 1e-13 * np.abs(value[better])
-        if not pairs.world.max(going.any()):
-            break
-    return joint.at_ends(best)
 
+    def evaluate(both: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        theta, live = joint.at_ends(both), todo[pairs.edge]
+        values, gradients = np.zeros(len(theta)), np.zeros_like(theta)
+        values[live], gradients[live] = terms.evaluate(theta[live], pairs.device[live])
+        return pairs.total(values), joint.sum_vectors(gradients)
 
-def _evaluate(terms: Terms, theta: Floats, device: Ints, live: Flags) -> tuple[Floats, Floats]:
-    values, gradients = np.zeros(len(theta)), np.zeros_like(theta)
-    with np.errstate(over="ignore", invalid="ignore"):
-        values[live], gradients[live] = terms.evaluate(theta[live], device[live])
-    gradients[~np.isfinite(values)] = 0
-    return values, gradients
+    def direction(both: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        theta, live, step = joint.at_ends(both), todo[pairs.edge], np.zeros_like(both)
+        hessians = np.zeros((*theta.shape, theta.shape[1]))
+        hessians[live] = terms.hessians(theta[live], pairs.device[live])
+        step[todo] = -apply(inverses(joint.sum_matrices(hessians)[todo]), gradients[todo])
+        if not terms.risk.quadratic:
+            step[~(-inner(gradients, step) > tol)] = 0
+        return step, -inner(gradients, step)
 
-
-def _hessians(terms: Terms, theta: Floats, device: Ints, live: Flags) -> Floats:
-    if live.all():
-        return terms.hessians(theta, device)
-    hessians = np.zeros((*theta.shape, theta.shape[1]))
-    hessians[live] = terms.hessians(theta[live], device[live])
-    return hessians
+    both = joint.sum_vectors(start) / joint.sum_vectors(np.ones_like(start))
+    if terms.risk.quadratic:
+        everyone = np.ones(pairs.count, dtype=bool)
+        return joint.at_ends(both + direction(both, evaluate(both, everyone)[1], everyone)[0])
+    return joint.at_ends(newton(evaluate, direction, both, steps=80, world=pairs.world).theta)

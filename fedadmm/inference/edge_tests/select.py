@@ -16,7 +16,7 @@ from fedadmm.inference.edge_tests.wald import HotellingTest, PublishedTest
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.options.tuning import DEFAULT_LEVEL
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.task import Task
+from fedadmm.problem.task import Task, once_per_task
 
 
 def bonferroni(p_values: Floats, level: float) -> Flags:
@@ -55,13 +55,15 @@ def select_edges(
     level = options.select_edges or DEFAULT_LEVEL
     options = replace(options, select_edges=level)
     fused, everything = objective.ties(task)[0], np.ones(len(task.graph.edges), dtype=bool)
-    statistic, p_value, obstacle = _evidence(task, options.edge_test, fused, everything, options)
+    statistic, p_value, obstacle = _evidence(
+        task, options.edge_test, fused, everything, options.seed
+    )
     undefined = obstacle != Obstacle.NONE
     test = np.where(undefined, "none", options.edge_test).astype(object)
     if options.edge_fallback == "held-out" != options.edge_test:
         # Where one model explains both devices exactly as well as two, no test can part them.
         wanted = undefined & (obstacle != Obstacle.NOTHING_TO_COMPARE)
-        second = _evidence(task, "held-out", fused, wanted, options)
+        second = _evidence(task, "held-out", fused, wanted, options.seed)
         statistic = np.where(undefined, second.statistic, statistic)
         p_value = np.where(undefined, second.p_value, p_value)
         test[np.isfinite(second.p_value)] = "held-out"
@@ -75,23 +77,19 @@ def select_edges(
     return selection
 
 
-def _evidence(
-    task: Task, name: str, fused: Flags, wanted: Flags, options: NetworkFusionOptions
-) -> Evidence:
+@once_per_task
+def _evidence(task: Task, name: str, fused: Flags, wanted: Flags, seed: int) -> Evidence:
     """Run the named test on those of the `wanted` edges where it is defined."""
-    key = "edge test", name, fused.tobytes(), wanted.tobytes(), options.seed
-    if key not in task.memo:
-        statistic, p_value = np.full((2, len(wanted)), np.nan)
-        obstacle = np.zeros(len(wanted), np.int64)
-        if fused.any() and wanted.any():
-            test = _test(_unweighted(task), name, fused, options.seed)
-            obstacle = task.federation.allgather(test.obstacles)[task.graph.edges].max(axis=1)
-            numbers = np.flatnonzero(wanted & (obstacle == Obstacle.NONE))
-            statistic[numbers], p_value[numbers] = run_test(task, test, numbers)
-        obstacle[np.isnan(p_value) & (obstacle == Obstacle.NONE)] = Obstacle.NOTHING_TO_COMPARE
-        task.memo[key] = Evidence(statistic, p_value, obstacle)
-    evidence: Evidence = task.memo[key]
-    return evidence
+    statistic, p_value = np.full((2, len(wanted)), np.nan)
+    obstacle = np.zeros(len(wanted), np.int64)
+    if fused.any() and wanted.any():
+        # The tests take every row for one independent observation.
+        test = _test(task.with_rows(replace(task.rows, weight=None, group=None)), name, fused, seed)
+        obstacle = task.federation.allgather(test.obstacles)[task.graph.edges].max(axis=1)
+        numbers = np.flatnonzero(wanted & (obstacle == Obstacle.NONE))
+        statistic[numbers], p_value[numbers] = run_test(task, test, numbers)
+    obstacle[np.isnan(p_value) & (obstacle == Obstacle.NONE)] = Obstacle.NOTHING_TO_COMPARE
+    return Evidence(statistic, p_value, obstacle)
 
 
 def _test(task: Task, name: str, fused: Flags, seed: int) -> EdgeTest:
@@ -101,9 +99,3 @@ def _test(task: Task, name: str, fused: Flags, seed: int) -> EdgeTest:
     if name == "published":
         return PublishedTest(local, fused)
     return HotellingTest(local, fused) if local.is_mean else CorrectedTest(local, fused)
-
-
-def _unweighted(task: Task) -> Task:
-    """The tests take every row for one independent observation."""
-    rows = replace(task.rows, weight=None, group=None)
-    return Task(replace(task.federation, rows=rows), task.loss, task.scaling)

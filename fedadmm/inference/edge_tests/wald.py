@@ -4,7 +4,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.inference.edge_tests.local import LocalFits, Obstacle, inverse_forms, inverses, ranks
-from fedadmm.inference.edge_tests.pairs import Pairs
+from fedadmm.inference.edge_tests.pairs import EdgeEnds
 
 
 class PublishedTest:
@@ -20,7 +20,7 @@ class PublishedTest:
         singular = (ranks(hessians) < len(fused)) | (ranks(self.covariances) < fused.sum())
         self.obstacles = np.maximum(local.obstacles(), singular * Obstacle.SINGULAR_COVARIANCE)
 
-    def statistics(self, pairs: Pairs) -> Floats:
+    def statistics(self, pairs: EdgeEnds) -> Floats:
         source, target = pairs.both(self.theta[pairs.device])
         wald = inverse_forms(pairs.total(self.covariances[pairs.device]), source - target)
         return np.column_stack([wald, np.minimum(*pairs.both(self.sizes[pairs.device]))])

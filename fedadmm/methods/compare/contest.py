@@ -8,7 +8,7 @@ import numpy as np
 
 from fedadmm.errors import InputError, Notes, RunError, counted
 from fedadmm.methods.compare.outcome import Comparison, label_of
-from fedadmm.methods.compare.trial import Trial, blind_split, measure_of, options_for, run_trial
+from fedadmm.methods.compare.trial import Trial, blind_split, options_for, run_trial
 from fedadmm.methods.others import ranking_of, ranks_nothing
 from fedadmm.model.graph import Graph
 from fedadmm.network.federation import Federation
@@ -36,7 +36,7 @@ def compare(
         scored |= federation.allgather((rows.train.rows.sizes > 0) & (rows.test.rows.sizes > 0))
         held_share += rows.test.mass / task.mass / options.splits
         for place, method in enumerate(names := list(trials)):
-            said, label = Notes(), label_of(method, task.loss)
+            said, label = Notes(), label_of(method, task.model)
             done = (number + place / len(names)) / options.splits
             show(done, f"split {number + 1} of {options.splits}: {label}")
             try:
@@ -50,8 +50,8 @@ def compare(
                 del trials[method]
             warnings[method] += said.warnings
     for method in trials:
-        _tell_once(warnings[method], label_of(method, task.loss), notes)
-    sizes = federation.allgather(task.rows.sizes)
+        _tell_once(warnings[method], label_of(method, task.model), notes)
+    sizes = federation.allgather(task.sizes)
     if lone := int(((sizes > 0) & ~scored).sum()):
         notes.say(
             f"{counted(lone, 'device')} never had both training and held-out rows. Without "
@@ -60,8 +60,8 @@ def compare(
     return Comparison(
         task.graph,
         sizes,
-        task.loss,
-        measure_of(task.loss)[0],
+        task.model,
+        task.model.measure.name,
         trials,
         scored,
         held_share,

@@ -11,8 +11,8 @@ import numpy as np
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import Notes, counted
 from fedadmm.methods.compare.trial import Trial
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import Logistic, Loss
 from fedadmm.options.declare import settings
 from fedadmm.options.fit import CompareOptions
 
@@ -28,8 +28,8 @@ _LABELS = {
 _ALIKE = 1e-4  # losses that differ by a smaller share are the same but for tolerances
 
 
-def label_of(method: str, loss: Loss) -> str:
-    return _LABELS.get(method) or ("Majority" if isinstance(loss, Logistic) else "Mean")
+def label_of(method: str, loss: Model) -> str:
+    return _LABELS.get(method) or ("Majority" if loss.binary else "Mean")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,7 @@ class Comparison:
 
     graph: Graph
     sizes: Ints
-    loss: Loss
+    loss: Model
     measure: str
     trials: dict[str, list[Trial]]
     """For each method, the simplest first, its trial on each split."""
@@ -59,7 +59,7 @@ class Comparison:
         """``comparison``, ``splits`` and ``devices``, each a dict of columns."""
         devices: Columns = {"device": list(self.graph.names), "rows": self.sizes}
         devices |= {method: self._device_losses(method) for method in self.trials}
-        figures = ["loss", *["accuracy"] * isinstance(self.loss, Logistic), "seconds", "bytes_sent"]
+        figures = ["loss", *["accuracy"] * self.loss.binary, "seconds", "bytes_sent"]
         splits = [
             {"split": number, "method": method}
             | {name: getattr(trial, name) for name in (*figures, "status", "settings")}
@@ -117,7 +117,7 @@ class Comparison:
     def _row(self, method: str) -> dict[str, Any]:
         row: dict[str, Any] = {"method": method, "label": self._label(method)}
         figures = {"loss": self._each(method), "excess": self._gaps(method, self.best)}
-        if isinstance(self.loss, Logistic):
+        if self.loss.binary:
             figures["accuracy"] = self._each(method, "accuracy")
         for name, values in figures.items():
             row |= {name: float(values.mean()), f"{name}_se": self._standard_error(values)}

@@ -11,7 +11,7 @@ from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.extremes import global_theta
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import Linear, Logistic, Loss, Mean, Poisson
+from fedadmm.model.losses import model_of
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, CompareOptions, FitOptions
 from fedadmm.options.tuning import DEFAULT_LEVEL
@@ -37,30 +37,19 @@ class Trial:
     settings: str
 
 
-def measure_of(loss: Loss) -> tuple[str, float]:
-    """The usual name of a held-out loss, and the factor that leads to it."""
-    known = {
-        Linear: ("mean squared error", 2.0),
-        Mean: ("mean squared error", 2.0),
-        Poisson: ("mean deviance", 2.0),
-        Logistic: ("log-loss", 1.0),
-    }
-    return known.get(type(loss), (f"{loss.name} loss", 1.0))
-
-
 def blind_split(federation: Federation, options: CompareOptions, held: Flags) -> Split:
     """The split in which even the standardization and Huber's threshold see training rows only."""
     rows = federation.rows
     train = prepare(replace(federation, rows=rows.keeping_rows(~held)), options, Notes())
     whole = replace(federation, rows=replace(rows, x=train.scaling.design(rows.x)))
-    return Split(Task(whole, train.loss, train.scaling), held)
+    return Split(Task(whole, train.model, train.scaling), held)
 
 
 def options_for(method: str, options: CompareOptions) -> FitOptions:
     """The user's options that bear on `method`. An unset ridge is tuned."""
     name = method.removesuffix("-es")
     given: dict[str, Any] = {k: v for k, v in vars(options).items() if k in OPTIONS_OF[name]}
-    if options.ridge is None and options.model != "mean":
+    if options.ridge is None and not model_of(options.model).vector_target:
         by_rule = name == "knn" and options.neighbors in ("lepski", "formula")
         given["ridge"] = None if by_rule else "auto"
     if name == "fusion":
@@ -78,7 +67,7 @@ def run_trial(method: str, split: Split, options: CompareOptions, notes: Notes) 
     else:
         estimate = estimate_of(split.train, options_for(method, options), notes, path=False)
     seconds, sent = time.perf_counter() - began, world.bytes_sent - sent
-    factor, test = measure_of(split.task.loss)[1], split.test
+    factor, test = split.task.model.measure.factor, split.test
     losses = np.where(test.rows.sizes > 0, factor * split.device_losses(estimate.theta), np.nan)
     return Trial(
         factor * split.loss(estimate.theta),
@@ -93,15 +82,15 @@ def run_trial(method: str, split: Split, options: CompareOptions, notes: Notes) 
 
 def _without_predictors(split: Split) -> Split:
     task = split.task
-    if isinstance(task.loss, Mean):
+    if not task.model.linear_predictor:
         return split
     rows = replace(task.rows, x=np.ones((len(task.rows.y), 1)))
     federation = replace(task.federation, rows=rows, features=())
-    return Split(Task(federation, task.loss, Scaling.identity(0, True)), split.held)
+    return Split(Task(federation, task.model, Scaling.identity(0, True)), split.held)
 
 
 def _accuracy(test: Task, theta: Floats) -> float:
-    if not isinstance(test.loss, Logistic):
+    if not (test.model.binary and test.model.linear_predictor):
         return np.nan
-    right = np.where(test.risk.predictors(theta) > 0, test.rows.y, 1 - test.rows.y)
+    right = np.where(test.by_row.predictors(theta) > 0, test.rows.y, 1 - test.rows.y)
     return float(test.world.sum(test.risk.means(right) @ test.risk.mass)) / test.mass

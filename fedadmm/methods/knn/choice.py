@@ -19,14 +19,13 @@ from fedadmm.methods.baselines import (
 from fedadmm.methods.heterogeneity import formula_neighbors
 from fedadmm.methods.knn.neighborhoods import Neighborhoods, counts_up_to, ranking_by_points
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import Mean
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.fits import local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.candidate import on_ladder
 from fedadmm.tuning.folds import Split
-from fedadmm.tuning.search import Descent, Setting, for_fold, validated
+from fedadmm.tuning.search import CompassSearch, Setting, for_fold, validated
 
 Ranker = Callable[[Task], Ints]
 """The ranking to use with a task's rows. An estimated one must not see held-out rows."""
@@ -116,7 +115,7 @@ class _Search:
         auto, objective = options.neighbors == "auto", plain_objective(options, "device")
         m = min(5, depth) if auto else int(options.neighbors)
         guess: Setting = {"neighbors": m}
-        shrinks = task.slopes.any() and not isinstance(task.loss, Mean)
+        shrinks = task.slopes.any() and not task.model.vector_target
         if options.ridge == "auto" or (options.ridge is None and shrinks):
             guess["ridge"] = on_ladder(scales.ridge * task.filled / m)
         masses = task.federation.allgather(task.risk.mass)
@@ -126,8 +125,8 @@ class _Search:
         self.objective = held_finite(objective, task, self.folds, options, scales.weak)
         extremes.require_pooled_minimiser(task, self.objective)
         held = task.world.sum(sum(split.held.sum() for split in self.folds))
-        self.observations = float(held) * (task.p if isinstance(task.loss, Mean) else 1)
-        self.descent, self.curve = Descent(self._loss, guess), {m: math.nan}
+        self.observations = float(held) * (task.p if task.model.vector_target else 1)
+        self.descent, self.curve = CompassSearch(self._loss, guess), {m: math.nan}
 
     def choice(self) -> Setting:
         descent = self.descent

@@ -12,7 +12,6 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.methods.extremes import l1_terms
 from fedadmm.methods.knn.neighborhoods import Neighborhoods, counts_up_to
 from fedadmm.methods.knn.weighted import Weighted
-from fedadmm.model.losses import Logistic, Mean
 from fedadmm.problem.objective import Objective
 
 _LEVEL = 0.1
@@ -22,14 +21,14 @@ _LEVEL = 0.1
 def lepski(neighborhoods: Neighborhoods, objective: Objective) -> Ints:
     """The neighbour count of each own device."""
     task, depth = neighborhoods.task, neighborhoods.ranking.shape[1]
-    counts, sizes = counts_up_to(depth, 2**0.5), task.federation.allgather(task.rows.sizes)
+    counts, sizes = counts_up_to(depth, 2**0.5), task.federation.allgather(task.sizes)
     fits: list[Floats] = []
     dispersion = None
     for m in counts:
         problems = neighborhoods.at(m)
         fits.append(problems.solve(objective, quick=True).theta)
         dispersion = dispersion or _dispersion(problems, fits[-1], m == depth)
-    last = np.full(task.rows.count, len(counts) - 1)
+    last = np.full(task.count, len(counts) - 1)
     for i, m in enumerate(counts[:-1]):
         problems = neighborhoods.at(m)
         inverse_rows = problems.weights.power(2) @ (1 / np.maximum(sizes, 1))
@@ -47,14 +46,14 @@ def lepski(neighborhoods: Neighborhoods, objective: Objective) -> Ints:
 def _dispersion(problems: Weighted, theta: Floats, final: bool) -> float | None:
     """φ = Σℓ′²/Σℓ″ at these fits, or None while they use up half the degrees of freedom."""
     task, rows = problems.task, problems.task.rows
-    if isinstance(task.loss, Logistic):
+    if task.model.binary:
         return 1.0
-    eta, y = task.risk.predictors(theta), rows.x if isinstance(task.loss, Mean) else rows.y
+    loss, eta, y = task.by_row.loss, task.by_row.predictors(theta), task.by_row.targets
     own = problems.weights[:, task.federation.devices].diagonal()
     spent = np.minimum(own * task.p, rows.sizes * y[:1].size).sum()
     weight = 1.0 if task.risk.weight is None else task.risk.weight
-    squares = (task.loss.derivative(eta, y).T ** 2 * weight).sum()
-    curvature = (task.loss.curvature(eta, y).T * weight).sum()
+    squares = (loss.derivative(eta, y).T ** 2 * weight).sum()
+    curvature = (loss.curvature(eta, y).T * weight).sum()
     squares, curvature, spent, count = task.world.sum([squares, curvature, spent, y.size])
     if not curvature or (2 * spent > count and not final):
         return None

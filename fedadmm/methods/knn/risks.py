@@ -11,7 +11,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.model.losses import Logistic, Poisson
 from fedadmm.network.world import World
 from fedadmm.problem.smooth import Quadratic
 from fedadmm.problem.task import Task
@@ -54,7 +53,7 @@ class Statistics:
 
     def __init__(self, task: Task, centre: Floats, wanted: Ints) -> None:
         federation, self.centre = task.federation, centre
-        at = np.tile(centre, (task.rows.count, 1))
+        at = task.everywhere(centre)
         own = np.column_stack([*task.risk.evaluate(at), _packed(task.risk.hessians(at))])
         self.table = np.zeros((task.graph.size, own.shape[1]))
         """A row per device: the value, the gradient and the Hessian's upper triangle."""
@@ -148,9 +147,11 @@ class Thrifty:
     """
 
     def __init__(self, task: Task, risks: Consulted, taylor: Quadratic | None) -> None:
-        self._risks, self._taylor, count, x = risks, taylor, task.rows.count, task.rows.x
-        self._reach = task.world.max(np.maximum(x.max(0, initial=0), -x.min(0, initial=0)))
-        self._leeway = _LEEWAY if type(task.loss) in (Logistic, Poisson) else 0.0
+        self._risks, self._taylor, count, x = risks, taylor, task.count, task.rows.x
+        self._reach = np.ones(task.p)
+        if task.model.linear_predictor:
+            self._reach = task.world.max(np.maximum(x.max(0, initial=0), -x.min(0, initial=0)))
+        self._leeway = _LEEWAY if getattr(task.model, "self_concordant", False) else 0.0
         self._at = taylor.centre.copy() if taylor else np.full((count, task.p), np.nan)
         self._known = taylor.curvatures.copy() if taylor else np.empty((count, task.p, task.p))
 

@@ -18,7 +18,7 @@ from fedadmm.kernels.dense import apply, invert
 from fedadmm.methods import extremes
 from fedadmm.methods.knn.risks import Consulted, Statistics, Thrifty
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.risk import Risk
+from fedadmm.model.risk import Risks
 from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.fits import device_terms, pooled_fit
 from fedadmm.problem.newton import JITTER, Minimum, minimize
@@ -54,13 +54,13 @@ class Weighted:
         if task.risk.quadratic:
             # Raised by a constant: a perfect fit's value would be lost in the terms' rounding.
             yield replace(
-                terms, risk=cast(Risk, replace(self.taylor, values=2 * self.taylor.values))
+                terms, risk=cast(Risks, replace(self.taylor, values=2 * self.taylor.values))
             )
             return
         risks = Consulted(task, self.weights)
         thrifty = Thrifty(task, risks, self._taylor)
         with risks.in_session():
-            yield replace(terms, risk=cast(Risk, thrifty))
+            yield replace(terms, risk=cast(Risks, thrifty))
 
     def solve(
         self, objective: Objective, start: Floats | None = None, *, quick: bool = False
@@ -112,7 +112,7 @@ class Weighted:
 
 def fit_weighted(task: Task, weights: csr_array, objective: Objective, notes: Notes) -> Estimate:
     """`weights` has a row per own device."""
-    filled = task.federation.allgather(task.rows.sizes > 0)
+    filled = task.federation.allgather(task.sizes > 0)
     return Weighted(task, normalized(weights, filled * 1.0)[0]).estimate(objective, notes)
 
 

@@ -18,7 +18,7 @@ from fedadmm.methods.mixed import Mixed
 from fedadmm.options.fit import FitOptions, NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser, runaway_devices
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.task import Task
+from fedadmm.problem.task import Task, once_per_task
 from fedadmm.tuning.candidate import Candidate, typed
 from fedadmm.tuning.folds import Split, fold_labels
 
@@ -27,15 +27,15 @@ def centred(task: Task, objective: Objective) -> Objective:
     """With μ filled in from this task's rows, if there is a mixed pull. Collective."""
     if not objective.mixed_pull:
         return objective
-    key = "mixed centre", objective.mixed_pull, objective.weighting
-    if key not in task.memo:
-        require_minimiser(task, objective)
-        level, slopes, ridge = objective.mixed_pull
-        mixed = Mixed(
-            task, objective.weighting, ridge=ridge, shrink_intercepts=level, shrink_slopes=slopes
-        )
-        task.memo[key] = tuple(mixed.fit().pooled.tolist())
-    return replace(objective, centre=task.memo[key])
+    return replace(objective, centre=_centre(task, objective.mixed_pull, objective.weighting))
+
+
+@once_per_task
+def _centre(task: Task, mixed_pull: tuple[float, ...], weighting: str) -> tuple[float, ...]:
+    require_minimiser(task, Objective(mixed_pull=mixed_pull))
+    level, slopes, ridge = mixed_pull
+    mixed = Mixed(task, weighting, ridge=ridge, shrink_intercepts=level, shrink_slopes=slopes)
+    return tuple(mixed.fit().pooled.tolist())
 
 
 def best_mixed(task: Task, options: NetworkFusionOptions) -> tuple[float, ...]:
