@@ -35,7 +35,7 @@ MOVED: dict[str, dict[str, str]] = {
 }
 """For each former module of the package, the present place of its classes."""
 
-RENAMED: dict[str, dict[str, str]] = {}
+RENAMED: dict[str, dict[str, str]] = {"Scaling": {"spread": "scale"}}
 """For each class, by its present name, the present names of its former fields."""
 
 
