@@ -1,10 +1,10 @@
-"""Over-relaxation, and Anderson's extrapolation of the exact solver's messages."""
+"""Over-relaxation, and Anderson's extrapolation of the messages."""
 
 import numpy as np
 
-from fedadmm.admm.nodes.exact import ExactNodes
+from fedadmm.admm.nodes.base import NodeStep
 from fedadmm.arrays import Floats, Singles
-from fedadmm.kernels.edges import stride
+from fedadmm.kernels.edges import increments
 from fedadmm.network.world import World
 
 
@@ -70,10 +70,10 @@ def relaxation(round: int) -> float:
 class Accelerator:
     """Extrapolates the messages every few rounds, for as long as ρ stays the same."""
 
-    def __init__(self, nodes: ExactNodes) -> None:
+    def __init__(self, nodes: NodeStep) -> None:
         self.links, self.problem, self.sparsity = nodes.links, nodes.problem, nodes.sparsity
         task = self.problem.task
-        most = _LARGEST_STATE if nodes.forest is None else _LARGEST_DEEP_STATE
+        most = _LARGEST_DEEP_STATE if nodes.joint else _LARGEST_STATE
         self.affordable = 2 * len(task.graph.edges) * task.p <= most
         self.parts = [self.links.edges.state.reshape(-1)]
         if self.sparsity is not None:
@@ -88,14 +88,14 @@ class Accelerator:
         if self.affordable and round >= _FIRST_ROUND:
             self.rounds = range(round + 1, until + 1, max(3, (until - round) // 12))
 
-    def mix(self) -> None:
+    def extrapolate(self) -> None:
         if not self.before:
             self._begin()
             return
         assert self.anderson is not None
-        unit, cut = self.problem.spread, len(self.parts[0])
+        unit, cut = self.problem.scale, len(self.parts[0])
         step, residual = np.empty((2, sum(map(len, self.parts))), np.float32)
-        stride(self.links.edges, self.before[0], unit, step, residual)
+        increments(self.links.edges, self.before[0], unit, step, residual)
         if self.sparsity is not None:
             step[cut:] = (self.parts[1] - self.before[1]) / unit
             residual[cut:] = step[cut:] * np.sqrt(self.sparsity.rho).ravel()

@@ -54,7 +54,7 @@ def _by_flows(problem: Problem) -> Solution | None:
 
 
 def _fully_fused(problem: Problem) -> Solution | None:
-    """The pooled fit, if the electrical flow that balances its gradients overstrains no edge."""
+    """The pooled fit, if the electrical flow that balances its gradients keeps every α feasible."""
     graph = problem.task.graph
     if graph.size > _DENSE or graph.components.any() or problem.objective.mixed_pull:
         return None

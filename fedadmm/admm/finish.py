@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedadmm.admm.loop import Run
-from fedadmm.admm.nodes.sgd import SgdNodes
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes, counted, some
 from fedadmm.kernels.components import components
@@ -14,15 +13,14 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
 _CHUNK = 2**16  # edges at a time, since the root has all of them
-_NOISE_WIDTHS = 0.7  # under sgd, ends closer than this many of their iterates' scatters are fused
 
 
 def finish(run: Run, notes: Notes) -> Estimate:
     """Collective: the root gathers θ and which edges fused, and hands back the final θ."""
     task, objective, plan = run.task, run.objective, run.plan
-    federation, graph = task.federation, task.graph
+    federation, graph, nodes, last = task.federation, task.graph, run.nodes, run.monitor.latest
     theta, sizes = federation.gather(run.theta()), federation.gather(task.rows.sizes)
-    equal = _equal_columns(run, theta)
+    equal = nodes.equal_columns(theta, plan.tol if run.converged else None)
     estimate = Estimate(theta, Status.CONVERGED if run.converged else Status.ROUND_LIMIT, run.round)
     if task.world.is_root:
         inside = run.problem.inside
@@ -36,42 +34,22 @@ def finish(run: Run, notes: Notes) -> Estimate:
     estimate.theta = federation.scatter(theta)
     estimate.objective = objective_value(task, objective, estimate.theta, theta)
     estimate.chosen |= plan.chosen()
-    estimate.tables["trace"] = run.trace()
+    estimate.tables["trace"] = run.monitor.trace()
     estimate.details["clusters_approximate"] = not run.converged
     if plan.attendance is not None:
-        estimate.tables["attendance"] = run.roster.history()
-        estimate.device_columns["present"] = federation.gather(run.roster.attended / run.round)
-    if not run.converged and plan.solver != "sgd" and run.latest is not None:
-        estimate.stopped_short = plan.solver == "exact"
-        worst = np.argsort(-federation.gather(run.latest.errors), kind="stable")[:3]
-        remedy = "add a --ridge" if plan.solver == "exact" else "--batch-size"
+        estimate.tables["attendance"] = run.presence.history()
+        estimate.device_columns["present"] = federation.gather(run.presence.attended / run.round)
+    if not run.converged and nodes.reaches_tolerance and last is not None:
+        estimate.stopped_short = not nodes.stochastic
+        worst = np.argsort(-federation.gather(last.errors), kind="stable")[:3]
         notes.warn(
             f"Not converged after {counted(run.round, 'round')}: the residual is "
-            f"{run.latest.residual:.1e} against a tolerance of {plan.tol:g}. Furthest from "
-            f"balance: {some(graph.named(worst))}. Raise --rounds, or {remedy}."
+            f"{last.residual:.1e} against a tolerance of {plan.tol:g}. Furthest from "
+            f"balance: {some(graph.named(worst))}. Raise --rounds, or {nodes.if_slow}.",
+            unconverged=True,
         )
-    _caution(run, notes)
+    nodes.caution(notes)
     return estimate
-
-
-def _caution(run: Run, notes: Notes) -> None:
-    """Say what the user of a stochastic solver might otherwise misread."""
-    plan = run.plan
-    if plan.solver == "saga" and plan.absence.ipw:
-        notes.say(
-            "saga is unbiased without weights, so --ipw has no effect. It is for --solver sgd."
-        )
-    if not isinstance(run.nodes, SgdNodes):
-        return
-    if plan.absence.ipw == "off" and plan.absence.absence == "idle":
-        notes.warn("With --ipw off, sgd is biased: often absent devices count for too little.")
-    slow = run.task.names_where(run.nodes.rounds_needed() > max(run.round, 1000))
-    if slow and plan.step is None:
-        notes.warn(
-            f"After {counted(run.round, 'round')}, sgd may still be far from the minimiser on "
-            f"{some(slow)}: it is slow on collinear or uneven predictors. Use --solver saga or "
-            "exact, or raise --rounds."
-        )
 
 
 def objective_value(task: Task, objective: Objective, own: Floats, whole: Floats) -> float:
@@ -84,29 +62,6 @@ def objective_value(task: Task, objective: Objective, own: Floats, whole: Floats
             u, v = task.graph.edges[part].T
             value += objective.edge_terms(task, whole[u] - whole[v]) @ task.graph.weights[part]
     return float(task.world.sum(value))
-
-
-def _equal_columns(run: Run, theta: Floats) -> Flags:
-    """On the root, (E, p): where the edge step gives both ends the very same value."""
-    task, problem = run.task, run.problem
-    if isinstance(run.nodes, SgdNodes):
-        scatter = task.federation.gather(run.nodes.scatter)
-        u, v = task.graph.edges.T if task.world.is_root else np.zeros((2, 0), np.int64)
-        near = np.square(theta[u] - theta[v]) @ problem.inside
-        fuses = run.objective.lam > 0 and run.objective.phi.fuses
-        return np.outer(
-            fuses & (near <= _NOISE_WIDTHS**2 * (scatter[u] + scatter[v])), problem.inside
-        )
-    # A dual variable on the rim of its ball leaves a difference that only tends to zero.
-    tied = run.converged and run.objective.phi.fuses and run.objective.lam > 0
-    slack = tied * min(run.plan.tol, 1e-8) * problem.spread / np.sqrt(problem.norm)
-    own = np.abs(run.links.audit(run.nodes.theta).differences) <= slack
-    if not run.objective.phi.coordinatewise:
-        own[:, problem.inside] = own[:, problem.inside].all(axis=1, keepdims=True)
-    equal = np.zeros((len(task.graph.edges) if task.world.is_root else 0, task.p), dtype=bool)
-    for edges, part in task.world.gather((task.block.edges, own)):
-        equal[edges] = part
-    return equal
 
 
 def _level(theta: Floats, graph: Graph, equal: Flags, sparse: bool) -> None:

@@ -1,16 +1,16 @@
-"""The edges' half of a round: steps 3 to 5 of FedADMM, with one message each way."""
-
-from collections.abc import Callable
+"""The edge step and the dual step, on one rank's edges."""
 
 import numpy as np
 
+from fedadmm.admm.exchange import Exchange
 from fedadmm.admm.problem import Problem
+from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
-from fedadmm.kernels.edges import Audit, Edges, audit, place, survey, sweep
+from fedadmm.kernels.edges import Edges, Residuals, place, residuals, sweep, update_variables
 
 
 class Links:
-    """One rank's edges, and the `force` Σ_v ρ(β_uv + α_uv/ρ) that they put on its devices."""
+    """β, α and ρ on one rank's edges, and the right-hand side that they give the node step."""
 
     def __init__(self, problem: Problem, rho: Floats) -> None:
         self.problem, self.block = problem, problem.block
@@ -27,75 +27,63 @@ class Links:
             problem.lam,
             problem.objective.phi,
         )
-        self.force = np.zeros((len(self.block.devices), p))
-        """Without the metric: device u is pulled by ``metric * force[u]``."""
+        self.rhs = np.zeros((len(self.block.devices), p))
+        """Σ_v ρ(β_uv + α_uv/ρ) per own device, before the metric."""
+        self.all = slice(0, count)
+        self.exchange = Exchange(self.block, self.edges.state)
 
-    def step(
-        self, theta: Floats, relax: float, live: Flags | None, mix: Callable[[], None] | None = None
+    def dual_step(self, part: slice, theta: Floats, relax: float, live: Flags | None) -> None:
+        """α_uv ← α_uv − ρ(θ_u − β_uv), in the form of the new message θ_u − α_uv/ρ."""
+        if part.start < part.stop:
+            sweep(self.edges, part, theta, relax, live, measured=True)
+
+    def edge_step(self, part: slice) -> None:
+        """β is the prox of an edge's two messages. It adds to `rhs`, or for `all` replaces it."""
+        if part is self.all:
+            self.rhs.fill(0)
+        if part.start < part.stop:
+            sweep(self.edges, part, rhs=self.rhs)
+
+    def dual_and_edge_step(
+        self, part: slice, theta: Floats, relax: float, live: Flags | None
     ) -> None:
-        """Form the new messages, trade those of cut edges, and sum the forces.
+        """Both in one pass over memory, for edges that wait for no message. Begins `rhs` anew."""
+        self.rhs.fill(0)
+        sweep(self.edges, part, theta, relax, live, self.rhs, measured=True)
 
-        The interior edges are worked on while the messages travel. `mix` may change the new
-        messages before they leave.
-        """
-        edges, block = self.edges, self.block
-        if mix is not None:
-            sweep(edges, slice(0, len(block.edges)), theta, relax, live, measured=True)
-            mix()
-            self._trade(None, relax, live)
-            return
-        if block.cut.start < block.cut.stop:
-            sweep(edges, block.cut, theta, relax, live, measured=True)
-        self._trade(theta, relax, live)
-
-    def _trade(self, theta: Floats | None, relax: float, live: Flags | None) -> None:
-        edges, block = self.edges, self.block
-        arrived = block.start_exchange(edges.state, live)
-        self.force.fill(0)
-        sweep(edges, block.interior, theta, relax, live, self.force, measured=True)
-        if block.cut.start < block.cut.stop:
-            arrived()
-            sweep(edges, block.cut, force=self.force)
-
-    def audit(self, theta: Floats) -> Audit:
-        return audit(self.edges, theta, self.problem.norm)
+    def residuals(self, theta: Floats) -> Residuals:
+        return residuals(self.edges, theta, self.problem.norm)
 
     def variables(self) -> Floats:
         """(E, 3, p): each edge's (β_uv + β_vu)/2, β_uv − β_vu and α_uv = −α_vu."""
         variables = np.zeros((len(self.block.edges), 3, self.problem.task.p))
-        survey(self.edges, variables)
+        update_variables(self.edges, variables)
         return variables
 
     def place(self, variables: Floats) -> None:
         """Set the messages that stand for these `variables` under the current ρ."""
         place(self.edges, variables)
-        self.sum_forces()
+        self.edge_step(self.all)
 
-    def rest_at(self, theta: Floats) -> None:
-        """Begin with β_uv = θ_u and α = 0, as far as the prox allows."""
-        self.edges.state[:] = theta[self.block.ends]
-        self._trade(None, 1.0, None)
+    def begin(self, theta: Floats, start: State | None) -> None:
+        """Take β and α from `start`. Failing that, β_uv = θ_u and α = 0, as the prox allows."""
+        if start and "variables" in start.per_edge:
+            variables = self.imported(start.per_edge["variables"])
+            if (before := start.common["lam"][0]) > 0:  # α is proportional to λ where ends differ
+                apart = variables[:, 1, self.problem.inside].any(axis=1)
+                variables[apart, 2] *= self.problem.objective.lam / before
+            self.place(variables)
+            return
+        if start:
+            self.edges.state[:] = theta[self.block.ends]
+            self.exchange.start()()
+        elif len(theta):  # every device starts at the same θ, so no message is needed
+            self.edges.state[:] = theta[0]
+        self.edge_step(self.all)
 
-    def level_at(self, theta: Floats | float) -> None:
-        """Begin with every β equal to one θ that all ranks know, and α = 0."""
-        self.edges.state[:] = theta
-        self.sum_forces()
-
-    def sum_forces(self) -> None:
-        self.force.fill(0)
-        sweep(self.edges, slice(0, len(self.block.edges)), force=self.force)
-
-    def agreed(self, values: Floats) -> Floats:
-        """A number per edge that both ends computed, made equal to the last bit on any CPUs."""
-        both = np.column_stack([values, values])
-        self.block.start_exchange(both)()
-        return np.maximum(both[:, 0], both[:, 1])
-
-    def typical_rho(self) -> float:
-        """The geometric mean of ρ over edges and columns. Collective."""
-        share, edges = self.block.share, self.edges
-        total, count = self.block.world.sum([share @ np.log(edges.rho), share.sum()])
-        return float(np.exp(total / max(count, 1) + np.log(edges.metric).mean()))
+    def save(self, state: State) -> None:
+        state.per_edge["variables"] = self.exported(self.variables())
+        state.common["lam"] = np.array([self.problem.objective.lam])
 
     def exported(self, variables: Floats) -> Floats:
         """`variables` in the task's basis and the graph's direction, the same on both ranks."""

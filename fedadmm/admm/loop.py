@@ -1,36 +1,35 @@
-"""The round loop: the same for one process and many ranks, every solver and every absence."""
-
-import math
-from dataclasses import replace
+"""The round loop: the same for one process and many ranks, every node step and every absence."""
 
 import numpy as np
 
 from fedadmm.admm.accelerate import Accelerator, relaxation
 from fedadmm.admm.direct import direct_start
 from fedadmm.admm.links import Links
-from fedadmm.admm.nodes.base import Nodes
-from fedadmm.admm.nodes.exact import ExactNodes
-from fedadmm.admm.nodes.saga import SagaNodes
-from fedadmm.admm.nodes.sgd import SgdNodes
 from fedadmm.admm.plan import Plan
-from fedadmm.admm.presence import Roster, Turn
+from fedadmm.admm.presence import Presence
 from fedadmm.admm.problem import Problem
-from fedadmm.admm.rho import EdgeAdapter, LevelAdapter, first_rho
+from fedadmm.admm.rho import EdgeAdapter, LevelAdapter
 from fedadmm.admm.state import State
-from fedadmm.admm.stopping import Check, Rest, check
-from fedadmm.arrays import Columns, Floats
+from fedadmm.admm.stopping import Monitor
+from fedadmm.arrays import Floats
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
-NODES: dict[str, type[Nodes]] = {"exact": ExactNodes, "sgd": SgdNodes, "saga": SagaNodes}
-TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 
+def solve(
+    task: Task,
+    objective: Objective,
+    plan: Plan,
+    start: State | None = None,
+    previous: Problem | None = None,
+) -> "Run":
+    """Minimise F, from `start` if given. Collective.
 
-def solve(task: Task, objective: Objective, plan: Plan, start: State | None = None) -> "Run":
-    """Minimise F, from `start` if given. Collective."""
+    On a path of λ, the `previous` run's problem saves the set-up that does not depend on λ.
+    """
     require_minimiser(task, objective)
-    run = Run(task, objective, plan, start)
+    run = Run(task, objective, plan, start, previous)
     with np.errstate(over="ignore", invalid="ignore"):  # the checks name a divergence
         while not run.finished:
             run.advance()
@@ -42,80 +41,98 @@ def solve(task: Task, objective: Objective, plan: Plan, start: State | None = No
 class Run:
     """A solve, under way or finished."""
 
-    def __init__(self, task: Task, objective: Objective, plan: Plan, start: State | None) -> None:
-        plan = plan.sized_for(task)
-        self.task, self.objective, self.plan = task, objective, plan
-        tuned = plan.solver != "sgd" and plan.rho is None
-        self.problem = problem = Problem(task, objective, whiten=tuned and plan.step is None)
-        shape = first_rho(problem, even=plan.solver != "exact")
-        self.links = Links(problem, shape if plan.rho is None else np.full_like(shape, plan.rho))
-        kind = EdgeAdapter if plan.accelerated else LevelAdapter
-        self.adapter = kind(self.links) if tuned else None
-        self.roster = Roster(task, plan.attendance, plan.absence, plan.seed)
-        self.round, self.converged, self.turn = 0, False, self.roster.everyone
-        self.checked = False
-        """Whether this round ended with a check, when all ranks meet in a reduction."""
-        self.latest: Check | None = None
-        self._trace: list[tuple[float, ...]] = []
-        solved = None
-        if plan.accelerated and plan.joint and not (start and start.round):
-            solved = direct_start(problem)
+    def __init__(
+        self,
+        task: Task,
+        objective: Objective,
+        plan: Plan,
+        start: State | None = None,
+        previous: Problem | None = None,
+    ) -> None:
+        self.task, self.objective, self.plan = task, objective, plan.sized_for(task)
+        kind, settings = plan.node_step, self.plan.settings
+        accelerated = kind.accelerates(settings)
+        self.problem = problem = Problem.of(task, objective, kind.whitens(settings), previous)
+        self.presence = Presence(task, plan.attendance, plan.absence, plan.seed)
+        self.round, self.participants = 0, self.presence.everyone
+        self.links = links = Links(problem, kind.first_rho(problem, settings))
+        adapter = EdgeAdapter if accelerated else LevelAdapter
+        self.adapter = adapter(links) if kind.adapts_rho(settings) else None
+
+        resumed = start if start and start.round else None
+        solved = direct_start(problem) if accelerated and plan.joint and not resumed else None
         if solved:
-            start, plan = solved, replace(plan, joint=False)
-        if start is None:
-            everywhere = problem.pooled if plan.solver == "exact" else problem.null
-            theta = np.tile(everywhere, (task.rows.count, 1))
+            start, settings = solved, settings._replace(joint=False)
+        theta = problem.inward(start.per_device["theta"]) if start else kind.start(problem)
+        self.nodes = kind(links, self.presence, settings, theta)
+        self.monitor = Monitor(self.nodes, plan.tol, plan.rounds, due=1 if solved else 10)
+        # Only a resumed run keeps its ρ: one that suited the end of another solve can be slow here.
+        if resumed and self.adapter:
+            self.adapter.restore(resumed)
+        links.begin(theta, start)
+        if resumed:
+            self.round = resumed.round
+            for part in (self.presence, self.nodes, self.monitor):
+                part.restore(resumed)
+        self.nodes.follow_rho()
+        self.accelerator = Accelerator(self.nodes) if accelerated else None
+
+    def advance(self) -> None:
+        """One round of FedADMM. An edge's dual step also forms the messages that it sends."""
+        self.round += 1
+        nodes, links, accelerator = self.nodes, self.links, self.accelerator
+        interior, cut = links.block.interior, links.block.cut
+        relax = relaxation(self.round) if accelerator else 1.0
+
+        self.participants = who = self.presence.next()
+        nodes.step(who, relax)
+        if accelerator and self.round in accelerator.rounds:
+            links.dual_step(links.all, nodes.theta, relax, who.live)
+            accelerator.extrapolate()
+            links.exchange.start(who.live)()
+            links.edge_step(links.all)
         else:
-            theta = problem.inward(start.per_device["theta"])
-        self.nodes = NODES[plan.solver](self.links, plan, self.roster, theta)
-        self._place(start)
-        self.accelerator, self._rest = None, None
-        if isinstance(self.nodes, ExactNodes) and plan.accelerated:
-            self.accelerator, self._rest = Accelerator(self.nodes), Rest(problem, plan.tol)
-        self._rho: float | None = None
-        self._next_check = 1 if solved else self._check_after()
+            links.dual_step(cut, nodes.theta, relax, who.live)
+            wait = links.exchange.start(who.live)
+            links.dual_and_edge_step(interior, nodes.theta, relax, who.live)
+            wait()
+            links.edge_step(cut)
+
+        nodes.refresh(self.round)
+        self.monitor.observe(self.round, who)
+        if self.adapter and self.round >= self.adapter.due and not self.converged:
+            if self.adapter.update(self.round):
+                nodes.follow_rho()
+            if accelerator:
+                accelerator.restart(self.round, self.adapter.due)
+
+    @property
+    def converged(self) -> bool:
+        return self.monitor.converged
+
+    @property
+    def checked(self) -> bool:
+        """Whether this round ended with a check, when all ranks meet in a reduction."""
+        return self.monitor.checked
 
     @property
     def finished(self) -> bool:
-        return self.converged or (self.round >= self.plan.rounds and self.checked)
+        return self.monitor.converged or (self.round >= self.plan.rounds and self.checked)
 
-    def advance(self) -> None:
-        """One round."""
-        self.round += 1
-        self.turn = turn = self.roster.next()
-        nodes, mix = self.nodes, None
-        if self.accelerator is not None:
-            nodes.relax = relaxation(self.round)
-            mix = self.accelerator.mix if self.round in self.accelerator.rounds else None
-        nodes.step(turn)
-        self.links.step(nodes.theta, nodes.relax, turn.live, mix)
-        self.checked = self.round >= min(self._next_check, self.plan.rounds)
-        if self.checked:
-            self._check(turn)
-        if self.adapter is not None and self.round >= self.adapter.due and not self.converged:
-            if self.adapter.update(self.round):
-                nodes.follow_rho()
-                self._rho = None
-            if self.accelerator is not None:
-                self.accelerator.restart(self.round, self.adapter.due)
+    @property
+    def turn(self):  # type: ignore[no-untyped-def]
+        return self.participants
 
     def theta(self) -> Floats:
         """The solver's answer so far, per own device, in the task's units."""
         return self.problem.outward(self.nodes.answer())
 
-    def trace(self) -> Columns:
-        table = np.array(self._trace).reshape(-1, len(TRACE))
-        kinds = {"round": np.int64, "present": np.int64}
-        return {name: table[:, j].astype(kinds.get(name, float)) for j, name in enumerate(TRACE)}
-
     def state(self) -> State:
         """All that is needed to continue, on any number of ranks. Takes no communication."""
         state = State({}, round=self.round)
-        state.per_edge["variables"] = self.links.exported(self.links.variables())
-        state.common.update(trace=np.array(self._trace), lam=np.array([self.objective.lam]))
-        self.nodes.save(state)
-        if self.adapter is not None:
-            self.adapter.save(state)
+        for part in (self.links, self.monitor, self.nodes, self.adapter):
+            if part:
+                part.save(state)
         return state
 
     def warm_start(self) -> State:
@@ -123,58 +140,3 @@ class Run:
         state = self.state()
         state.round = 0
         return state
-
-    def _check_after(self) -> int:
-        """The round of the next check. Checks thin out, and come early when the end is in sight."""
-        spacing = 100 if self.round >= 2000 else 20 if self.round >= 200 else 10
-        regular = (self.round // spacing + 1) * spacing
-        if self.plan.solver != "exact" or len(self._trace) < 2:
-            return regular
-        (then, before), (now, after) = ((row[0], max(row[1:3])) for row in self._trace[-2:])
-        if not 0 < self.plan.tol < after < before:
-            return regular
-        needed = (now - then) * math.log(after / self.plan.tol) / math.log(before / after)
-        return min(regular, int(now + needed) + 2)
-
-    def _check(self, turn: Turn) -> None:
-        plan, links = self.plan, self.links
-        audit = links.audit(self.nodes.current())
-        remedy = (
-            "Give a smaller --step, or none."
-            if plan.step
-            else "Add a --ridge, or try --solver exact."
-        )
-        self.latest = found = check(self.nodes, audit, int(turn.present.sum()), remedy)
-        if self._rho is None:
-            self._rho = plan.rho or links.typical_rho()
-        self._trace.append(
-            (self.round, found.primal, found.dual, found.objective, self._rho, found.present)
-        )
-        self.converged = plan.solver != "sgd" and found.residual <= plan.tol
-        if self._rest is not None and not self.converged:
-            self.converged = self._rest.reached(self.round, self.nodes.current(), found)
-        self._next_check = self._check_after()
-
-    def _place(self, start: State | None) -> None:
-        """Put θ, β and α where the run begins."""
-        links = self.links
-        if start is None:
-            links.level_at(self.nodes.theta[:1] if len(self.nodes.theta) else 0.0)
-        elif "variables" not in start.per_edge:
-            links.rest_at(self.nodes.theta)
-        else:
-            variables = links.imported(start.per_edge["variables"])
-            # A ρ that suited the end of another solve can hold up this one for long.
-            if self.adapter is not None and start.round:
-                self.adapter.restore(start)
-            if (before := start.common["lam"][0]) > 0:  # a stretched edge pulls in proportion to λ
-                stretched = variables[:, 1, self.problem.inside].any(axis=1)
-                variables[stretched, 2] *= self.objective.lam / before
-            links.place(variables)
-        if start is not None and start.round:
-            self.nodes.restore(start)
-            self._trace = [tuple(row) for row in start.common["trace"]]
-            self.round = start.round
-            for _ in range(start.round):
-                self.roster.next()
-        self.nodes.follow_rho()

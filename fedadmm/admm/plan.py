@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fedadmm.admm.nodes.base import NodeStep, Settings
+from fedadmm.admm.nodes.exact import ExactStep
+from fedadmm.admm.nodes.saga import SagaStep
+from fedadmm.admm.nodes.sgd import SgdStep
 from fedadmm.errors import InputError
 from fedadmm.model.attendance import Attendance
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.task import Task
 
-if TYPE_CHECKING:
-    from fedadmm.admm.loop import Run
+NODE_STEPS: dict[str, type[NodeStep]] = {"exact": ExactStep, "sgd": SgdStep, "saga": SagaStep}
 
-Observer = Callable[["Run"], None]
-"""Called on every rank after every round. It may communicate, if all ranks do so alike."""
+Observer = Callable[[Any], None]
+"""Called with the `Run` on every rank after every round. It may communicate, if all do so alike."""
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     solver: str = "exact"
-    rounds: int = 100_000
+    rounds: int = NodeStep.default_rounds
     tol: float = 1e-8
     rho: float | None = None
     step: float | None = None
@@ -39,10 +42,11 @@ class Plan:
         """From options that include SolverOptions, AbsenceOptions and a seed."""
         absent = attendance is not None
         solver = options.solver or ("saga" if absent or options.batch_size else "exact")
-        _refuse_contradictions(options, solver, attendance)
+        NODE_STEPS[solver].refuse(options, idle=absent and options.absence == "idle")
+        _refuse_contradictions(options, attendance)
         return cls(
             solver,
-            options.rounds or (10_000 if solver == "sgd" else cls.rounds),
+            options.rounds or NODE_STEPS[solver].default_rounds,
             options.tol,
             options.rho,
             options.step,
@@ -53,39 +57,30 @@ class Plan:
             observers,
         )
 
-    def sized_for(self, task: Task) -> "Plan":
-        """With a batch size. saga's table must turn over, so large devices get larger batches."""
-        if self.batch_size or self.solver == "exact":
-            return self
-        largest = int(task.world.max(task.rows.sizes.max(initial=0)))
-        return replace(self, batch_size=max(10, -(-largest // 10)) if self.solver == "saga" else 10)
+    @property
+    def node_step(self) -> type[NodeStep]:
+        return NODE_STEPS[self.solver]
 
     @property
-    def synchronous(self) -> bool:
-        """Whether every edge trades its messages in every round."""
+    def settings(self) -> Settings:
         offline = self.attendance is not None and self.absence.absence == "offline"
-        return not (offline or self.absence.message_loss)
+        synchronous = not (offline or self.absence.message_loss)
+        return Settings(self.rho, self.step, self.batch_size, self.seed, self.joint, synchronous)
 
-    @property
-    def accelerated(self) -> bool:
-        """Whether the rounds may depart from plain ADMM: they are exact, in step and tuned."""
-        return self.solver == "exact" and self.rho is None and self.synchronous
+    def sized_for(self, task: Task) -> "Plan":
+        """With a batch size, if the node step draws minibatches. Collective."""
+        return replace(self, batch_size=self.batch_size or self.node_step.default_batch_size(task))
 
     def chosen(self) -> dict[str, Any]:
         chosen: dict[str, Any] = {"solver": self.solver, "rounds": self.rounds}
         if self.batch_size:
             chosen["batch_size"] = self.batch_size
-        if self.solver == "sgd" and self.attendance and self.absence.absence == "idle":
+        if self.node_step.weights_absence and self.attendance and self.absence.absence == "idle":
             chosen["ipw"] = self.absence.ipw or "known"
         return chosen
 
 
-def _refuse_contradictions(options: Any, solver: str, attendance: Attendance | None) -> None:
-    if solver == "exact" and (options.batch_size or options.step):
-        raise InputError(
-            "--solver exact uses all rows and takes no --batch-size or --step. Drop the flag, or "
-            "use --solver saga."
-        )
+def _refuse_contradictions(options: Any, attendance: Attendance | None) -> None:
     if attendance is None:
         if options.burst or options.ipw or options.absence == "offline":
             raise InputError(
@@ -99,9 +94,4 @@ def _refuse_contradictions(options: Any, solver: str, attendance: Attendance | N
         raise InputError(
             "Offline devices need no weighting: their whole state waits for them, so weights of "
             "1/π would bias the answer. Drop --ipw, or use --absence idle."
-        )
-    if options.absence == "idle" and solver == "exact":
-        raise InputError(
-            "An idle device skips its gradient but still moves, which has no meaning for --solver "
-            "exact, since that takes no gradient steps. Use --absence offline, or --solver saga."
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.streams import draw, stream_keys
@@ -18,7 +19,7 @@ from fedadmm.problem.task import Task
 _SHOWN_DEVICES, _SHOWN_SPANS = 200, 128
 
 
-class Turn(NamedTuple):
+class Participants(NamedTuple):
     """One round's attendance. None stands for all."""
 
     present: Flags  # own devices that compute a gradient
@@ -27,8 +28,8 @@ class Turn(NamedTuple):
     live: Flags | None = None  # edges whose messages get through
 
 
-class Roster:
-    """Draws the turns of rounds 1, 2, 3, ... in that order."""
+class Presence:
+    """Draws the participants of rounds 1, 2, 3, ... in that order."""
 
     def __init__(
         self, task: Task, attendance: Attendance | None, options: AbsenceOptions, seed: int
@@ -37,7 +38,7 @@ class Roster:
         self.attendance = attendance
         self.round: int = 0
         count = len(block.devices)
-        self.everyone = Turn(np.ones(count, dtype=bool), np.ones(count))
+        self.everyone = Participants(np.ones(count, dtype=bool), np.ones(count))
         self.offline = attendance is not None and options.absence == "offline"
         self.weighted = attendance is not None and not self.offline and options.ipw != "off"
         self.attended: Floats = np.zeros(count)
@@ -66,7 +67,7 @@ class Roster:
         self._shown = np.flatnonzero(block.devices % stride == 0)
         self._span, self._marks = 1, [np.zeros(len(self._shown))]
 
-    def next(self) -> Turn:
+    def next(self) -> Participants:
         self.round += 1
         live = None
         if self.options.message_loss:
@@ -79,10 +80,14 @@ class Roster:
         self._mark()
         if self.offline:
             both = there[self._ends[:, 0]] & there[self._ends[:, 1]]
-            return Turn(
+            return Participants(
                 present, present.astype(float), present, both if live is None else both & live
             )
-        return Turn(present, present / self.propensity(), None, live)
+        return Participants(present, present / self.propensity(), None, live)
+
+    def restore(self, state: State) -> None:
+        for _ in range(state.round):
+            self.next()
 
     def propensity(self) -> Floats | float:
         """The π_u by which gradients are divided: known, estimated, or 1 without weighting."""
@@ -137,6 +142,9 @@ class Roster:
             self._marks.append(self.attended[self._shown])
             if len(self._marks) > _SHOWN_SPANS:
                 self._span, self._marks = 2 * self._span, self._marks[::2]
+
+
+Roster = Presence
 
 
 def _require_meetings(task: Task, schedule: Flags) -> None:

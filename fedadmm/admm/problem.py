@@ -1,13 +1,14 @@
 """F as the rounds see it: multiplied through by V, and in a basis that suits the data."""
 
+import copy
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
+from fedadmm.kernels.forest import Forest, spanning_forest
 from fedadmm.model.penalties import soft_threshold
-from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
+from fedadmm.problem.fits import Pooled, device_terms, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.smooth import Quadratic, Smooth
 from fedadmm.problem.task import Task
@@ -16,11 +17,17 @@ _NULL = 1e-13  # curvature below this share of the largest is rounding error
 ROUND_ENOUGH = 4.0  # a ratio of curvatures that is not worth a change of metric
 
 
-class Frame:
-    """With `whiten`, and where no penalty would notice, the slopes are rotated to the pooled
-    Hessian's eigenvectors, so that collinear predictors cost no extra rounds."""
+class Problem:
+    """Minimise Σ_u [f_u(θ_u) + Σ_j l1_uj·|θ_uj|] + lam·Σ w_uv·φ(θ_u − θ_v).
+
+    With `whiten`, ρ in each column is proportional to the pooled curvature there. Where no penalty
+    would notice, the slopes are also rotated to the pooled Hessian's eigenvectors, so that
+    collinear predictors cost no extra rounds. Making a problem is collective.
+    """
 
     def __init__(self, task: Task, objective: Objective, whiten: bool) -> None:
+        self.task, self.world, self.block, self.whiten = task, task.world, task.block, whiten
+        self.count = task.filled
         world, share = task.world, task.shares(objective.weighting, total=task.filled)
         self.l1 = objective.l1 * np.outer(share, task.slopes) if objective.l1 else None
         self.terms = device_terms(task, objective, share)
@@ -42,20 +49,44 @@ class Frame:
             self.smooth = Quadratic.of(self.terms, centre)
         self.size = float(np.sqrt(self.norm @ self.pooled**2))
         """The length of the pooled fit, which sets the level of rounding errors."""
-        self.spread = self._spread(task, pooled) + 1e-5 * self.size or 1.0
-        """How far one row pulls a fit: the yardstick of the stopping rule."""
+        self.scale = self._scale(task, pooled) + 1e-5 * self.size or 1.0
+        """How far one row moves a fit: the yardstick of the stopping rule."""
+        self.rounding = 1e-14 * (self.size + self.scale)
+        """A move of θ this short may be nothing but rounding error."""
+        self._forest: Forest | None = None
+        self._set_lam(objective)
 
     @classmethod
-    def of(cls, task: Task, objective: Objective, whiten: bool) -> "Frame":
-        """The task keeps its last frame, which serves a whole path of λ. Collective."""
-        key = vars(replace(objective, lam=0.0, intercept_lam=None)), whiten
-        if task.memo.get("frame", (None,))[0] != key:
-            task.memo.pop("frame", None)  # so that old and new are never held together
-            task.memo["frame"] = key, cls(task, objective, whiten)
-        frame: Frame = task.memo["frame"][1]
-        return frame
+    def of(
+        cls, task: Task, objective: Objective, whiten: bool, previous: "Problem | None"
+    ) -> "Problem":
+        """Shares the set-up of a `previous` problem that differs in λ alone, on every rank."""
+        if previous is None:
+            return cls(task, objective, whiten)
+        at_lam = replace(
+            previous.objective, lam=objective.lam, intercept_lam=objective.intercept_lam
+        )
+        if task.world.max((previous.task, at_lam, previous.whiten) != (task, objective, whiten)):
+            return cls(task, objective, whiten)
+        problem = copy.copy(previous)
+        problem._set_lam(objective)
+        return problem
 
-    def _spread(self, task: Task, pooled: Floats) -> float:
+    def _set_lam(self, objective: Objective) -> None:
+        self.objective, self.lam = objective, self.count * objective.lam
+        self.inside, stiffness = objective.ties(self.task)
+        self.stiffness = self.count * stiffness
+        self.metric = self._metric() if self.whiten else np.ones(self.task.p)
+
+    def forest(self) -> Forest:
+        """A spanning forest of the edges inside this rank. Takes no communication."""
+        block = self.block
+        self._forest = self._forest or spanning_forest(
+            len(block.devices), block.ends[block.interior]
+        )
+        return self._forest
+
+    def _scale(self, task: Task, pooled: Floats) -> float:
         """√(Σℓ′²/Σℓ″) at the pooled fit: the residual standard deviation, for squared losses."""
         if isinstance(self.smooth, Quadratic):
             return float(np.sqrt(2 * task.world.sum(self.smooth.values.sum()) / task.filled))
@@ -64,51 +95,6 @@ class Frame:
         terms = np.square(loss.derivative(eta, rows.y)), loss.curvature(eta, rows.y)
         scores, curvature = task.world.sum([term.sum() for term in terms])
         return float(np.sqrt(scores / max(curvature, 1e-3)))
-
-
-def _eigenbasis(hessian: Floats, mixable: Flags) -> tuple[Floats | None, Floats]:
-    """An orthogonal basis that diagonalises the `mixable` columns, and the curvature along it."""
-    basis, curvature = None, np.diag(hessian).copy()
-    null = curvature == 0
-    if mixable.sum() > 1:
-        among = np.ix_(mixable, mixable)
-        values, vectors = np.linalg.eigh(hessian[among])
-        # Columns on wildly different scales are better served by the diagonal alone.
-        used = curvature[mixable & ~null]
-        resolved = len(used) and used.min() > 1e3 * _NULL * used.max()
-        if resolved and values[-1] > ROUND_ENOUGH * values[0]:
-            basis = np.eye(len(hessian))
-            basis[among], curvature[mixable] = vectors, values
-            null[mixable] = values < _NULL * values[-1]
-    curvature[null] = curvature[~null].mean() if not null.all() else 1.0
-    return basis, curvature
-
-
-class Problem:
-    """Minimise Σ_u [f_u(θ_u) + Σ_j l1_uj·|θ_uj|] + lam·Σ w_uv·φ(θ_u − θ_v).
-
-    With `whiten`, ρ in each column is proportional to the pooled curvature there.
-    """
-
-    def __init__(self, task: Task, objective: Objective, whiten: bool) -> None:
-        self.task, self.objective, self.world, self.block = task, objective, task.world, task.block
-        self.count = task.filled
-        self.lam = self.count * objective.lam
-        self.inside, stiffness = objective.ties(task)
-        self.stiffness = self.count * stiffness
-
-        frame = Frame.of(task, objective, whiten)
-        self.terms, self.smooth, self.l1 = frame.terms, frame.smooth, frame.l1
-        self.basis, self.pooled, self.hessian = frame.basis, frame.pooled, frame.hessian
-        self.norm, self.size, self.spread = frame.norm, frame.size, frame.spread
-        self.rounding = 1e-14 * (self.size + self.spread)
-        """A move of θ this short may be nothing but rounding error."""
-        self.metric = self._metric() if whiten else np.ones(task.p)
-
-    @cached_property
-    def null(self) -> Floats:
-        """Where stochastic solvers start: no slopes. Collective."""
-        return self.inward(null_fit(self.task))
 
     def inward(self, theta: Floats) -> Floats:
         """From the task's basis to the solver's."""
@@ -130,3 +116,21 @@ class Problem:
             metric[self.inside] = fused.mean()
         metric[~self.inside & (self.stiffness == 0)] *= 1e-4  # nothing to agree on
         return metric
+
+
+def _eigenbasis(hessian: Floats, mixable: Flags) -> tuple[Floats | None, Floats]:
+    """An orthogonal basis that diagonalises the `mixable` columns, and the curvature along it."""
+    basis, curvature = None, np.diag(hessian).copy()
+    null = curvature == 0
+    if mixable.sum() > 1:
+        among = np.ix_(mixable, mixable)
+        values, vectors = np.linalg.eigh(hessian[among])
+        # Columns on wildly different scales are better served by the diagonal alone.
+        used = curvature[mixable & ~null]
+        resolved = len(used) and used.min() > 1e3 * _NULL * used.max()
+        if resolved and values[-1] > ROUND_ENOUGH * values[0]:
+            basis = np.eye(len(hessian))
+            basis[among], curvature[mixable] = vectors, values
+            null[mixable] = values < _NULL * values[-1]
+    curvature[null] = curvature[~null].mean() if not null.all() else 1.0
+    return basis, curvature

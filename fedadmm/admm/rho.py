@@ -13,22 +13,26 @@ from fedadmm.admm.links import Links
 from fedadmm.admm.problem import ROUND_ENOUGH, Problem
 from fedadmm.admm.state import State
 from fedadmm.arrays import Floats
-from fedadmm.kernels.edges import Travel, survey
+from fedadmm.kernels.edges import Movement, update_variables
 
-_STRIDE = 3.0
-"""The most that one update multiplies or divides an edge's ρ by. Longer strides overshoot."""
+_LARGEST_FACTOR = 3.0
+"""The most that one update multiplies or divides an edge's ρ by. Larger factors overshoot."""
 
 
-def first_rho(problem: Problem, even: bool) -> Floats:
+def rho_by_degree(problem: Problem) -> Floats:
     """ρ at which a device's edges together weigh about as much as its own rows."""
-    graph = problem.task.graph
-    typical = max(2 * len(graph.edges) / graph.size, 1.0)
-    if even:
-        curvature = float(np.exp(np.log(problem.norm / problem.metric).mean()))
-        return np.full(len(problem.block.edges), curvature / typical)
-    degrees = graph.degrees[problem.block.pairs]
-    rho: Floats = 1.2 / np.sqrt(typical * np.sqrt(degrees[:, 0] * degrees[:, 1]))
+    degrees = problem.task.graph.degrees[problem.block.pairs]
+    rho: Floats = 1.2 / np.sqrt(_mean_degree(problem) * np.sqrt(degrees[:, 0] * degrees[:, 1]))
     return rho
+
+
+def uniform_rho(problem: Problem) -> float:
+    """The same for a typical device, with one ρ for all edges."""
+    return float(np.exp(np.log(problem.norm / problem.metric).mean())) / _mean_degree(problem)
+
+
+def _mean_degree(problem: Problem) -> float:
+    return max(2 * len(problem.task.graph.edges) / problem.task.graph.size, 1.0)
 
 
 class Adapter(ABC):
@@ -46,7 +50,7 @@ class Adapter(ABC):
         """The round of the look that follows one in this round."""
 
     @abstractmethod
-    def balance(self, travel: Travel) -> bool:
+    def balance(self, movement: Movement) -> bool:
         """Change ρ, and say whether it did."""
 
     def update(self, round: int) -> bool:
@@ -55,7 +59,7 @@ class Adapter(ABC):
         if self.seen is None:
             self.seen = self.links.variables()
             return False
-        changed = self.balance(survey(self.edges, self.seen))
+        changed = self.balance(update_variables(self.edges, self.seen))
         if changed:
             self.links.place(self.seen)
         return changed
@@ -80,42 +84,44 @@ class Adapter(ABC):
 class EdgeAdapter(Adapter):
     """Balances every edge and every column on its own.
 
-    Fused edges, along which α travels, grow stiff. Edges whose ends stay apart grow soft.
+    ρ rises on fused edges, where only α moves, and falls on those whose ends stay apart.
     """
 
     def after(self, round: int) -> int:
         return round + max(6, round // 3) if round else 4
 
-    def balance(self, travel: Travel) -> bool:
+    def balance(self, movement: Movement) -> bool:
         problem, edges = self.problem, self.edges
         # At the level of rounding errors ρ eases off, since it magnifies them in α.
         noise = edges.rho * problem.rounding**2
-        went, pulled = travel.by_edge
-        wanted = edges.rho * stride_of((pulled + noise / 4) / (went + noise))
-        # A stiff edge with drag holds its two ends still, and not merely together.
-        highest = np.where(edges.dragged, 1e4, 1e8) * self.first_rho
-        edges.rho[:] = self.links.agreed(np.clip(wanted, 1e-4 * self.first_rho, highest))
+        beta_moved, alpha_moved = movement.by_edge
+        wanted = edges.rho * balancing_factor((alpha_moved + noise / 4) / (beta_moved + noise))
+        # On a proximal edge a large ρ keeps the two ends still, and not merely together.
+        highest = np.where(edges.proximal, 1e4, 1e8) * self.first_rho
+        edges.rho[:] = self.links.exchange.agreed(np.clip(wanted, 1e-4 * self.first_rho, highest))
         if problem.task.p > 1:
-            metric = edges.metric * self._by_column(*problem.world.sum(travel.by_column))
+            metric = edges.metric * self._by_column(*problem.world.sum(movement.by_column))
             metric = np.clip(metric, 1e-3 * self.first_metric, 1e3 * self.first_metric)
             edges.metric[:] = problem.world.max(metric)  # equal to the last bit, on any CPUs
         return True
 
-    def _by_column(self, went: Floats, pulled: Floats) -> Floats:
-        ratio, moving = np.ones(len(went)), (went > 0) & (pulled > 0)
+    def _by_column(self, beta_moved: Floats, alpha_moved: Floats) -> Floats:
+        ratio, moving = np.ones(len(beta_moved)), (beta_moved > 0) & (alpha_moved > 0)
         if moving.any():
-            ratio[moving] = pulled[moving] / went[moving] * (went.sum() / pulled.sum())
+            ratio[moving] = (
+                alpha_moved[moving] / beta_moved[moving] * (beta_moved.sum() / alpha_moved.sum())
+            )
         inside = self.problem.inside
         # An even metric under φ is worth keeping, since its prox has a closed form.
         even = inside.any() and np.ptp(self.edges.metric[inside]) == 0
         if even and ratio[inside].max() < ROUND_ENOUGH**2 * ratio[inside].min():
             ratio[inside] = np.exp(np.log(ratio[inside]).mean())
-        return stride_of(ratio)
+        return balancing_factor(ratio)
 
 
-def stride_of(ratio: Floats) -> Floats:
+def balancing_factor(ratio: Floats) -> Floats:
     """The factor that takes ρ halfway to balance, given α's squared distance over β's."""
-    return np.clip(np.sqrt(np.sqrt(ratio)), 1 / _STRIDE, _STRIDE)
+    return np.clip(np.sqrt(np.sqrt(ratio)), 1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
 
 
 class LevelAdapter(Adapter):
@@ -124,28 +130,28 @@ class LevelAdapter(Adapter):
     def __init__(self, links: Links) -> None:
         super().__init__(links)
         self.level = 1.0
-        """The wanted multiple of the first ρ. It is put in force once it differs enough."""
-        self.in_force = 1.0
+        """The wanted multiple of the first ρ. It is applied once it differs enough."""
+        self.applied = 1.0
 
     def after(self, round: int) -> int:
         return round + 10 * max(1, -(-3 * round // 100))
 
-    def balance(self, travel: Travel) -> bool:
-        went, pulled = self.problem.world.sum(travel.by_column.sum(axis=1))
-        if went > 0 and pulled > 0:
-            self.level *= float(np.clip((pulled / went) ** 0.35, 0.1, 10))
+    def balance(self, movement: Movement) -> bool:
+        beta_moved, alpha_moved = self.problem.world.sum(movement.by_column.sum(axis=1))
+        if beta_moved > 0 and alpha_moved > 0:
+            self.level *= float(np.clip((alpha_moved / beta_moved) ** 0.35, 0.1, 10))
             self.level = min(max(self.level, 1e-8), 1e8)
-        if 1 / 1.5 <= self.level / self.in_force <= 1.5:
+        if 1 / 1.5 <= self.level / self.applied <= 1.5:
             return False
         self.edges.rho[:] = self.first_rho * self.level
-        self.in_force = self.level
+        self.applied = self.level
         return True
 
     def save(self, state: State) -> None:
         super().save(state)
-        state.common["level"] = np.array([self.level, self.in_force])
+        state.common["level"] = np.array([self.level, self.applied])
 
     def restore(self, state: State) -> None:
         if "level" in state.common:
             super().restore(state)
-            self.level, self.in_force = state.common["level"].tolist()
+            self.level, self.applied = state.common["level"].tolist()

@@ -1,4 +1,4 @@
-"""How far an iterate is from optimal.
+"""When to stop, and the trace of the checks on the way.
 
 The edge step always leaves α in the subdifferential of the penalty at β. Two conditions remain:
 θ_u = β_uv on every edge, and ∇f_u(θ_u) = Σ_v α_uv on every device. Both are checked as they stand,
@@ -7,31 +7,36 @@ convergence.
 
 The group lasso on a large graph leaves gaps of every size, down to far below the tolerance. Which
 way α points across such a gap hardly matters to θ, and takes very long to settle. So a long solve
-also ends once it nearly meets the conditions and θ has come to rest: see `Rest`.
+also ends once it nearly meets the conditions and θ has stopped moving: see `Drift`.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fedadmm.admm.nodes.base import Nodes
+from fedadmm.admm.nodes.base import NodeStep, spacing
+from fedadmm.admm.presence import Participants
 from fedadmm.admm.problem import Problem
-from fedadmm.arrays import Floats
+from fedadmm.admm.state import State
+from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import RunError, some
-from fedadmm.kernels.edges import Audit
 
+TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 _LONG = 100  # rounds
 
 
 class Check(NamedTuple):
     primal: float
-    """The largest ‖θ_u − β_uv‖ in the pooled curvature's norm, relative to `Problem.spread`."""
+    """The largest ‖θ_u − β_uv‖ in the pooled curvature's norm, relative to `Problem.scale`."""
     dual: float
-    """The largest ‖∇f_u − Σα_uv‖ in the dual norm, relative to the typical force on a device."""
+    """The largest ‖∇f_u − Σα_uv‖ in the dual norm, relative to the typical size of α."""
     typical_dual: float
     """The root mean square of the same."""
     objective: float
     """F with β's differences in the penalty, which takes no message and is F at convergence."""
+    rho: float
+    """The geometric mean over edges and columns."""
     present: int
     errors: Floats
     """Per own device, the larger of its two relative residuals, roughly."""
@@ -41,39 +46,87 @@ class Check(NamedTuple):
         return max(self.primal, self.dual)
 
 
-def check(nodes: Nodes, audit: Audit, present: int, remedy: str) -> Check:
-    problem, theta = nodes.problem, nodes.current()
-    world, block = problem.world, problem.block
-    values, gradients = nodes.evaluate()
-    imbalance = problem.stationarity(theta, gradients - audit.flow) ** 2 @ (1 / problem.norm)
-    value = values.sum() + problem.count * (
-        problem.objective.edge_terms(problem.task, audit.differences)
-        @ (block.weights * block.share)
-    )
+class Monitor:
+    """Checks the iterate now and then, and changes nothing that the rounds depend on."""
+
+    def __init__(self, nodes: NodeStep, tol: float, rounds: int, due: int) -> None:
+        self.nodes, self.tol, self.rounds, self.due = nodes, tol, rounds, due
+        self.converged = self.checked = False
+        self.latest: Check | None = None
+        self._drift = Drift(nodes.problem, tol) if nodes.accelerates(nodes.settings) else None
+        self._rows: list[tuple[float, ...]] = []
+
+    def observe(self, round: int, who: Participants) -> None:
+        """Call after every round. Collective in those that end with a check."""
+        self.checked = round >= min(self.due, self.rounds)
+        if not self.checked:
+            return
+        self.latest = found = check(self.nodes, int(who.present.sum()))
+        self._rows.append(
+            (round, found.primal, found.dual, found.objective, found.rho, found.present)
+        )
+        self.converged = self.nodes.reaches_tolerance and found.residual <= self.tol
+        if self._drift and not self.converged:
+            self.converged = self._drift.settled(round, self.nodes.current(), found)
+        self.due = self._next_check(round)
+
+    def trace(self) -> Columns:
+        table = np.array(self._rows).reshape(-1, len(TRACE))
+        kinds = {"round": np.int64, "present": np.int64}
+        return {name: table[:, j].astype(kinds.get(name, float)) for j, name in enumerate(TRACE)}
+
+    def save(self, state: State) -> None:
+        state.common["trace"] = np.array(self._rows)
+
+    def restore(self, state: State) -> None:
+        self._rows = [tuple(row) for row in state.common["trace"]]
+        self.due = self._next_check(state.round)
+
+    def _next_check(self, round: int) -> int:
+        """Checks thin out, and come early when the end is in sight."""
+        regular = (round // spacing(round) + 1) * spacing(round)
+        if self.nodes.stochastic or len(self._rows) < 2:
+            return regular
+        (then, before), (now, after) = ((row[0], max(row[1:3])) for row in self._rows[-2:])
+        if not 0 < self.tol < after < before:
+            return regular
+        needed = (now - then) * math.log(after / self.tol) / math.log(before / after)
+        return min(regular, int(now + needed) + 2)
+
+
+def check(nodes: NodeStep, present: int) -> Check:
+    """Both optimality conditions at the current iterate. Collective."""
+    problem, edges, theta = nodes.problem, nodes.links.edges, nodes.current()
+    world, block, scale = problem.world, problem.block, problem.scale
+    (values, gradients), found = nodes.evaluate(), nodes.links.residuals(theta)
+    primal = found.primal_residual
+    dual = problem.stationarity(theta, gradients - found.dual_sum) ** 2 @ (1 / problem.norm)
+    penalties = problem.objective.edge_terms(problem.task, found.differences)
+    value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))
-    value, tension, unbalanced, apart, attending = world.sum(
-        [value, audit.tension.sum(), imbalance.sum(), audit.mismatch.sum(), present]
+    own = [value, found.dual_size.sum(), dual.sum(), primal.sum(), present]
+    value, alphas, duals, primals, everywhere, log_rho, count = world.sum(
+        [*own, block.share @ np.log(edges.rho), block.share.sum()]
     )
-    if not unbalanced + apart < (1e30 * problem.spread) ** 2:
-        wild = ~(imbalance < (1e20 * problem.spread) ** 2)
-        names = some(problem.task.names_where(wild))
-        raise RunError(f"The solver diverged on these devices: {names}. {remedy}")
-    primal, dual = np.sqrt(world.max([audit.mismatch.max(initial=0), imbalance.max(initial=0)]))
-    # Weak edges may be all that holds a coefficient, so the balance must be good beside them.
-    force = min(np.sqrt(tension / problem.count), problem.spread)
-    force = max(force, 1e-3 * problem.spread + 1e-5 * problem.size)
+    if not duals + primals < (1e30 * scale) ** 2:
+        names = some(problem.task.names_where(~(dual < (1e20 * scale) ** 2)))
+        raise RunError(f"The solver diverged on these devices: {names}. {nodes.if_diverged()}")
+    worst_primal, worst_dual = np.sqrt(world.max([primal.max(initial=0), dual.max(initial=0)]))
+    # Weak edges may be all that determines a coefficient, so the residual must be small beside α.
+    unit = max(min(np.sqrt(alphas / problem.count), scale), 1e-3 * scale + 1e-5 * problem.size)
     return Check(
-        float(primal / problem.spread),
-        float(dual / force),
-        float(np.sqrt(unbalanced / problem.count) / force),
+        float(worst_primal / scale),
+        float(worst_dual / unit),
+        float(np.sqrt(duals / problem.count) / unit),
         float(value / problem.count),
-        int(attending),
-        np.sqrt(imbalance) / force,
+        nodes.settings.rho or float(np.exp(log_rho / max(count, 1) + np.log(edges.metric).mean())),
+        int(everywhere),
+        np.sqrt(dual) / unit,
     )
 
 
-class Rest:
+class Drift:
     """Watches how far θ moves over spans of rounds, each 30% as long as all before it."""
 
     def __init__(self, problem: Problem, tol: float) -> None:
@@ -81,7 +134,7 @@ class Rest:
         self.due, self.drift = _LONG, 0.0
         self.mark: Floats | None = None
 
-    def reached(self, round: int, theta: Floats, found: Check) -> bool:
+    def settled(self, round: int, theta: Floats, found: Check) -> bool:
         """Whether θ moved by less than 100·tol over the last span, and less than in the one before.
 
         The residuals must also bound F's excess by about tol: it is linear in the primal residual
@@ -94,6 +147,6 @@ class Rest:
         if mark is None:
             return False
         moved = np.square(np.subtract(theta, mark, out=mark), out=mark) @ problem.norm
-        self.drift = float(np.sqrt(problem.world.max(moved.max(initial=0))) / problem.spread)
+        self.drift = float(np.sqrt(problem.world.max(moved.max(initial=0))) / problem.scale)
         near = found.primal <= tol and max(found.typical_dual, found.dual / 10) <= np.sqrt(tol)
         return bool(near and self.drift <= min(100 * tol, before))

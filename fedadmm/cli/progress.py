@@ -39,14 +39,13 @@ class Progress:
 
     def __call__(self, run: Run) -> None:
         """As an observer of the round loop: the way gone to the tolerance or the round limit."""
-        if not run.checked or run.latest is None:
+        if not run.checked or (last := run.monitor.latest) is None:
             return
-        done, residual, tol = run.round / run.plan.rounds, run.latest.residual, run.plan.tol
-        if run.plan.solver != "sgd" and 0 < tol < 1 and residual > 0:
+        done, residual, tol = run.round / run.plan.rounds, last.residual, run.plan.tol
+        if run.nodes.reaches_tolerance and 0 < tol < 1 and residual > 0:
             done = max(done, math.log(residual) / math.log(tol))
         self.show(
-            done,
-            f"round {run.round:,}  objective {run.latest.objective:.8g}  residual {residual:.1e}",
+            done, f"round {run.round:,}  objective {last.objective:.8g}  residual {residual:.1e}"
         )
 
     def close(self) -> None:

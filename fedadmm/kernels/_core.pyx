@@ -59,7 +59,7 @@ cdef extern from "edges.h":
         const idx *ends
         double *state
         double *kept
-        const uint8_t *dragged
+        const uint8_t *proximal
         const double *rho
         const double *weights
         const double *metric
@@ -69,10 +69,10 @@ cdef extern from "edges.h":
         double lam
         int penalty
     void sweep(const Edges *, idx, idx, const double *, double, const uint8_t *, double *, int)
-    void survey(const Edges *, idx, double *, double *, double *)
-    void stride(const Edges *, idx, const double *, double, float *, float *)
+    void update_variables(const Edges *, idx, double *, double *, double *)
+    void increments(const Edges *, idx, const double *, double, float *, float *)
     void place(const Edges *, idx, const double *)
-    void audit(const Edges *, idx, const double *, const double *, double *, double *, double *,
+    void residuals(const Edges *, idx, const double *, const double *, double *, double *, double *,
                double *)
 
 
@@ -114,8 +114,8 @@ def invert_narrow_each(matrices, const double[:, ::1] diagonals, out):
                   matrix(out))
 
 
-def respond_each(inverses, metric, const double[:, ::1] force, base, origin, out):
-    respond(force.shape[0], force.shape[1], matrix(inverses), vector(metric), matrix(force),
+def respond_each(inverses, metric, const double[:, ::1] rhs, base, origin, out):
+    respond(rhs.shape[0], rhs.shape[1], matrix(inverses), vector(metric), matrix(rhs),
             matrix(base), matrix(origin), matrix(out))
 
 
@@ -137,9 +137,9 @@ def forest_eliminate(arrays, matrices, diagonals, out):
     eliminate(&f, stack(matrices), matrix(diagonals), matrix(out), vector(room))
 
 
-def forest_substitute(arrays, inverses, force, base, origin, out):
+def forest_substitute(arrays, inverses, rhs, base, origin, out):
     cdef Forest f = forest_of(arrays)
-    substitute(&f, matrix(inverses), matrix(force), matrix(base), matrix(origin), matrix(out))
+    substitute(&f, matrix(inverses), matrix(rhs), matrix(base), matrix(origin), matrix(out))
 
 
 def forest_couple(arrays, theta, out):
@@ -214,23 +214,23 @@ cdef class BoundEdges:
         kept, slack = np.zeros(self.count), np.zeros(p)
         self.alive = list(vars(edges).values()), ends, inside, kept, slack
         self.g = Edges(
-            p, indices(ends), stack(edges.state), vector(kept), flags(edges.dragged),
+            p, indices(ends), stack(edges.state), vector(kept), flags(edges.proximal),
             vector(edges.rho), vector(edges.weights), vector(edges.metric), vector(inside),
             vector(edges.stiffness), vector(slack), edges.lam, penalty,
         )
 
-    def sweep(self, idx first, idx last, theta, double relax, live, force, bint measured):
-        sweep(&self.g, first, last, matrix(theta), relax, flags(live), matrix(force), measured)
+    def sweep(self, idx first, idx last, theta, double relax, live, rhs, bint measured):
+        sweep(&self.g, first, last, matrix(theta), relax, flags(live), matrix(rhs), measured)
 
-    def survey(self, variables, by_edge, by_column):
-        survey(&self.g, self.count, stack(variables), matrix(by_edge), matrix(by_column))
+    def update_variables(self, variables, by_edge, by_column):
+        update_variables(&self.g, self.count, stack(variables), matrix(by_edge), matrix(by_column))
 
-    def stride(self, before, double unit, float[::1] step, float[::1] residual):
-        stride(&self.g, self.count, vector(before), unit, &step[0], &residual[0])
+    def increments(self, before, double unit, float[::1] step, float[::1] residual):
+        increments(&self.g, self.count, vector(before), unit, &step[0], &residual[0])
 
     def place(self, variables):
         place(&self.g, self.count, stack(variables))
 
-    def audit(self, theta, norm, differences, flow, mismatch, tension):
-        audit(&self.g, self.count, matrix(theta), vector(norm), matrix(differences), matrix(flow),
-              vector(mismatch), vector(tension))
+    def residuals(self, theta, norm, differences, dual_sum, primal_residual, dual_size):
+        residuals(&self.g, self.count, matrix(theta), vector(norm), matrix(differences), matrix(dual_sum),
+              vector(primal_residual), vector(dual_size))

@@ -85,17 +85,17 @@ KERNEL void invert_narrow(idx count, idx width, const double *matrices, const do
 }
 
 INLINE void respond_all(idx count, idx p, const double *inverses, const double *metric,
-                        const double *force, const double *base, const double *origin, double *out) {
-    double downhill[p], step[p];
+                        const double *rhs, const double *base, const double *origin, double *out) {
+    double descent[p], step[p];
     for (idx u = 0; u < count; u++) {
         if (p <= NARROW) fetch(inverses + (u + AHEAD) * stored(p), stored(p));
-        EACH(p, ON(downhill) = ON(metric) * ON(force + u * p) - ON(base + u * p));
-        stored_product(inverses + u * stored(p), p, downhill, step);
+        EACH(p, ON(descent) = ON(metric) * ON(rhs + u * p) - ON(base + u * p));
+        stored_product(inverses + u * stored(p), p, descent, step);
         EACH(p, ON(out + u * p) = ON(origin + u * p) + ON(step));
     }
 }
 
 KERNEL void respond(idx count, idx width, const double *inverses, const double *metric,
-                    const double *force, const double *base, const double *origin, double *out) {
-    WITH_WIDTH(width, respond_all(count, p, inverses, metric, force, base, origin, out));
+                    const double *rhs, const double *base, const double *origin, double *out) {
+    WITH_WIDTH(width, respond_all(count, p, inverses, metric, rhs, base, origin, out));
 }

@@ -39,13 +39,11 @@ def stored_inverses(matrices: Floats, diagonals: Floats) -> Floats:
     return out
 
 
-def respond(
-    inverses: Floats, metric: Floats, force: Floats, base: Floats, origin: Floats
-) -> Floats:
+def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin: Floats) -> Floats:
     """origin_u + A_u (metric∘force_u − base_u) for each of the `stored_inverses`, in one pass."""
     if not backend.core:
-        matrices = inverses.reshape(*force.shape, len(metric))
-        return origin + apply(matrices, metric * force - base)
-    out = np.empty(force.shape)
-    backend.core.respond_each(inverses, metric, force, base, origin, out)
+        matrices = inverses.reshape(*rhs.shape, len(metric))
+        return origin + apply(matrices, metric * rhs - base)
+    out = np.empty(rhs.shape)
+    backend.core.respond_each(inverses, metric, rhs, base, origin, out)
     return out

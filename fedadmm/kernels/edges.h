@@ -2,7 +2,7 @@
 #pragma once
 #include "prox.h"
 
-INLINE void send(const Edges *g, idx p, idx e, const double *theta, double relax,
+INLINE void dual_step(const Edges *g, idx p, idx e, const double *theta, double relax,
                  double *restrict h, double *restrict d) {
     double *a = g->state + 2 * e * p, *b = a + p;
     idx u = g->ends[2 * e], v = g->ends[2 * e + 1];
@@ -13,37 +13,37 @@ INLINE void send(const Edges *g, idx p, idx e, const double *theta, double relax
          if (v >= 0) ON(b) += relax * (ON(theta + v * p) - ON(b) - (ON(h) - ON(d))));
 }
 
-INLINE void pull(const Edges *g, idx p, idx e, double *force, double *restrict h,
+INLINE void edge_step(const Edges *g, idx p, idx e, double *rhs, double *restrict h,
                  double *restrict d) {
     const double *a = g->state + 2 * e * p, *b = a + p;
     idx u = g->ends[2 * e], v = g->ends[2 * e + 1];
-    double rho = g->rho[e], drag = g->dragged[e] * rho / 2;
+    double rho = g->rho[e], proximal = g->proximal[e] * rho / 2;
     shrink(g, p, e, h, d);
-    EACH(p, lanes middle = drag * (ON(a) + ON(b)), apart = rho * (2 * ON(d) - ON(h));
-         ON(force + u * p) += middle + apart;
-         if (v >= 0) ON(force + v * p) += middle - apart);
+    EACH(p, lanes middle = proximal * (ON(a) + ON(b)), apart = rho * (2 * ON(d) - ON(h));
+         ON(rhs + u * p) += middle + apart;
+         if (v >= 0) ON(rhs + v * p) += middle - apart);
 }
 
 INLINE void sweep_range(const Edges *g, idx p, idx first, idx last, const double *theta,
-                        double relax, const uint8_t *live, double *force, int measured) {
+                        double relax, const uint8_t *live, double *rhs, int measured) {
     double h[p], d[p];
     for (idx from = first; from < last; from += BATCH) {
         idx to = smaller(from + BATCH, last);
-        for (int pulling = !theta; pulling <= !!force; pulling++) {
-            if (pulling || !measured) measure(g, p, from, to);
-            if (pulling)
-                for (idx e = from; e < to; e++) pull(g, p, e, force, h, d);
+        for (int summing = !theta; summing <= !!rhs; summing++) {
+            if (summing || !measured) measure(g, p, from, to);
+            if (summing)
+                for (idx e = from; e < to; e++) edge_step(g, p, e, rhs, h, d);
             else
                 for (idx e = from; e < to; e++)
-                    if (!live || live[e]) send(g, p, e, theta, relax, h, d);
+                    if (!live || live[e]) dual_step(g, p, e, theta, relax, h, d);
         }
     }
 }
 
 KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, double relax,
-                  const uint8_t *live, double *force, int measured) {
+                  const uint8_t *live, double *rhs, int measured) {
     Edges g = prepared(given);
-    WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, force, measured));
+    WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, rhs, measured));
 }
 
 /* For the kernels that run once in many rounds: the statements see each edge's e, h and d. */
@@ -57,8 +57,8 @@ KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, 
         }                                                               \
     }
 
-INLINE void audit_all(const Edges *g, idx p, idx count, const double *theta, const double *norm,
-                      double *differences, double *flow, double *mismatch, double *tension) {
+INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta, const double *norm,
+                      double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
     double h[p], d[p], dual_norm[p];
     EACH(p, ON(dual_norm) = 1 / ON(norm));
     FOR_EVERY_EDGE(g, count, {
@@ -70,49 +70,49 @@ INLINE void audit_all(const Edges *g, idx p, idx count, const double *theta, con
             EACH(p, lanes step = (1. - 2 * side) * (ON(d) - ON(h));
                  lanes gap = ON(theta + u * p) - ON(message) - step;
                  lanes alpha = g->rho[e] * ON(g->metric) * step;
-                 ON(flow + u * p) += alpha;
+                 ON(dual_sum + u * p) += alpha;
                  ADD(primal, ON(norm) * gap * gap), ADD(dual, ON(dual_norm) * alpha * alpha));
-            mismatch[e] = side && mismatch[e] > SUMMED(primal) ? mismatch[e] : SUMMED(primal);
+            primal_residual[e] = side && primal_residual[e] > SUMMED(primal) ? primal_residual[e] : SUMMED(primal);
         }
-        tension[e] = SUMMED(dual);
+        dual_size[e] = SUMMED(dual);
         EACH(p, ON(differences + e * p) = 2 * ON(d));
     })
 }
 
-/* `flow` enters as zeros. */
-KERNEL void audit(const Edges *given, idx count, const double *theta, const double *norm,
-                  double *differences, double *flow, double *mismatch, double *tension) {
+/* `dual_sum` enters as zeros. */
+KERNEL void residuals(const Edges *given, idx count, const double *theta, const double *norm,
+                  double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
     Edges g = prepared(given);
-    if (g.p == 1) audit_all(&g, 1, count, theta, norm, differences, flow, mismatch, tension);
-    else audit_all(&g, g.p, count, theta, norm, differences, flow, mismatch, tension);
+    if (g.p == 1) residuals_all(&g, 1, count, theta, norm, differences, dual_sum, primal_residual, dual_size);
+    else residuals_all(&g, g.p, count, theta, norm, differences, dual_sum, primal_residual, dual_size);
 }
 
-INLINE void survey_all(const Edges *g, idx p, idx count, double *variables, double *by_edge,
+INLINE void update_variables_all(const Edges *g, idx p, idx count, double *variables, double *by_edge,
                        double *by_column) {
     double h[p], d[p];
     FOR_EVERY_EDGE(g, count, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         double *middle = variables + 3 * e * p, *difference = middle + p, *alpha = difference + p;
-        double rho = g->rho[e], drag = g->dragged[e], share = g->ends[2 * e + 1] < 0 ? 0.5 : 1;
+        double rho = g->rho[e], proximal = g->proximal[e], share = g->ends[2 * e + 1] < 0 ? 0.5 : 1;
         Sum primal = {0}, dual = {0};
-        EACH(p, lanes stiff = rho * ON(g->metric), centre = (ON(a) + ON(b)) / 2;
-             lanes pull = stiff * (ON(d) - ON(h));
-             lanes drift = centre - ON(middle), spread = ON(d) - ON(difference) / 2;
-             lanes went = stiff * (drag * drift * drift + spread * spread);
-             lanes pulled = (pull - ON(alpha)) * (pull - ON(alpha)) / stiff;
-             ADD(primal, went), ADD(dual, pulled);
-             ON(by_column) += share * went, ON(by_column + p) += share * pulled;
-             ON(middle) = centre, ON(difference) = 2 * ON(d), ON(alpha) = pull);
+        EACH(p, lanes weight = rho * ON(g->metric), centre = (ON(a) + ON(b)) / 2;
+             lanes now = weight * (ON(d) - ON(h));
+             lanes drift = centre - ON(middle), gap = ON(d) - ON(difference) / 2;
+             lanes beta_moved = weight * (proximal * drift * drift + gap * gap);
+             lanes alpha_moved = (now - ON(alpha)) * (now - ON(alpha)) / weight;
+             ADD(primal, beta_moved), ADD(dual, alpha_moved);
+             ON(by_column) += share * beta_moved, ON(by_column + p) += share * alpha_moved;
+             ON(middle) = centre, ON(difference) = 2 * ON(d), ON(alpha) = now);
         by_edge[e] = SUMMED(primal), by_edge[count + e] = SUMMED(dual);
     })
 }
 
 /* `by_column` enters as zeros. */
-KERNEL void survey(const Edges *given, idx count, double *variables, double *by_edge,
+KERNEL void update_variables(const Edges *given, idx count, double *variables, double *by_edge,
                    double *by_column) {
     Edges g = prepared(given);
-    if (g.p == 1) survey_all(&g, 1, count, variables, by_edge, by_column);
-    else survey_all(&g, g.p, count, variables, by_edge, by_column);
+    if (g.p == 1) update_variables_all(&g, 1, count, variables, by_edge, by_column);
+    else update_variables_all(&g, g.p, count, variables, by_edge, by_column);
 }
 
 KERNEL void place(const Edges *g, idx count, const double *variables) {
@@ -124,12 +124,12 @@ KERNEL void place(const Edges *g, idx count, const double *variables) {
     }
 }
 
-INLINE void stride_all(const Edges *g, idx p, idx count, const double *before, double unit,
+INLINE void increments_all(const Edges *g, idx p, idx count, const double *before, double unit,
                        float *restrict step, float *restrict residual) {
     double root[p];
     for (idx j = 0; j < p; j++) root[j] = sqrt(g->metric[j]);
     for (idx e = 0, at = 0; e < count; e++, at += 2 * p) {
-        double weight = sqrt(g->rho[e]), loose = g->dragged[e] ? 0 : 0.5;
+        double weight = sqrt(g->rho[e]), loose = g->proximal[e] ? 0 : 0.5;
         double far = g->ends[2 * e + 1] < 0 ? 0 : weight;
         for (idx j = 0; j < p; j++) {
             double a = (g->state[at + j] - before[at + j]) * (1 / unit);
@@ -140,7 +140,7 @@ INLINE void stride_all(const Edges *g, idx p, idx count, const double *before, d
     }
 }
 
-KERNEL void stride(const Edges *g, idx count, const double *before, double unit, float *step,
+KERNEL void increments(const Edges *g, idx count, const double *before, double unit, float *step,
                    float *residual) {
-    WITH_WIDTH(g->p, stride_all(g, p, count, before, unit, step, residual));
+    WITH_WIDTH(g->p, increments_all(g, p, count, before, unit, step, residual));
 }

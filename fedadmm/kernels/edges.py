@@ -21,7 +21,7 @@ class Edges:
     state: Floats  # (E, 2, p) the messages a and b
     rho: Floats  # (E,)
     weights: Floats  # (E,)
-    dragged: Flags  # (E,) whether ρ also ties θ_u + θ_v to its past, as it does in plain ADMM
+    proximal: Flags  # (E,) whether ρ also ties θ_u + θ_v to its past, as it does in plain ADMM
     metric: Floats  # (p,)
     inside: Flags  # (p,) the columns under φ
     stiffness: Floats  # (p,) the others bear (stiffness/2)·w·difference²; infinite if shared
@@ -33,14 +33,14 @@ class Edges:
         self.compiled = None if code is None else backend.core.BoundEdges(self, code)
 
 
-class Audit(NamedTuple):
+class Residuals(NamedTuple):
     differences: Floats  # (E, p) β_uv − β_vu
-    flow: Floats  # (V, p) Σ_v α_uv, which equals ∇f_u at the minimiser
-    mismatch: Floats  # (E,) ‖θ_u − β_uv‖², the larger of own ends'
-    tension: Floats  # (E,) ‖α_uv‖² in the dual norm, summed over own ends
+    dual_sum: Floats  # (V, p) Σ_v α_uv, which equals ∇f_u at the minimiser
+    primal_residual: Floats  # (E,) ‖θ_u − β_uv‖², the larger of own ends'
+    dual_size: Floats  # (E,) ‖α_uv‖² in the dual norm, summed over own ends
 
 
-class Travel(NamedTuple):
+class Movement(NamedTuple):
     """Squared distances moved by β (row 0) and by α (row 1), in the norm that ADMM contracts."""
 
     by_edge: Floats  # (2, E)
@@ -63,69 +63,69 @@ def sweep(
     theta: Floats | None = None,
     relax: float = 1.0,
     live: Flags | None = None,
-    force: Floats | None = None,
+    rhs: Floats | None = None,
     measured: bool = False,
 ) -> None:
     """One pass over a range of edges, which does either or both of two things.
 
     With `theta`, own ends of `live` edges form their new message θ_u − α_uv/ρ, which also is the
-    dual step. With `force`, each edge then adds rho·(β_uv + α_uv/ρ) to its own ends' rows.
+    dual step. With `rhs`, each edge then adds rho·(β_uv + α_uv/ρ) to its own ends' rows.
 
-    `measured` promises that these edges have not changed since a pass with `force`, whose prox
+    `measured` promises that these edges have not changed since a pass with `rhs`, whose prox
     the compiled form can then use again.
     """
     if edges.compiled:
-        edges.compiled.sweep(part.start, part.stop, theta, relax, live, force, measured)
+        edges.compiled.sweep(part.start, part.stop, theta, relax, live, rhs, measured)
         return
     ends, state = edges.ends[part], edges.state[part]
     own = ends >= 0
     if theta is not None:
         moving = own if live is None else own & live[part, None]
         state[moving] += relax * (theta[ends[moving]] - edge_step(edges, part)[moving])
-    if force is not None:
-        released = ~edges.dragged[part, None, None] * state.mean(axis=1, keepdims=True)
-        pulls = edges.rho[part, None, None] * (2 * edge_step(edges, part) - state - released)
-        np.add.at(force, ends[own], pulls[own])
+    if rhs is not None:
+        released = ~edges.proximal[part, None, None] * state.mean(axis=1, keepdims=True)
+        terms = edges.rho[part, None, None] * (2 * edge_step(edges, part) - state - released)
+        np.add.at(rhs, ends[own], terms[own])
 
 
-def audit(edges: Edges, theta: Floats, norm: Floats) -> Audit:
+def residuals(edges: Edges, theta: Floats, norm: Floats) -> Residuals:
     """What the optimality conditions need from the edges, under ‖x‖² = Σ_j norm_j·x_j²."""
     count, _, p = edges.state.shape
-    found = Audit(np.empty((count, p)), np.zeros(theta.shape), np.zeros(count), np.zeros(count))
+    found = Residuals(np.empty((count, p)), np.zeros(theta.shape), np.zeros(count), np.zeros(count))
     if edges.compiled:
-        edges.compiled.audit(theta, norm, *found)
+        edges.compiled.residuals(theta, norm, *found)
         return found
     beta, own = edge_step(edges, slice(None)), edges.ends >= 0
     alpha = edges.rho[:, None, None] * edges.metric * (beta - edges.state)
     edge, device = np.nonzero(own)[0], edges.ends[own]
     found.differences[:] = beta[:, 0] - beta[:, 1]
-    np.add.at(found.flow, device, alpha[own])
-    np.maximum.at(found.mismatch, edge, (theta[device] - beta[own]) ** 2 @ norm)
-    np.add.at(found.tension, edge, alpha[own] ** 2 @ (1 / norm))
+    np.add.at(found.dual_sum, device, alpha[own])
+    np.maximum.at(found.primal_residual, edge, (theta[device] - beta[own]) ** 2 @ norm)
+    np.add.at(found.dual_size, edge, alpha[own] ** 2 @ (1 / norm))
     return found
 
 
-def survey(edges: Edges, variables: Floats) -> Travel:
+def update_variables(edges: Edges, variables: Floats) -> Movement:
     """Bring `variables` up to date, and say how far that moved them.
 
     They have the shape (E, 3, p) and hold (β_uv + β_vu)/2, β_uv − β_vu and α_uv = −α_vu.
     """
     count, _, p = edges.state.shape
     if edges.compiled:
-        travel = Travel(np.empty((2, count)), np.zeros((2, p)))
-        edges.compiled.survey(variables, *travel)
-        return travel
+        movement = Movement(np.empty((2, count)), np.zeros((2, p)))
+        edges.compiled.update_variables(variables, *movement)
+        return movement
     beta, rho = edge_step(edges, slice(None)), edges.rho[:, None] * edges.metric
     alpha = rho * (beta - edges.state)[:, 0]
     now = np.stack([edges.state.mean(axis=1), beta[:, 0] - beta[:, 1], alpha], axis=1)
-    drift, spread, pull = np.square(now - variables).swapaxes(0, 1)
-    moved = np.stack([rho * (edges.dragged[:, None] * drift + spread / 4), pull / rho])
+    drift, gap, dual = np.square(now - variables).swapaxes(0, 1)
+    moved = np.stack([rho * (edges.proximal[:, None] * drift + gap / 4), dual / rho])
     variables[:] = now
-    return Travel(moved.sum(axis=2), np.where(edges.ends[:, 1] < 0, 0.5, 1.0) @ moved)
+    return Movement(moved.sum(axis=2), np.where(edges.ends[:, 1] < 0, 0.5, 1.0) @ moved)
 
 
 def place(edges: Edges, variables: Floats) -> None:
-    """Set the messages that stand for `variables`, as `survey` gives them, under the current ρ."""
+    """Set the messages that stand for `variables`, (E, 3, p), under the current ρ."""
     if edges.compiled:
         edges.compiled.place(variables)
         return
@@ -134,16 +134,16 @@ def place(edges: Edges, variables: Floats) -> None:
     edges.state[:] = np.stack([middle + half, middle - half], axis=1)
 
 
-def stride(edges: Edges, before: Floats, unit: float, step: Singles, residual: Singles) -> None:
+def increments(edges: Edges, before: Floats, unit: float, step: Singles, residual: Singles) -> None:
     """Fill in the messages' `step` from `before`, in `unit`s. All three arrays are flat.
 
-    `residual` is that step, scaled so that its length is the one that ADMM contracts. Without drag
-    only the difference of an edge's messages counts, and another rank counts its own ends.
+    `residual` is that step, scaled so that its length is the one that ADMM contracts. Only the
+    difference of its messages counts on an edge that is not `proximal`. Each rank counts own ends.
     """
     if edges.compiled:
-        edges.compiled.stride(before, unit, step, residual)
+        edges.compiled.increments(before, unit, step, residual)
         return
     moved = (edges.state - before.reshape(edges.state.shape)) / unit
-    felt = moved - ~edges.dragged[:, None, None] * moved.mean(axis=1, keepdims=True)
+    felt = moved - ~edges.proximal[:, None, None] * moved.mean(axis=1, keepdims=True)
     rho = (edges.ends >= 0)[:, :, None] * edges.rho[:, None, None] * edges.metric
     step[:], residual[:] = moved.ravel(), (np.sqrt(rho) * felt).ravel()

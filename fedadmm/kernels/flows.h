@@ -18,7 +18,7 @@ enum { STUCK = INT32_MAX };
              *last = (net)->arcs + (net)->nodes[(u) + 1].first; arc < last; arc++)
 
 /* Sets each height to the distance from a deficit, and counts the devices that can reach one. */
-static idx survey_heights(const Net *net, const int32_t *set, idx size) {
+static idx relabel_all(const Net *net, const int32_t *set, idx size) {
     Node *nodes = net->nodes;
     idx found = 0;
     for (idx k = 0; k < size; k++) {
@@ -37,19 +37,19 @@ static idx survey_heights(const Net *net, const int32_t *set, idx size) {
     return found;
 }
 
-/* Pushes excess toward deficits until none can move. Returns as `survey_heights` does. */
+/* Pushes excess toward deficits until none can move. Returns as `relabel_all` does. */
 static idx drain(Net *net, const int32_t *set, idx size) {
     Node *nodes = net->nodes;
     int32_t *queue = net->queue;
     for (;;) {
-        idx reaching = survey_heights(net, set, size), head = 0, tail = 0;
+        idx reaching = relabel_all(net, set, size), head = 0, tail = 0;
         for (idx k = 0; k < size; k++) {
             const Node *node = nodes + (queue[tail] = set[k]);
             tail += (node->excess > net->tiny) & (node->height != STUCK);
         }
         net->patience -= size;
         if (!tail || net->patience < 0) return reaching;
-        /* Heights fall behind the true distances, so after some relabelling they are surveyed anew. */
+        /* Heights fall behind the true distances, so after some relabelling they are computed anew. */
         for (idx budget = reaching / 2; head != tail && budget >= 0 && net->patience >= 0;) {
             int32_t u = queue[head], height = nodes[u].height, lowest = STUCK;
             head = head == size ? 0 : head + 1;

@@ -66,11 +66,11 @@ INLINE void fetch_device(const double *inverses, const double *x, idx p, idx u) 
 }
 
 /* From the leaves to the roots, and back. */
-INLINE void substitute_all(const Forest *f, idx p, const double *inverses, const double *force,
+INLINE void substitute_all(const Forest *f, idx p, const double *inverses, const double *rhs,
                            const double *base, double *x) {
     double z[p];
     for (idx u = 0; u < f->count; u++)
-        EACH(p, ON(x + u * p) = ON(f->metric) * ON(force + u * p) - ON(base + u * p));
+        EACH(p, ON(x + u * p) = ON(f->metric) * ON(rhs + u * p) - ON(base + u * p));
     for (idx k = f->count - 1; k >= 0; k--) {
         idx u = f->order[k], v = f->parent[u];
         if (v < 0) continue;
@@ -86,9 +86,9 @@ INLINE void substitute_all(const Forest *f, idx p, const double *inverses, const
     }
 }
 
-KERNEL void substitute(const Forest *f, const double *inverses, const double *force,
+KERNEL void substitute(const Forest *f, const double *inverses, const double *rhs,
                        const double *base, const double *origin, double *out) {
-    WITH_WIDTH(f->p, substitute_all(f, p, inverses, force, base, out));
+    WITH_WIDTH(f->p, substitute_all(f, p, inverses, rhs, base, out));
     EACH(f->count * f->p, ON(out) += ON(origin));
 }
 

@@ -49,7 +49,7 @@ def _search(edges: Ints, link: Ints, depth: Ints) -> list[int]:
     return order
 
 
-class Ties:
+class Coupling:
     """The matrix T with the block ``weight[u] * diag(metric)`` between u and its parent.
 
     A root's weight must be 0. The arrays may be changed in place, before a new `factor`.
@@ -85,14 +85,14 @@ class Ties:
         whole = blocks + sparse.diags_array(diagonals.ravel()) - self._matrix()
         self._factors = splu(whole.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
 
-    def respond(self, force: Floats, base: Floats, origin: Floats) -> Floats:
-        """origin + (A − T)⁻¹(metric∘force − base)."""
-        out = np.empty(force.shape)
+    def respond(self, rhs: Floats, base: Floats, origin: Floats) -> Floats:
+        """origin + (A − T)⁻¹(metric∘rhs − base)."""
+        out = np.empty(rhs.shape)
         if backend.core:
-            backend.core.forest_substitute(self._arrays, self._factors, force, base, origin, out)
+            backend.core.forest_substitute(self._arrays, self._factors, rhs, base, origin, out)
         else:
-            downhill = self.metric * force - base
-            out[:] = origin + self._factors.solve(downhill.ravel()).reshape(force.shape)
+            descent = self.metric * rhs - base
+            out[:] = origin + self._factors.solve(descent.ravel()).reshape(rhs.shape)
         return out
 
     def _matrix(self) -> Any:

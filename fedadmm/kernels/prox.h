@@ -12,7 +12,7 @@ typedef struct {
     const idx *ends;
     double *state;
     double *kept; /* under the group lasso, per edge: d/h if the metric is even, otherwise ‖d‖ */
-    const uint8_t *dragged;
+    const uint8_t *proximal;
     const double *rho, *weights, *metric, *inside, *stiffness;
     double *slack; /* 1 / metric */
     double lam;

@@ -32,7 +32,7 @@ def _bytes(case: Case, joint: bool) -> int:
     """What a round must read plus what it must write, each array once for each pass over it."""
     size, edges, p = case.graph.size, len(case.graph.edges), case.rows.x.shape[1]
     inverses = p * (p + 1) // 2 * (2 if joint else 1)
-    vectors = 7 * p  # the node step reads three and writes θ; the sweep reads θ, and sums forces
+    vectors = 7 * p  # the node step reads three and writes θ; the sweep reads θ, and sums rhs
     messages = 2 * 2 * p + 6  # read and written; and the ends, ρ, weight and kept prox
     return 8 * (size * (inverses + vectors) + edges * messages)
 

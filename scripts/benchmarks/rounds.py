@@ -10,6 +10,7 @@ import numpy as np
 from cases import ACCURACY, Case
 
 from fedadmm.admm.loop import Run
+from fedadmm.admm.stopping import check
 
 PATIENCE = 4
 """Plain ADMM is given up after this many times our rounds, or times 250."""
@@ -22,7 +23,7 @@ def rounds(cases: Iterable[Case]) -> None:
         ours = _needed(case, case.start(tol=0.0), 100_000)[0]
         run, limit = case.start(tol=0.0, joint=False), PATIENCE * max(ours, 250)
         apart = _needed(case, run, limit)[0]
-        plain, rho = _best_plain(case, run.links.typical_rho(), limit)
+        plain, rho = _best_plain(case, check(run.nodes, 0).rho, limit)
         cells = [f"{n:,}" if n < limit else f"over {n:,}" for n in (ours, apart, plain)]
         print(f"| {case.label} | {' | '.join(cells)} | {rho:.1g} |", flush=True)
 

@@ -27,10 +27,10 @@ def assert_reaches(result, exact):
     assert result.clusters().tolist() == exact.clusters().tolist()
 
 
-def turns(rounds=4000, **options):
+def presences(rounds=4000, **options):
     """Who computed a gradient in each round, as (rounds, devices)."""
     seen = []
-    watch = [lambda run: seen.append(run.turn.present)]
+    watch = [lambda run: seen.append(run.participants.present)]
     fitted(small("mean"), watch, lam=0.01, solver="sgd", rounds=rounds, **options)
     return np.array(seen)
 
@@ -177,14 +177,14 @@ def test_an_offline_device_stands_still_and_an_idle_one_moves():
 
 
 def test_presence_has_the_stated_chances_independently():
-    present = turns(availability=PI)
+    present = presences(availability=PI)
     assert_allclose(present.mean(axis=0), PI, atol=0.03)
     assert_allclose(np.corrcoef(np.hstack([present[1:], present[:-1]]).T), np.eye(12), atol=0.06)
-    assert (turns(50, availability=PI, seed=1) != present[:50]).any()
+    assert (presences(50, availability=PI, seed=1) != present[:50]).any()
 
 
 def test_bursts_have_the_stated_length_and_keep_the_chances():
-    present = turns(availability=PI, burst=5)
+    present = presences(availability=PI, burst=5)
     departures = (present[:-1] & ~present[1:]).sum(axis=0)
     assert_allclose(present.mean(axis=0), PI, atol=0.05)
     assert_allclose((~present).sum(axis=0) / departures, 5, rtol=0.25)
@@ -199,7 +199,7 @@ def test_a_group_fails_together(tmp_path, burst, absence):
     ]
     path.write_text("device,probability,group\n" + "".join(lines))
     options = {"availability": path, "burst": burst, "absence": absence}
-    present = turns(200, **options).T
+    present = presences(200, **options).T
     together = (present[:, None] == present).all(axis=2)
     assert np.argwhere(np.triu(together, 1)).tolist() == [[0, 2], [1, 3]]
     assert_reaches(fitted(small(), lam=0.01, **options), minimiser("linear"))

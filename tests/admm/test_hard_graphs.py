@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from fedadmm.admm.loop import solve
 from fedadmm.admm.plan import Plan
+from fedadmm.admm.stopping import check
 from fedadmm.errors import Notes
 from fedadmm.kernels import backend, flows
 from fedadmm.network.world import World
@@ -100,7 +101,9 @@ def test_a_solve_that_comes_to_rest_is_at_the_minimiser():
     task = task_of(small(topology="grid", devices=900, rows=10, clusters=6))
     run = solve(task, Objective(lam=0.5 / 900), Plan())
     assert run.converged
-    assert run.latest.residual > run.plan.tol, "this problem no longer needs the second rule"
+    assert run.monitor.latest.residual > run.plan.tol, (
+        "this problem no longer needs the second rule"
+    )
     tight = solve(task, run.objective, Plan(tol=1e-12, rounds=5 * run.round))
     assert_allclose(run.theta(), tight.theta(), atol=2e-6)
 
@@ -114,9 +117,23 @@ def test_a_path_takes_fewer_rounds_than_its_cold_fits():
     assert sum(case.fit(lam=lams[0], lam_path=lams).path_["rounds"]) < cold
 
 
-def test_a_task_serves_one_objective_after_another():
-    task = task_of(small())
+def test_a_problem_is_reused_only_for_another_lam():
+    task, previous, shared = task_of(small()), None, []
     for changes in ({}, {"lam": 0.05}, {"ridge": 0.3}, {"penalty": "l1"}, {"intercept": "free"}):
         objective = Objective(**{"lam": 0.01} | changes)
-        reused, fresh = (solve(one, objective, Plan()) for one in (task, task_of(small())))
-        assert np.array_equal(reused.theta(), fresh.theta())
+        reused = solve(task, objective, Plan(), previous=previous)
+        assert np.array_equal(reused.theta(), solve(task_of(small()), objective, Plan()).theta())
+        shared.append(previous is not None and reused.problem.smooth is previous.smooth)
+        previous = reused.problem
+    assert shared == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_a_check_does_not_change_the_iterates(model):
+    problem = small(model)
+    task = prepare(problem.federation(World()), ModelOptions(model=model), Notes())
+    plain, checked = (
+        solve(task, Objective(lam=0.003, ridge=0.01), Plan(tol=0.0, rounds=45, observers=watch))
+        for watch in ([], [lambda run: check(run.nodes, 0)])
+    )
+    assert np.array_equal(plain.theta(), checked.theta())

@@ -107,17 +107,17 @@ def test_forests_solve_their_system(same, p):
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     roots = rng.normal(size=(size, p, p))
     matrices, metric = roots @ roots.mT, rng.uniform(0.5, 2, p)
-    diagonals, (force, base, origin) = np.full((size, p), 30.0), rng.normal(size=(3, size, p))
+    diagonals, (rhs, base, origin) = np.full((size, p), 30.0), rng.normal(size=(3, size, p))
 
     def compute():
         tree = forest.spanning_forest(size, pairs)
         assert (tree.parent < 0).sum() == components(size, pairs).max() + 1
-        ties = forest.Ties(tree, (tree.parent >= 0) * np.linspace(0.5, 2, size), metric)
-        ties.factor(matrices, diagonals)
-        step = ties.respond(force, base, origin) - origin
+        coupling = forest.Coupling(tree, (tree.parent >= 0) * np.linspace(0.5, 2, size), metric)
+        coupling.factor(matrices, diagonals)
+        step = coupling.respond(rhs, base, origin) - origin
         product = np.einsum("uij,uj->ui", matrices, step) + diagonals * step
-        ties.subtract(step, product)
-        assert_allclose(product, metric * force - base, atol=1e-10)
+        coupling.subtract(step, product)
+        assert_allclose(product, metric * rhs - base, atol=1e-10)
         return [tree.parent, tree.link, tree.height, step]
 
     same(compute)
@@ -183,18 +183,18 @@ def test_edges(same, penalty, p, options):
     live, norm, singles = rng.random(count) < 0.7, rng.uniform(0.5, 2, width), []
 
     def compute():
-        own = replace(template, ends=ends, state=state.copy(), dragged=np.arange(count) % 3 > 0)
-        force, variables = np.zeros((6, width)), np.ones((count, 3, width))
+        own = replace(template, ends=ends, state=state.copy(), proximal=np.arange(count) % 3 > 0)
+        rhs, variables = np.zeros((6, width)), np.ones((count, 3, width))
         assert bool(own.compiled) == bool(backend.core)
-        first = edges.audit(own, theta, norm)
+        first = edges.residuals(own, theta, norm)
         edges.sweep(own, slice(count - 2, count), theta, 1.6, live)
-        edges.sweep(own, slice(0, count - 2), theta, 1.6, live, force)
-        edges.sweep(own, slice(count - 2, count), force=force)
+        edges.sweep(own, slice(0, count - 2), theta, 1.6, live, rhs)
+        edges.sweep(own, slice(count - 2, count), rhs=rhs)
         edges.sweep(own, slice(0, count), theta / 2)
-        found = [*first, own.state.copy(), force, *edges.audit(own, theta, norm)]
-        found += [*edges.survey(own, variables), variables]
+        found = [*first, own.state.copy(), rhs, *edges.residuals(own, theta, norm)]
+        found += [*edges.update_variables(own, variables), variables]
         strides = np.empty((2, state.size), np.float32)
-        edges.stride(own, state.ravel(), 0.3, *strides)
+        edges.increments(own, state.ravel(), 0.3, *strides)
         singles.append(strides)
         own.state[:] = 0
         edges.place(own, variables)

@@ -1,38 +1,106 @@
-"""What the round loop asks of a node step."""
+"""What a node step does in a round, and the policies that it sets for the rest of the solver."""
 
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.sparsity import Sparsity
-from fedadmm.admm.nodes.systems import Separate
-from fedadmm.admm.plan import Plan
-from fedadmm.admm.presence import Roster, Turn
+from fedadmm.admm.nodes.systems import DeviceSystems
+from fedadmm.admm.presence import Participants, Presence
+from fedadmm.admm.problem import Problem
+from fedadmm.admm.rho import uniform_rho
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Flags, Floats
+from fedadmm.errors import Notes
+from fedadmm.problem.fits import null_fit
+from fedadmm.problem.task import Task
 
 
-class Nodes(ABC):
-    """The devices' half of a round. Vectors are in the solver's basis."""
+class Settings(NamedTuple):
+    """The part of a `Plan` that a node step sees."""
 
-    def __init__(self, links: Links, plan: Plan, roster: Roster, theta: Floats) -> None:
-        self.problem, self.links, self.plan, self.roster = links.problem, links, plan, roster
-        self.theta = theta
-        self.relax = 1.0
-        """This round's over-relaxation."""
+    rho: float | None
+    step: float | None
+    batch_size: int
+    seed: int
+    joint: bool
+    synchronous: bool  # whether every edge trades its messages in every round
+
+
+def spacing(round: int) -> int:
+    """Rounds between two full passes over the rows, for checks and for refreshing models."""
+    return 100 if round >= 2000 else 20 if round >= 200 else 10
+
+
+class NodeStep(ABC):
+    """The devices' half of a round. Vectors are in the solver's basis.
+
+    Only `step` and `follow_rho` must be written. The policies default to a stochastic step's.
+    """
+
+    default_rounds = 100_000
+    stochastic = True
+    """Then residuals fall unevenly, and to use up the rounds is no failure."""
+    reaches_tolerance = True
+    """If not, a run always takes all its rounds."""
+    weights_absence = False
+    """Whether the gradients of idle devices are weighted by 1/π."""
+    if_slow = "--batch-size"
+    """What completes the advice "Raise --rounds, or"."""
+    joint = False
+    """Whether this rank's devices are solved together."""
+    sparsity: Sparsity | None = None
+
+    @classmethod  # noqa: B027
+    def refuse(cls, options: Any, idle: bool) -> None:
+        """Raise InputError for options that mean nothing to this step."""
+
+    @classmethod
+    def default_batch_size(cls, task: Task) -> int:
+        return 10
+
+    @classmethod
+    def adapts_rho(cls, settings: Settings) -> bool:
+        return settings.rho is None
+
+    @classmethod
+    def whitens(cls, settings: Settings) -> bool:
+        return cls.adapts_rho(settings) and settings.step is None
+
+    @classmethod
+    def accelerates(cls, settings: Settings) -> bool:
+        """Whether the rounds may depart from plain ADMM."""
+        return False
+
+    @classmethod
+    def first_rho(cls, problem: Problem, settings: Settings) -> Floats:
+        return np.full(len(problem.block.edges), settings.rho or uniform_rho(problem), dtype=float)
+
+    @classmethod
+    def start(cls, problem: Problem) -> Floats:
+        """θ without a warm start, the same on every device. Collective."""
+        return np.tile(problem.inward(null_fit(problem.task)), (len(problem.block.devices), 1))
+
+    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
+        self.problem, self.links, self.presence = links.problem, links, presence
+        self.settings, self.theta = settings, theta
 
     @abstractmethod
-    def step(self, turn: Turn) -> None:
-        """Move `theta` under the links' force."""
+    def step(self, who: Participants, relax: float) -> None:
+        """Move `theta`, given ``links.rhs``. `relax` is this round's over-relaxation."""
 
     @abstractmethod
     def follow_rho(self) -> None:
         """Take note of the links' ρ: before the first round, and whenever it changes."""
 
-    def move(self, theta: Floats, turn: Turn) -> None:
+    def refresh(self, round: int) -> None:  # noqa: B027
+        """At the end of each round: renew, now and then, what is kept about the rows."""
+
+    def move(self, theta: Floats, who: Participants, relax: float) -> None:
         """Take the new θ, except on devices that are offline."""
-        moving = turn.moving
+        moving = who.moving
         self.theta = theta if moving is None else np.where(moving[:, None], theta, self.theta)
 
     def current(self) -> Floats:
@@ -44,40 +112,64 @@ class Nodes(ABC):
         return self.current()
 
     def evaluate(self) -> tuple[Floats, Floats]:
-        """f_u and its full gradient at `current`."""
+        """f_u and its full gradient at `current`. It changes nothing."""
         return self.problem.smooth.evaluate(self.current())
+
+    def equal_columns(self, theta: Floats, tol: float | None) -> Flags:
+        """On the root, (E, p): where an edge's ends count as fused. Collective.
+
+        `theta` is the root's whole answer, and `tol` the tolerance if it was reached.
+        """
+        problem, task, phi = self.problem, self.problem.task, self.problem.objective.phi
+        # A dual variable on the rim of its ball leaves a difference that only tends to zero.
+        slack = min(tol, 1e-8) if tol and phi.fuses and problem.lam > 0 else 0.0
+        differences = np.abs(self.links.residuals(self.theta).differences)
+        own = differences <= slack * problem.scale / np.sqrt(problem.norm)
+        if not phi.coordinatewise:
+            own[:, problem.inside] = own[:, problem.inside].all(axis=1, keepdims=True)
+        equal = np.zeros((len(task.graph.edges) if task.world.is_root else 0, task.p), dtype=bool)
+        for edges, part in task.world.gather((task.block.edges, own)):
+            equal[edges] = part
+        return equal
+
+    def if_diverged(self) -> str:
+        if self.settings.step:
+            return "Give a smaller --step, or none."
+        return "Add a --ridge, or try --solver exact."
+
+    def caution(self, notes: Notes) -> None:  # noqa: B027
+        """After the last round, say what the user might otherwise misread. Collective."""
 
     def save(self, state: State) -> None:
         """Add what is needed to continue."""
         state.per_device["theta"] = self.problem.outward(self.theta)
 
-    @abstractmethod
-    def restore(self, state: State) -> None:
+    def restore(self, state: State) -> None:  # noqa: B027
         """Take back what `save` added besides θ."""
 
 
-class SolvingNodes(Nodes):
+class SolvingStep(NodeStep):
     """Node steps that solve a linear system, and so leave the l1 term to a link of its own."""
 
-    system: Separate
+    system: DeviceSystems
 
-    def __init__(self, links: Links, plan: Plan, roster: Roster, theta: Floats) -> None:
-        super().__init__(links, plan, roster, theta)
+    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
+        super().__init__(links, presence, settings, theta)
         l1 = self.problem.l1
         self.sparsity = None if l1 is None else Sparsity(self.problem, l1, theta)
 
     @property
-    def anchoring(self) -> Floats | float:
+    def l1_rho(self) -> Floats | float:
         return 0.0 if self.sparsity is None else self.sparsity.rho
 
-    def force(self) -> Floats:
-        force = self.links.force * self.problem.metric
-        return force if self.sparsity is None else force + self.sparsity.force()
+    def rhs(self) -> Floats:
+        rhs = self.links.rhs * self.problem.metric
+        return rhs if self.sparsity is None else rhs + self.sparsity.rhs()
 
-    def move(self, theta: Floats, turn: Turn) -> None:
-        super().move(theta, turn)
+    def move(self, theta: Floats, who: Participants, relax: float) -> None:
+        super().move(theta, who, relax)
         if self.sparsity is not None:
-            self.sparsity.step(self.theta, self.relax, turn.moving)
+            self.sparsity.step(self.theta, relax, who.moving)
 
     def current(self) -> Floats:
         return self.theta if self.sparsity is None else self.sparsity.sparse(self.theta)

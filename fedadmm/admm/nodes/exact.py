@@ -1,63 +1,109 @@
 """The exact node step: θ_u minimises f_u(θ) + (ρ/2)·Σ_v ‖θ − β_uv − α_uv/ρ‖²."""
 
+from typing import Any
+
 import numpy as np
 
 from fedadmm.admm.links import Links
-from fedadmm.admm.nodes.base import SolvingNodes
-from fedadmm.admm.nodes.systems import Joint, Separate, tall_forest
-from fedadmm.admm.plan import Plan
-from fedadmm.admm.presence import Roster, Turn
+from fedadmm.admm.nodes.base import Settings, SolvingStep, spacing
+from fedadmm.admm.nodes.systems import DeviceSystems, ForestSystem
+from fedadmm.admm.presence import Participants, Presence
+from fedadmm.admm.problem import Problem
+from fedadmm.admm.rho import rho_by_degree
 from fedadmm.arrays import Flags, Floats, inner
+from fedadmm.errors import InputError
+from fedadmm.problem.task import Task
 
+_TALL = 32  # in a lower forest, separate solves reach every device soon enough
 _ATTEMPTS = 30
 _TINY = np.finfo(float).tiny
 _PROGRESS = 1e-2  # a solve goes on until Newton's decrement has fallen to this share
 _FAITHFUL = 0.1  # a model is trusted as far as it should miss this share of the gradient's change
 _BOLDEST = 30.0  # but for no more than this many times the step on which it was last tried,
-_WIDEST = 0.05  # or this many of `Problem.spread`, since e^η is flat on one side alone
+_WIDEST = 0.05  # or this many of `Problem.scale`, since e^η is flat on one side alone
 
 
-class ExactNodes(SolvingNodes):
+class ExactStep(SolvingStep):
     """One linear solve for squared losses, and otherwise Newton's method from the last θ.
 
     A device keeps its factored Hessian for as long as steps with it make good progress. Within a
     `radius` of where it last read its rows, it takes their quadratic model for them.
     """
 
-    def __init__(self, links: Links, plan: Plan, roster: Roster, theta: Floats) -> None:
-        super().__init__(links, plan, roster, theta)
+    stochastic = False
+    if_slow = "add a --ridge"
+
+    @classmethod
+    def refuse(cls, options: Any, idle: bool) -> None:
+        if options.batch_size or options.step:
+            raise InputError(
+                "--solver exact uses all rows and takes no --batch-size or --step. Drop the flag, "
+                "or use --solver saga."
+            )
+        if idle:
+            raise InputError(
+                "An idle device skips its gradient but still moves, which has no meaning for "
+                "--solver exact, since that takes no gradient steps. Use --absence offline, or "
+                "--solver saga."
+            )
+
+    @classmethod
+    def default_batch_size(cls, task: Task) -> int:
+        return 0
+
+    @classmethod
+    def accelerates(cls, settings: Settings) -> bool:
+        return settings.rho is None and settings.synchronous
+
+    @classmethod
+    def first_rho(cls, problem: Problem, settings: Settings) -> Floats:
+        return super().first_rho(problem, settings) if settings.rho else rho_by_degree(problem)
+
+    @classmethod
+    def start(cls, problem: Problem) -> Floats:
+        return np.tile(problem.pooled, (len(problem.block.devices), 1))
+
+    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
+        super().__init__(links, presence, settings, theta)
         self.smooth, self.point = self.problem.smooth, theta.copy()
         """`point` is where `values` and `gradients` were last taken."""
         self.values, self.gradients = self.smooth.evaluate(self.point)
         self.radius = np.zeros(len(theta))
-        self.forest = tall_forest(self.problem.task) if plan.accelerated and plan.joint else None
-        if self.forest is None:
-            self.system = Separate(links, self.anchoring)
+        self._evaluated: tuple[Floats, Floats] | None = None
+        self.accelerated = self.accelerates(settings)
+        forest = self.problem.forest() if self.accelerated and settings.joint else None
+        if forest and self.problem.world.max(forest.height) >= _TALL:
+            links.edges.proximal[forest.link[forest.link >= 0]] = False
+            self.joint, self.system = True, ForestSystem(links, forest, self.l1_rho)
         else:
-            links.edges.dragged[self.forest.link[self.forest.link >= 0]] = False
-            self.system = Joint(links, self.forest, self.anchoring)
+            self.system = DeviceSystems(links, self.l1_rho)
 
     def follow_rho(self) -> None:
-        if self.sparsity is not None and self.plan.accelerated:
+        if self.sparsity is not None and self.accelerated:
             self.sparsity.balance()
         self.system.follow_rho()
         self.system.factor(self.smooth.hessians(self.point))
         self._rebase()
 
-    def step(self, turn: Turn) -> None:
-        base = self.base if self.sparsity is None else self.base - self.sparsity.force()
-        theta = self.system.respond(self.links.force, base, self.point)
+    def step(self, who: Participants, relax: float) -> None:
+        base = self.base if self.sparsity is None else self.base - self.sparsity.rhs()
+        theta = self.system.respond(self.links.rhs, base, self.point)
         if not self.problem.task.risk.quadratic:
             step = theta - self.point
             astray = self.system.totals(np.where(self._lengths(step) < self.radius, 0.0, 1.0)) > 0
             if astray.any():
-                theta = self._newton(step, astray & turn.present)
-        self.move(theta, turn)
+                theta = self._newton(step, astray & who.present)
+        self.move(theta, who, relax)
 
-    def evaluate(self) -> tuple[Floats, Floats]:
-        values, gradients = super().evaluate()
-        # Solving for the step from here, not for θ itself, refines away the errors of the model
-        # and of its inverse.
+    def refresh(self, round: int) -> None:
+        """Now and then, centre the quadratic models on the current θ.
+
+        Solving for the step from there refines away the errors of a model and of its inverse.
+        """
+        self._evaluated = None
+        if round % spacing(round):
+            return
+        self._evaluated = values, gradients = self.evaluate()
         if self.problem.task.risk.quadratic:
             self.point, self.gradients = self.current(), gradients
         else:
@@ -66,7 +112,9 @@ class ExactNodes(SolvingNodes):
             self.gradients[trusted] = gradients[trusted]
             self.radius /= 2  # so that a model that circles a kink is tried again
         self._rebase()
-        return values, gradients
+
+    def evaluate(self) -> tuple[Floats, Floats]:
+        return self._evaluated or super().evaluate()
 
     def _rebase(self) -> None:
         self.base = self.gradients + self.system.times(self.point)
@@ -77,22 +125,22 @@ class ExactNodes(SolvingNodes):
 
     def _newton(self, step: Floats, todo: Flags) -> Floats:
         """Solve on the devices `todo`, beginning with the model's `step`."""
-        system, force, before = self.system, self.force(), self.gradients.copy()
-        decrement = system.totals(inner(force - self.base, step))
-        goal = _PROGRESS * decrement + (1e-10 * self.problem.spread) ** 2
+        system, rhs, before = self.system, self.rhs(), self.gradients.copy()
+        decrement = system.totals(inner(rhs - self.base, step))
+        goal = _PROGRESS * decrement + (1e-10 * self.problem.scale) ** 2
         for attempt in range(_ATTEMPTS):
-            self._search(step, decrement, force, todo)
-            downhill = force - self.base
-            if attempt == 0 and self.plan.accelerated:
-                self._judge(todo, step, self.gradients - before, downhill)
-            step = system.solve(downhill)
-            todo = todo & (system.totals(inner(downhill, step)) > goal)
+            self._search(step, decrement, rhs, todo)
+            descent = rhs - self.base
+            if attempt == 0 and self.accelerated:
+                self._judge(todo, step, self.gradients - before, descent)
+            step = system.solve(descent)
+            todo = todo & (system.totals(inner(descent, step)) > goal)
             if not todo.any():
                 return self.point + step
             which = np.flatnonzero(todo)
             system.factor(self.smooth.hessians(self.point[which], which), which)
-            step = system.solve(downhill)
-            decrement = system.totals(inner(downhill, step))
+            step = system.solve(descent)
+            decrement = system.totals(inner(descent, step))
         return self.point.copy()
 
     def _judge(self, tried: Flags, step: Floats, change: Floats, missed: Floats) -> None:
@@ -103,15 +151,15 @@ class ExactNodes(SolvingNodes):
         change, missed = (np.sqrt(np.square(v) @ (1 / self.problem.norm)) for v in (change, missed))
         missed += change * (_FAITHFUL / _BOLDEST) + _TINY
         reach = _FAITHFUL * change / missed
-        radius = np.minimum(self._lengths(step) * reach, _WIDEST * self.problem.spread)
+        radius = np.minimum(self._lengths(step) * reach, _WIDEST * self.problem.scale)
         self.radius[tried] = np.where(reach > 1, radius, 0.0)[tried]
 
-    def _search(self, step: Floats, decrement: Floats, force: Floats, todo: Flags) -> None:
+    def _search(self, step: Floats, decrement: Floats, rhs: Floats, todo: Flags) -> None:
         """Move `point` along `step`, backing off until the node's objective falls."""
         system = self.system
-        slope = inner(self.base - self.gradients - force, step)
+        slope = inner(self.base - self.gradients - rhs, step)
         bend = inner(system.times(step), step) / 2
-        rounding = 1e-12 * (np.abs(self.values) + self.problem.spread**2)
+        rounding = 1e-12 * (np.abs(self.values) + self.problem.scale**2)
         length = 1.0
         while todo.any() and length > 1e-16:
             which = np.flatnonzero(todo)

@@ -3,27 +3,28 @@
 import numpy as np
 
 from fedadmm.admm.links import Links
-from fedadmm.admm.nodes.base import SolvingNodes
+from fedadmm.admm.nodes.base import Settings, SolvingStep
 from fedadmm.admm.nodes.minibatch import (
     batch_curvature,
     bounding_hessians,
     nearby_bounds,
     row_bounds,
 )
-from fedadmm.admm.nodes.systems import Separate
-from fedadmm.admm.plan import Plan
-from fedadmm.admm.presence import Roster, Turn
+from fedadmm.admm.nodes.systems import DeviceSystems
+from fedadmm.admm.presence import Participants, Presence
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
+from fedadmm.errors import Notes
 from fedadmm.kernels.dense import invert
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.risk import MeanRisk
+from fedadmm.problem.task import Task
 
-_REVIEW_ROUNDS = 50
+_REFRESH_ROUNDS = 50
 _VECTORS = ("memory", "centre", "slope")
 
 
-class SagaNodes(SolvingNodes):
+class SagaStep(SolvingStep):
     """θ_u minimises g_uᵀθ + ½‖θ − θ̄_u‖²_B + (ρ/2)·Σ_v ‖θ − β_uv − α_uv/ρ‖².
 
     Each row's last derivative is kept, and g_u is their mean gradient plus the change in a
@@ -37,61 +38,77 @@ class SagaNodes(SolvingNodes):
     the identity, so that collinear predictors and outlying rows do not slow the rest.
     """
 
-    def __init__(self, links: Links, plan: Plan, roster: Roster, theta: Floats) -> None:
-        super().__init__(links, plan, roster, theta)
+    @classmethod
+    def default_batch_size(cls, task: Task) -> int:
+        """The table must be renewed often, so large devices get larger batches."""
+        return max(10, -(-int(task.world.max(task.rows.sizes.max(initial=0))) // 10))
+
+    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
+        super().__init__(links, presence, settings, theta)
         self.terms, self.risk = self.problem.terms, self.problem.terms.risk
-        self.keys = stream_keys(plan.seed, "minibatch", self.problem.block.devices)
+        self.keys = stream_keys(settings.seed, "minibatch", self.problem.block.devices)
         sizes = self.risk.rows.sizes
-        self.fraction = np.minimum(plan.batch_size, sizes) / np.maximum(sizes, 1)
+        self.fraction = np.minimum(settings.batch_size, sizes) / np.maximum(sizes, 1)
         self.table, self.bounds = np.zeros(len(self.risk.rows.y)), row_bounds(self.risk, theta)
         self.memory = np.zeros_like(theta)
         """The mean of the remembered gradients."""
         self.centre, self.slope = theta, np.zeros_like(theta)
         """θ̄_u and g_u."""
-        self.staleness = roster.staleness()
+        self.staleness = presence.staleness()
 
-    def step(self, turn: Turn) -> None:
-        slope = self._loss_gradient(turn.present) + self.terms.shrinkage(self.theta)
-        present = turn.present[:, None]
+    def step(self, who: Participants, relax: float) -> None:
+        slope = self._loss_gradient(who.present) + self.terms.shrinkage(self.theta)
+        present = who.present[:, None]
         self.slope = np.where(present, self.terms.share[:, None] * slope, self.slope)
         self.centre = np.where(present, self.theta, self.centre)
-        downhill = self.force() - self.slope - self.system.times(self.centre)
-        self.move(self.centre + self.system.solve(downhill), turn)
-        if not self.risk.quadratic and self.roster.round % _REVIEW_ROUNDS == 0:
-            self._review()
+        descent = self.rhs() - self.slope - self.system.times(self.centre)
+        self.move(self.centre + self.system.solve(descent), who, relax)
 
     def _loss_gradient(self, present: Flags) -> Floats:
         if isinstance(self.risk, MeanRisk):  # its full gradient costs less than a minibatch
             return self.risk.evaluate(self.theta)[1]
         change = self.risk.batch_gradients(
-            self.theta, self.keys, self.roster.round, self.plan.batch_size, present, self.table
+            self.theta,
+            self.keys,
+            self.presence.round,
+            self.settings.batch_size,
+            present,
+            self.table,
         )
         estimate = self.memory + change
         self.memory += self.fraction[:, None] * change
         return estimate
 
     def follow_rho(self) -> None:
-        self.system = system = Separate(self.links, self.anchoring)
+        self.system = system = DeviceSystems(self.links, self.l1_rho)
         count, p = self.theta.shape
-        if self.plan.step is not None:
-            system.factor(np.tile(np.eye(p) / self.plan.step, (count, 1, 1)))
+        if self.settings.step is not None:
+            system.factor(np.tile(np.eye(p) / self.settings.step, (count, 1, 1)))
             return
         share = self.terms.share[:, None, None]
         hessians = share * bounding_hessians(self.risk, self.bounds)
         shrinkage = share * self.terms.stiffness()[:, None, :] * np.eye(p)
-        # The edges' inertia damps a noisy gradient, but less so the longer that gradient stands.
-        inertia = system.diagonal / (1 + self.staleness[:, None]) + system.jitter(hessians)
-        yardstick = share * invert(hessians + shrinkage, inertia)
-        batch, drawn = self.plan.batch_size, self.fraction
+        # The edges' ρ damps a noisy gradient, but less so the longer that gradient stands.
+        damping = system.diagonal / (1 + self.staleness[:, None]) + system.jitter(hessians)
+        yardstick = share * invert(hessians + shrinkage, damping)
+        batch, drawn = self.settings.batch_size, self.fraction
         curvature = batch_curvature(self.risk, self.bounds, batch, yardstick, 1.0)
         # A row that alone decides a direction keeps pushing until it is next drawn.
         curvature *= 1 + 2 * (1 - drawn) * np.minimum(drawn * curvature, 1)
         system.factor(np.maximum(curvature, 1)[:, None, None] * hessians + shrinkage)
 
-    def _review(self) -> None:
+    def refresh(self, round: int) -> None:
         """Let the curvature bounds follow the fit: up at once, and down by halves at most."""
+        if self.risk.quadratic or round % _REFRESH_ROUNDS:
+            return
         self.bounds = np.maximum(nearby_bounds(self.risk, self.theta), self.bounds / 2)
         self.follow_rho()
+
+    def caution(self, notes: Notes) -> None:
+        if self.presence.options.ipw:
+            notes.say(
+                "saga is unbiased without weights, so --ipw has no effect. It is for --solver sgd."
+            )
 
     def save(self, state: State) -> None:
         super().save(state)

@@ -3,38 +3,47 @@
 import numpy as np
 
 from fedadmm.admm.links import Links
-from fedadmm.admm.nodes.base import Nodes
+from fedadmm.admm.nodes.base import NodeStep, Settings
 from fedadmm.admm.nodes.minibatch import batch_curvature, bounding_hessians, row_bounds
-from fedadmm.admm.plan import Plan
-from fedadmm.admm.presence import Roster, Turn
+from fedadmm.admm.presence import Participants, Presence
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats, inner
+from fedadmm.arrays import Flags, Floats, inner
+from fedadmm.errors import Notes, counted, some
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.penalties import soft_threshold
 
 _KEPT = ("steps", "average", "lead", "scatter")
+_NOISE_WIDTHS = 0.7  # ends closer than this many of their iterates' scatters are fused
 _SETTLED = 0.04  # a lead of more residual standard deviations than this is no noise
 
 
-class SgdNodes(Nodes):
+class SgdStep(NodeStep):
     """θ_u ← θ_u − η_u·[g_u + ρ·Σ_v (θ_u − β_uv − α_uv/ρ)], with η_u = η/(1 + ρ·deg(u)·η).
 
     g_u is a minibatch gradient times R_u/π_u, and η falls like 1/t. The answer is an average of
     the iterates.
     """
 
-    def __init__(self, links: Links, plan: Plan, roster: Roster, theta: Floats) -> None:
-        super().__init__(links, plan, roster, theta)
+    default_rounds = 10_000
+    reaches_tolerance = False
+    weights_absence = True
+
+    @classmethod
+    def adapts_rho(cls, settings: Settings) -> bool:
+        return False
+
+    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
+        super().__init__(links, presence, settings, theta)
         problem = self.problem
         self.terms, self.risk = problem.terms, problem.terms.risk
-        self.keys = stream_keys(plan.seed, "minibatch", problem.block.devices)
+        self.keys = stream_keys(settings.seed, "minibatch", problem.block.devices)
         curvatures = np.linalg.eigvalsh(problem.hessian)
         weakest = curvatures[curvatures > 1e-10 * curvatures[-1]].min(initial=problem.norm.max())
         self.convexity = problem.world.broadcast(float(weakest))
         """μ: the least curvature of the pooled loss."""
-        bounds = row_bounds(self.risk, np.tile(problem.null, (len(theta), 1)))
+        bounds = row_bounds(self.risk, self.start(problem))
         whole = np.linalg.eigvalsh(bounding_hessians(self.risk, bounds))[:, -1].astype(float)
-        curvature = batch_curvature(self.risk, bounds, plan.batch_size, None, whole)
+        curvature = batch_curvature(self.risk, bounds, settings.batch_size, None, whole)
         self.smoothness = self.terms.share * (curvature + self.terms.stiffness().max(axis=1))
         """L_u: the most curvature that a minibatch is expected to have."""
         self.steps = np.zeros(len(theta))
@@ -42,7 +51,7 @@ class SgdNodes(Nodes):
         self.average: Floats = theta.copy()
         self.scatter = np.zeros(len(theta))
         self.lead = np.zeros_like(theta)
-        """The mean of θ − average. Noise cancels in it, and travel does not."""
+        """The mean of θ − average. Noise cancels in it, and a trend does not."""
 
     def follow_rho(self) -> None:
         self.load = self.problem.block.at_devices(self.links.edges.rho)[:, None]
@@ -53,24 +62,24 @@ class SgdNodes(Nodes):
         Where μ is too small for that to tell, a square root still brings the noise down.
         """
         t = np.maximum(self.steps, 1)
-        if self.plan.step is not None:
-            return t / self.plan.step
-        stable = self.smoothness / self.roster.propensity()
+        if self.settings.step is not None:
+            return t / self.settings.step
+        stable = self.smoothness / self.presence.propensity()
         inverse: Floats = stable * np.sqrt(1 + t / 1000) + self.convexity / 2 * t
         return inverse
 
-    def step(self, turn: Turn) -> None:
-        moved = 1.0 if turn.moving is None else turn.moving
+    def step(self, who: Participants, relax: float) -> None:
+        moved = 1.0 if who.moving is None else who.moving
         self.steps += moved
         gradient = self.risk.batch_gradients(
-            self.theta, self.keys, self.roster.round, self.plan.batch_size, turn.present
+            self.theta, self.keys, self.presence.round, self.settings.batch_size, who.present
         )
         gradient += self.terms.shrinkage(self.theta)
-        gradient *= (self.terms.share * turn.gain)[:, None]
+        gradient *= (self.terms.share * who.gain)[:, None]
         eta = 1 / (self.inverse_step()[:, None] + self.load)
-        theta = self.theta - eta * (gradient + self.load * self.theta - self.links.force)
+        theta = self.theta - eta * (gradient + self.load * self.theta - self.links.rhs)
         l1 = self.problem.l1
-        self.move(theta if l1 is None else soft_threshold(theta, eta * l1), turn)
+        self.move(theta if l1 is None else soft_threshold(theta, eta * l1), who, relax)
         self._average(moved * 4 / (self.steps + 3))
 
     def _average(self, newest: Floats) -> None:
@@ -83,12 +92,32 @@ class SgdNodes(Nodes):
     def answer(self) -> Floats:
         return self.average
 
-    def rounds_needed(self) -> Floats:
+    def equal_columns(self, theta: Floats, tol: float | None) -> Flags:
+        problem, task = self.problem, self.problem.task
+        scatter = task.federation.gather(self.scatter)
+        u, v = task.graph.edges.T if task.world.is_root else np.zeros((2, 0), np.int64)
+        gaps = np.square(theta[u] - theta[v]) @ problem.inside
+        near = gaps <= _NOISE_WIDTHS**2 * (scatter[u] + scatter[v])
+        return np.outer(near & (problem.lam > 0 and problem.objective.phi.fuses), problem.inside)
+
+    def caution(self, notes: Notes) -> None:
+        absence, rounds = self.presence.options, self.presence.round
+        if absence.ipw == "off" and absence.absence == "idle":
+            notes.warn("With --ipw off, sgd is biased: often absent devices count for too little.")
+        slow = self.problem.task.names_where(self._rounds_needed() > max(rounds, 1000))
+        if slow and self.settings.step is None:
+            notes.warn(
+                f"After {counted(rounds, 'round')}, sgd may still be far from the minimiser on "
+                f"{some(slow)}: it is slow on collinear or uneven predictors. Use --solver saga or "
+                "exact, or raise --rounds."
+            )
+
+    def _rounds_needed(self) -> Floats:
         """Per device, roughly the round from which the start is forgotten along every direction."""
         share = np.where(self.smoothness > 0, self.terms.share, 1)
-        rounds = 5 * self.smoothness / share / self.roster.propensity() / self.convexity
-        travelling = self.lead**2 @ self.problem.norm > (_SETTLED * self.problem.spread) ** 2
-        needed: Floats = np.maximum(rounds, travelling * (self.roster.round + 1))
+        rounds = 5 * self.smoothness / share / self.presence.propensity() / self.convexity
+        trending = self.lead**2 @ self.problem.norm > (_SETTLED * self.problem.scale) ** 2
+        needed: Floats = np.maximum(rounds, trending * (self.presence.round + 1))
         return needed
 
     def save(self, state: State) -> None:

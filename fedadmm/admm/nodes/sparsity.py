@@ -6,7 +6,7 @@ Node steps then stay smooth, and the copy has exact zeros.
 import numpy as np
 
 from fedadmm.admm.problem import Problem
-from fedadmm.admm.rho import stride_of
+from fedadmm.admm.rho import balancing_factor
 from fedadmm.arrays import Flags, Floats
 from fedadmm.model.penalties import soft_threshold
 
@@ -24,7 +24,7 @@ class Sparsity:
     def copy(self) -> Floats:
         return soft_threshold(self.state, self.threshold)
 
-    def force(self) -> Floats:
+    def rhs(self) -> Floats:
         return self.rho * (2 * self.copy() - self.state)
 
     def step(self, theta: Floats, relax: float, moving: Flags | None) -> None:
@@ -32,13 +32,16 @@ class Sparsity:
         self.state += change if moving is None else change * moving[:, None]
 
     def balance(self) -> None:
-        """Adapt each slope's ρ as an edge's is: zeros grow stiff, and the others soft."""
+        """Adapt each slope's ρ as an edge's is: it rises on zeros, and falls on the others."""
         copy = self.copy()
         dual = (self.state - copy) * self.scale
         if self.seen is not None:
-            went, pulled = (copy - self.seen[0]) ** 2, ((dual - self.seen[1]) / self.scale) ** 2
-            ratio = (pulled + self.noise) / (went + self.noise)
-            scale = np.clip(self.scale * stride_of(ratio), 1e-6, 1e4)
+            beta_moved, alpha_moved = (
+                (copy - self.seen[0]) ** 2,
+                ((dual - self.seen[1]) / self.scale) ** 2,
+            )
+            ratio = (alpha_moved + self.noise) / (beta_moved + self.noise)
+            scale = np.clip(self.scale * balancing_factor(ratio), 1e-6, 1e4)
             self.threshold *= self.scale / scale
             self.rho[:], self.state[:] = self.first_rho * scale, copy + dual / scale
             self.scale = scale

@@ -1,9 +1,9 @@
-"""The linear algebra of exact node steps: (H + A)x = b, with A the pull of the edges.
+"""The linear algebra of exact node steps: (H + A)x = b, with A the edges' quadratic terms.
 
-Plain ADMM ties each edge's θ_u + θ_v to its last value. That drag is what lets devices solve alone,
-and why a fused region of diameter D needs some multiple of D rounds. On a spanning forest of the
-edges inside a rank the drag can be dropped, and the joint system is about as cheap to solve as the
-separate ones. No message changes.
+Plain ADMM ties each edge's θ_u + θ_v to its last value. That proximal term is what lets devices
+solve alone, and why a fused region of diameter D needs some multiple of D rounds. On a spanning
+forest of the edges inside a rank it can be dropped, and the joint system is about as cheap to solve
+as the separate ones. No message changes.
 """
 
 import numpy as np
@@ -11,12 +11,11 @@ import numpy as np
 from fedadmm.admm.links import Links
 from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.dense import respond, stored_inverses
-from fedadmm.kernels.forest import Forest, Ties, spanning_forest
+from fedadmm.kernels.forest import Coupling, Forest
 from fedadmm.problem.newton import JITTER
-from fedadmm.problem.task import Task
 
 
-class Separate:
+class DeviceSystems:
     """Every device on its own: A is diagonal."""
 
     def __init__(self, links: Links, extra: Floats | float) -> None:
@@ -26,7 +25,7 @@ class Separate:
     def follow_rho(self) -> None:
         """Take note of the links' ρ. A new `factor` must follow."""
         edges = self.links.edges
-        load = self.links.block.at_devices(np.where(edges.dragged, edges.rho, edges.rho / 2))
+        load = self.links.block.at_devices(np.where(edges.proximal, edges.rho, edges.rho / 2))
         self.diagonal = np.outer(load, edges.metric)
         self.diagonal += self.extra
 
@@ -51,9 +50,9 @@ class Separate:
         nothing = np.zeros(b.shape)
         return self.respond(nothing, -b, nothing)
 
-    def respond(self, force: Floats, base: Floats, origin: Floats) -> Floats:
-        """origin + solve(metric∘force − base)."""
-        return respond(self.inverses, self.links.edges.metric, force, base, origin)
+    def respond(self, rhs: Floats, base: Floats, origin: Floats) -> Floats:
+        """origin + solve(metric∘rhs − base)."""
+        return respond(self.inverses, self.links.edges.metric, rhs, base, origin)
 
     def jitter(self, hessians: Floats) -> Floats:
         """Keeps a singular system solvable. It shortens a step, and does not move a solution."""
@@ -61,44 +60,32 @@ class Separate:
         return JITTER * (diagonal + self.norm)
 
 
-TALL = 32
-"""In a lower forest, news reaches every device soon enough without help."""
-
-
-def tall_forest(task: Task) -> Forest | None:
-    """This rank's spanning forest, if any rank's is tall. Collective."""
-    if "forest" not in task.memo:
-        block = task.block
-        forest = spanning_forest(len(block.devices), block.ends[block.interior])
-        task.memo["forest"] = forest if task.world.max(forest.height) >= TALL else None
-    found: Forest | None = task.memo["forest"]
-    return found
-
-
-class Joint(Separate):
-    """A is the diagonal, minus a tie of ρ/2 along each edge of the forest."""
+class ForestSystem(DeviceSystems):
+    """A is the diagonal, minus a coupling of ρ/2 along each edge of the forest."""
 
     def __init__(self, links: Links, forest: Forest, extra: Floats | float) -> None:
-        self.ties = Ties(forest, np.zeros(len(forest.link)), links.edges.metric)
+        self.coupling = Coupling(forest, np.zeros(len(forest.link)), links.edges.metric)
         self.children = np.flatnonzero(forest.link >= 0)
         super().__init__(links, extra)
 
     def follow_rho(self) -> None:
         super().follow_rho()
-        ties = self.ties
-        ties.weight[self.children] = self.links.edges.rho[ties.forest.link[self.children]] / 2
+        coupling = self.coupling
+        coupling.weight[self.children] = (
+            self.links.edges.rho[coupling.forest.link[self.children]] / 2
+        )
 
     def times(self, theta: Floats) -> Floats:
         out = self.diagonal * theta
-        self.ties.subtract(theta, out)
+        self.coupling.subtract(theta, out)
         return out
 
     def totals(self, values: Floats) -> Floats:
         return np.full_like(values, values.sum())
 
     def factor(self, hessians: Floats, which: Ints | None = None) -> None:
-        # Ties far stiffer than the rows cancel in the elimination; rounding must not tip them over.
-        self.ties.factor(hessians, self.diagonal * (1 + 1e-14) + self.jitter(hessians))
+        # A ρ far above the rows' curvature cancels in the elimination; rounding must not flip it.
+        self.coupling.factor(hessians, self.diagonal * (1 + 1e-14) + self.jitter(hessians))
 
-    def respond(self, force: Floats, base: Floats, origin: Floats) -> Floats:
-        return self.ties.respond(force, base, origin)
+    def respond(self, rhs: Floats, base: Floats, origin: Floats) -> Floats:
+        return self.coupling.respond(rhs, base, origin)
