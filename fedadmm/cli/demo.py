@@ -14,6 +14,7 @@ from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.run_folder import claim
 from fedadmm.methods.dispatch import Result, fit
+from fedadmm.model.losses import model_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
@@ -97,7 +98,7 @@ def _problem(world: World, given: dict[str, Any], notes: Notes) -> Simulation:
         model=model,
         devices=size,
         clusters=min(size, 2 if size < 12 else 3),
-        rows=_ROWS * (5 if model == "logistic" else 1),
+        rows=_ROWS * (5 if model_of(model).binary else 1),
         predictors=_PREDICTORS,
         corruption=0.05,
         seed=given["seed"],
@@ -108,7 +109,7 @@ def _options(problem: Simulation, given: dict[str, Any]) -> FitOptions:
     options, graph = checked(FitOptions, given), problem.graph
     if given["lam"] is None:
         # Let a device's edges together pull about as hard as the noise in its gradient does.
-        row_noise = 0.4 if options.model == "logistic" else 1.0
+        row_noise = 0.4 if model_of(options.model).binary else 1.0
         noise = row_noise * np.sqrt(_PREDICTORS / problem.scenario.rows)
         degree = max(float(graph.degrees.mean()), 1.0)
         options = replace(options, lam=float(f"{noise / (graph.size * degree**0.75):.2g}"))

@@ -14,6 +14,7 @@ import shlex
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.formats import read_graph
+from fedadmm.model.losses import model_of
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
@@ -49,13 +50,14 @@ def _run(args: argparse.Namespace) -> None:
 def _refuse_idle_flags(args: argparse.Namespace) -> None:
     """A flag without effect would leave the user believing in a problem that was not drawn."""
     model, generated = args.model or Scenario.model, args.graph is None
+    noisy = model_of(checked(Scenario, vars(args)).model).free_dispersion
     conditions = {
         "devices": (generated, "without --graph"),
         "topology": (generated, "without --graph"),
         "corruption": (generated and args.topology in (None, "cliques"), "on generated cliques"),
         "outliers": (model == "huber", "with --model huber"),
-        "noise": (model not in ("logistic", "poisson"), "with linear, huber or mean"),
-        "noise_spread": (model not in ("logistic", "poisson"), "with linear, huber or mean"),
+        "noise": (noisy, "with linear, huber or mean"),
+        "noise_spread": (noisy, "with linear, huber or mean"),
     }
     for name, (applies, when) in conditions.items():
         if getattr(args, name) is not None and not applies:
@@ -67,7 +69,7 @@ def _summary(drawn: Simulation, written: SimulatedFiles) -> str:
     pattern = "smooth" if drawn.scenario.pattern == "smooth" else counted(clusters, "cluster")
     lines = {
         written.data: f"{counted(len(drawn.rows.y), 'row')} of {len(drawn.features)} "
-        f"{'measurements' if drawn.scenario.model == 'mean' else 'predictors'}",
+        f"{'measurements' if drawn.model.vector_target else 'predictors'}",
         written.graph: f"{counted(graph.size, 'device')}, {counted(len(graph.edges), 'edge')}",
         written.truth: f"the true {drawn.scenario.model} coefficients: {pattern}",
     }
@@ -79,9 +81,11 @@ def _fit_command(drawn: Simulation, written: SimulatedFiles) -> list[str]:
     model = drawn.scenario.model
     words = ["fedadmm", "fit", "--data", str(written.data)]
     words += [] if written.data.is_dir() else ["--device", "device"]
-    words += ["--target", ",".join(drawn.features) if model == "mean" else "y"]
+    words += ["--target", ",".join(drawn.features) if drawn.model.vector_target else "y"]
     words += ["--offset", "log_exposure"] if drawn.scenario.offsets else []
     words += ["--graph", str(written.graph)]
     words += [] if model == "linear" else ["--model", model]
-    words += [] if drawn.scenario.intercept or model == "mean" else ["--intercept", "none"]
+    words += (
+        [] if drawn.scenario.intercept or drawn.model.vector_target else ["--intercept", "none"]
+    )
     return [*words, "--out", str(written.graph.with_name("run"))]

@@ -52,7 +52,7 @@ def _data(result: Result) -> str:
         parts.append(counted(len(graph.edges), "edge"))
     parts.append(counted(int(result.sizes.sum()), "row"))
     return ", ".join(
-        [*parts, counted(columns, "mean" if result.loss.name == "mean" else "predictor")]
+        [*parts, counted(columns, "mean" if result.loss.vector_target else "predictor")]
     )
 
 
@@ -76,7 +76,7 @@ def _method(result: Result) -> str:
                 text += f", {settings['intercept']} intercepts"
             return text + ", on top of the mixed model" * bool(settings["mixed_pull"])
         case "mixed":
-            kinds = {"intercepts": result.scaling.intercept, "slopes": len(result.scaling.spread)}
+            kinds = {"intercepts": result.scaling.intercept, "slopes": len(result.scaling.scale)}
             shrunk = (f"{k} by {settings[f'shrink_{k}']:.4g}" for k in kinds if kinds[k])
             return f"mixed model, shrinking {' and '.join(shrunk)}"
         case "fedavg":

@@ -25,6 +25,7 @@ from fedadmm.methods import dispatch
 from fedadmm.methods.prediction import Models
 from fedadmm.methods.result import Result
 from fedadmm.model.graph import Graph
+from fedadmm.model.losses import model_of
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import FitOptions
@@ -121,7 +122,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         with world_of(comm) as world:
             with world.together():
                 options = checked(FitOptions, params | {"method": self.method})
-            federation, design, labels, classes = federate(world, given, options.model, notes)
+                model = model_of(options.model)
+            federation, design, labels, classes = federate(world, given, model, notes)
             result = world.broadcast(dispatch.fit(federation, options, notes))
         self._design, self._has_offset = design, offset is not None
         self._device = devices if isinstance(devices, str | int) else None
@@ -149,7 +151,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if graph is not None and not set(names) <= set(models.names):
             models = models.extended(self._new_edges(graph, names, distinct), Notes())
         at = models.positions(names, Notes(), "X", remedy)[codes]
-        if self.settings_["model"] == "mean":
+        if self._result.loss.vector_target:
             vectors = models.predict(at, np.empty(0))
             return vectors[:, 0] if vectors.shape[1] == 1 else vectors
         if self._has_offset and offset is None:
@@ -157,7 +159,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         x = self._design.matrix(X, len(codes))
         return models.predict(at, x, inputs.vector(offset, "offset", len(x)))
 
-    @available_if(lambda self: self.model == "logistic")  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self._is_classifier())  # type: ignore[untyped-decorator]
     def predict_proba(
         self, X: Any, *, devices: Any = None, offset: Any = None, graph: Any = None
     ) -> Floats:
@@ -177,7 +179,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> float:
         """R² of `predict`. For the logistic model that is the Brier skill score."""
         predicted = self.predict(X, devices=devices, offset=offset, graph=graph)
-        if self.settings_["model"] == "mean":
+        if self._result.loss.vector_target:
             y = self._design.matrix(X if y is None else y, len(predicted))
         elif y is None:
             raise InputError("y is missing. Only the mean model can do without it.")
@@ -189,10 +191,16 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         """Scorers such as neg_log_loss call `predict_proba` only on a classifier."""
         tags = super().__sklearn_tags__()
-        if self.model == "logistic":
+        if self._is_classifier():
             tags.estimator_type, tags.regressor_tags = "classifier", None
             tags.classifier_tags = ClassifierTags(multi_class=False)
         return tags
+
+    def _is_classifier(self) -> bool:
+        try:
+            return model_of(self.model).binary
+        except InputError:  # `fit` reports it
+            return False
 
     def _new_edges(self, graph: Any, names: list[str], labels: list[Any]) -> Graph:
         if isinstance(graph, str) and graph == "complete":

@@ -7,6 +7,7 @@ from fedadmm.estimators.base import issue_warnings
 from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
+from fedadmm.model.losses import model_of
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
@@ -37,7 +38,8 @@ def compare_methods(
     with world_of(comm) as world:
         with world.together():
             options = checked(CompareOptions, settings)
-        federation = federate(world, given, options.model, notes).federation
+            model = model_of(options.model)
+        federation = federate(world, given, model, notes).federation
         outcome = world.broadcast(compare(federation, options, notes))
     if world.is_root:
         issue_warnings(outcome.notes)

@@ -14,6 +14,7 @@ from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.io.datasets.devices import with_neighbors
 from fedadmm.io.datasets.remarks import report_leaks
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
@@ -43,19 +44,19 @@ class Federated(NamedTuple):
     """The labels for 0 and 1, if the target is binary."""
 
 
-def federate(world: World, given: Arguments, model: str, notes: Notes) -> Federated:
+def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Federated:
     """Collective. Ranks hold different devices, which they then own, or all pass the same rows."""
     X, y, classes = given.X, given.y, None
     with world.together():
         distinct, codes = inputs.factorized(device_ids(X, given.devices))
-        if y is None and model != "mean":
+        if y is None and not model.vector_target:
             raise InputError("y is missing. Only the mean model can do without it.")
     column = given.devices if isinstance(given.devices, str | int) else None
-    if model == "mean":
+    if model.vector_target:
         X, column = (X, column) if y is None else (y, None)
         y = np.zeros(len(codes))
     design = Design.of(world, X, column, notes)
-    if model == "logistic":
+    if model.binary:
         y, classes = zeros_and_ones(world, y)
     with world.together():
         columns = _columns(given._replace(X=X, y=y), design, len(codes))

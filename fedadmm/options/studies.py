@@ -14,7 +14,7 @@ class Scenario:
 
     model: str = option(
         "linear",
-        one_of("linear", "logistic", "poisson", "huber", "mean"),
+        one_of(*LOSSES),
         "how responses arise; huber is linear with outliers",
     )
     devices: int = option(20, whole(), "devices in a generated graph")

@@ -59,7 +59,7 @@ def write_simulation(
 
 def _columns(drawn: Simulation, which: slice) -> Columns:
     rows = drawn.rows
-    columns: Columns = {} if drawn.scenario.model == "mean" else {"y": rows.y[which]}
+    columns: Columns = {} if drawn.model.vector_target else {"y": rows.y[which]}
     if rows.offset is not None:
         columns["log_exposure"] = rows.offset[which]
     columns.update(zip(drawn.features, rows.x[which].T, strict=True))

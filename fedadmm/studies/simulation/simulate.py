@@ -11,7 +11,9 @@ import numpy as np
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, counted
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
+from fedadmm.model.losses import model_of
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
@@ -34,6 +36,10 @@ class Simulation:
     truth: Floats  # (V, p)
     intercepts: Floats  # (V,) zero unless asked for
     clusters: Ints  # (V,) in a smooth pattern each device is its own
+
+    @property
+    def model(self) -> Model:
+        return model_of(self.scenario.model)
 
     def federation(self, world: World) -> Federation:
         """The problem spread over the ranks of `world`, each of which made the same draw."""
@@ -67,7 +73,9 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     truth = theta[:, 1:].copy()
 
     rows = _drawn_rows(scenario, truth, intercepts, for_rows)
-    features = tuple(f"{'z' if scenario.model == 'mean' else 'x'}{j + 1}" for j in range(p))
+    features = tuple(
+        f"{'z' if model_of(scenario.model).vector_target else 'x'}{j + 1}" for j in range(p)
+    )
     return Simulation(scenario, graph, rows, features, truth, intercepts, clusters)
 
 
@@ -76,9 +84,9 @@ def _check(scenario: Scenario, size: int, count: int) -> None:
         raise InputError("The graph has no devices to simulate. Give one with at least one node.")
     if count > size:
         raise InputError(f"--clusters is {count}, more than the {counted(size, 'device')}.")
-    if scenario.offsets and scenario.model != "poisson":
+    if scenario.offsets and not model_of(scenario.model).counts:
         raise InputError("--offsets are exposures of counts. Add --model poisson, or drop it.")
-    if scenario.intercept and scenario.model == "mean":
+    if scenario.intercept and model_of(scenario.model).vector_target:
         raise InputError("--model mean has no intercept. Drop --intercept.")
 
 
@@ -110,7 +118,7 @@ def _drawn_rows(
     if scenario.correlation:
         x *= np.sqrt(1 - scenario.correlation)
         x += np.sqrt(scenario.correlation) * rng.standard_normal((len(device), 1))
-    if scenario.model == "mean":
+    if model_of(scenario.model).vector_target:
         return Rows(starts, truth[device] + noise[:, None] * x, np.zeros(len(device)))
     offset = np.log(rng.uniform(0.5, 5, len(device))) if scenario.offsets else None
     eta = intercepts[device] + (0 if offset is None else offset)
@@ -120,9 +128,9 @@ def _drawn_rows(
 
 
 def _responses(scenario: Scenario, eta: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
-    if scenario.model == "logistic":
+    if model_of(scenario.model).binary:
         return (rng.logistic(size=len(eta)) < eta).astype(np.float64)
-    if scenario.model == "poisson":
+    if model_of(scenario.model).counts:
         if eta.max() > _LARGEST_LOG_COUNT:
             raise InputError(f"The counts would reach e^{eta.max():.0f}. Give a smaller --signal.")
         return rng.poisson(np.exp(eta)).astype(np.float64)
