@@ -80,7 +80,7 @@ def _decoded(path: str, data: bytes, notes: Notes, options: TableOptions | None)
     other = named or "Windows-1252"
     remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
     unicode = ["utf_8", "utf_16", "utf_32"]
-    if re.search(rb"\0[\n\r]", data[:LONGEST_LINE]):  # any short text also decodes as UTF-16
+    if re.search(rb"\0(\n|[^\0]\0)", data[:4096]):  # or any short text might pass for UTF-16
         unicode += ["utf_16_le", "utf_16_be"]
     # Tables are not prose: Unicode is not ruled out for looking untidy, nor `other` preferred.
     found = from_bytes(data, cp_isolation=unicode, threshold=math.inf, preemptive_behaviour=False)

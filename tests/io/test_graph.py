@@ -161,10 +161,11 @@ def test_forms_written_by_hand(tmp_path, text, edges):
         ("site,lat,lon\na,1.5,2.5\nb,2.5,3.5\n", "holds coordinates.*--nearest"),
         ('a,b,5\nb,c,"1,200"\n', "line 2: the comma in '1,200'.*--decimal"),
         ('a "b\nc d\n', "line 1: a quote"),
-        ("%%MatrixMarket matrix coordinate pattern general\n3 3 2\n1 2\n", "Truncated.*another 1"),
-        ("%%MatrixMarket matrix coordinate pattern general\n3 3 1\n1 4\n", "Line 3: Column index"),
-        ("%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 2x\n", "line 3: .* numbers"),
-        ("%%MatrixMarket matrix array real symmetric\n2 2\n0\n1\n", "fewer entries"),
+        ("%%MatrixMarket matrix coordinate pattern general\n3 3 2\n1 2\n", "2 entries and has 1"),
+        ("%%MatrixMarket matrix coordinate pattern general\n3 3 1\n1 4\n", "line 3: .* 1 to 3"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 2x\n", "line 3: .* no number"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 1\n3 1.5 2\n", "line 3: .* 1 to 3"),
+        ("%%MatrixMarket matrix array real symmetric\n2 2\n0\n1\n", "3 entries and has 2"),
         ("%%MatrixMarket matrix coordinate real general\n999999999 999999999 0\n", "the limit"),
         ("graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "undefined target '2'"),
         ("<graphml><node id='1'/><edge source='1' target='2'/></graphml>", "'2' is not the id"),
@@ -185,7 +186,7 @@ def test_doubtful_and_bad_files_are_explained(tmp_path, text, message):
     "text",
     [
         'Creator "x"\ngraph\n[ # a "note\nnode [ id 01 ] node [ id 2 ]\n'
-        "edge [ source 01 target 2 Weight 5e-1 ] edge [ source 01 target 2 weight .5 ] ]",
+        "edge [ source 01 target 2 Weight 5e-1 my.key 0 ] edge [ source 01 target 2 weight .5 ] ]",
         "<graphml><key id='w' attr.name='weight'><default>0.5</default></key><graph>"
         "<node id='01'><graph><node id='2'/></graph></node>"
         "<edge source='01' target='2' directed='true'/></graph></graphml>",
@@ -196,7 +197,7 @@ def test_markup_that_networkx_alone_would_misread(tmp_path, text):
 
 
 def test_matrix_market_as_people_type_it(tmp_path):
-    text = "%matrixmarket matrix coordinate integer symmetric\n\n2 2 1\n% why\n 2\t1 1,5 "
+    text = "%matrixmarket matrix coordinate integer symmetric\n\n2 2 1\n% why\n 2.0\t1 +1,5 "
     assert edges_of(read(tmp_path, text)) == {frozenset("12"): 1.5}
 
 

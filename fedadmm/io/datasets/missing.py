@@ -33,6 +33,10 @@ class MissingRows:
         return f"By column: {some(columns, 12)}. By device: {some(devices, 12)}."
 
     @property
+    def account(self) -> str:
+        return f"{self.lost:,} of {counted(self.rows, 'row')}, first at {self.first}. {self}"
+
+    @property
     def lost(self) -> int:
         return sum(lost for lost, _ in self.by_device.values())
 
@@ -89,13 +93,11 @@ def refuse_or_report(missing: MissingRows, drop: bool, notes: Notes) -> None:
         remedy = "Fill them in, or leave columns out with --ignore"
         if missing.lost < missing.rows:
             remedy += f"; or drop those rows with --drop-missing, which leaves {missing.remainder}"
-        raise InputError(
-            f"Values are missing in {missing.lost:,} of {counted(missing.rows, 'row')}, first at "
-            f"{missing.first}. {missing} {remedy}."
-        )
+        raise InputError(f"Values are missing in {missing.account} {remedy}.")
     emptied = [name for name, (lost, rows) in missing.by_device.items() if lost == rows > 0]
     heavy = emptied or missing.lost > _MANY_DROPPED * missing.rows
     (notes.warn if heavy else notes.say)(
-        f"Dropped {counted(missing.lost, 'row')} with missing values, which leaves {missing.remainder}. "
-        f"{missing}" + (f" No row is left of {some(emptied)}." if emptied else "")
+        f"Dropped {counted(missing.lost, 'row')} with missing values, which leaves "
+        f"{missing.remainder}. {missing}"
+        + (f" No row is left of {some(emptied)}." if emptied else "")
     )

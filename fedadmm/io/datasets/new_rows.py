@@ -64,13 +64,12 @@ def read_new_rows(
     if schema.offset and offset is not None:
         columns.setdefault(schema.offset, offset)
     if missing := find_missing(Solo(), stack, columns, everything):
-        count = f"{missing.lost:,} of {counted(missing.rows, 'row')}, first at {missing.first}. {missing}"
         if not allow_missing:
             raise InputError(
-                f"Values are missing in {count} Fill them in, remove those rows, or add "
-                "--allow-missing to leave their predictions blank."
+                f"Values are missing in {missing.account} Fill them in, remove those rows, or "
+                "add --allow-missing to leave their predictions blank."
             )
-        notes.warn(f"No prediction, since values are missing, for {count}")
+        notes.warn(f"No prediction, since values are missing, for {missing.account}")
         x[missing.own] = np.nan
     return NewRows([stack.devices[k] for k in stack.device.tolist()], x, offset, stack)
 

@@ -81,7 +81,8 @@ def _listing(
         return markup.read_gml(path, text, notes)
     check_line_lengths(path, text)
     if form == "mtx":
-        return matrix.read_matrix_market(path, text)
+        banner = head.lstrip().split("\n")[0]
+        return matrix.read_matrix_market(split_fields(path, text, notes, " "), banner)
     if form == "gal":
         return neighbor_lists.read_gal(split_fields(path, text, notes, " "))
     if form == "census":

@@ -14,7 +14,7 @@ from fedadmm.io.names import cleaned, shown
 Elements = list[dict[str, str]]
 """The attributes of each node, or of each edge."""
 
-_GML_PAIR = re.compile(r'#.*|(\w+)(\s+|(?=["\[]))(\[|"[^"]*"|[^\s\[\]"]+)')
+_GML_PAIR = re.compile(r'#.*|([^\s\[\]"]+)(\s+|(?=["\[]))(\[|"[^"]*"|[^\s\[\]"]+)')
 
 
 def read_graphml(path: str, text: bytes, notes: Notes) -> Listing:
@@ -51,29 +51,29 @@ def read_gml(path: str, text: bytes, notes: Notes) -> Listing:
     """Nodes are named by their labels if all have their own, and otherwise by their ids."""
     import networkx as nx
 
-    def elements(attributes: Any) -> Elements:
-        return [
-            {k: str(v[-1] if v and isinstance(v, list) else v) for k, v in a.items()}
-            for a in attributes
-        ]
-
     try:
         graph = nx.parse_gml(_GML_PAIR.sub(_as_text, text.decode()), label=None)
     except (nx.NetworkXError, AttributeError, TypeError, IndexError, RecursionError) as error:
         raise InputError(f"{path} is not valid GML ({error}). Export it again.") from None
-    nodes = elements(data | {"id": u} for u, data in graph.nodes(data=True))
-    edges = elements(data | {"source": u, "target": v} for u, v, data in graph.edges(data=True))
+    nodes = [_texts(data | {"id": u}) for u, data in graph.nodes(data=True)]
+    edges = [_texts(data | {"source": u, "target": v}) for u, v, data in graph.edges(data=True)]
     return _listing(path, "GML", nodes, edges, ("label", "name"), notes)
 
 
+def _texts(data: dict[str, Any]) -> dict[str, str]:
+    """Of an attribute that is given twice, the last counts."""
+    return {key: str(v[-1] if v and isinstance(v, list) else v) for key, v in data.items()}
+
+
 def _as_text(pair: re.Match[str]) -> str:
-    """Quote each value, or networkx reads 01001 as 1001 and 1e-05 as 1. Let pairs repeat."""
-    if not pair[1]:
-        return ""
-    key, value = pair[1].lower(), pair[3].strip('"').replace("\n", "&#10;")
+    """Quote the values that are used, or networkx reads 01001 as 1001 and 1e-05 as 1."""
+    key = (pair[1] or "").lower()
     if pair[3] == "[":
-        return f"{key}{pair[2]}[" + " directed 1 multigraph 1 " * (key == "graph")
-    return f'{key}{pair[2]}"{value}"'
+        lists = {"graph": "graph [ directed 1 multigraph 1 ", "node": "node [", "edge": "edge ["}
+        return lists.get(key, "other [")  # in a directed multigraph, a pair may repeat either way
+    if key not in ("id", "label", "name", "source", "target") and not is_weight(key):
+        return ""
+    return key + ' "' + pair[3].strip('"').replace("\n", "&#10;") + '"'
 
 
 def _listing(

@@ -1,10 +1,8 @@
 """Adjacency matrices: tables with the devices' names, and Matrix Market files."""
 
-import io
-import re
-
 import numpy as np
 
+from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.graphs.edge_list import named_ends
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields
@@ -115,39 +113,41 @@ def is_bare_matrix(fields: Fields) -> bool:
     return bool(np.isfinite(values).all() and (size > 4 or symmetric))
 
 
-def read_matrix_market(path: str, text: bytes) -> Listing:
-    """Nodes are named 1 to n, as the file numbers them."""
-    import scipy.io
-    import scipy.sparse
+def read_matrix_market(fields: Fields, banner: str) -> Listing:
+    """Nodes are named 1 to n, as the file numbers them.
 
-    kind = text.lstrip().partition(b"\n")[0].lower().split()
-    body = re.sub(rb"[%#].*", b"", text).replace(b",", b".")
-    if stray := re.search(rb"[^-+.eE0-9\s]", body):  # SciPy would read 2x as 2
-        line = body.count(b"\n", 0, stray.start()) + 1
-        raise InputError(f"{path}, line {line}: a Matrix Market file has finite numbers here.")
-    dense = b"array" in kind
-    triangle = dense and b"general" not in kind  # listed entries need no mirror images
-    banner = b"%%%%MatrixMarket matrix %s %s %s" % (
-        b"array" if dense else b"coordinate",
-        b"pattern" if b"pattern" in kind else b"real",
-        b"symmetric" if triangle else b"general",
-    )
-    text = banner + b"\n" + body.removeprefix(b"\n") + b"\n"
-    try:
-        size, width, entries = scipy.io.mminfo(io.BytesIO(text))[:3]
-        check_graph_size(path, size, 0)
-        if size != width or b"complex" in kind or not size:
-            raise ValueError("it must be square and real")
-        if entries > len(text) or (triangle and len(body.split()) != 2 + size * (size + 1) // 2):
-            raise ValueError("it announces more or fewer entries than it has")
-        matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text)))
-    except InputError:
-        raise
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{path} is no Matrix Market graph ({error}). Export it again.") from None
-    matrix = scipy.sparse.tril(matrix) if triangle else matrix
-    names, pairs = (
-        [str(u + 1) for u in range(size)],
-        np.column_stack(matrix.coords).astype(np.int64),
-    )
-    return Listing("Matrix Market", names, pairs, matrix.data, lambda _: path)
+    scipy.io.mmread would refuse the row 3.0, and read the entry ``3 1.5 2`` as ``3 1 0.5``.
+    """
+    path, kind = fields.path, banner.lower().split()
+    size, *rest = _whole_numbers(fields) or [0]
+    dense = "array" in kind
+    if len(rest) != (1 if dense else 2) or rest[0] != size or "complex" in kind:
+        raise InputError(
+            f"{path} must hold a square real matrix, with its size below the Matrix Market banner."
+        )
+    body = fields.keeping(slice(1, None))
+    triangle = "general" not in kind
+    expected = (size * (size + 1) // 2 if triangle else size * size) if dense else rest[1]
+    check_graph_size(path, size, 0)
+    if len(body) != expected:
+        raise InputError(f"{path} announces {expected:,} entries and has {len(body):,}. Is it cut?")
+    weights: Floats | None
+    if dense:
+        grid = np.triu_indices(size) if triangle else np.indices((size, size)).reshape(2, -1)
+        weights = body.numbers(body.column(0))
+        pairs, body = np.column_stack(list(grid))[weights != 0], body.keeping(weights != 0)
+        weights = weights[weights != 0]
+    else:
+        ends = np.column_stack([body.numbers(body.column(j)) for j in (0, 1)])
+        if (wrong := ~((ends >= 1) & (ends <= size) & (ends == np.floor(ends))).all(axis=1)).any():
+            where = body.where(int(wrong.argmax()))
+            raise InputError(f"{where}: give a row and a column from 1 to {size:,}.")
+        pairs = ends.astype(np.int64) - 1
+        weights = None if "pattern" in kind else body.numbers(body.column(2))
+    names = [str(u) for u in range(1, size + 1)]
+    return Listing("Matrix Market", names, pairs, weights, body.where)
+
+
+def _whole_numbers(fields: Fields) -> list[int]:
+    whole = all(field.isascii() and field.isdigit() and len(field) < 15 for field in fields.first)
+    return [int(field) for field in fields.first] if whole else []
