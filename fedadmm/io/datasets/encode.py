@@ -14,6 +14,7 @@ from fedadmm.io.datasets.roles import Roles
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack
 from fedadmm.io.names import loose_column, shown
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
@@ -42,7 +43,7 @@ def encode(
     graph: Graph,
     own: Flags,
     options: ReadingOptions,
-    model: str,
+    model: Model,
     notes: Notes,
 ) -> tuple[Rows, Schema]:
     """The rows of the devices that this rank `own`s. Those under --min-rows are left without."""
@@ -64,7 +65,7 @@ def encode(
         positive = class_key(classes[1])
         y = y.satisfying(lambda label: class_key(label) == positive).astype(np.float64)
     schema = Schema(
-        model=model,
+        model=model.name,
         predictors=tuple(
             agree_on_levels(world, stack, name, column, keep, name in roles.categorical, notes)
             if isinstance(column, Labels)
@@ -80,7 +81,7 @@ def encode(
     with world.together():
         x = design_matrix(schema.predictors, read.predictors, rows)
     y = np.zeros(len(rows)) if y is None else y[rows]
-    _remark(world, x, y, schema, options, notes)
+    _remark(world, x, y, model, schema, options, notes)
     return Rows.grouped(
         device[rows],
         int(own.sum()),
@@ -106,7 +107,7 @@ def _of_large_devices(world: World, stack: Stack, keep: Flags, options: ReadingO
     return keep & (large | stack.nameless())  # the nameless count as missing values
 
 
-def _read_columns(world: World, stack: Stack, roles: Roles, model: str, keep: Flags) -> _Read:
+def _read_columns(world: World, stack: Stack, roles: Roles, model: Model, keep: Flags) -> _Read:
     def numbers(name: str, advice: str = "") -> Floats:
         return stack.finite_numbers(name, keep, f"give a finite number.{advice}")
 
@@ -114,19 +115,19 @@ def _read_columns(world: World, stack: Stack, roles: Roles, model: str, keep: Fl
     target: Column | None = None
     predictors: dict[str, Column] = {}
     with world.together():
-        if model == "mean":
+        if model.vector_target:
             predictors = {name: numbers(name) for name in roles.target}
-        elif model == "logistic":
+        elif model.binary:
             target = stack.labels(name)
         else:
             target = numbers(name, " If the column holds two labels, use --model logistic.")
-            if model == "poisson":
+            if model.counts:
                 stack.refuse((target < 0) & keep, name, "a Poisson count cannot be negative.")
         offset = numbers(roles.offset) if roles.offset else None
         weight = numbers(roles.row_weight) if roles.row_weight else None
         if weight is not None and roles.row_weight:
             stack.refuse((weight < 0) & keep, roles.row_weight, "a weight cannot be negative.")
-    if model != "mean":
+    if not model.vector_target:
         predictors = read_predictors(world, stack, roles.predictors, roles.categorical, keep)
     group = stack.labels(roles.fold_by) if roles.fold_by else None
     return _Read(predictors, target, offset, weight, group)
@@ -158,18 +159,25 @@ def _usable_rows(
 
 
 def _remark(
-    world: World, x: Floats, y: Floats, schema: Schema, options: ReadingOptions, notes: Notes
+    world: World,
+    x: Floats,
+    y: Floats,
+    model: Model,
+    schema: Schema,
+    options: ReadingOptions,
+    notes: Notes,
 ) -> None:
     names = [name for predictor in schema.predictors for name in predictor.names]
     for name, feature in zip(names, schema.features, strict=True):
         if name != feature:
             notes.say(f"The predictor {name!r} is called {feature!r}, since its name is taken.")
-    if schema.model != "mean":
+    if not model.vector_target:
         asked = {loose_column(name) for name in options.features}
         chosen = {name for name in schema.features if loose_column(name) in asked}
         report_columns(world, x, schema.features, chosen, notes)
         report_leaks(world, x, y, schema.features, notes, "leave its column out with --ignore")
-    if schema.model == "linear" and not world.max(((y != 0) & (y != 1)).any()):
+    least_squares = model.quadratic and model.linear_predictor
+    if least_squares and not world.max(((y != 0) & (y != 1)).any()):
         notes.say(
             f"{schema.target[0]!r} holds only 0 and 1, and is fitted by least squares. To model "
             "its probability, add --model logistic."

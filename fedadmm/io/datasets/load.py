@@ -23,7 +23,9 @@ from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.datasets.stack import Stack, check_one_device, device_files, no_tables
 from fedadmm.io.names import loose, loose_column
 from fedadmm.io.tables.table import Table, read_table
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
+from fedadmm.model.losses import model_of
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.partition import partition
@@ -34,13 +36,14 @@ __all__ = ["NewRows", "load", "read_new_rows"]
 
 
 def load(
-    world: World, options: ReadingOptions, model: str, notes: Notes
+    world: World, options: ReadingOptions, model: str | Model, notes: Notes
 ) -> tuple[Federation, Schema]:
     """Read the data and the graph. Collective; every rank gets the same notes, or the same error.
 
     Of one file, the root reads all and scatters the rows. Of a folder, each rank opens only its
     own devices' files, and no row leaves it. Only the root reads the graph.
     """
+    model = model_of(model)
     check_options(options, model)
     read = _load_folder if world.max(os.path.isdir(str(options.data))) else _load_file
     said = Notes()
@@ -54,7 +57,7 @@ def load(
 
 
 def _load_file(
-    world: World, options: ReadingOptions, model: str, notes: Notes
+    world: World, options: ReadingOptions, model: Model, notes: Notes
 ) -> tuple[Federation, Schema]:
     if options.owners == "visible":
         raise InputError(
@@ -76,7 +79,7 @@ def _load_file(
 
 
 def _read_whole(
-    options: ReadingOptions, model: str, ranks: int, notes: Notes
+    options: ReadingOptions, model: Model, ranks: int, notes: Notes
 ) -> tuple[Graph, Rows, Schema]:
     alone = Solo()
     table = _table(str(options.data), options, notes)
@@ -97,7 +100,7 @@ def _read_whole(
 
 
 def _load_folder(
-    world: World, options: ReadingOptions, model: str, notes: Notes
+    world: World, options: ReadingOptions, model: Model, notes: Notes
 ) -> tuple[Federation, Schema]:
     files, graph, owner = _share_out(world, options, notes)
     own = owner == world.rank

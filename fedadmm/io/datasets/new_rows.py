@@ -14,6 +14,7 @@ from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack, device_files, no_tables
 from fedadmm.io.names import grouped, loose, shown
 from fedadmm.io.tables.table import read_table
+from fedadmm.model.losses import model_of
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import TableOptions
 
@@ -47,7 +48,7 @@ def read_new_rows(
     `device` names the device column if it is not the fit's. With `allow_missing`, a row that
     lacks a value is NaN throughout `x`, so that its prediction is too.
     """
-    predictors = () if schema.model == "mean" else schema.predictors
+    predictors = () if model_of(schema.model).vector_target else schema.predictors
     needed = [predictor.column for predictor in predictors]
     stack = _read(os.fspath(path), schema, needed, device, options, notes)
     everything = np.ones(len(stack), bool)

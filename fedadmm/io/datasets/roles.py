@@ -6,6 +6,7 @@ from typing import Any
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.names import loose_column, shown, suggestion
 from fedadmm.io.tables.table import Table
+from fedadmm.model.base import Model
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
 from fedadmm.options.reading import ReadingOptions
@@ -24,16 +25,18 @@ class Roles:
     fold_by: str | None
 
 
-def check_options(options: ReadingOptions, model: str) -> None:
+def check_options(options: ReadingOptions, model: Model) -> None:
     """Refuse what is wrong whatever the files hold."""
     if options.data is None:
         raise InputError("Give the data with --data FILE or --data DIR.")
-    if model != "mean" and len(options.target) > 1:
-        raise InputError(f"--model {model} takes one --target column; only mean takes several.")
-    unused = ["features", "offset", "categorical"] if model == "mean" else []
-    for name in unused + ["positive"] * (model != "logistic"):
+    if not model.vector_target and len(options.target) > 1:
+        raise InputError(
+            f"--model {model.name} takes one --target column; only mean takes several."
+        )
+    unused = ["features", "offset", "categorical"] if model.vector_target else []
+    for name in unused + ["positive"] * (not model.binary):
         if getattr(options, name):
-            raise InputError(f"{flag(name)} has no meaning for --model {model}. Leave it out.")
+            raise InputError(f"{flag(name)} has no meaning for --model {model.name}. Leave it out.")
 
 
 def device_column(table: Table, named: str | None) -> str:
@@ -51,7 +54,7 @@ def assign_roles(
     tables: dict[int, Table],
     device: str | None,
     options: ReadingOptions,
-    model: str,
+    model: Model,
     notes: Notes,
 ) -> Roles:
     """The roles in the first of all ranks' `tables` (keyed by order), checked in the others."""
@@ -76,7 +79,7 @@ def assign_roles(
 
 
 def _roles(
-    table: Table, device: str | None, options: ReadingOptions, model: str, notes: Notes
+    table: Table, device: str | None, options: ReadingOptions, model: Model, notes: Notes
 ) -> Roles:
     def spelled(name: str) -> Any:
         given = getattr(options, name)
@@ -93,7 +96,7 @@ def _roles(
     for name in target:
         if name in features or name in (device, spelled("offset"), spelled("row_weight")):
             raise InputError(f"Column {name!r} is the --target, and cannot have a second role.")
-    if model == "mean":
+    if model.vector_target:
         predictors = target
     elif features:
         ignored = {j for name in options.ignore for j in table.positions(name)}
@@ -130,7 +133,7 @@ def _remaining(table: Table, device: str | None, options: ReadingOptions) -> tup
 
 
 def _check_same_columns(
-    table: Table, roles: Roles, first: str, options: ReadingOptions, model: str
+    table: Table, roles: Roles, first: str, options: ReadingOptions, model: Model
 ) -> None:
     needed = [*roles.target, *roles.predictors, roles.offset, roles.row_weight, roles.fold_by]
     remedy = "Give every file the same columns, or leave this one out with --ignore."
@@ -139,7 +142,7 @@ def _check_same_columns(
             hint = suggestion(name, [other for other in table.columns if other not in needed])
             raise InputError(f"{table.path} has no column {name!r}, as {first} has.{hint} {remedy}")
         table.position(name)
-    if model != "mean" and not options.features:
+    if not model.vector_target and not options.features:
         known = {loose_column(name) for name in roles.predictors}
         for name in _remaining(table, roles.device, options):
             if loose_column(name) not in known:

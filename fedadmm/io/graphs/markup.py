@@ -52,7 +52,7 @@ def read_gml(path: str, text: bytes, notes: Notes) -> Listing:
     import networkx as nx
 
     try:
-        graph = nx.parse_gml(_GML_PAIR.sub(_as_text, text.decode()), label=None)
+        graph = nx.parse_gml(_GML_PAIR.sub(_as_text, text.decode()), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, IndexError, RecursionError) as error:
         raise InputError(f"{path} is not valid GML ({error}). Export it again.") from None
     nodes = [_texts(data | {"id": u}) for u, data in graph.nodes(data=True)]
