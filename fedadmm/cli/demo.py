@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Floats
 from fedadmm.cli.job import write_result
 from fedadmm.cli.progress import Progress
@@ -28,6 +29,7 @@ from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import Simulation, simulate
 
 _DEVICES, _ROWS, _PREDICTORS, _ROUNDS = 12, 30, 10, 1000
+_SOLVER = "sgd"  # the published one
 
 _NEXT = """
 On your own data:
@@ -113,13 +115,14 @@ def _options(problem: Simulation, given: dict[str, Any]) -> FitOptions:
         noise = row_noise * np.sqrt(_PREDICTORS / problem.scenario.rows)
         degree = max(float(graph.degrees.mean()), 1.0)
         options = replace(options, lam=float(f"{noise / (graph.size * degree**0.75):.2g}"))
-    if options.method != "fusion" or (options.solver, options.absence) == ("exact", "idle"):
+    step = NODE_STEPS[options.solver or _SOLVER]
+    if options.method != "fusion" or (not step.stochastic and options.absence == "idle"):
         return options
     if options.availability is None and options.schedule is None:
         options = replace(options, availability=0.7)
-    if options.solver not in (None, "sgd"):
+    if step.reaches_tolerance:
         return options
-    return replace(options, solver="sgd", rounds=options.rounds or _ROUNDS)
+    return replace(options, solver=options.solver or _SOLVER, rounds=options.rounds or _ROUNDS)
 
 
 def _dropouts(options: FitOptions) -> str:

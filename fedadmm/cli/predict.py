@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Floats
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
@@ -103,7 +104,8 @@ def _caution(
         notes.say(
             f"A prediction is the probability that {schema.target[0]} is {schema.classes[1]}."
         )
-    if folder.record["status"] != "converged" and folder.record["settings"]["solver"] == "exact":
+    step = NODE_STEPS.get(folder.record["settings"]["solver"])
+    if folder.record["status"] != "converged" and step and not step.stochastic:
         notes.warn(f"The fit in {folder.path} did not converge. Fit again with more --rounds.")
     if len(endless := np.nonzero(np.isinf(predicted))[0]):
         notes.warn(

@@ -85,7 +85,6 @@ def _fit_command(drawn: Simulation, written: SimulatedFiles) -> list[str]:
     words += ["--offset", "log_exposure"] if drawn.scenario.offsets else []
     words += ["--graph", str(written.graph)]
     words += [] if model == "linear" else ["--model", model]
-    words += (
-        [] if drawn.scenario.intercept or drawn.model.vector_target else ["--intercept", "none"]
-    )
+    if not (drawn.scenario.intercept or drawn.model.vector_target):
+        words += ["--intercept", "none"]
     return [*words, "--out", str(written.graph.with_name("run"))]

@@ -269,7 +269,7 @@ def convergence(ax: Axes, found: Findings) -> None:
         ax.plot(rounds[at], values, marker=marker, color=colour, label=label)
     if measures:
         tol = found.settings.get("tol")
-        if tol and found.settings.get("solver") != "sgd":
+        if tol and not found.noisy:
             ax.axhline(tol, color=MUTED, linestyle=":", linewidth=1.2, label="tolerance")
         log_scale(ax, "y")
         ax.set_ylabel("largest relative residual")
@@ -277,7 +277,7 @@ def convergence(ax: Axes, found: Findings) -> None:
     else:
         ax.plot(rounds[at], trace.numbers("objective")[at], marker=marker, color=GREEN)
         ax.set_ylabel("objective")
-    if found.settings.get("solver") == "sgd":
+    if found.noisy:
         log_scale(ax, "x")
     else:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))

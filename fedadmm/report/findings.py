@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, some
 from fedadmm.io.run_folder import open_run
@@ -80,6 +81,12 @@ class Findings:
         if table not in self._sheets:
             self._sheets[table] = self._read(table)
         return self._sheets[table]
+
+    @property
+    def noisy(self) -> bool:
+        """Whether the solver's steps stay noisy, so that it has no tolerance to reach."""
+        step = NODE_STEPS.get(self.settings.get("solver", ""))
+        return step is not None and not step.reaches_tolerance
 
     @cached_property
     def names(self) -> list[str]:

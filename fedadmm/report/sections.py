@@ -42,10 +42,10 @@ def clipped(lines: list[str]) -> list[str]:
 
 def _outcome(found: Findings) -> tuple[str, str]:
     """A tone and a word. The sgd solver and FedAvg have no tolerance that they could miss."""
-    record, settings = found.record, found.settings
+    record = found.record
     if record["status"] == "converged":
         return "good", "Converged"
-    if settings.get("solver") == "sgd" or record["method"] == "fedavg":
+    if found.noisy or record["method"] == "fedavg":
         return "plain", f"Ran {counted(record['rounds'], 'round')}"
     return "bad", "Not converged"
 
@@ -80,8 +80,11 @@ def _sentences(found: Findings) -> list[str]:
             f"On average a device took part in {present.mean():.0%} of the rounds, and was "
             f"{settings['absence']} in the others."
         )
-    if settings.get("solver") == "sgd":
-        said.append("The sgd solver leaves noise in the coefficients, so clusters are approximate.")
+    if found.noisy:
+        said.append(
+            f"The {settings['solver']} solver leaves noise in the coefficients, so clusters "
+            "are approximate."
+        )
     elif _outcome(found)[0] == "bad":
         said.append("The solver stopped short of its tolerance: treat all that follows as rough.")
     return said

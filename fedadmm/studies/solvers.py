@@ -57,7 +57,7 @@ class Course:
 
         def observe(run: Run) -> None:
             nonlocal sent
-            live = run.turn.live
+            live = run.participants.live
             sent += len(self.task.graph.edges) if live is None else int(np.count_nonzero(live))
             if run.round in marks:
                 answers = [run.theta()] + [run.problem.outward(run.nodes.current())] * hindsight

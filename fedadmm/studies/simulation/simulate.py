@@ -73,9 +73,8 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     truth = theta[:, 1:].copy()
 
     rows = _drawn_rows(scenario, truth, intercepts, for_rows)
-    features = tuple(
-        f"{'z' if model_of(scenario.model).vector_target else 'x'}{j + 1}" for j in range(p)
-    )
+    letter = "z" if model_of(scenario.model).vector_target else "x"
+    features = tuple(f"{letter}{j + 1}" for j in range(p))
     return Simulation(scenario, graph, rows, features, truth, intercepts, clusters)
 
 
