@@ -4,7 +4,7 @@ import numpy as np
 
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import fit
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
 from fedadmm.studies.simulation.simulate import simulate
 
@@ -29,7 +29,7 @@ RUNS = [
 
 
 def distances(seed, solver, absence):
-    federation = simulate(devices=20, rows=100, predictors=10, seed=seed).federation(World())
+    federation = simulate(devices=20, rows=100, predictors=10, seed=seed).federation(Solo())
     model, found = {"lam": 0.0025, "intercept": "none", "seed": seed}, []
     minimiser = fit(federation, FitOptions(tol=1e-13, **model), Notes()).estimate.theta
 

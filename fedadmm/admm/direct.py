@@ -9,7 +9,6 @@ from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
 from fedadmm.arrays import Floats
 from fedadmm.kernels.flows import total_variation
-from fedadmm.model.losses import Mean
 from fedadmm.model.penalties import L1, L2
 
 Solution = tuple[Floats, Floats]
@@ -37,7 +36,7 @@ def direct_start(problem: Problem) -> State | None:
 def _by_flows(problem: Problem) -> Solution | None:
     """Where F falls apart into one total-variation problem per column."""
     task, graph = problem.task, problem.task.graph
-    separable = task.p == 1 or (problem.objective.phi.coordinatewise and type(task.loss) is Mean)
+    separable = task.p == 1 or (problem.objective.phi.coordinatewise and task.model.vector_target)
     if not (task.risk.quadratic and separable):
         return None
     theta = np.tile(problem.pooled, (graph.size, 1))

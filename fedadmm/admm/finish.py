@@ -19,7 +19,7 @@ def finish(run: Run, notes: Notes) -> Estimate:
     """Collective: the root gathers θ and which edges fused, and hands back the final θ."""
     task, objective, plan = run.task, run.objective, run.plan
     federation, graph, nodes, last = task.federation, task.graph, run.nodes, run.monitor.latest
-    theta, sizes = federation.gather(run.theta()), federation.gather(task.rows.sizes)
+    theta, sizes = federation.gather(run.theta()), federation.gather(task.sizes)
     equal = nodes.equal_columns(theta, plan.tol if run.converged else None)
     estimate = Estimate(theta, Status.CONVERGED if run.converged else Status.ROUND_LIMIT, run.round)
     if task.world.is_root:

@@ -45,7 +45,7 @@ class Problem:
             self.terms, self.pooled = self.terms.rotated(self.basis), pooled @ self.basis
         self.smooth: Smooth = self.terms
         if task.risk.quadratic:
-            centre = np.broadcast_to(self.pooled, (task.rows.count, task.p))
+            centre = np.broadcast_to(self.pooled, (task.count, task.p))
             self.smooth = Quadratic.of(self.terms, centre)
         self.size = float(np.sqrt(self.norm @ self.pooled**2))
         """The length of the pooled fit, which sets the level of rounding errors."""
@@ -90,10 +90,7 @@ class Problem:
         """√(Σℓ′²/Σℓ″) at the pooled fit: the residual standard deviation, for squared losses."""
         if isinstance(self.smooth, Quadratic):
             return float(np.sqrt(2 * task.world.sum(self.smooth.values.sum()) / task.filled))
-        rows, loss = task.rows, task.loss
-        eta = rows.x @ pooled + (0 if rows.offset is None else rows.offset)
-        terms = np.square(loss.derivative(eta, rows.y)), loss.curvature(eta, rows.y)
-        scores, curvature = task.world.sum([term.sum() for term in terms])
+        scores, curvature = task.world.sum(task.risk.dispersion_terms(task.everywhere(pooled)))
         return float(np.sqrt(scores / max(curvature, 1e-3)))
 
     def inward(self, theta: Floats) -> Floats:

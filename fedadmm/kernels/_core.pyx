@@ -206,15 +206,15 @@ cdef class BoundEdges:
 
     cdef Edges g
     cdef idx count
-    cdef object alive
+    cdef object alive, kept
 
     def __init__(self, edges, int penalty):
         self.count, _, p = edges.state.shape
         ends, inside = edges.ends.reshape(-1), edges.inside.astype(float)
-        kept, slack = np.zeros(self.count), np.zeros(p)
-        self.alive = list(vars(edges).values()), ends, inside, kept, slack
+        self.kept, slack = np.zeros(self.count), np.zeros(p)
+        self.alive = list(vars(edges).values()), ends, inside, slack
         self.g = Edges(
-            p, indices(ends), stack(edges.state), vector(kept), flags(edges.proximal),
+            p, indices(ends), stack(edges.state), vector(self.kept), flags(edges.proximal),
             vector(edges.rho), vector(edges.weights), vector(edges.metric), vector(inside),
             vector(edges.stiffness), vector(slack), edges.lam, penalty,
         )
@@ -232,5 +232,9 @@ cdef class BoundEdges:
         place(&self.g, self.count, stack(variables))
 
     def residuals(self, theta, norm, differences, dual_sum, primal_residual, dual_size):
-        residuals(&self.g, self.count, matrix(theta), vector(norm), matrix(differences), matrix(dual_sum),
-              vector(primal_residual), vector(dual_size))
+        # The next round's prox starts from `kept`, which a check must therefore leave alone.
+        cdef Edges g = self.g
+        kept = self.kept.copy()
+        g.kept = vector(kept)
+        residuals(&g, self.count, matrix(theta), vector(norm), matrix(differences),
+                  matrix(dual_sum), vector(primal_residual), vector(dual_size))

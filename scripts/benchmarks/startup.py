@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from fedadmm.studies.simulation.files import write_simulation
 
 import fedadmm
+from fedadmm.studies.simulation.files import write_simulation
 from fedadmm.studies.simulation.simulate import simulate
 
 BARE = "import numpy, mpi4py.MPI"

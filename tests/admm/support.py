@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import fit
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.studies.simulation.simulate import simulate
@@ -25,7 +25,7 @@ def small(model="linear", **changes):
 
 def fitted(problem, observers=(), world=None, **options):
     options = checked(FitOptions, {"model": problem.scenario.model} | options)
-    return fit(problem.federation(world or World()), options, Notes(), observers)
+    return fit(problem.federation(world or Solo()), options, Notes(), observers)
 
 
 def distance(result, other):

@@ -81,7 +81,7 @@ class NodeStep(ABC):
     @classmethod
     def start(cls, problem: Problem) -> Floats:
         """θ without a warm start, the same on every device. Collective."""
-        return np.tile(problem.inward(null_fit(problem.task)), (len(problem.block.devices), 1))
+        return np.tile(problem.inward(null_fit(problem.task)), (problem.task.count, 1))
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         self.problem, self.links, self.presence = links.problem, links, presence

@@ -12,6 +12,7 @@ from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import rho_by_degree
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError
+from fedadmm.problem.newton import line_search
 from fedadmm.problem.task import Task
 
 _TALL = 32  # in a lower forest, separate solves reach every device soon enough
@@ -61,7 +62,7 @@ class ExactStep(SolvingStep):
 
     @classmethod
     def start(cls, problem: Problem) -> Floats:
-        return np.tile(problem.pooled, (len(problem.block.devices), 1))
+        return np.tile(problem.pooled, (problem.task.count, 1))
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
@@ -160,19 +161,16 @@ class ExactStep(SolvingStep):
         slope = inner(self.base - self.gradients - rhs, step)
         bend = inner(system.times(step), step) / 2
         rounding = 1e-12 * (np.abs(self.values) + self.problem.scale**2)
-        length = 1.0
-        while todo.any() and length > 1e-16:
-            which = np.flatnonzero(todo)
+        values, gradients = self.values.copy(), self.gradients.copy()
+
+        def change(length: float, pending: Flags) -> Floats:
+            which = np.flatnonzero(pending)
             trial = self.point[which] + length * step[which]
-            change = length * (slope + length * bend) - self.values - rounding
-            with np.errstate(over="ignore", invalid="ignore"):
-                values, gradients = self.smooth.evaluate(trial, which)
-                change[which] += values
-                good = (system.totals(change) <= -1e-4 * length * decrement)[which]
-            moved = which[good]
-            self.point[moved], self.values[moved] = trial[good], values[good]
-            self.gradients[moved] = gradients[good]
-            todo = todo.copy()
-            todo[moved] = False
-            length /= 3
+            values[which], gradients[which] = self.smooth.evaluate(trial, which)
+            return system.totals(length * (slope + length * bend) - self.values - rounding + values)
+
+        lengths = line_search(change, decrement, todo)
+        moved = np.flatnonzero(lengths)
+        self.point[moved] += lengths[moved, None] * step[moved]
+        self.values[moved], self.gradients[moved] = values[moved], gradients[moved]
         self._rebase()

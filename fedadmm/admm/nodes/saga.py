@@ -4,12 +4,6 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import Settings, SolvingStep
-from fedadmm.admm.nodes.minibatch import (
-    batch_curvature,
-    bounding_hessians,
-    nearby_bounds,
-    row_bounds,
-)
 from fedadmm.admm.nodes.systems import DeviceSystems
 from fedadmm.admm.presence import Participants, Presence
 from fedadmm.admm.state import State
@@ -17,7 +11,6 @@ from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
 from fedadmm.kernels.dense import invert
 from fedadmm.kernels.streams import stream_keys
-from fedadmm.model.risk import MeanRisk
 from fedadmm.problem.task import Task
 
 _REFRESH_ROUNDS = 50
@@ -41,15 +34,16 @@ class SagaStep(SolvingStep):
     @classmethod
     def default_batch_size(cls, task: Task) -> int:
         """The table must be renewed often, so large devices get larger batches."""
-        return max(10, -(-int(task.world.max(task.rows.sizes.max(initial=0))) // 10))
+        return max(10, -(-int(task.world.max(task.sizes.max(initial=0))) // 10))
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
         self.terms, self.risk = self.problem.terms, self.problem.terms.risk
         self.keys = stream_keys(settings.seed, "minibatch", self.problem.block.devices)
-        sizes = self.risk.rows.sizes
+        sizes = self.risk.sizes
         self.fraction = np.minimum(settings.batch_size, sizes) / np.maximum(sizes, 1)
-        self.table, self.bounds = np.zeros(len(self.risk.rows.y)), row_bounds(self.risk, theta)
+        self.bounds = self.risk.row_bounds(theta)
+        self.table = np.zeros_like(self.bounds)
         self.memory = np.zeros_like(theta)
         """The mean of the remembered gradients."""
         self.centre, self.slope = theta, np.zeros_like(theta)
@@ -65,7 +59,7 @@ class SagaStep(SolvingStep):
         self.move(self.centre + self.system.solve(descent), who, relax)
 
     def _loss_gradient(self, present: Flags) -> Floats:
-        if isinstance(self.risk, MeanRisk):  # its full gradient costs less than a minibatch
+        if self.risk.model.vector_target:  # the full gradient costs less than a minibatch
             return self.risk.evaluate(self.theta)[1]
         change = self.risk.batch_gradients(
             self.theta,
@@ -86,13 +80,13 @@ class SagaStep(SolvingStep):
             system.factor(np.tile(np.eye(p) / self.settings.step, (count, 1, 1)))
             return
         share = self.terms.share[:, None, None]
-        hessians = share * bounding_hessians(self.risk, self.bounds)
+        hessians = share * self.risk.bounding_hessians(self.bounds)
         shrinkage = share * self.terms.stiffness()[:, None, :] * np.eye(p)
         # The edges' ρ damps a noisy gradient, but less so the longer that gradient stands.
         damping = system.diagonal / (1 + self.staleness[:, None]) + system.jitter(hessians)
         yardstick = share * invert(hessians + shrinkage, damping)
         batch, drawn = self.settings.batch_size, self.fraction
-        curvature = batch_curvature(self.risk, self.bounds, batch, yardstick, 1.0)
+        curvature = self.risk.batch_curvature(self.bounds, batch, yardstick, 1.0)
         # A row that alone decides a direction keeps pushing until it is next drawn.
         curvature *= 1 + 2 * (1 - drawn) * np.minimum(drawn * curvature, 1)
         system.factor(np.maximum(curvature, 1)[:, None, None] * hessians + shrinkage)
@@ -101,7 +95,7 @@ class SagaStep(SolvingStep):
         """Let the curvature bounds follow the fit: up at once, and down by halves at most."""
         if self.risk.quadratic or round % _REFRESH_ROUNDS:
             return
-        self.bounds = np.maximum(nearby_bounds(self.risk, self.theta), self.bounds / 2)
+        self.bounds = np.maximum(self.risk.nearby_bounds(self.theta), self.bounds / 2)
         self.follow_rho()
 
     def caution(self, notes: Notes) -> None:

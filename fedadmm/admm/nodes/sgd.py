@@ -4,7 +4,6 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import NodeStep, Settings
-from fedadmm.admm.nodes.minibatch import batch_curvature, bounding_hessians, row_bounds
 from fedadmm.admm.presence import Participants, Presence
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats, inner
@@ -41,9 +40,9 @@ class SgdStep(NodeStep):
         weakest = curvatures[curvatures > 1e-10 * curvatures[-1]].min(initial=problem.norm.max())
         self.convexity = problem.world.broadcast(float(weakest))
         """μ: the least curvature of the pooled loss."""
-        bounds = row_bounds(self.risk, self.start(problem))
-        whole = np.linalg.eigvalsh(bounding_hessians(self.risk, bounds))[:, -1].astype(float)
-        curvature = batch_curvature(self.risk, bounds, settings.batch_size, None, whole)
+        bounds = self.risk.row_bounds(self.start(problem))
+        whole = np.linalg.eigvalsh(self.risk.bounding_hessians(bounds))[:, -1].astype(float)
+        curvature = self.risk.batch_curvature(bounds, settings.batch_size, None, whole)
         self.smoothness = self.terms.share * (curvature + self.terms.stiffness().max(axis=1))
         """L_u: the most curvature that a minibatch is expected to have."""
         self.steps = np.zeros(len(theta))
