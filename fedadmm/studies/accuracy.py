@@ -18,7 +18,7 @@ from fedadmm.studies.simulation.simulate import simulate
 TESTS = {"published test": "published", "our test": "corrected"}
 
 
-class Draw:
+class Replicate:
     """One draw of the rows, which serves for every graph."""
 
     def __init__(self, cell: Row, options: FusionGrid, seed: int) -> None:
@@ -81,7 +81,7 @@ class Growth(Study[FusionGrid]):
         return grid(devices=self.options.devices, rows=self.options.rows)
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
-        draw = Draw(cell, self.options, seed)
+        draw = Replicate(cell, self.options, seed)
         yardsticks = self.without_graph(draw)
         for corruption in self.options.corruption:
             graph = draw.graph(corruption)
@@ -90,7 +90,7 @@ class Growth(Study[FusionGrid]):
             for method, row in found.items():
                 yield {"corruption": corruption, "method": method, **row}
 
-    def without_graph(self, draw: Draw) -> dict[str, Row]:
+    def without_graph(self, draw: Replicate) -> dict[str, Row]:
         """The methods that do not use the corrupted graph."""
         return {
             "Local": draw.baseline("local"),
@@ -114,7 +114,7 @@ class Corruption(Growth):
         },
     }
 
-    def without_graph(self, draw: Draw) -> dict[str, Row]:
+    def without_graph(self, draw: Replicate) -> dict[str, Row]:
         complete = Graph.complete(draw.task.graph.names)
         return super().without_graph(draw) | {
             f"FedADMM-Local-ES, {name}": draw.fusion(complete, test) for name, test in TESTS.items()

@@ -58,7 +58,7 @@ class Subgradient:
     def step_rules(self) -> Iterator[Callable[[int], float]]:
         """η_t = 1/(L + t^a/c): stable at first, then falling like c/√t or c/t."""
         hessians = self.hessians
-        noisy = self.batch < self.course.task.rows.sizes
+        noisy = self.batch < self.course.task.sizes
         noise = noisy * np.trace(hessians, axis1=1, axis2=2) / self.batch
         stable = float((np.linalg.eigvalsh(hessians)[:, -1] + noise).max())
         for a in DECAYS:
@@ -113,7 +113,7 @@ class Convergence(SolverStudy[SolvedProblem]):
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
         course = self.course(seed)
-        batch, whole = self.options.batch_size, int(course.task.rows.sizes.max())
+        batch, whole = self.options.batch_size, int(course.task.sizes.max())
         methods = {}
         for rival, kind, size in (("GD", "full batch", whole), ("SGD", "minibatch", batch)):
             descent, plan = Subgradient(course, size, seed), self.plan("sgd", seed, batch_size=size)

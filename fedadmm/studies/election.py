@@ -159,7 +159,7 @@ class Election(Study[ElectionOptions]):
         """Train on two thirds of each state's counties, and score on the others."""
         parts = split(self.task(), 0, seed)
         theta = self.fit(cell["method"], parts.train, seed).theta
-        right = (parts.test.risk.predictors(theta) > 0) == (parts.test.rows.y > 0.5)
+        right = (parts.test.by_row.predictors(theta) > 0) == (parts.test.rows.y > 0.5)
         yield {"accuracy": float(right.mean()), "log_loss": parts.loss(theta)}
 
     def fit(self, method: str, task: Task, seed: int, **fixed: float) -> Estimate:

@@ -44,7 +44,7 @@ class Course:
 
     def distance(self, theta: Floats) -> float:
         """‖Θ − Θ̂‖²/V over the devices with rows: on the others Θ̂ need not be unique."""
-        gaps = (theta - self.minimiser)[self.task.rows.sizes > 0]
+        gaps = (theta - self.minimiser)[self.task.sizes > 0]
         return float(np.square(gaps).sum() / len(gaps))
 
     def follow(self, plan: Plan, hindsight: bool = False) -> Iterator[Row]:
