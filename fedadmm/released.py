@@ -31,7 +31,7 @@ MOVED: dict[str, dict[str, str]] = {
     "model.losses.logistic": {"Logistic": "model.losses.Logistic"},
     "model.losses.poisson": {"Poisson": "model.losses.Poisson"},
     "options.compare": {"CompareOptions": "options.fit.CompareOptions"},
-    "prediction": {"Models": "methods.prediction.Models"},
+    "prediction": {"Models": "io.models.Models"},
 }
 """For each former module of the package, the present place of its classes."""
 

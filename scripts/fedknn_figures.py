@@ -11,7 +11,7 @@ import time
 import numpy as np
 
 from fedadmm import FedKNN
-from fedadmm.methods.knn.neighborhoods import ranking_by_points
+from fedadmm.methods.knn.ranking import ranking_by_points
 
 
 def rules(draws: str = "200") -> None:

@@ -16,7 +16,7 @@ from fedadmm.io.datasets.load import load
 from fedadmm.methods.compare.trial import blind_split
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.fit import CompareOptions, FitOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.problem.prepare import prepare
@@ -48,7 +48,7 @@ def read(folder: Path, name: str) -> Federation:
             (data := Path(scratch, table)).write_text(days)
             flags["fold_by"] = "time"
         reading = ReadingOptions(data=str(data), graph=str(folder / name / graph), **flags)
-        return load(World(), reading, model_of(name), Notes())[0]
+        return load(Solo(), reading, model_of(name), Notes())[0]
 
 
 def held_out_losses(federation: Federation, model: str, number: int, seed: int) -> list[float]:

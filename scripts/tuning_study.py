@@ -15,7 +15,7 @@ from fedadmm.arrays import Floats
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.fusion import fit_fusion
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
@@ -56,7 +56,7 @@ def sites(model: str, pattern: str, spread: float, seed: int) -> Simulation:
 
 def held_out_losses(drawn: Simulation, model: str) -> list[float]:
     """Of the local, global and mixed baselines and of auto, trained on a tenth of the rows."""
-    task = prepare(drawn.federation(World()), FitOptions(model=model), Notes())
+    task = prepare(drawn.federation(Solo()), FitOptions(model=model), Notes())
     split = Split(task, fold_labels(task, 10, purpose="study") > 0)
     baselines = (FitOptions(method=name, ridge="auto") for name in ("local", "global", "mixed"))
     fits = [estimate_of(split.train, options, Notes()).theta for options in baselines]
@@ -81,7 +81,7 @@ def differences(models: list[str], seeds: range) -> Iterator[str]:
 def errors(rows: int, seed: int) -> list[float]:
     """‖Θ̂ − Θ*‖²/V of least squares within each true cluster, and of auto."""
     drawn, options = simulate(devices=60, rows=rows, seed=seed), FitOptions(intercept="none")
-    task = prepare(drawn.federation(World()), options, Notes())
+    task = prepare(drawn.federation(Solo()), options, Notes())
     members = (drawn.clusters[drawn.rows.device] == k for k in range(5))
     pooled = np.array([np.linalg.lstsq(drawn.rows.x[own], drawn.rows.y[own])[0] for own in members])
     fits = pooled[drawn.clusters], task.scaling.user_units(auto(task, options))

@@ -30,28 +30,16 @@ def edge_recovery(graph: Graph, kept: Flags, truth: Ints) -> dict[str, Any]:
 
 
 def cluster_recovery(found: Ints, truth: Ints) -> dict[str, Any]:
-    sizes = [_sizes(found), _sizes(truth), _sizes(found, truth)]
-    pairs = [int(n @ (n - 1)) // 2 for n in sizes]
+    from sklearn.metrics import adjusted_rand_score
+
+    rand = float(adjusted_rand_score(truth, found))
     return {
-        "clusters_found": len(sizes[0]),
-        "clusters_true": len(sizes[1]),
-        "adjusted_rand": _adjusted_rand(pairs[0], pairs[1], pairs[2], len(truth)),
-        "exact": len(sizes[0]) == len(sizes[1]) == len(sizes[2]),
+        "clusters_found": len(np.unique(found)),
+        "clusters_true": len(np.unique(truth)),
+        "adjusted_rand": rand,
+        "exact": rand == 1,
     }
 
 
 def _true_edges(graph: Graph, truth: Ints) -> Flags:
     return np.asarray(truth[graph.edges[:, 0]] == truth[graph.edges[:, 1]])
-
-
-def _sizes(*labellings: Ints) -> Ints:
-    """The sizes of the groups on which all `labellings` agree."""
-    return np.unique(np.column_stack(labellings), axis=0, return_counts=True)[1]
-
-
-def _adjusted_rand(found: int, true: int, both: int, devices: int) -> float:
-    """From the pairs of devices that are together in either clustering, and in both."""
-    if found == true == both:
-        return 1.0
-    by_chance = found * true / (devices * (devices - 1) // 2)
-    return (both - by_chance) / ((found + true) / 2 - by_chance)

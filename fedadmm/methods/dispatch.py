@@ -1,17 +1,21 @@
 """Prepare the rows, run the method that the options name, and gather its answer."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import Notes
-from fedadmm.io.attendance import read_attendance
 from fedadmm.kernels import backend
+from fedadmm.methods import baselines
+from fedadmm.methods.fedavg import fit_fedavg
 from fedadmm.methods.fusion import fit_fusion
 from fedadmm.methods.result import Result
+from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import Huber
+from fedadmm.model.losses import Huber, Loss
+from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
 from fedadmm.problem.prepare import prepare
@@ -24,6 +28,8 @@ def fit(
     notes: Notes,
     observers: Sequence[Observer] = (),
     start: State | None = None,
+    *,
+    side: SideInputs | None = None,
 ) -> Result:
     """Collective. `observers` and `start` belong to the final ADMM solve, if there is one."""
     world, began = federation.world, time.perf_counter()
@@ -33,7 +39,10 @@ def fit(
             "To build it, install a C compiler and reinstall fedadmm."
         )
     task = prepare(federation, options, notes)
-    estimate = estimate_of(task, options, notes, observers, start)
+    side = side or __import__("fedadmm.io.side_inputs", fromlist=["*"]).read_side_inputs(
+        federation, options, notes
+    )
+    estimate = estimate_of(task, options, notes, observers, start, side=side)
     if isinstance(task.model, Huber):
         estimate.chosen["huber_delta"] = task.model.delta
     if not task.scaling.intercept:
@@ -63,27 +72,69 @@ def estimate_of(
     observers: Sequence[Observer] = (),
     start: State | None = None,
     *,
+    side: SideInputs | None = None,
     path: bool = True,
 ) -> Estimate:
     """Run the method that the options name. Without `path`, a tuned fusion saves no λ path."""
     check_method(options, notes)
-    attendance, absent = None, options.availability is not None or options.schedule is not None
-    if absent and "availability" in OPTIONS_OF[options.method]:
-        attendance = task.world.from_root(lambda: read_attendance(options, task.graph.names, notes))
-    if options.method == "fusion":
-        plan = Plan.of(options, attendance, observers)
-        estimate = fit_fusion(task, options, plan, notes, start, path=path)
-    else:
-        from fedadmm.methods.others import run_method
+    side = side or __import__("fedadmm.io.side_inputs", fromlist=["*"]).read_side_inputs(
+        task.federation, options, notes
+    )
+    if side.attendance is None and "availability" in OPTIONS_OF[options.method]:
+        assert options.availability is options.schedule is None, "the side inputs were not read"
+    given = task, options, notes
 
-        estimate = run_method(task, options, attendance, notes)
-        estimate.chosen["lam"] = None
+    def fusion() -> Estimate:
+        plan = Plan.of(options, side.attendance, observers)
+        _check_model(task.model, options, plan.solver)
+        return fit_fusion(task, options, plan, notes, start, path=path)
+
+    def knn() -> Estimate:  # it and the next import SciPy
+        from fedadmm.methods.knn.choice import fit_ranked
+
+        return fit_ranked(*given, side)
+
+    def weighted() -> Estimate:
+        from fedadmm.methods.knn.weighted import fit_weighted
+
+        return fit_weighted(*given, side)
+
+    fedavg = partial(fit_fedavg, options=options, attendance=side.attendance)
+    methods: dict[str, Callable[[], Estimate]] = {
+        "fusion": fusion,
+        "local": partial(baselines.fit_local, *given),
+        "global": partial(baselines.fit_global, *given),
+        "fedavg": partial(baselines.fit_global, *given, fedavg),
+        "mixed": partial(baselines.fit_mixed, *given),
+        "knn": knn,
+        "weighted": weighted,
+    }
+    if options.method != "fusion":
+        _check_model(task.model, options)
+    estimate = methods[options.method]()
+    estimate.chosen.setdefault("lam", None)
     if options.diagnostics:
-        from fedadmm.methods.others import diagnose
+        from fedadmm.methods.heterogeneity import diagnose
 
-        estimate.details["heterogeneity"] = found = diagnose(task, options, estimate, notes)
+        estimate.details["heterogeneity"] = found = diagnose(*given, side, estimate)
         estimate.tables["heterogeneity"] = {name: [value] for name, value in found.items()}
     return estimate
+
+
+def _check_model(model: Model, options: FitOptions, solver: str | None = None) -> None:
+    """Refuse what needs more than the value and gradient of a device's risk."""
+    by_row = {
+        "The solver saga, which is the default with absent devices or batches,": solver == "saga",
+        "--select-edges": solver and options.select_edges,
+        "--refit": solver and options.refit,
+        f"--neighbors {options.neighbors}": options.neighbors in ("lepski", "formula"),
+    }
+    for name in filter(by_row.__getitem__, by_row):
+        remedy = "Choose otherwise, or write the model as a fedadmm.Loss"
+        model.require(isinstance(model, Loss), name, "a loss for each row", remedy)
+    if solver == "sgd" or (options.method == "fedavg" and options.batch_size):
+        remedy = "If its risk is a mean over rows, set minibatches = True on it"
+        model.require(model.minibatches, "A stochastic step", "minibatches", remedy)
 
 
 __all__ = ["Result", "estimate_of", "fit"]

@@ -102,6 +102,9 @@ def warn_undetermined(task: Task, undetermined: Flags, notes: Notes) -> None:
 def judged(task: Task, estimate: Estimate, converged: Flags, notes: Notes) -> Estimate:
     """The estimate, marked as stopped short if Newton's method failed on any own device."""
     if names := task.names_where(~converged):
-        notes.warn(f"Not converged: Newton's method stalled on {some(names)}. Add a --ridge.")
+        notes.warn(
+            f"Not converged: Newton's method stalled on {some(names)}. Add a --ridge.",
+            unconverged=True,
+        )
         return replace(estimate, status=Status.ROUND_LIMIT, stopped_short=True)
     return estimate

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.presence import Roster
+from fedadmm.admm.presence import Presence
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.errors import Notes, RunError
 from fedadmm.kernels.streams import stream_keys
@@ -69,7 +69,7 @@ class _Server:
     ) -> None:
         self.task, self.options = task, options
         self.pooled, self.theta = extremes.pooled_risk(task, objective), null_fit(task)
-        self.roster = Roster(task, attendance, replace(options, absence="idle"), options.seed)
+        self.presence = Presence(task, attendance, replace(options, absence="idle"), options.seed)
         self.keys = stream_keys(options.seed, "fedavg", task.federation.devices)
         self.steps = 0
         self.smoothness = _smoothness(task, options.batch_size) + objective.ridge
@@ -84,14 +84,14 @@ class _Server:
 
     def advance(self) -> tuple[float, int]:
         """One round. Returns its step size and the number of devices present."""
-        options, turn = self.options, self.roster.next()
+        options, who = self.options, self.presence.next()
         step = options.step or 1 / (self.smoothness + self.decay * self.steps)
         local = self.task.everywhere(self.theta)
         for _ in range(options.local_steps):
             self.steps += 1
-            local -= step * self._gradients(local, turn.present)
-        weight = self.pooled.parts.share * turn.gain
-        own = np.append(weight @ (local - self.theta), [weight.sum(), turn.present.sum()])
+            local -= step * self._gradients(local, who.present)
+        weight = self.pooled.parts.share * who.gain
+        own = np.append(weight @ (local - self.theta), [weight.sum(), who.present.sum()])
         *move, total, present = self.task.world.sum(own)
         if options.ipw != "off":
             # Weights of 1/π sum to 1 only on average. They are cut only where they could overshoot.

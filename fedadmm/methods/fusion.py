@@ -3,6 +3,7 @@
 Every rank loads this module, so each optional step is imported only when it is asked for.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from fedadmm.admm.finish import finish
@@ -11,6 +12,7 @@ from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import Notes
 from fedadmm.model.estimate import Estimate
+from fedadmm.model.losses import Loss
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.task import Task
 from fedadmm.tuning.candidate import Candidate
@@ -32,13 +34,15 @@ def fit_fusion(
     """
     if not len(task.graph.edges):
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")
+    if not isinstance(task.model, Loss):  # then no edge can be tested
+        options = replace(options, select_edges=False)
     choice, tuned = Candidate.given(options), None
     if "auto" in (options.lam, options.ridge):
         from fedadmm.methods.search.tuning import tune
 
         tuned = tune(task, options, notes, partial(_show, plan), path)
         choice = tuned.choice
-        if tuned.details and (plan.solver != "exact" or plan.attendance is not None):
+        if tuned.details and (plan.node_step.stochastic or plan.attendance is not None):
             notes.say("The search used the exact solver, with every device present.")
     estimate = _solved(task, choice, options, plan, notes, start)
     estimate.chosen |= vars(choice.objective) | plan.chosen()

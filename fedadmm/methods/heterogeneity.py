@@ -6,15 +6,37 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.errors import InputError, some
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.inference import diagnostics
 from fedadmm.methods import extremes
+from fedadmm.methods.baselines import determining
+from fedadmm.methods.knn.ranking import ranking_of
+from fedadmm.model.estimate import Estimate
+from fedadmm.model.side_inputs import SideInputs, ranking_depth
+from fedadmm.options.fit import FitOptions
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import device_terms, local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
 _BETAS = np.arange(1, 61) / 20
+
+
+def diagnose(
+    task: Task, options: FitOptions, notes: Notes, side: SideInputs, estimate: Estimate
+) -> dict[str, float | None]:
+    """The heterogeneity of the local fits, under the ridge and pull that were in force."""
+    ridge, pull = (estimate.chosen.get(name) or 0.0 for name in ("ridge", "pull"))
+    given = Objective(ridge=ridge, l1=options.l1, pull=pull)
+    if (objective := determining(task, given)) is not given:
+        notes.warn(
+            "Some devices have no finite, unique fit of their own, so the diagnostics are those of "
+            f"local fits with a ridge of {objective.ridge:g} and a pull of {objective.pull:g}."
+        )
+    ranking = None
+    if options.method == "knn" or len(task.graph.edges):
+        ranking = ranking_of(task, options, Notes(), side, ranking_depth(task.graph.size))
+    return heterogeneity(task, objective, ranking)
 
 
 def heterogeneity(

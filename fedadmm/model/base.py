@@ -69,9 +69,9 @@ class Model:
         """Each row's loss under a perfect prediction."""
         return np.zeros_like(y)
 
-    def require(self, trait: bool, user: str, need: str) -> None:
+    def require(self, trait: bool, user: str, need: str, remedy: str = "Drop it") -> None:
         if not trait:
-            raise InputError(f"{user} needs {need}, which the model {self.name} does not have.")
+            raise InputError(f"{user} needs {need}, which the model {self.name} lacks. {remedy}.")
 
 
 class Risk(Model, ABC):

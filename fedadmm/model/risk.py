@@ -282,7 +282,7 @@ class CustomRisks(Risks):
 
     def prox(self, z: Floats, t: Floats) -> Floats:
         """`Risk.prox` on each device; both arguments are (V, p)."""
-        self.model.require(self._risk.prox is not None and self._basis is None, "This", "a prox")
+        assert self._basis is None, "steps per parameter do not survive a rotation"
         theta = z.copy()
         for u, own in self._filled(None):
             theta[u] = self._call("prox", 1, own, z[u], t[u])

@@ -14,7 +14,7 @@ from fedadmm.inference.edge_tests import pairs, select_edges
 from fedadmm.inference.edge_tests.corrected import behrens_fisher
 from fedadmm.inference.edge_tests.select import CORRECTIONS
 from fedadmm.model.graph import Graph
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.objective import Objective
@@ -32,7 +32,7 @@ FAMILIES = {
 
 def select(drawn, notes=None, **keywords):
     options = checked(FitOptions, {"model": drawn.scenario.model} | keywords)
-    task = prepare(drawn.federation(World()), options, Notes())
+    task = prepare(drawn.federation(Solo()), options, Notes())
     return select_edges(task, Objective.of(options), options, notes or Notes())
 
 

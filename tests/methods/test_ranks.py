@@ -9,6 +9,7 @@ from tests.launch import python
 JOB = """
 import pickle, sys
 import numpy as np
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.errors import Notes
 from fedadmm.fitting import fit
 from fedadmm.network.federation import Federation
@@ -34,7 +35,8 @@ def job(world):
         rows = made.rows.keeping_devices(owner == world.rank)
         data = Federation(world, made.graph, owner, rows, made.features)
         for case in CASES:
-            result = fit(data, FitOptions(model=model, **case), Notes())
+            options, notes = FitOptions(model=model, **case), Notes()
+            result = fit(data, options, notes, side=read_side_inputs(data, options, notes))
             results.append((result.coefficients, result.notes.warnings))
     if world.is_root:
         pickle.dump(results, open(sys.argv[1], "wb"))

@@ -9,8 +9,9 @@ import numpy as np
 from fedadmm.errors import InputError, Notes, RunError, counted
 from fedadmm.methods.compare.outcome import Comparison, label_of
 from fedadmm.methods.compare.trial import Trial, blind_split, options_for, run_trial
-from fedadmm.methods.others import ranking_of, ranks_nothing
+from fedadmm.methods.knn.ranking import is_estimated, ranking_of, ranks_nothing
 from fedadmm.model.graph import Graph
+from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import METHODS, CompareOptions, check_method
 from fedadmm.problem.objective import Objective
@@ -24,11 +25,16 @@ def compare(
     options: CompareOptions,
     notes: Notes,
     show: Callable[[float, str], None] = lambda done, text: None,
+    *,
+    side: SideInputs | None = None,
 ) -> Comparison:
     """Collective. `show` hears of progress, from 0 to 1. The notes are whole on the root."""
     began, task = time.perf_counter(), prepare(federation, options, Notes())
+    side = side or __import__("fedadmm.io.side_inputs", fromlist=["*"]).read_side_inputs(
+        federation, options, notes
+    )
     trials: dict[str, list[Trial]] = {name: [] for name in _entrants(task.graph, options, notes)}
-    options = _checked(task, options, list(trials), notes)
+    options = _checked(task, options, list(trials), notes, side)
     warnings: dict[str, list[str]] = {name: [] for name in trials}
     scored, held_share = np.zeros(task.graph.size, dtype=bool), 0.0
     for number in range(options.splits):
@@ -40,7 +46,7 @@ def compare(
             done = (number + place / len(names)) / options.splits
             show(done, f"split {number + 1} of {options.splits}: {label}")
             try:
-                trials[method].append(run_trial(method, rows, options, said))
+                trials[method].append(run_trial(method, rows, options, said, side))
             except (InputError, RunError) as error:
                 if method == "local":
                     raise type(error)(
@@ -82,7 +88,9 @@ def _entrants(graph: Graph, options: CompareOptions, notes: Notes) -> list[str]:
     return [name for name in names if not name.startswith("fusion")]
 
 
-def _checked(task: Task, options: CompareOptions, names: list[str], notes: Notes) -> CompareOptions:
+def _checked(
+    task: Task, options: CompareOptions, names: list[str], notes: Notes, side: SideInputs
+) -> CompareOptions:
     """Refuse now what no split could mend, and give FedKNN a ranking if it has none."""
     if "fusion" in names or "fusion-es" in names:
         Objective.of(options).ties(task)
@@ -96,8 +104,8 @@ def _checked(task: Task, options: CompareOptions, names: list[str], notes: Notes
             "no graph on which some are nearer than others."
         )
         return replace(options, ranking="estimated")
-    if not (isinstance(options.ranking, str) and options.ranking == "estimated"):
-        ranking_of(task, knn, 2, Notes())
+    if not is_estimated(options):
+        ranking_of(task, knn, Notes(), side, 2)
     return options
 
 

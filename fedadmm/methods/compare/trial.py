@@ -12,6 +12,7 @@ from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.extremes import global_theta
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.losses import model_of
+from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, CompareOptions, FitOptions
 from fedadmm.options.tuning import DEFAULT_LEVEL
@@ -57,7 +58,9 @@ def options_for(method: str, options: CompareOptions) -> FitOptions:
     return FitOptions(method=name, **given)
 
 
-def run_trial(method: str, split: Split, options: CompareOptions, notes: Notes) -> Trial:
+def run_trial(
+    method: str, split: Split, options: CompareOptions, notes: Notes, side: SideInputs
+) -> Trial:
     world = split.task.world
     if method == "constant":
         split = _without_predictors(split)
@@ -65,7 +68,9 @@ def run_trial(method: str, split: Split, options: CompareOptions, notes: Notes) 
     if method == "constant":
         estimate = Estimate(global_theta(split.train, Objective(weighting="sample")))
     else:
-        estimate = estimate_of(split.train, options_for(method, options), notes, path=False)
+        estimate = estimate_of(
+            split.train, options_for(method, options), notes, side=side, path=False
+        )
     seconds, sent = time.perf_counter() - began, world.bytes_sent - sent
     factor, test = split.task.model.measure.factor, split.test
     losses = np.where(test.rows.sizes > 0, factor * split.device_losses(estimate.theta), np.nan)
@@ -82,8 +87,11 @@ def run_trial(method: str, split: Split, options: CompareOptions, notes: Notes) 
 
 def _without_predictors(split: Split) -> Split:
     task = split.task
-    if not task.model.linear_predictor:
+    if task.model.vector_target:
         return split
+    task.model.require(
+        task.model.linear_predictor, "A constant prediction", "an intercept", "Make it a Loss"
+    )
     rows = replace(task.rows, x=np.ones((len(task.rows.y), 1)))
     federation = replace(task.federation, rows=rows, features=())
     return Split(Task(federation, task.model, Scaling.identity(0, True)), split.held)

@@ -10,17 +10,17 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods import extremes
 from fedadmm.methods.baselines import (
-    determining,
     held_finite,
     in_force,
     plain_objective,
     scales_and_folds,
 )
 from fedadmm.methods.heterogeneity import formula_neighbors
-from fedadmm.methods.knn.neighborhoods import Neighborhoods, counts_up_to, ranking_by_points
+from fedadmm.methods.knn.neighborhoods import Neighborhoods, counts_up_to
+from fedadmm.methods.knn.ranking import estimated_ranking, is_estimated, ranking_of
 from fedadmm.model.estimate import Estimate
+from fedadmm.model.side_inputs import SideInputs, ranking_depth
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.fits import local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.candidate import on_ladder
@@ -32,6 +32,22 @@ Ranker = Callable[[Task], Ints]
 
 _PATIENCE = 4  # a sweep ends once m is this many times the best so far, and clearly worse
 _CLEARLY = 1.02
+
+
+def fit_ranked(task: Task, options: FitOptions, notes: Notes, side: SideInputs) -> Estimate:
+    """`fit_knn`, with the ranking that the options ask for."""
+    size, m = task.graph.size, options.neighbors
+    if isinstance(m, int) and m > size:
+        raise InputError(f"--neighbors is {m:,}, but there are only {size:,} devices. Lower it.")
+    depth = m if isinstance(m, int) else ranking_depth(size)
+    if not is_estimated(options):
+        ranking = ranking_of(task, options, notes, side, depth)
+        return fit_knn(task, options, lambda rows: ranking, notes)
+    notes.warn(
+        "The ranking is estimated from the local fits. In the worst case such a ranking cannot "
+        "beat the local rate σ²/n, however many devices there are. Prefer one from prior knowledge."
+    )
+    return fit_knn(task, options, lambda rows: estimated_ranking(rows, depth), notes)
 
 
 def fit_knn(task: Task, options: FitOptions, ranker: Ranker, notes: Notes) -> Estimate:
@@ -63,17 +79,6 @@ def fit_knn(task: Task, options: FitOptions, ranker: Ranker, notes: Notes) -> Es
     if rule in ("auto", "formula") and depth <= m and depth < task.graph.size:
         notes.say(f"The ranking ends at {depth:,} neighbours, and more might do better.")
     return estimate
-
-
-def estimated_ranking(task: Task, depth: int) -> Ints:
-    """By the distances between local fits."""
-    points = task.federation.gather(local_fits(task, determining(task, Objective())).theta)
-
-    def rank() -> Ints:
-        # Rounded, so that ties fall alike on any number of ranks.
-        return ranking_by_points(np.round(points / (np.abs(points).max() or 1.0), 10), depth)
-
-    return task.world.from_root(rank)
 
 
 def steadiest(curve: dict[int, float], observations: float) -> int:

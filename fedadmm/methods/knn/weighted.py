@@ -7,7 +7,7 @@ Everything here is collective.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,9 +16,12 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.kernels.dense import apply, invert
 from fedadmm.methods import extremes
+from fedadmm.methods.baselines import in_force, plain_objective
 from fedadmm.methods.knn.risks import Consulted, Statistics, Thrifty
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.risk import Risks
+from fedadmm.model.side_inputs import SideInputs
+from fedadmm.options.fit import FitOptions
 from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.fits import device_terms, pooled_fit
 from fedadmm.problem.newton import JITTER, Minimum, minimize
@@ -110,10 +113,15 @@ class Weighted:
             )
 
 
-def fit_weighted(task: Task, weights: csr_array, objective: Objective, notes: Notes) -> Estimate:
-    """`weights` has a row per own device."""
-    filled = task.federation.allgather(task.sizes > 0)
-    return Weighted(task, normalized(weights, filled * 1.0)[0]).estimate(objective, notes)
+def fit_weighted(task: Task, options: FitOptions, notes: Notes, side: SideInputs) -> Estimate:
+    if options.weights is None:
+        raise InputError("--method weighted needs --weights: a table device,neighbor,weight.")
+    if options.ridge == "auto":
+        raise InputError("--method weighted tunes nothing. Give --ridge a number.")
+    own: Any = task.federation.scatter(side.weights)
+    weights = normalized(own, task.federation.allgather(task.sizes > 0) * 1.0)[0]
+    objective = plain_objective(options, "device")
+    return in_force(Weighted(task, weights).estimate(objective, notes), objective)
 
 
 def normalized(weights: csr_array, factor: Floats) -> tuple[csr_array, Floats]:

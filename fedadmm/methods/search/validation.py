@@ -9,6 +9,7 @@ import numpy as np
 from fedadmm.admm.finish import finish
 from fedadmm.admm.loop import Run, solve
 from fedadmm.admm.plan import Plan
+from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes
@@ -56,6 +57,7 @@ class Trials:
         self.task, self.options, self.plan = task, options, plan
         self._starts: dict[Candidate, State] = {}
         self._selected: dict[bytes, Task] = {}
+        self._problem: Problem | None = None
 
     def task_of(self, candidate: Candidate) -> Task:
         """The task on the edges that the candidate keeps, judged by this task's rows alone."""
@@ -73,7 +75,10 @@ class Trials:
 
     def run(self, candidate: Candidate) -> Run:
         objective = centred(self.task, candidate.objective)
-        run = solve(self.task_of(candidate), objective, self.plan, self._start(candidate))
+        run = solve(
+            self.task_of(candidate), objective, self.plan, self._start(candidate), self._problem
+        )
+        self._problem = run.problem
         self._starts[candidate] = run.warm_start()
         if len(self._starts) > _REMEMBERED:
             del self._starts[next(iter(self._starts))]

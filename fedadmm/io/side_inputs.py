@@ -1,0 +1,48 @@
+"""Read attendance, a ranking, coordinates and weights, so that no fit opens a file."""
+
+from dataclasses import fields
+
+from fedadmm.errors import Notes
+from fedadmm.model.side_inputs import SideInputs, ranking_depth
+from fedadmm.network.federation import Federation
+from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions
+
+
+def read_side_inputs(
+    federation: Federation, options: FitOptions | CompareOptions, notes: Notes
+) -> SideInputs:
+    """Those that are given, and bear on the method. Collective."""
+    if isinstance(options, FitOptions):
+        used = OPTIONS_OF[options.method]
+    else:
+        used = OPTIONS_OF["knn"] if "knn" in (options.methods or METHODS) else ()
+    given = {one.name for one in fields(options) if getattr(options, one.name) is not None}
+    given &= {"availability", "schedule", "ranking", "coordinates", "weights"}.intersection(used)
+    if isinstance(options.ranking, str) and options.ranking in ("graph", "estimated"):
+        given.discard("ranking")
+    if not given:
+        return SideInputs()
+    world, names = federation.world, federation.graph.names
+    filled = federation.gather(federation.rows.sizes > 0)
+    attendance = ranking = coordinates = weights = None
+    with world.together():
+        if world.is_root and isinstance(options, FitOptions):
+            if given & {"availability", "schedule"}:
+                from fedadmm.io.attendance import read_attendance
+
+                attendance = read_attendance(options, names, notes)
+            if "weights" in given:
+                from fedadmm.io.pairs import read_weights
+
+                weights = read_weights(options.weights, names, filled, notes)
+        if world.is_root and given & {"ranking", "coordinates"}:
+            from fedadmm.io.ranking import read_coordinates, read_ranking
+
+            m = options.neighbors
+            m = m if isinstance(m, int) and m <= len(names) else 1  # too many: the fit says so
+            if "coordinates" in given:
+                coordinates = read_coordinates(options, names, notes)
+            else:
+                depth = max(m, ranking_depth(len(names)))
+                ranking = read_ranking(options.ranking, names, filled, depth, m, notes)
+    return SideInputs(world.broadcast(attendance), ranking, coordinates, weights)
