@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.errors import InputError
 from fedadmm.kernels import risk as kernel
-from fedadmm.model.base import Model
-from fedadmm.model.base import Risk as OneRisk
+from fedadmm.model.base import Model, Risk
 from fedadmm.model.losses import Linear, Loss
 from fedadmm.model.rows import Rows
 
@@ -253,7 +252,7 @@ class MeanRisks(LossRisks):
 class CustomRisks(Risks):
     """A user's `Risk`, called for one device after another."""
 
-    def __init__(self, rows: Rows, risk: OneRisk, p: int, basis: Floats | None = None) -> None:
+    def __init__(self, rows: Rows, risk: Risk, p: int, basis: Floats | None = None) -> None:
         super().__init__(rows, risk, p)
         self._risk, self._basis = risk, basis
         extra = {"offset": rows.offset, "weight": self.weight}
@@ -357,8 +356,5 @@ class CustomRisks(Risks):
 def risks_of(rows: Rows, model: Model, p: int, intercept: bool) -> Risks:
     if isinstance(model, Loss):
         return (MeanRisks if model.vector_target else LossRisks)(rows, model, intercept)
-    assert isinstance(model, OneRisk)
+    assert isinstance(model, Risk)
     return CustomRisks(rows, model, p)
-
-
-Risk, MeanRisk = LossRisks, MeanRisks

@@ -59,7 +59,8 @@ def pooled_fit(task: Task, objective: Objective) -> Floats:
 @once_per_task
 def _pooled_fit(task: Task, ridge: float, l1: float, weighting: str) -> Floats:
     pooled = Pooled(task.world, device_terms(task, Objective(ridge=ridge, weighting=weighting)))
-    minimum = minimize(pooled, null_fit(task)[None], l1 * task.slopes, world=task.world)
+    weights = np.where(task.slopes, l1, 0.0)
+    minimum = minimize(pooled, null_fit(task)[None], weights, world=task.world)
     return np.asarray(minimum.theta[0])
 
 

@@ -63,12 +63,8 @@ class Scaling:
         blocks = theta.reshape(-1, first + len(self.scale)) / np.append([1.0] * first, self.scale)
         if first:
             blocks[:, 0] -= (blocks[:, 1:] * self.centre).sum(axis=1)
-        return blocks.reshape(theta.shape)
+        return np.reshape(blocks, theta.shape)
 
     def to_user_units(self, p: int) -> Floats:
         """The p×p matrix A for which A·θ is in the user's units."""
         return self.user_units(np.eye(p)).T
-
-    @property
-    def spread(self) -> Floats:
-        return self.scale

@@ -16,7 +16,8 @@ from fedadmm.network.block import Block
 from fedadmm.network.federation import Federation
 from fedadmm.problem.scaling import Scaling
 
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Task:
@@ -29,7 +30,6 @@ class Task:
         self, federation: Federation, model: Model, scaling: Scaling, risk: Risks | None = None
     ) -> None:
         self.federation, self.model, self.scaling = federation, model, scaling
-        self.loss: Any = model
         self.world, self.graph, self.rows = federation.world, federation.graph, federation.rows
         self.columns, self.slopes = model.parameters(federation.features, scaling.intercept)
         self.p = len(self.columns)
@@ -41,7 +41,6 @@ class Task:
         """V: the number of devices with rows, on all ranks."""
         self.mass = float(mass)
         """N, or the sum of all row weights."""
-        self.memo: dict[Any, Any] = {}
         self._known: dict[object, dict[Any, Any]] = {}
 
     @property
@@ -110,12 +109,12 @@ class Groups:
 
 
 def once_per_task(
-    compute: Callable[Concatenate[Task, _P], _T], *, keep_all: bool = True
+    compute: Callable[Concatenate[Task, _P], _T],
 ) -> Callable[Concatenate[Task, _P], _T]:
     """Remember a collective function's results on the task, by its other arguments.
 
     The ranks agree on every hit, so none can skip a collective that another enters. Arguments are
-    hashable or arrays. Without `keep_all`, a large result is dropped before the next is made.
+    hashable or arrays.
     """
 
     @wraps(compute)
@@ -124,8 +123,6 @@ def once_per_task(
         given = (*args, *kwargs, *kwargs.values())
         key = tuple(one.tobytes() if isinstance(one, np.ndarray) else one for one in given)
         if task.world.max(key not in known):
-            if not keep_all:
-                known.clear()
             known[key] = compute(task, *args, **kwargs)
         return known[key]
 
