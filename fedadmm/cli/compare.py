@@ -20,6 +20,7 @@ from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes
 from fedadmm.io.datasets.load import load
 from fedadmm.io.run_folder import claim
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.io.write import is_same
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
@@ -48,9 +49,10 @@ def run(args: argparse.Namespace, world: World) -> int:
         world.from_root(lambda: _claim(out, output.overwrite, [path for path in inputs if path]))
     with holding(world, out):
         federation, _ = load(world, reading, options.model, notes)
+        side = read_side_inputs(federation, options, notes)
         with closing(Progress()) as progress:
             show = progress.show if shown else lambda *_: None
-            outcome = compare(federation, options, notes, show)
+            outcome = compare(federation, options, notes, show, side=side)
         world.from_root(lambda: _conclude(outcome, reading, output))
     return 0
 

@@ -14,6 +14,7 @@ from fedadmm.cli.summary import print_notes, summary
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.run_folder import claim
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.losses import model_of
 from fedadmm.network.federation import Federation
@@ -48,8 +49,9 @@ def demonstrate(world: World, given: dict[str, Any]) -> int:
     problem = _problem(world, given, notes)
     options, federation = _options(problem, given), problem.federation(world)
     shown = world.is_root and not output.quiet
+    side = read_side_inputs(federation, options, notes)
     with closing(Progress()) as progress:
-        result = fit(federation, options, notes, [progress] if shown else [])
+        result = fit(federation, options, notes, [progress] if shown else [], side=side)
     if out is not None:
         write_result(world, result, output)
     rivals = _rivals(federation, options)

@@ -14,6 +14,7 @@ from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
 from fedadmm.io.datasets.load import load
 from fedadmm.io.run_folder import REPORT, RunFolder, claim, write_run
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.io.write import check_space, held, is_same
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.estimate import Status
@@ -67,10 +68,12 @@ def run_fit(
 
         def fit_and_write(data: Federation, lost: list[str]) -> Result:
             watch_for_stalls(world, faults.stall_seconds, data)
+            said = _with_loss(notes, lost, data) if lost else deepcopy(notes)
+            side = read_side_inputs(data, options, said)
             if lost:  # the last checkpoint is left as it is, since it leads to the whole answer
-                result = fit(data, options, _with_loss(notes, lost, data), observers)
+                result = fit(data, options, said, observers, side=side)
             else:
-                result = fit(data, options, deepcopy(notes), [*observers, schedule], start)
+                result = fit(data, options, said, [*observers, schedule], start, side=side)
             write_result(world, result, output, more | {"lost_devices": lost}, spared)
             return result
 

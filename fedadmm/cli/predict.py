@@ -22,9 +22,9 @@ from fedadmm.io.datasets.load import read_new_rows
 from fedadmm.io.datasets.new_rows import NewRows
 from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.graphs.formats import read_graph
+from fedadmm.io.models import Models
 from fedadmm.io.run_folder import RECORD, RunFolder, open_run
 from fedadmm.io.write import is_same, write_table
-from fedadmm.methods.prediction import Models
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import GraphFileOptions

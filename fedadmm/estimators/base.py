@@ -21,8 +21,9 @@ from fedadmm.estimators import inputs
 from fedadmm.estimators.design import device_ids, is_positive
 from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.estimators.graphs import graph_on
+from fedadmm.io.models import Models
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods import dispatch
-from fedadmm.methods.prediction import Models
 from fedadmm.methods.result import Result
 from fedadmm.model.graph import Graph
 from fedadmm.model.losses import model_of
@@ -124,7 +125,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
             federation, design, labels, classes = federate(world, given, model, notes)
-            result = world.broadcast(dispatch.fit(federation, options, notes))
+            side = read_side_inputs(federation, options, notes)
+            result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
         self._design, self._has_offset = design, offset is not None
         self._device = devices if isinstance(devices, str | int) else None
         self._keep(result, labels, classes)

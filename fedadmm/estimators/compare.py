@@ -5,6 +5,7 @@ from typing import Any
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
 from fedadmm.estimators.federate import Arguments, federate
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.model.losses import model_of
@@ -40,7 +41,8 @@ def compare_methods(
             options = checked(CompareOptions, settings)
             model = model_of(options.model)
         federation = federate(world, given, model, notes).federation
-        outcome = world.broadcast(compare(federation, options, notes))
+        side = read_side_inputs(federation, options, notes)
+        outcome = world.broadcast(compare(federation, options, notes, side=side))
     if world.is_root:
         issue_warnings(outcome.notes)
     return outcome

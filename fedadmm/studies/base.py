@@ -13,6 +13,7 @@ from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.fusion import fit_fusion
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
+from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
@@ -70,7 +71,7 @@ def fitted(task: Task, **options: Any) -> Estimate:
     chosen = checked(FitOptions, options)
     if chosen.method == "fusion":
         return fit_fusion(task, chosen, Plan.of(chosen), Notes(), path=False)
-    return estimate_of(task, chosen, Notes())
+    return estimate_of(task, chosen, Notes(), side=SideInputs())
 
 
 def as_published(task: Task, penalty: str) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods.knn.choice import fit_knn
-from fedadmm.methods.knn.neighborhoods import counts_up_to, knn_path, ranking_by_points
+from fedadmm.methods.knn.neighborhoods import counts_up_to, knn_path
+from fedadmm.methods.knn.ranking import ranking_by_points
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
