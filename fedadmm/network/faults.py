@@ -2,11 +2,10 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn, TypeVar, cast
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from fedadmm.network.federation import Federation
 from fedadmm.network.launcher import tolerates_deaths
 from fedadmm.network.world import World
 from fedadmm.options.output import FaultOptions
-
-if TYPE_CHECKING:
-    from fedadmm.network.mpi import MpiWorld, UlfmWorld
 
 T = TypeVar("T")
 
@@ -28,21 +24,20 @@ def watch_for_stalls(
     """End the job if a rank stalls for `seconds`, naming it and its devices in `data`."""
     if world.size == 1:
         return
-    ranks = cast("MpiWorld", world)
     hosts = world.allgather(os.uname().nodename)
 
     def give_up_on(rank: int) -> None:
         devices = data.graph.named(np.flatnonzero(data.owner == rank)) if data else []
         holding = f", which holds {some(devices)}," if devices else ""
         abort(
-            ranks,
+            world,
             f"error: Rank {rank} on {hosts[rank]}{holding} has stalled: it has neither computed "
             f"nor communicated for {seconds:g} s. Check that host, its disks and its network. "
             "A fit continues from its last checkpoint with --resume, and waits longer with "
             "--stall-seconds.",
         )
 
-    ranks.watch(seconds, give_up_on)
+    world.watch(seconds, give_up_on)
 
 
 def check_survivable(world: World) -> None:
@@ -59,7 +54,7 @@ def surviving(data: Federation, attempt: Callable[[Federation, list[str]], T]) -
 
     Each later call gets the data of the survivors, and the names of all the devices lost so far.
     """
-    world = cast("UlfmWorld", data.world)
+    world = data.world
     owner_at_first = np.array(world.first_ranks)[data.owner]
 
     def among_survivors() -> T:
@@ -72,12 +67,10 @@ def surviving(data: Federation, attempt: Callable[[Federation, list[str]], T]) -
     return world.outlive(among_survivors)
 
 
-def abort(world: "MpiWorld", message: str, status: int = 1) -> NoReturn:
-    """End every rank now, whatever it is doing."""
+def abort(world: World, message: str, status: int = 1) -> NoReturn:
+    """End every rank now, with these last words."""
     tell(message)
-    time.sleep(0.1)  # launchers drop output that they have not yet passed on
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPICH would add that MPI_Abort was called
-    world.comm.Abort(status)
+    world.abort(status)
 
 
 def tell(message: str) -> None:

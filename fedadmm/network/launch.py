@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING, NoReturn
 from fedadmm.errors import InputError, RunError
 from fedadmm.network.faults import abort, tell, watch_for_stalls
 from fedadmm.network.launcher import Launcher, tolerates_deaths
-from fedadmm.network.world import World
+from fedadmm.network.world import Solo, World
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-
-    from fedadmm.network.mpi import MpiWorld
 
 Job = Callable[[World], int]
 
@@ -45,7 +43,7 @@ def run_on_every_rank(job: Job) -> int:
     """
     launcher = Launcher.detect()
     if launcher is None:
-        return _told(_ended(job, World()))
+        return _told(_ended(job, Solo()))
     try:
         comm = launcher.join()
     except InputError as error:
@@ -75,7 +73,7 @@ def world_of(comm: "MPI.Intracomm | None") -> Iterator[World]:
     any other error as a RunError that names it.
     """
     if comm is None:
-        yield World()
+        yield Solo()
         return
     if not (comm and hasattr(comm, "Dup")):
         raise InputError(f"comm is {comm!r}; give a communicator such as MPI.COMM_WORLD, or None.")
@@ -126,7 +124,7 @@ def _ended(job: Job, world: World) -> _End:
         return _End(stop.code or 0) if not isinstance(stop.code, str) else _End(1, stop.code)
 
 
-def _run_together(job: Job, world: "MpiWorld") -> int:
+def _run_together(job: Job, world: World) -> int:
     from fedadmm.network.mpi import Abandoned
 
     def watched(world: World) -> int:
@@ -165,7 +163,7 @@ def _verdict(ends: list[_End]) -> _End:
     return _End(end.status, end.message, in_step=in_step)
 
 
-def _leave(world: "MpiWorld", status: int) -> NoReturn:
+def _leave(world: World, status: int) -> NoReturn:
     """Exit without MPI_Finalize, which may wait for ever for a half-done call or a dead rank."""
     if tolerates_deaths():
         os._exit(status)

@@ -6,7 +6,7 @@ import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -84,17 +84,13 @@ class MpiWorld(World):
         return lambda: self._wait(requests)
 
     def watch(self, seconds: float, on_silence: Callable[[int], None]) -> None:
-        """From now on, report a rank that neither computes nor waits for `seconds`. Collective."""
         self.max(0)  # the earlier watch lasts until every rank is here
         self._close_heartbeat()
         if self.size > 1 and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
             self._heartbeat = Heartbeat(self.comm, _HEARTBEAT, seconds, on_silence)
 
     def conclude(self, outcome: T, gave_up: bool) -> list[T]:
-        """The last call: every rank's `outcome`, even if the ranks are out of step.
-
-        Ranks that are still waiting for one that `gave_up` raise `Abandoned`, and then come here.
-        """
+        """Ranks still waiting for one that `gave_up` raise `Abandoned`, and then come here."""
         self._concluding = True
         others = [rank for rank in range(self.size) if rank != self.rank]
         notices = [self.comm.Isend(b"", rank, _NOTICE) for rank in others if gave_up]
@@ -110,9 +106,10 @@ class MpiWorld(World):
         self._close_heartbeat()
         return [end[0] for end in ends]
 
-    def recover(self, error: Exception) -> bool:
-        """If `error` means that ranks have died, and the others can go on, regroup them."""
-        return False
+    def abort(self, status: int) -> NoReturn:
+        time.sleep(0.1)  # launchers drop output that they have not yet passed on
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPICH would add that MPI_Abort was called
+        self.comm.Abort(status)
 
     def _close_heartbeat(self) -> None:
         if self._heartbeat:
@@ -193,7 +190,6 @@ class UlfmWorld(MpiWorld):
 
     @property
     def first_ranks(self) -> list[int]:
-        """The number that each present rank had when the job began."""
         return self.comm.Get_group().Translate_ranks(None, MPI.COMM_WORLD.Get_group())
 
     def broadcast(self, value: T | None) -> T:
@@ -206,7 +202,6 @@ class UlfmWorld(MpiWorld):
         return self._shrink()
 
     def outlive(self, attempt: Callable[[], T]) -> T:
-        """Repeat `attempt` among the survivors until all agree that none died during it."""
         while True:
             try:
                 result = attempt()

@@ -1,8 +1,9 @@
 """The ranks of a run, and everything that may pass between them."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,46 +14,71 @@ from fedadmm.errors import InputError, RunError
 T = TypeVar("T")
 
 
-class World:
-    """One process on its own. `MpiWorld` overrides the primitives for many.
+class World(Protocol):
+    """`Solo` is one process, and `MpiWorld` many.
 
-    Every method but `start_exchange` is collective: all ranks call it, in the same order.
+    Every method but `start_exchange` and `abort` is collective: all ranks call it, in one order.
     """
 
-    rank = 0
-    size = 1
-    bytes_sent = 0
+    rank: int
+    size: int
+    bytes_sent: int = 0
     """Payload that this rank has handed to others."""
 
-    @property
-    def is_root(self) -> bool:
-        return self.rank == 0
-
+    @abstractmethod
     def sum(self, values: ArrayLike) -> Floats:
         """The elementwise sum over ranks, as a new array."""
-        return np.array(values, dtype=np.float64)
 
+    @abstractmethod
     def max(self, values: ArrayLike) -> Floats:
         """The elementwise maximum over ranks, as a new array."""
-        return np.array(values, dtype=np.float64)
 
+    @abstractmethod
     def broadcast(self, value: T | None) -> T:
         """The root's `value`, on every rank."""
-        return cast(T, value)
 
+    @abstractmethod
     def gather(self, value: T) -> list[T]:
         """Every rank's `value` on the root, and an empty list elsewhere."""
-        return [value]
 
+    @abstractmethod
     def scatter(self, values: Sequence[T] | None) -> T:
         """The root's ``values[rank]``."""
-        return cast(Sequence[T], values)[0]
 
+    @abstractmethod
     def start_exchange(
         self, outgoing: Mapping[int, Floats], incoming: Mapping[int, Floats]
     ) -> Callable[[], None]:
         """Post contiguous buffers to and from the ranks that key them; return the wait for both."""
-        return lambda: None
+
+    @abstractmethod
+    def abort(self, status: int) -> NoReturn:
+        """End every rank now, whatever it is doing."""
+
+    def watch(self, seconds: float, on_silence: Callable[[int], None]) -> None:
+        """From now on, report a rank that neither computes nor waits for `seconds`."""
+        return
+
+    def conclude(self, outcome: T, gave_up: bool) -> list[T]:
+        """The last call: every rank's `outcome`, even if one `gave_up` and is out of step."""
+        return self.allgather(outcome)
+
+    def recover(self, error: Exception) -> bool:
+        """If `error` means that ranks have died, and the others can go on, regroup them."""
+        return False
+
+    def outlive(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt` among the survivors until no rank dies during it."""
+        return attempt()
+
+    @property
+    def first_ranks(self) -> list[int]:
+        """The number that each present rank had when the job began."""
+        return list(range(self.size))
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
 
     def allgather(self, value: T) -> list[T]:
         return self.broadcast(self.gather(value))
@@ -86,3 +112,28 @@ class World:
 
 class Solo(World):
     """One process on its own."""
+
+    rank, size = 0, 1
+
+    def sum(self, values: ArrayLike) -> Floats:
+        return np.array(values, dtype=np.float64)
+
+    def max(self, values: ArrayLike) -> Floats:
+        return np.array(values, dtype=np.float64)
+
+    def broadcast(self, value: T | None) -> T:
+        return cast(T, value)
+
+    def gather(self, value: T) -> list[T]:
+        return [value]
+
+    def scatter(self, values: Sequence[T] | None) -> T:
+        return cast(Sequence[T], values)[0]
+
+    def start_exchange(
+        self, outgoing: Mapping[int, Floats], incoming: Mapping[int, Floats]
+    ) -> Callable[[], None]:
+        return lambda: None
+
+    def abort(self, status: int) -> NoReturn:
+        raise SystemExit(status)
