@@ -38,17 +38,14 @@ class Links:
             sweep(self.edges, part, theta, relax, live, measured=True)
 
     def edge_step(self, part: slice) -> None:
-        """β is the prox of an edge's two messages. It adds to `rhs`, or for `all` replaces it."""
-        if part is self.all:
-            self.rhs.fill(0)
+        """β is the prox of an edge's two messages. The edges' terms are added to `rhs`."""
         if part.start < part.stop:
             sweep(self.edges, part, rhs=self.rhs)
 
     def dual_and_edge_step(
         self, part: slice, theta: Floats, relax: float, live: Flags | None
     ) -> None:
-        """Both in one pass over memory, for edges that wait for no message. Begins `rhs` anew."""
-        self.rhs.fill(0)
+        """Both in one pass over memory, for edges that wait for no message."""
         sweep(self.edges, part, theta, relax, live, self.rhs, measured=True)
 
     def residuals(self, theta: Floats) -> Residuals:
@@ -63,6 +60,7 @@ class Links:
     def place(self, variables: Floats) -> None:
         """Set the messages that stand for these `variables` under the current ρ."""
         place(self.edges, variables)
+        self.rhs.fill(0)
         self.edge_step(self.all)
 
     def begin(self, theta: Floats, start: State | None) -> None:

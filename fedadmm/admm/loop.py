@@ -86,10 +86,12 @@ class Run:
 
         self.participants = who = self.presence.next()
         nodes.step(who, relax)
+        links.rhs.fill(0)
         if accelerator and self.round in accelerator.rounds:
             links.dual_step(links.all, nodes.theta, relax, who.live)
             accelerator.extrapolate()
-            links.exchange.start(who.live)()
+            wait = links.exchange.start(who.live)
+            wait()
             links.edge_step(links.all)
         else:
             links.dual_step(cut, nodes.theta, relax, who.live)
@@ -118,10 +120,6 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.monitor.converged or (self.round >= self.plan.rounds and self.checked)
-
-    @property
-    def turn(self):  # type: ignore[no-untyped-def]
-        return self.participants
 
     def theta(self) -> Floats:
         """The solver's answer so far, per own device, in the task's units."""

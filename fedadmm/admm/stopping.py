@@ -11,7 +11,7 @@ also ends once it nearly meets the conditions and θ has stopped moving: see `Dr
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def check(nodes: NodeStep, present: int) -> Check:
     value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))
-    own = [value, found.dual_size.sum(), dual.sum(), primal.sum(), present]
+    own: list[Any] = [value, found.dual_size.sum(), dual.sum(), primal.sum(), present]
     value, alphas, duals, primals, everywhere, log_rho, count = world.sum(
         [*own, block.share @ np.log(edges.rho), block.share.sum()]
     )

@@ -66,11 +66,11 @@ INLINE void measure(const Edges *g, idx p, idx from, idx to) {
             double keep = 1 - t * g->even_slack / sqrt(SUMMED(squares));
             g->kept[e] = keep > 0 ? keep : 0;
         } else {
-            EACH(p, lanes pull = HALF_DIFFERENCE(g, e) * ON(g->metric);
-                 ADD(squares, ON(g->inside) * pull * pull));
-            int stretched = SUMMED(squares) > t * t;
-            g->kept[e] = stretched ? g->kept[e] : 0;
-            apart[count] = e, count += stretched;
+            EACH(p, lanes dual = HALF_DIFFERENCE(g, e) * ON(g->metric);
+                 ADD(squares, ON(g->inside) * dual * dual));
+            int unfused = SUMMED(squares) > t * t;
+            g->kept[e] = unfused ? g->kept[e] : 0;
+            apart[count] = e, count += unfused;
         }
     }
     for (int step = 0; count && step < 60; step++) {
