@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedadmm.errors import Notes
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import fit
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
@@ -38,7 +39,7 @@ def distances(seed, solver, absence):
             found.append(np.square(run.theta() - minimiser).sum(axis=1).mean())
 
     options = FitOptions(solver=solver, rounds=max(ROUNDS), tol=0.0, **model, **absence)
-    fit(federation, options, Notes(), [watch])
+    fit(federation, options, Notes(), [watch], side=read_side_inputs(federation, options, Notes()))
     return found
 
 

@@ -34,13 +34,11 @@ class Links:
 
     def dual_step(self, part: slice, theta: Floats, relax: float, live: Flags | None) -> None:
         """α_uv ← α_uv − ρ(θ_u − β_uv), in the form of the new message θ_u − α_uv/ρ."""
-        if part.start < part.stop:
-            sweep(self.edges, part, theta, relax, live, measured=True)
+        sweep(self.edges, part, theta, relax, live, measured=True)
 
     def edge_step(self, part: slice) -> None:
         """β is the prox of an edge's two messages. The edges' terms are added to `rhs`."""
-        if part.start < part.stop:
-            sweep(self.edges, part, rhs=self.rhs)
+        sweep(self.edges, part, rhs=self.rhs)
 
     def dual_and_edge_step(
         self, part: slice, theta: Floats, relax: float, live: Flags | None

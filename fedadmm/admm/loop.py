@@ -93,6 +93,8 @@ class Run:
             wait = links.exchange.start(who.live)
             wait()
             links.edge_step(links.all)
+        elif cut.start == cut.stop:  # no message leaves this rank
+            links.dual_and_edge_step(interior, nodes.theta, relax, who.live)
         else:
             links.dual_step(cut, nodes.theta, relax, who.live)
             wait = links.exchange.start(who.live)
@@ -119,7 +121,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return self.monitor.converged or (self.round >= self.plan.rounds and self.checked)
+        return self.monitor.converged or (self.round >= self.plan.rounds and self.monitor.checked)
 
     def theta(self) -> Floats:
         """The solver's answer so far, per own device, in the task's units."""

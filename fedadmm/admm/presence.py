@@ -144,9 +144,6 @@ class Presence:
                 self._span, self._marks = 2 * self._span, self._marks[::2]
 
 
-Roster = Presence
-
-
 def _require_meetings(task: Task, schedule: Flags) -> None:
     """Offline neighbours that are never present together could never be fused."""
     marks = np.packbits(schedule, axis=0).T

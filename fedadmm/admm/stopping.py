@@ -58,7 +58,7 @@ class Monitor:
 
     def observe(self, round: int, who: Participants) -> None:
         """Call after every round. Collective in those that end with a check."""
-        self.checked = round >= min(self.due, self.rounds)
+        self.checked = round >= self.due or round >= self.rounds
         if not self.checked:
             return
         self.latest = found = check(self.nodes, int(who.present.sum()))

@@ -36,8 +36,6 @@ class Federation:
         owner = world.from_root(lambda: partition(graph, world.size))
         return cls(world, graph, owner, rows.keeping_devices(owner == world.rank), features)
 
-    spread = partitioned
-
     @cached_property
     def devices(self) -> Ints:
         """This rank's devices, ascending."""

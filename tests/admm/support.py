@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from fedadmm.errors import Notes
+from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import fit
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
@@ -25,7 +26,9 @@ def small(model="linear", **changes):
 
 def fitted(problem, observers=(), world=None, **options):
     options = checked(FitOptions, {"model": problem.scenario.model} | options)
-    return fit(problem.federation(world or Solo()), options, Notes(), observers)
+    federation = problem.federation(world or Solo())
+    side = read_side_inputs(federation, options, Notes())
+    return fit(federation, options, Notes(), observers, side=side)
 
 
 def distance(result, other):
