@@ -6,8 +6,7 @@ import numpy as np
 
 from fedadmm.cli.main import main
 from fedadmm.io.tables.table import read_table
-from fedadmm.studies.simulation.files import write_simulation
-from fedadmm.studies.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate, write_simulation
 
 
 def problem(folder, per_device=False, **scenario):

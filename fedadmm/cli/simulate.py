@@ -19,8 +19,12 @@ from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
 from fedadmm.options.studies import Scenario, SimulationFiles
-from fedadmm.studies.simulation.files import SimulatedFiles, write_simulation
-from fedadmm.studies.simulation.simulate import Simulation, simulate
+from fedadmm.studies.simulation.simulate import (
+    SimulatedFiles,
+    Simulation,
+    simulate,
+    write_simulation,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

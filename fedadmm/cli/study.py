@@ -27,10 +27,10 @@ from fedadmm.options.studies import StudyOptions
 from fedadmm.studies.accuracy import Corruption, Growth
 from fedadmm.studies.base import Study
 from fedadmm.studies.convergence import Convergence
-from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.election import Election
 from fedadmm.studies.means import Rates, Tradeoff
 from fedadmm.studies.runner import Runner
+from fedadmm.studies.solvers import Dropout
 
 _KINDS: list[type[Study[Any]]] = [
     Dropout,

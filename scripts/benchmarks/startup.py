@@ -17,8 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import fedadmm
-from fedadmm.studies.simulation.files import write_simulation
-from fedadmm.studies.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate, write_simulation
 
 BARE = "import numpy, mpi4py.MPI"
 FIT = "from fedadmm.__main__ import main; assert main() == 0"

@@ -9,7 +9,6 @@ from matplotlib.ticker import EngFormatter
 from fedadmm.report import style
 from fedadmm.report.style import log_scale
 from fedadmm.studies.convergence import DECAYS, RHOS, SCALES, STEPS, Convergence
-from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.pages.parts import (
     BANDS,
     Look,
@@ -23,6 +22,7 @@ from fedadmm.studies.pages.parts import (
     panels,
 )
 from fedadmm.studies.results import Results, log_slope
+from fedadmm.studies.solvers import Dropout
 
 DISTANCE = "distance ‖Θ − Θ̂‖²/V"
 ARRIVED = 1e-10
