@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from fedadmm.errors import Notes
-from fedadmm.model.side_inputs import SideInputs, ranking_depth
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions
 
@@ -21,7 +21,7 @@ def read_side_inputs(
     if isinstance(options.ranking, str) and options.ranking in ("graph", "estimated"):
         given.discard("ranking")
     if not given:
-        return SideInputs()
+        return NO_SIDE_INPUTS
     world, names = federation.world, federation.graph.names
     filled = federation.gather(federation.rows.sizes > 0)
     attendance = ranking = coordinates = weights = None

@@ -15,7 +15,7 @@ from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.losses import Huber, Loss
-from fedadmm.model.side_inputs import SideInputs
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
 from fedadmm.problem.prepare import prepare
@@ -29,7 +29,7 @@ def fit(
     observers: Sequence[Observer] = (),
     start: State | None = None,
     *,
-    side: SideInputs | None = None,
+    side: SideInputs = NO_SIDE_INPUTS,
 ) -> Result:
     """Collective. `observers` and `start` belong to the final ADMM solve, if there is one."""
     world, began = federation.world, time.perf_counter()
@@ -39,9 +39,6 @@ def fit(
             "To build it, install a C compiler and reinstall fedadmm."
         )
     task = prepare(federation, options, notes)
-    side = side or __import__("fedadmm.io.side_inputs", fromlist=["*"]).read_side_inputs(
-        federation, options, notes
-    )
     estimate = estimate_of(task, options, notes, observers, start, side=side)
     if isinstance(task.model, Huber):
         estimate.chosen["huber_delta"] = task.model.delta
@@ -72,14 +69,11 @@ def estimate_of(
     observers: Sequence[Observer] = (),
     start: State | None = None,
     *,
-    side: SideInputs | None = None,
+    side: SideInputs = NO_SIDE_INPUTS,
     path: bool = True,
 ) -> Estimate:
     """Run the method that the options name. Without `path`, a tuned fusion saves no λ path."""
     check_method(options, notes)
-    side = side or __import__("fedadmm.io.side_inputs", fromlist=["*"]).read_side_inputs(
-        task.federation, options, notes
-    )
     if side.attendance is None and "availability" in OPTIONS_OF[options.method]:
         assert options.availability is options.schedule is None, "the side inputs were not read"
     given = task, options, notes

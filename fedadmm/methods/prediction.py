@@ -4,7 +4,6 @@ They minimise Σ w_uv·φ(θ_u − θ_v) with the known devices held still, as a
 a fit: a weighted geometric median under l2, a median in each column under l1, a mean under squared.
 """
 
-from typing import Any
 
 import numpy as np
 
@@ -59,11 +58,3 @@ def _typical_lengths(graph: Graph, count: int, differences: Floats) -> Floats:
     total = np.bincount(group, np.square(differences).mean(axis=1) * graph.weights)[group]
     typical = np.sqrt(total / np.bincount(group, graph.weights)[group])
     return np.where(typical > 1e-12, typical, 1.0)[:, None]
-
-
-def __getattr__(name: str) -> Any:
-    return (
-        getattr(__import__("fedadmm.io.models", fromlist=["*"]), name)
-        if name == "Models"
-        else object.__getattribute__(0, name)
-    )

@@ -19,6 +19,9 @@ class SideInputs:
     weights: Any = None  # a sparse matrix
 
 
+NO_SIDE_INPUTS = SideInputs()
+
+
 def ranking_depth(devices: int) -> int:
     """How far each device's ranking goes, unless a number of neighbours is given."""
     return min(devices, 512, max(64, _RANKED_PAIRS // devices))

@@ -15,7 +15,7 @@ from fedadmm.methods.dispatch import fit
 from fedadmm.network.federation import Federation
 from fedadmm.network.launch import run_on_every_rank
 from fedadmm.options.fit import FitOptions
-from fedadmm.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import simulate
 
 weights = np.random.default_rng(0).dirichlet(np.ones(4), 4)
 CASES = [{"method": name, "ridge": "auto", "folds": 2} for name in ("local", "global", "mixed")]

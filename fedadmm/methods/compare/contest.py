@@ -11,7 +11,7 @@ from fedadmm.methods.compare.outcome import Comparison, label_of
 from fedadmm.methods.compare.trial import Trial, blind_split, options_for, run_trial
 from fedadmm.methods.knn.ranking import is_estimated, ranking_of, ranks_nothing
 from fedadmm.model.graph import Graph
-from fedadmm.model.side_inputs import SideInputs
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import METHODS, CompareOptions, check_method
 from fedadmm.problem.objective import Objective
@@ -26,13 +26,10 @@ def compare(
     notes: Notes,
     show: Callable[[float, str], None] = lambda done, text: None,
     *,
-    side: SideInputs | None = None,
+    side: SideInputs = NO_SIDE_INPUTS,
 ) -> Comparison:
     """Collective. `show` hears of progress, from 0 to 1. The notes are whole on the root."""
     began, task = time.perf_counter(), prepare(federation, options, Notes())
-    side = side or __import__("fedadmm.io.side_inputs", fromlist=["*"]).read_side_inputs(
-        federation, options, notes
-    )
     trials: dict[str, list[Trial]] = {name: [] for name in _entrants(task.graph, options, notes)}
     options = _checked(task, options, list(trials), notes, side)
     warnings: dict[str, list[str]] = {name: [] for name in trials}

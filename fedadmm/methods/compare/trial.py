@@ -12,7 +12,7 @@ from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.extremes import global_theta
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.losses import model_of
-from fedadmm.model.side_inputs import SideInputs
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, CompareOptions, FitOptions
 from fedadmm.options.tuning import DEFAULT_LEVEL
@@ -59,7 +59,11 @@ def options_for(method: str, options: CompareOptions) -> FitOptions:
 
 
 def run_trial(
-    method: str, split: Split, options: CompareOptions, notes: Notes, side: SideInputs
+    method: str,
+    split: Split,
+    options: CompareOptions,
+    notes: Notes,
+    side: SideInputs = NO_SIDE_INPUTS,
 ) -> Trial:
     world = split.task.world
     if method == "constant":

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.methods.knn.ranking import ranking_by_points  # noqa: F401
 from fedadmm.methods.knn.weighted import Weighted, normalized, statistics_of
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
