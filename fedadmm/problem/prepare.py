@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.errors import InputError, Notes
-from fedadmm.model.base import Model
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.model.base import Model, Risk
 from fedadmm.model.losses import Huber, Linear, model_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
@@ -39,12 +39,26 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     else:
         scaling = Scaling.identity(len(federation.features), intercept)
     task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
+    if isinstance(model, Risk):
+        _check_start(task, model)
     if options.model == "huber":
         delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
         if options.huber_delta is None:
             notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
         task = task.with_model(Huber(delta))
     return task
+
+
+def _check_start(task: Task, risk: Risk) -> None:
+    """From a point where it is not finite, no solver could ever move."""
+    with task.world.together(), np.errstate(all="ignore"):
+        start = task.everywhere(task.risk.start(np.asarray))
+        finite = np.isfinite(np.column_stack(task.risk.evaluate(start))).all(axis=1)
+    if names := task.names_where(~finite):
+        raise InputError(
+            f"The value or gradient of {type(risk).__name__} is not finite at its start, on "
+            f"{some(names)}. Give it a start(size) inside its domain."
+        )
 
 
 def _check_responses(federation: Federation, model: Model) -> None:

@@ -106,6 +106,11 @@ def test_the_prox_is_stationary_and_leaves_a_device_without_rows_alone():
     assert_allclose(risks.evaluate(theta)[1], (z - theta) / t, atol=1e-12)
 
 
+class Unstarted(Squares):
+    def value(self, theta, X, y):
+        return -np.log(theta).sum()
+
+
 class Misshapen(Squares):
     def gradient(self, theta, X, y):
         return X
@@ -120,6 +125,7 @@ class Misshapen(Squares):
         (NetworkFusion(model=Squares(), lam=1, select_edges=0.05), {}, "--select-edges needs"),
         (FedKNN(model=Squares(), neighbors="lepski"), {}, "lepski needs"),
         (NetworkFusion(model=Squares(), lam=1), {"offset": Y}, r"take \(theta, X, y, offset\)"),
+        (NetworkFusion(model=Unstarted(), lam=1), {}, "not finite at its start, on 0, 1"),
         (NetworkFusion(model=Misshapen(), lam=1), {}, r"gradient gave the shape \(30, 2\)"),
     ],
 )
