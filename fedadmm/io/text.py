@@ -1,12 +1,11 @@
 """A file's bytes, and its text as UTF-8 with Unix line ends whatever it was saved as."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
-import math
 import os
-import re
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +20,7 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[..., Any]] = {
     (b"\xfd7zXZ\x00",): lzma.open,
 }
 _BLOCK = 1 << 24
+_MOST_MESS = 2.5  # tables stay below it; UTF-16 that is read byte by byte reaches about 4
 
 
 def read_bytes(path: str) -> bytes:
@@ -62,38 +62,30 @@ def _drained(path: str, stream: Any) -> bytes:
 
 
 def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> bytes:
-    """`data` as valid UTF-8 with ``\\n`` line ends and no byte-order mark."""
-    if not data.isascii() or b"\0" in data[:200]:  # ASCII, as most large files are, needs no copy
-        data = _decoded(path, data, notes, options).removeprefix("\ufeff").encode()
-    if data.count(b"\0", 0, 4096) > 1 and any(byte in data[:4096] for byte in b"\1\2\3\4\5\6"):
-        raise InputError(f"{path} is not text, nor in a format that is read. Export it as CSV.")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data
+    """`data` as valid UTF-8 with ``\\n`` line ends and no byte-order mark.
 
-
-def _decoded(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> str:
-    """The encoding in `options` is for data that are no kind of Unicode, so it serves all files."""
+    The encoding in `options` is for data that are no kind of Unicode, so it serves all files.
+    """
     from charset_normalizer import from_bytes
 
     named = options.encoding if options else None
-    other = named or "Windows-1252"
-    remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
-    unicode = ["utf_8", "utf_16", "utf_32"]
-    if re.search(rb"\0(\n|[^\0]\0)", data[:4096]):  # or any short text might pass for UTF-16
-        unicode += ["utf_16_le", "utf_16_be"]
-    # Tables are not prose: Unicode is not ruled out for looking untidy, nor `other` preferred.
-    found = from_bytes(data, cp_isolation=unicode, threshold=math.inf, preemptive_behaviour=False)
-    encoding = found[0].encoding if found else other
-    if not found and not named:
-        notes.say(f"{path} is not UTF-8 and was read as {other}; if wrongly, {remedy}")
     try:
-        return data.decode(encoding)
+        other = codecs.lookup(named or "cp1252").name.replace("-", "_")
     except LookupError:
-        raise InputError(f"--encoding is {encoding!r}; give a name such as cp1250.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{path}, line {line}, is not readable text; {remedy}") from None
+        raise InputError(f"--encoding is {named!r}; give a name such as cp1250.") from None
+    # Tables are not prose, so the order of the candidates decides, and not how tidy each looks.
+    order = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "utf_16_le": 2, "utf_16_be": 2}
+    found = from_bytes(
+        data, cp_isolation=[*order, other], threshold=_MOST_MESS, preemptive_behaviour=False
+    )
+    readings = (one for match in found for one in (match, *match.submatch))
+    match = min(readings, key=lambda match: order.get(match.encoding, 1), default=None)
+    remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
+    if match is None:
+        raise InputError(f"{path} is not text, or not readable text in {other}; {remedy}")
+    if match.encoding not in order and not named:
+        notes.say(f"{path} is not UTF-8 and was read as Windows-1252; if wrongly, {remedy}")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n").encode()
 
 
 def line_count(text: bytes) -> float:

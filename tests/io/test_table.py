@@ -184,6 +184,11 @@ def test_short_texts_are_not_taken_for_another_encoding(tmp_path, name):
         assert read_table(path).text("a") == [name], encoding
 
 
+def test_windows_1252_that_is_also_valid_utf_16(tmp_path):
+    table = read_table(saved(tmp_path, "Zürich,q".encode("cp1252")))
+    assert table.columns == ["Zürich", "q"]
+
+
 def test_other_encodings_are_said_or_named(tmp_path):
     notes = Notes()
     assert read_table(saved(tmp_path, "a\nCafé\n".encode("cp1252")), notes).text("a") == ["Café"]
