@@ -1,6 +1,7 @@
 """Rows to predict, read as the rows of the fit were."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,11 +28,8 @@ class NewRows:
     x: Floats
     """(N, p), as `Schema.features`; (N, 0) for the `mean` model, which has no predictors."""
     offset: Floats | None
-    source: Stack
-
-    def where(self, row: int) -> str:
-        """``file, line N``, for messages."""
-        return self.source.where(row)
+    where: Callable[[int], str]
+    """A row's ``file, line N``, for messages."""
 
 
 def read_new_rows(
@@ -72,7 +70,7 @@ def read_new_rows(
             )
         notes.warn(f"No prediction, since values are missing, for {missing.account}")
         x[missing.own] = np.nan
-    return NewRows([stack.devices[k] for k in stack.device.tolist()], x, offset, stack)
+    return NewRows([stack.devices[k] for k in stack.device.tolist()], x, offset, stack.where)
 
 
 def _read(

@@ -39,11 +39,12 @@ def read_predictors(
             numbers, words = totals.get(name, (0, 1))
             if numbers:
                 values, bad = parsed[name]
+                others = f" ({words:,} are not)" if words > 1 else ""
                 stack.refuse(
                     bad & keep,
                     name,
                     f"that is not a number, as {counted(numbers, 'other cell')} of the column "
-                    f"{'is' if numbers == 1 else 'are'}{_others(words)}. Correct it; or, if the "
+                    f"{'is' if numbers == 1 else 'are'}{others}. Correct it; or, if the "
                     "column holds labels, name it in --categorical or --ignore.",
                 )
                 stack.refuse(np.isinf(values) & keep, name, "give a finite number.")
@@ -65,10 +66,6 @@ def _id_error(name: str, values: str) -> InputError:
         f"Column {name!r} is text with {values}: an id, a date or a label rather than a "
         f"predictor. {_REMEDY}"
     )
-
-
-def _others(bad: int) -> str:
-    return f" ({bad:,} are not)" if bad > 1 else ""
 
 
 def agree_on_levels(

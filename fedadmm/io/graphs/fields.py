@@ -106,6 +106,10 @@ class Fields:
         return self.numbers(self.column(j))
 
 
+def is_count(field: str) -> bool:
+    return field.isascii() and field.isdigit() and len(field) < 15
+
+
 def numbered(*columns: arrow.Array) -> tuple[list[Ints], list[str]]:
     """The position of each field of `columns` among their distinct names, and those names."""
     codes, names = Cells(pa.chunked_array(columns)).labels()

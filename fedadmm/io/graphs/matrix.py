@@ -5,7 +5,7 @@ import numpy as np
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.graphs.edge_list import named_ends
-from fedadmm.io.graphs.fields import MOST_TITLES, Fields
+from fedadmm.io.graphs.fields import MOST_TITLES, Fields, is_count
 from fedadmm.io.graphs.listing import Listing
 from fedadmm.io.limits import check_graph_size
 from fedadmm.io.names import match_names, shown
@@ -119,7 +119,8 @@ def read_matrix_market(fields: Fields, banner: str) -> Listing:
     scipy.io.mmread would refuse the row 3.0, and read the entry ``3 1.5 2`` as ``3 1 0.5``.
     """
     path, kind = fields.path, banner.lower().split()
-    size, *rest = _whole_numbers(fields) or [0]
+    has_size = len(fields) and all(map(is_count, fields.first))
+    size, *rest = map(int, fields.first) if has_size else [0]
     dense = "array" in kind
     if len(rest) != (1 if dense else 2) or rest[0] != size or "complex" in kind:
         raise InputError(
@@ -146,8 +147,3 @@ def read_matrix_market(fields: Fields, banner: str) -> Listing:
         weights = None if "pattern" in kind else body.numbers(body.column(2))
     names = [str(u) for u in range(1, size + 1)]
     return Listing("Matrix Market", names, pairs, weights, body.where)
-
-
-def _whole_numbers(fields: Fields) -> list[int]:
-    whole = all(field.isascii() and field.isdigit() and len(field) < 15 for field in fields.first)
-    return [int(field) for field in fields.first] if whole else []

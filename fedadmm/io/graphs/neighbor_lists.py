@@ -3,31 +3,27 @@
 import numpy as np
 
 from fedadmm.errors import InputError
-from fedadmm.io.graphs.fields import Fields, numbered
+from fedadmm.io.graphs.fields import Fields, is_count
 from fedadmm.io.graphs.listing import Listing
 from fedadmm.io.names import factorized
 
 
 def read_adjacency_list(fields: Fields) -> Listing:
     """Each line holds a node and then its neighbours."""
-    rows, _, neighbors = fields.tails(1)
-    (u, v), names = numbered(fields.column(0), neighbors)
-    names = [name.removesuffix(":") for name in names]
-    pairs = np.column_stack([u[rows], v])
-    return _merged("adjacency list", names, pairs.tolist(), fields, rows.tolist())
+    rows = ([name.removesuffix(":") for name in fields.row(i)] for i in range(len(fields)))
+    return _listing("adjacency list", fields, dict(enumerate(rows)))
 
 
 def read_gal(fields: Fields) -> Listing:
     """A count of nodes, then for each a line ``name k`` and a line of its k neighbours."""
     head = fields.first
     declared = head[0] if len(head) == 1 else head[1] if head[:1] == ["0"] else ""
-    if not _is_count(declared):
+    if not is_count(declared):
         raise InputError(f"{fields.path} does not begin as GAL does, with the number of nodes.")
-    names: list[str] = []
-    pairs, rows, i, nodes = [], [], 1, 0
+    lists, i = {}, 1
     while i < len(fields):
         entry = fields.row(i)
-        if len(entry) != 2 or not _is_count(entry[1]):
+        if len(entry) != 2 or not is_count(entry[1]):
             raise InputError(
                 f"{fields.where(i)}: GAL has a name and its number of neighbours here."
             )
@@ -38,13 +34,14 @@ def read_gal(fields: Fields) -> Listing:
                 f"{fields.where(i)}: {entry[0]} has {count} neighbours, but the next line lists "
                 f"{len(neighbors)}. Export the file again."
             )
-        pairs += [[len(names), len(names) + k] for k in range(1, count + 1)]
-        names += [entry[0], *neighbors]
-        rows += [i + 1] * count
-        i, nodes = i + 1 + bool(count), nodes + 1
-    if nodes != int(declared):
-        raise InputError(f"{fields.path} announces {declared} nodes and lists {nodes}. Is it cut?")
-    return _merged("GAL", names, pairs, fields, rows)
+        i += bool(count)
+        lists[i] = [entry[0], *neighbors]
+        i += 1
+    if len(lists) != int(declared):
+        raise InputError(
+            f"{fields.path} announces {declared} nodes and lists {len(lists)}. Is it cut?"
+        )
+    return _listing("GAL", fields, lists)
 
 
 def read_census(fields: Fields) -> Listing:
@@ -52,8 +49,7 @@ def read_census(fields: Fields) -> Listing:
 
     The first two fields are empty where they are those of the line above.
     """
-    names: list[str] = []
-    pairs, rows, county = [], [], ""
+    lists, county = {}, ""
     for i in range(len(fields)):
         row = fields.row(i)
         if i == 0 and len(row) > 1 and "geoid" in row[1].lower():
@@ -64,23 +60,17 @@ def read_census(fields: Fields) -> Listing:
                 f"{fields.where(i)}: a county adjacency file has a name, a code, a neighbour's "
                 "name and a neighbour's code here. Download it again."
             )
-        if len(row) > 2:
-            pairs.append([len(names), len(names) + 1])
-            rows.append(i)
-        names += [county, *row[3:4]]
-    return _merged("Census county adjacency", names, pairs, fields, rows)
+        lists[i] = [county, *row[3:4]]
+    return _listing("Census county adjacency", fields, lists)
 
 
-def _is_count(field: str) -> bool:
-    return field.isascii() and field.isdigit() and len(field) < 15
-
-
-def _merged(
-    form: str, names: list[str], pairs: list[list[int]], fields: Fields, rows: list[int]
-) -> Listing:
-    """A listing from `names` that may repeat. Pair k stands in row ``rows[k]``."""
+def _listing(form: str, fields: Fields, lists: dict[int, list[str]]) -> Listing:
+    """From `lists` of a node and then its neighbours, by the row in which the neighbours stand."""
+    codes, names = factorized(name for one in lists.values() for name in one)
     if "" in names:
         raise InputError(f"{fields.path} has an empty name between two separators. Remove it.")
-    codes, names = factorized(names)
-    ends = codes[np.array(pairs, np.int64).reshape(-1, 2)]
-    return Listing(form, names, ends, None, lambda k: fields.where(rows[k]))
+    lengths = np.array([len(one) for one in lists.values()], np.int64)
+    heads = np.cumsum(lengths) - lengths
+    pairs = np.column_stack([codes[heads].repeat(lengths - 1), np.delete(codes, heads)])
+    rows = np.repeat(list(lists), lengths - 1)
+    return Listing(form, names, pairs, None, lambda k: fields.where(rows[k]))

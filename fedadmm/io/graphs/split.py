@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedadmm.arrays import Flags, Ints
-from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.edge_list import named_ends
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields
 from fedadmm.io.limits import check_memory
-from fedadmm.io.names import loose_column
 from fedadmm.io.tables import arrow
 from fedadmm.io.tables.cells import is_number
 from fedadmm.io.tables.delimited import SEPARATORS, records
+from fedadmm.io.tables.layout import is_blank
 from fedadmm.io.tables.table import read_table
 from fedadmm.io.text import line_count
 
@@ -180,25 +180,14 @@ def parquet_fields(path: str, notes: Notes) -> Fields:
 
 def workbook_fields(path: str, data: bytes, wanted: str | None, notes: Notes) -> Fields:
     """The sheet that is called edges or has a source and a target; failing that, the `wanted`."""
-    from fedadmm.io.tables.binary import read_sheets
+    from fedadmm.io.tables.binary import one_sheet, read_sheets
 
-    sheets = {
-        name: Fields.of_rows(path, list(sheet.values()), list(sheet))
-        for name, sheet in read_sheets(path, data).items()
-    }
-    names = [name for name in sheets if (sheets[name].widths > 1).any()] or list(sheets)
-    names = [name for name in names if name.lower() == "edges" or _has_ends(sheets[name])] or names
-    if len(names) > 1:
-        names = [name for name in names if loose_column(name) == loose_column(wanted or "")]
-    if len(names) != 1:
-        raise InputError(
-            f"{path} has the sheets {some(map(repr, sheets), 10)}. Name the graph's with --sheet, "
-            "or call it edges."
-        )
-    if len(sheets) > 1:
-        notes.say(f"Read sheet {names[0]!r} of {path}.")
-    return replace(sheets[names[0]], unit="row")
-
-
-def _has_ends(fields: Fields) -> bool:
-    return any(named_ends(fields.row(i)) for i in range(min(len(fields), MOST_TITLES)))
+    sheets = read_sheets(path, data)
+    rows = {name: list(sheet.values()) for name, sheet in sheets.items()}
+    names = [n for n in sheets if not all(is_blank(row[1:]) for row in rows[n])] or list(sheets)
+    headed = [
+        n for n in names if n.lower() == "edges" or any(map(named_ends, rows[n][:MOST_TITLES]))
+    ]
+    remedy = "Name the graph's with --sheet, or call it edges."
+    sheet = one_sheet(path, sheets, headed or names, wanted, remedy, notes)
+    return replace(Fields.of_rows(path, list(sheet.values()), list(sheet)), unit="row")

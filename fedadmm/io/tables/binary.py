@@ -72,11 +72,16 @@ def _numbers_or_text(column: arrow.Array) -> arrow.Array:
 def read_workbook(
     path: str, data: bytes, expected: Sequence[str], options: TableOptions | None, notes: Notes
 ) -> Contents:
-    sheets = read_sheets(path, data)
-    name = _chosen(path, sheets, expected, options)
-    if len(sheets) > 1:
-        notes.say(f"Read sheet {name!r} of {path}.")
-    numbers, rows = list(sheets[name]), list(sheets[name].values())
+    sheets, wanted = read_sheets(path, data), options.sheet if options else None
+    names = list(sheets)
+    if wanted is None:
+        tops = {name: list(sheet.values())[:_TOP] for name, sheet in sheets.items()}
+        names = [n for n, top in tops.items() if names_any(top[find_header(top, ())], expected)]
+        names = names or [name for name, top in tops.items() if len(top[0]) > 1]  # not mere notes
+    remedy = "Save the one to read as a file of its own"
+    remedy += ", or name it with --sheet." if options else "."
+    sheet = one_sheet(path, sheets, names or list(sheets), wanted, remedy, notes)
+    numbers, rows = list(sheet), list(sheet.values())
     header = find_header(rows[:_TOP], expected)
     if header:
         notes.say(f"Skipped {counted(header, 'row')} above the column names in {path}.")
@@ -123,19 +128,19 @@ def _check_size(path: str, archive: zipfile.ZipFile) -> None:
                 check_memory(48 * width * int(corner[2]), task, remedy)
 
 
-def _chosen(
-    path: str, sheets: dict[str, SheetRows], expected: Sequence[str], options: TableOptions | None
-) -> str:
-    names, wanted = list(sheets), options.sheet if options else None
-    if len(names) > 1 and wanted is not None:
-        names = [name for name in names if loose_column(name) == loose_column(wanted)]
-    elif len(names) > 1:
-        tops = {name: list(sheet.values())[:_TOP] for name, sheet in sheets.items()}
-        names = [n for n, top in tops.items() if names_any(top[find_header(top, ())], expected)]
-        names = names or [name for name, top in tops.items() if len(top[0]) > 1]  # not mere notes
-    if len(names) != 1:
-        raise InputError(
-            f"{path} has the sheets {some(map(repr, sheets), 10)}. Save the one to read as a file "
-            f"of its own{', or name it with --sheet' if options else ''}."
-        )
-    return names[0]
+def one_sheet(
+    path: str,
+    sheets: dict[str, SheetRows],
+    likely: list[str],
+    wanted: str | None,
+    remedy: str,
+    notes: Notes,
+) -> SheetRows:
+    """The only `likely` sheet, or among several the `wanted` one."""
+    if len(likely) > 1:
+        likely = [name for name in likely if loose_column(name) == loose_column(wanted or "")]
+    if len(likely) != 1:
+        raise InputError(f"{path} has the sheets {some(map(repr, sheets), 10)}. {remedy}")
+    if len(sheets) > 1:
+        notes.say(f"Read sheet {likely[0]!r} of {path}.")
+    return sheets[likely[0]]
