@@ -27,10 +27,10 @@ from fedadmm.options.studies import StudyOptions
 from fedadmm.studies.accuracy import Corruption, Growth
 from fedadmm.studies.base import Study
 from fedadmm.studies.convergence import Convergence
+from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.election import Election
 from fedadmm.studies.means import Rates, Tradeoff
-from fedadmm.studies.runner import Runner
-from fedadmm.studies.solvers import Dropout
+from fedadmm.studies.runner import Runner, write_study
 
 _KINDS: list[type[Study[Any]]] = [
     Dropout,
@@ -70,8 +70,6 @@ def run(args: argparse.Namespace, world: World) -> int:
 
 
 def _present(runner: Runner, notes: Notes) -> None:
-    from fedadmm.studies.pages.write import write_study
-
     listings = write_study(runner, notes)
     if runner.run.quiet:
         return

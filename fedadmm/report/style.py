@@ -1,16 +1,17 @@
-"""The look that all figures share."""
+"""The look that all figures share. Importing it does not load matplotlib."""
+
+from __future__ import annotations
 
 import io
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import matplotlib
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 INK, MUTED, FAINT, GRID = "#1d2733", "#5b6775", "#aab3bd", "#e8ebef"
 # Okabe and Ito's colours, then three of Paul Tol's: both sets are made for colour-blind readers.
@@ -58,6 +59,8 @@ _SETTINGS: dict[Any, Any] = {
 
 @contextmanager
 def styled() -> Iterator[None]:
+    import matplotlib
+
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -65,6 +68,8 @@ def styled() -> Iterator[None]:
 
 def new_figure(width: float, height: float) -> Figure:
     """In inches. It belongs to no window, so it needs no display and no closing."""
+    from matplotlib.figure import Figure
+
     return Figure((width, height), layout="constrained")
 
 
@@ -84,6 +89,8 @@ def short(name: str, most: int = 24) -> str:
 
 def log_scale(ax: Axes, which: Literal["x", "y"]) -> None:
     """A logarithmic axis, labelled in plain text. Call it once the data are drawn."""
+    from matplotlib import ticker
+
     axis = ax.xaxis if which == "x" else ax.yaxis
     (ax.set_xscale if which == "x" else ax.set_yscale)("log")
     ax.autoscale_view()

@@ -1,1 +1,1 @@
-"""Experiments that run with one command. Each measures here, and is drawn in `pages`."""
+"""Experiments that run with one command. Each measures its replicates, then draws its page."""

@@ -22,9 +22,10 @@ from fedadmm.options.studies import StudyOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
+from fedadmm.studies.drawing import Part
+from fedadmm.studies.results import Results, Row
 
 Options = TypeVar("Options")
-Row = dict[str, Any]
 
 
 class Study(ABC, Generic[Options]):
@@ -33,6 +34,7 @@ class Study(ABC, Generic[Options]):
     A study is made on the root, where it reads its input files, and is then copied to all ranks.
     """
 
+    title: ClassVar[str]
     group: ClassVar[type]
     """Its options."""
     sizes: ClassVar[dict[str, dict[str, Any]]]
@@ -56,6 +58,10 @@ class Study(ABC, Generic[Options]):
     @abstractmethod
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
         """One replicate. Its `seed` is the same in all cells, which sharpens their contrasts."""
+
+    @abstractmethod
+    def page(self, results: Results) -> Iterator[Part]:
+        """The paragraphs, figures and tables of report.html. Only the root draws them."""
 
 
 def grid(**axes: Iterable[Any]) -> list[Row]:

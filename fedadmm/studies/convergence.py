@@ -14,8 +14,18 @@ from fedadmm.errors import RunError
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.options.studies import SolvedProblem
 from fedadmm.problem.fits import device_terms, null_fit
-from fedadmm.studies.base import Row
-from fedadmm.studies.solvers import Course, SolverStudy
+from fedadmm.report import style
+from fedadmm.studies.drawing import (
+    BANDS,
+    Part,
+    Picture,
+    Tabulation,
+    figure_of,
+    look,
+    panels,
+)
+from fedadmm.studies.results import Results, Row
+from fedadmm.studies.solvers import DISTANCE, Course, SolverStudy, draw_courses, frame
 
 DECAYS, SCALES = (0.5, 1.0), 6
 
@@ -97,6 +107,7 @@ STEPS, RHOS = (None, 2.0, 8.0, 32.0), (0.1, 0.5, 2.5)
 class Convergence(SolverStudy[SolvedProblem]):
     """FedADMM and our other solvers against tuned subgradient descent."""
 
+    title = "FedADMM against subgradient descent"
     group = SolvedProblem
     keys = ("method", "round")
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
@@ -124,6 +135,40 @@ class Convergence(SolverStudy[SolvedProblem]):
         for method, rows in methods.items():
             yield from ({"method": method, **row} for row in rows)
 
+    def page(self, results: Results) -> Iterator[Part]:
+        yield self.description
+        yield (
+            "Tuned means with hindsight: each point is the best of a grid of settings "
+            f"({len(DECAYS) * SCALES} for GD and SGD, {len(STEPS) * len(RHOS)} for FedADMM), with "
+            "or without averaging, for that problem and that round. The others run at their "
+            "defaults. FedADMM is --solver sgd. All send the same bytes in a round, and all start "
+            "without slopes except exact, which starts at the pooled fit."
+        )
+        axes = panels(2, height=3.6, sharey=True)
+        titles = ("All rows in every round", f"Minibatches of {self.options.batch_size}")
+        for ax, looks, title in zip(axes, (_FULL, _MINIBATCH), titles, strict=True):
+            draw_courses(ax, results, looks, "round")
+            ax.set(title=title, xlabel="round T")
+            ax.legend(loc="lower left")
+        frame(axes, results, "round", 1e-11)
+        axes[0].set_ylabel(DISTANCE)
+        yield Picture("convergence", figure_of(axes[0]), f"Distance by round. {BANDS}")
+
+        rounds = results.levels("round")
+        shown = sorted({*(t for t in rounds if t > 1 and str(t).rstrip("0") == "1"), rounds[-1]})
+        rows = []
+        for method in _FULL | _MINIBATCH:
+            own = results.where(method=method)
+            distances = [own.where(round=t).mean("distance").value for t in shown]
+            slope = own.slope("round", "distance", rounds[-1] / 10).text(".2f")
+            cells = [f"{x:.1e}" if x > 1e-18 else "< 1e-18" for x in distances]
+            rows.append([method, *cells, slope if distances[-1] > 1e-18 else ""])
+        yield Tabulation(
+            "The distance, and its exponent of T over the last nine tenths of the rounds",
+            ["", *(f"round {t:,}" for t in shown), "exponent"],
+            rows,
+        )
+
 
 def _tuned(course: Course, plan: Plan, convexity: float) -> Iterator[Row]:
     """At each mark, the best of a grid of steps and ρ: the hindsight that the rivals get."""
@@ -135,3 +180,17 @@ def _tuned(course: Course, plan: Plan, convexity: float) -> Iterator[Row]:
             runs.append(list(course.follow(tried, hindsight=True)))
     for rows in zip(*runs, strict=True):
         yield min(rows, key=lambda row: row["distance"])
+
+
+_FULL = {
+    "GD, tuned": look(style.ORANGE),
+    "FedADMM, full batch": look(style.SKY, "--"),
+    "FedADMM, full batch, tuned": look(style.BLUE),
+    "exact": look(style.INDIGO, "-."),
+}
+_MINIBATCH = {
+    "SGD, tuned": look(style.ORANGE),
+    "FedADMM, minibatch": look(style.SKY, "--"),
+    "FedADMM, minibatch, tuned": look(style.BLUE),
+    "saga": look(style.GREEN, "-."),
+}

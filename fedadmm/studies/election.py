@@ -1,13 +1,15 @@
 """The talk's real example: which party won each county in 2020, with a device per state."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from fedadmm.arrays import Ints
+from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.tables.table import Table, read_table
@@ -20,8 +22,14 @@ from fedadmm.options.model import ModelOptions
 from fedadmm.options.studies import ElectionOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
-from fedadmm.studies.base import Row, Study, as_published, fingerprint, fitted, grid, selected
+from fedadmm.report import style
+from fedadmm.studies.base import Study, as_published, fingerprint, fitted, grid, selected
+from fedadmm.studies.drawing import Part, Picture, Tabulation, finished, panels
+from fedadmm.studies.results import Average, Results, Row, standard_errors
 from fedadmm.tuning.folds import split
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LEANINGS = {
     "Republican": "AK AL AR AZ GA ID KS KY LA MO MS MT ND NE OK SC SD TN TX UT WV WY",
@@ -132,6 +140,7 @@ _PULL = 1e-6  # too weak to matter, except that a state with one class and no ed
 class Election(Study[ElectionOptions]):
     """The talk's table: predicting the winner of each US county in 2020."""
 
+    title = "The 2020 election, county by county"
     group = ElectionOptions
     keys = ("method",)
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
@@ -183,6 +192,23 @@ class Election(Study[ElectionOptions]):
         freed = {"ridge": "auto", "pull": _PULL}
         return fitted(task, seed=seed, tol=1e-5, **as_published(task, "l2") | freed | fixed)
 
+    def page(self, results: Results) -> Iterator[Part]:
+        data = self.data
+        yield (
+            f"Logistic regression on {counted(len(data.features), 'predictor')}, for "
+            f"{len(data.rows.y):,} counties in {data.graph.size} states. Each replicate trains on "
+            "two thirds of every state's counties, tunes on those alone, and scores on the rest."
+        )
+        yield (
+            "ES selects from the complete graph by the published test; Hist joins states that "
+            f"voted alike from 2000 to 2016; Border uses {self.options.graph or 'shared borders'}. "
+            "These three use the l2 penalty, with λ and a ridge cross-validated. Defaults is "
+            "fedadmm fit on Border's graph with nothing set."
+        )
+        yield _table(results)
+        yield _scores(results)
+        yield _maps(self)
+
 
 def _own_graph(path: str, devices: Graph, notes: Notes) -> Graph:
     given = read_graph(path, notes, devices=TILES)
@@ -191,3 +217,87 @@ def _own_graph(path: str, devices: Graph, notes: Notes) -> Graph:
     place = np.array([devices.index.get(name, -1) for name in given.names], dtype=np.int64)
     inner = (place[given.edges] >= 0).all(axis=1)
     return Graph.from_pairs(devices.names, place[given.edges[inner]], given.weights[inner])
+
+
+_STRONGER = 3
+_TALK = {
+    "Local": (0.741, 0.034),
+    "Global": (0.752, 0.012),
+    "FedADMM-ES": (0.793, 0.019),
+    "FedADMM-Hist": (0.742, 0.011),
+}
+"""The accuracies in Wang's talk of April 2023, with the spread that it gives in brackets."""
+
+
+def _table(results: Results) -> Tabulation:
+    rows, defaults = [], _values(results, "Defaults", "log_loss")
+    for method in results.levels("method"):
+        own = results.where(method=method)
+        excess = _values(results, method, "log_loss") - defaults
+        paired = Average(float(excess.mean()), float(standard_errors(excess)))
+        rows.append(
+            [
+                method,
+                *(own.mean(name).text(".3f") for name in ("accuracy", "log_loss")),
+                paired.text(".3f") * (method != "Defaults"),
+                "{:.3f} ({:.3f})".format(*_TALK[method]) if method in _TALK else "",
+            ]
+        )
+    head = ["", "accuracy", "log-loss", "less that of Defaults", "accuracy in the talk"]
+    return Tabulation("Scores on held-out counties (± one standard error over splits)", head, rows)
+
+
+def _values(results: Results, method: str, name: str) -> Floats:
+    return np.array([row[name] for row in results.where(method=method).rows])
+
+
+def _scores(results: Results) -> Picture:
+    axes, methods = panels(2, height=2.6, sharey=True), results.levels("method")
+    for ax, name in zip(axes, ("accuracy", "log_loss"), strict=True):
+        for k, method in enumerate(methods):
+            values, mean = _values(results, method, name), results.where(method=method).mean(name)
+            jittered = k + np.linspace(-0.22, 0.22, len(values)) * (len(values) > 1)
+            ax.plot(values, jittered, ".", color=style.SKY, alpha=0.5, label="one split")
+            how = {"fmt": "o", "color": style.INDIGO, "label": "mean, ± two standard errors"}
+            ax.errorbar(mean.value, k, xerr=2 * np.nan_to_num(mean.error), **how)  # type: ignore[arg-type]
+            if name == "accuracy" and method in _TALK:
+                ax.plot(_TALK[method][0], k, "D", color=style.ORANGE, label="the talk")
+        ax.set_xlabel(name.replace("_", "-"))
+    axes[0].set_yticks(range(len(methods)), methods)
+    axes[0].invert_yaxis()
+    return Picture("election", finished(axes), "Held-out scores, beside the talk's accuracies.")
+
+
+def _maps(study: Election) -> Picture:
+    figure, task = style.new_figure(9, 6.6), study.task()
+    for row, method in zip(figure.subplots(2, 2), ("FedADMM-Hist", "FedADMM-Border"), strict=True):
+        tuned = study.fit(method, task, study.seed)
+        lam, ridge = _STRONGER * tuned.chosen["lam"], tuned.chosen["ridge"]
+        stronger = study.fit(method, task, study.seed, lam=lam, ridge=ridge)
+        for ax, fit in zip(row, (tuned, stronger), strict=True):
+            assert fit.clusters is not None
+            _tile_map(ax, list(task.graph.names), fit.clusters)
+            clusters = counted(int(fit.clusters.max()) + 1, "cluster")
+            ax.set_title(f"{method}, λ = {fit.chosen['lam']:.2g}: {clusters}")
+    return Picture(
+        "map",
+        figure,
+        f"The clusters in all counties, at the cross-validated λ (left) and at {_STRONGER} times "
+        "that (right). States of one colour share a model, grey ones have their own, and pale ones "
+        "have too few counties to take part.",
+    )
+
+
+def _tile_map(ax: Axes, states: list[str], clusters: Ints) -> None:
+    from matplotlib.patches import Rectangle
+
+    sizes = np.bincount(clusters)
+    shared = [k for k in np.argsort(-sizes, kind="stable") if sizes[k] > 1]
+    colours = dict(zip(shared, itertools.cycle(style.PALETTE)))
+    fills = {state: colours.get(k, "#8b96a3") for state, k in zip(states, clusters, strict=True)}
+    for state, (x, y) in TILES.items():
+        fill, ink = (fills[state], "white") if state in fills else (style.GRID, style.FAINT)
+        ax.add_patch(Rectangle((x - 0.46, y - 0.46), 0.92, 0.92, color=fill, linewidth=0))
+        ax.text(x, y, state, color=ink, weight="bold", ha="center", va="center_baseline")
+    ax.set(xlim=(-0.5, 10.9), ylim=(7.5, -0.5), aspect="equal")
+    ax.set_axis_off()

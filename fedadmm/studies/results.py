@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedadmm.arrays import Columns, Floats
-from fedadmm.studies.base import Row
+
+Row = dict[str, Any]
 
 
 class Average(NamedTuple):

@@ -1,4 +1,4 @@
-"""Spread a study's replicates over the ranks. The root alone reads and writes."""
+"""Spread a study's replicates over the ranks. The root alone reads, and writes the folder."""
 
 import json
 from collections.abc import Callable
@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.errors import InputError, Notes, RunError, some
+from fedadmm.errors import InputError, Notes, RunError, counted, some
 from fedadmm.io.run_folder import RECORD, REPORT
-from fedadmm.io.write import atomic
+from fedadmm.io.write import atomic, write_table
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag, settings
 from fedadmm.options.studies import StudyOptions
-from fedadmm.studies.base import Row, Study
-from fedadmm.studies.results import Results
+from fedadmm.report import markup
+from fedadmm.report.markup import Html, tag
+from fedadmm.report.style import rendered, styled
+from fedadmm.studies.base import Study
+from fedadmm.studies.drawing import Picture, Tabulation
+from fedadmm.studies.results import Results, Row
 
 FORMAT = 1
 JOURNAL = "journal.jsonl"
@@ -152,3 +156,47 @@ class Runner:
         cell, replicate = job
         seed = int(np.random.SeedSequence([self.run.seed, replicate]).generate_state(1)[0])
         return list(self.study.measure(self.cells[cell], seed))
+
+
+def write_study(runner: Runner, notes: Notes) -> list[Tabulation]:
+    """Returns the page's tables. The CSV files come first, so a failure to draw loses nothing."""
+    folder, results = Path(str(runner.run.out)), runner.results()
+    for name, table in zip(TABLES, (results.table(), results.summary()), strict=True):
+        write_table(folder / name, table)
+    with styled():
+        parts = list(runner.study.page(results))
+        body = [
+            tag("section", _placed(part, folder)) for part in parts if not isinstance(part, str)
+        ]
+    head = tag(
+        "header",
+        tag("p", f"fedadmm study · {counted(runner.run.replicates, 'replicate')}", kind="eyebrow"),
+        tag("h1", runner.study.title),
+        *(tag("p", part) for part in parts if isinstance(part, str)),
+        markup.bullets(notes.warnings, "warnings"),
+        markup.bullets(notes.facts, "notes"),
+    )
+    with atomic(folder / REPORT) as file:
+        file.write(markup.document(f"{runner.name} · fedadmm", head, *body, _settings(runner)))
+    return [part for part in parts if isinstance(part, Tabulation)]
+
+
+def _placed(part: Picture | Tabulation, folder: Path) -> Html:
+    if isinstance(part, Tabulation):
+        return tag("div", tag("p", part.caption), markup.table(part.head, part.rows))
+    for form in ("png", "pdf"):
+        with atomic(folder / f"{part.name}.{form}") as file:
+            file.write(rendered(part.figure, form))
+    return markup.figure(rendered(part.figure, "svg"), part.caption)
+
+
+def _settings(runner: Runner) -> Html:
+    run = runner.run
+    values = {"replicates": run.replicates, "seed": run.seed} | settings(runner.study.options)
+    rows = [[name, markup.shown(x)] for name, x in values.items() if x not in (None, [])]
+    files = "results.csv has every measurement, and summary.csv their means and standard errors."
+    return tag(
+        "section",
+        tag("p", files, kind="aside"),
+        markup.folded("Settings in force", markup.table(["Name", "Value"], rows)),
+    )

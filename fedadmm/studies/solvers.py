@@ -1,8 +1,10 @@
-"""Follow solvers on their way to the minimiser, as devices drop out or stay."""
+"""Follow solvers on their way to the minimiser, and draw their distance from it."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,20 +14,27 @@ from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, RunError, counted
 from fedadmm.io.datasets.load import load
 from fedadmm.io.graphs.formats import read_graph
-from fedadmm.model.attendance import Attendance
 from fedadmm.model.graph import Graph
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import declarations, flag
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
-from fedadmm.options.solver import AbsenceOptions
-from fedadmm.options.studies import DropoutOptions, SolvedProblem
+from fedadmm.options.studies import SolvedProblem
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
-from fedadmm.studies.base import Row, Study, as_published, fingerprint, fitted, grid, plain_task
+from fedadmm.report.style import log_scale
+from fedadmm.studies.base import Study, as_published, fingerprint, fitted, plain_task
+from fedadmm.studies.drawing import (
+    Look,
+    band,
+)
+from fedadmm.studies.results import Results, Row
 from fedadmm.studies.simulation.simulate import simulate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MARKS_PER_DECADE = 10
 
@@ -139,56 +148,27 @@ class SolverStudy(Study[Options]):
         )
 
 
-class Variant(NamedTuple):
-    solver: str
-    absence: str = "idle"
-    ipw: str | None = None
-    bursts: bool = False
-    alike: bool = False
-    """Every device is as rare as the rarest: the case in which the published bound is tight."""
+DISTANCE = "distance ‖Θ − Θ̂‖²/V"
 
 
-VARIANTS = {
-    "sgd, known π": Variant("sgd", ipw="known"),
-    "sgd, estimated π": Variant("sgd", ipw="estimated"),
-    "sgd, unweighted": Variant("sgd", ipw="off"),
-    "sgd, bursts": Variant("sgd", ipw="known", bursts=True),
-    "sgd, offline": Variant("sgd", "offline"),
-    "sgd, all at π_min": Variant("sgd", ipw="known", alike=True),
-    "saga": Variant("saga"),
-    "saga, bursts": Variant("saga", bursts=True),
-    "saga, offline": Variant("saga", "offline"),
-    "exact, offline": Variant("exact", "offline"),
-}
+def draw_courses(ax: Axes, results: Results, looks: dict[str, Look], by: str) -> None:
+    """Each method's distance, `by` round or bytes."""
+    for method, how in looks.items():
+        own = results.where(method=method)
+        rounds, distances = own.curves("round", "distance")
+        x = rounds if by == "round" else own.curves("round", by)[1].mean(axis=0)
+        band(ax, x[x > 0], np.maximum(distances[:, x > 0], 1e-30), method, how)
 
 
-class Dropout(SolverStudy[DropoutOptions]):
-    """Distance from the minimiser when devices are absent, by round and by bytes sent."""
+def frame(axes: list[Axes], results: Results, by: str, floor: float) -> None:
+    """Logarithmic axes that end at `floor`, which linearly converging solvers leave far behind."""
+    from matplotlib.ticker import EngFormatter
 
-    group = DropoutOptions
-    keys = ("availability", "method", "round")
-    sizes: ClassVar[dict[str, dict[str, Any]]] = {
-        "smoke": {"replicates": 2, "rounds": 100, "devices": 10, "predictors": 3},
-        "quick": {"replicates": 20},
-        "published": {"replicates": 100, "rounds": 10_000, "availability": (0.1, 0.2, 0.5)},
-    }
-
-    def cells(self) -> list[Row]:
-        """Full attendance is always among the levels, as the yardstick."""
-        return grid(availability=sorted({*self.options.availability, 1.0}))
-
-    def measure(self, cell: Row, seed: int) -> Iterator[Row]:
-        course, lowest = self.course(seed), cell["availability"]
-        size = course.task.graph.size
-        uneven = np.random.default_rng([seed, 1]).permutation(np.linspace(lowest, 1, size))
-        followed: dict[Variant, list[Row]] = {}
-        for method, variant in VARIANTS.items():
-            if lowest == 1:  # then the ways of handling absence coincide
-                variant = Variant(variant.solver, "offline")
-            if variant not in followed:
-                chances = Attendance(np.full(size, lowest) if variant.alike else uneven)
-                burst = self.options.burst if variant.bursts else None
-                absence = AbsenceOptions(absence=variant.absence, ipw=variant.ipw, burst=burst)
-                plan = self.plan(variant.solver, seed, attendance=chances, absence=absence)
-                followed[variant] = list(course.follow(plan))
-            yield from ({"method": method, **row} for row in followed[variant])
+    top = results.where(round=1).mean("distance").value
+    for ax in axes:
+        ax.set_yscale("log")
+        ax.set_ylim(max(floor, 1e-30), max(4 * top, 100 * floor, 1e-28))
+        log_scale(ax, "y")
+        log_scale(ax, "x")
+        if by == "bytes":
+            ax.xaxis.set_major_formatter(EngFormatter(unit="B"))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedadmm.studies.pages.solvers import arrival
+from fedadmm.studies.dropout import arrival
 from fedadmm.studies.results import Average, Results
 
 

@@ -7,8 +7,8 @@ import pytest
 from fedadmm.errors import Notes
 from fedadmm.options.studies import DropoutOptions, SolvedProblem
 from fedadmm.studies.convergence import Convergence, Subgradient
+from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.results import Results
-from fedadmm.studies.solvers import Dropout
 
 SMALL = {"devices": 10, "predictors": 4, "lam": 0.004}
 

@@ -1,15 +1,22 @@
-"""What a study's page is made of, and the drawing that its figures share."""
+"""What a study's page is made of, and the drawing that its figures share.
+
+Every rank imports the studies, so matplotlib is loaded only once something is drawn.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from fedadmm.arrays import Floats
 from fedadmm.report.style import new_figure
 from fedadmm.studies.results import standard_errors
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Look = dict[str, Any]
 BANDS = "Bands are two standard errors of the mean either side."
@@ -63,8 +70,7 @@ def band(ax: Axes, x: Floats, values: Floats, label: str, look: Look, log: bool 
 
 
 def figure_of(ax: Axes) -> Figure:
-    assert isinstance(ax.figure, Figure)
-    return ax.figure
+    return cast("Figure", ax.figure)
 
 
 def finished(axes: list[Axes], x: str = "", y: str = "", columns: int = 4) -> Figure:

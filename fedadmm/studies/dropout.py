@@ -1,52 +1,112 @@
-"""The pages of the convergence and dropout studies: distances from the minimiser."""
+"""How fast the solvers converge when devices drop out."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
 
+from fedadmm.model.attendance import Attendance
+from fedadmm.options.solver import AbsenceOptions
+from fedadmm.options.studies import DropoutOptions
 from fedadmm.report import style
 from fedadmm.report.style import log_scale
-from fedadmm.studies.convergence import DECAYS, RHOS, SCALES, STEPS, Convergence
-from fedadmm.studies.pages.parts import (
+from fedadmm.studies.base import grid
+from fedadmm.studies.drawing import (
     BANDS,
     Look,
     Part,
     Picture,
     Tabulation,
     band,
-    figure_of,
     finished,
     look,
     panels,
 )
-from fedadmm.studies.results import Results, log_slope
-from fedadmm.studies.solvers import Dropout
+from fedadmm.studies.results import Results, Row, log_slope
+from fedadmm.studies.solvers import DISTANCE, SolverStudy, draw_courses, frame
 
-DISTANCE = "distance ‖Θ − Θ̂‖²/V"
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Variant(NamedTuple):
+    solver: str
+    absence: str = "idle"
+    ipw: str | None = None
+    bursts: bool = False
+    alike: bool = False
+    """Every device is as rare as the rarest: the case in which the published bound is tight."""
+
+
+VARIANTS = {
+    "sgd, known π": Variant("sgd", ipw="known"),
+    "sgd, estimated π": Variant("sgd", ipw="estimated"),
+    "sgd, unweighted": Variant("sgd", ipw="off"),
+    "sgd, bursts": Variant("sgd", ipw="known", bursts=True),
+    "sgd, offline": Variant("sgd", "offline"),
+    "sgd, all at π_min": Variant("sgd", ipw="known", alike=True),
+    "saga": Variant("saga"),
+    "saga, bursts": Variant("saga", bursts=True),
+    "saga, offline": Variant("saga", "offline"),
+    "exact, offline": Variant("exact", "offline"),
+}
+
+
+class Dropout(SolverStudy[DropoutOptions]):
+    """Distance from the minimiser when devices are absent, by round and by bytes sent."""
+
+    title = "Convergence when devices drop out"
+    group = DropoutOptions
+    keys = ("availability", "method", "round")
+    sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "smoke": {"replicates": 2, "rounds": 100, "devices": 10, "predictors": 3},
+        "quick": {"replicates": 20},
+        "published": {"replicates": 100, "rounds": 10_000, "availability": (0.1, 0.2, 0.5)},
+    }
+
+    def cells(self) -> list[Row]:
+        """Full attendance is always among the levels, as the yardstick."""
+        return grid(availability=sorted({*self.options.availability, 1.0}))
+
+    def measure(self, cell: Row, seed: int) -> Iterator[Row]:
+        course, lowest = self.course(seed), cell["availability"]
+        size = course.task.graph.size
+        uneven = np.random.default_rng([seed, 1]).permutation(np.linspace(lowest, 1, size))
+        followed: dict[Variant, list[Row]] = {}
+        for method, variant in VARIANTS.items():
+            if lowest == 1:  # then the ways of handling absence coincide
+                variant = Variant(variant.solver, "offline")
+            if variant not in followed:
+                chances = Attendance(np.full(size, lowest) if variant.alike else uneven)
+                burst = self.options.burst if variant.bursts else None
+                absence = AbsenceOptions(absence=variant.absence, ipw=variant.ipw, burst=burst)
+                plan = self.plan(variant.solver, seed, attendance=chances, absence=absence)
+                followed[variant] = list(course.follow(plan))
+            yield from ({"method": method, **row} for row in followed[variant])
+
+    def page(self, results: Results) -> Iterator[Part]:
+        yield self.description
+        yield (
+            "The devices' chances π of being present run evenly from π_min to 1. An absent device "
+            "is idle (it computes no gradient) unless marked offline (it also sends and receives "
+            "nothing). sgd divides an idle device's gradients by its π, known or estimated, "
+            f"unless unweighted. Bursts of absence last {self.options.burst:g} rounds on average."
+        )
+        caption = (
+            "The dotted line is the published rate log T/(π_min·T), with one constant throughout."
+        )
+        yield _courses(results, "round", "rounds", f"Distance by round. {caption} {BANDS}")
+        yield _slopes(results)
+        caption = "Only edges with both ends online carry messages, so offline curves move left."
+        yield _courses(results, "bytes", "bytes", f"Distance by bytes sent along edges. {caption}")
+        if len(results.levels("availability")) > 1:
+            yield _price(results)
+        yield _arrivals(results)
+
+
 ARRIVED = 1e-10
-
-
-def draw_courses(ax: Axes, results: Results, looks: dict[str, Look], by: str) -> None:
-    """Each method's distance, `by` round or bytes."""
-    for method, how in looks.items():
-        own = results.where(method=method)
-        rounds, distances = own.curves("round", "distance")
-        x = rounds if by == "round" else own.curves("round", by)[1].mean(axis=0)
-        band(ax, x[x > 0], np.maximum(distances[:, x > 0], 1e-30), method, how)
-
-
-def frame(axes: list[Axes], results: Results, by: str, floor: float) -> None:
-    """Logarithmic axes that end at `floor`, which linearly converging solvers leave far behind."""
-    top = results.where(round=1).mean("distance").value
-    for ax in axes:
-        ax.set_yscale("log")
-        ax.set_ylim(max(floor, 1e-30), max(4 * top, 100 * floor, 1e-28))
-        log_scale(ax, "y")
-        log_scale(ax, "x")
-        if by == "bytes":
-            ax.xaxis.set_major_formatter(EngFormatter(unit="B"))
 
 
 def final(results: Results) -> Results:
@@ -68,55 +128,6 @@ def arrival(results: Results) -> tuple[float, float]:
     return at, float(np.interp(at, rounds, results.curves("round", "bytes")[1].mean(axis=0)))
 
 
-_FULL = {
-    "GD, tuned": look(style.ORANGE),
-    "FedADMM, full batch": look(style.SKY, "--"),
-    "FedADMM, full batch, tuned": look(style.BLUE),
-    "exact": look(style.INDIGO, "-."),
-}
-_MINIBATCH = {
-    "SGD, tuned": look(style.ORANGE),
-    "FedADMM, minibatch": look(style.SKY, "--"),
-    "FedADMM, minibatch, tuned": look(style.BLUE),
-    "saga": look(style.GREEN, "-."),
-}
-
-
-def convergence(study: Convergence, results: Results) -> Iterator[Part]:
-    yield study.description
-    yield (
-        "Tuned means with hindsight: each point is the best of a grid of settings "
-        f"({len(DECAYS) * SCALES} for GD and SGD, {len(STEPS) * len(RHOS)} for FedADMM), with or "
-        "without averaging, for that problem and that round. The others run at their defaults. "
-        "FedADMM is --solver sgd. All send the same bytes in a round, and all start without "
-        "slopes except exact, which starts at the pooled fit."
-    )
-    axes = panels(2, height=3.6, sharey=True)
-    titles = ("All rows in every round", f"Minibatches of {study.options.batch_size}")
-    for ax, looks, title in zip(axes, (_FULL, _MINIBATCH), titles, strict=True):
-        draw_courses(ax, results, looks, "round")
-        ax.set(title=title, xlabel="round T")
-        ax.legend(loc="lower left")
-    frame(axes, results, "round", 1e-11)
-    axes[0].set_ylabel(DISTANCE)
-    yield Picture("convergence", figure_of(axes[0]), f"Distance by round. {BANDS}")
-
-    rounds = results.levels("round")
-    shown = sorted({*(t for t in rounds if t > 1 and str(t).rstrip("0") == "1"), rounds[-1]})
-    rows = []
-    for method in _FULL | _MINIBATCH:
-        own = results.where(method=method)
-        distances = [own.where(round=t).mean("distance").value for t in shown]
-        slope = own.slope("round", "distance", rounds[-1] / 10).text(".2f")
-        cells = [f"{x:.1e}" if x > 1e-18 else "< 1e-18" for x in distances]
-        rows.append([method, *cells, slope if distances[-1] > 1e-18 else ""])
-    yield Tabulation(
-        "The distance, and its exponent of T over the last nine tenths of the rounds",
-        ["", *(f"round {t:,}" for t in shown), "exponent"],
-        rows,
-    )
-
-
 _SGD = {
     "sgd, known π": look(style.BLUE),
     "sgd, estimated π": look(style.SKY, (0, (3, 2))),
@@ -132,24 +143,6 @@ _LINEAR = {
     "exact, offline": look(style.INDIGO, "-."),
 }
 _GUIDE: Look = {"color": style.INK, "linestyle": ":", "linewidth": 1.1}
-
-
-def dropout(study: Dropout, results: Results) -> Iterator[Part]:
-    yield study.description
-    yield (
-        "The devices' chances π of being present run evenly from π_min to 1. An absent device is "
-        "idle (it computes no gradient) unless marked offline (it also sends and receives "
-        "nothing). sgd divides an idle device's gradients by its π, known or estimated, unless "
-        f"unweighted. Bursts of absence last {study.options.burst:g} rounds on average."
-    )
-    caption = "The dotted line is the published rate log T/(π_min·T), with one constant throughout."
-    yield _courses(results, "round", "rounds", f"Distance by round. {caption} {BANDS}")
-    yield _slopes(results)
-    caption = "Only edges with both ends online carry messages, so offline curves move left."
-    yield _courses(results, "bytes", "bytes", f"Distance by bytes sent along edges. {caption}")
-    if len(results.levels("availability")) > 1:
-        yield _price(results)
-    yield _arrivals(results)
 
 
 def _courses(results: Results, by: str, name: str, caption: str) -> Picture:
