@@ -5,7 +5,7 @@ new pyplot figure) and returns the axis.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from matplotlib.axes import Axes
 
@@ -28,57 +28,34 @@ __all__ = [
 ]
 
 
-def network(run: Any, ax: Axes | None = None) -> Axes:
-    """The graph coloured by cluster, with its fused and dropped edges."""
-    return _drawn(_network.network, run, ax)
+class _Plot(Protocol):
+    def __call__(self, run: Any, ax: Axes | None = None) -> Axes: ...
 
 
-def coefficients(run: Any, ax: Axes | None = None) -> Axes:
-    """A cell per device and coefficient: its departure from the mean over all devices."""
-    return _drawn(figures.coefficients, run, ax)
+def _public(plot: Callable[[Axes, Findings], None]) -> _Plot:
+    """A figure of the report, under its own name and docstring."""
+
+    def draw(run: Any, ax: Axes | None = None) -> Axes:
+        found = Findings.of(run)
+        with styled():
+            if ax is None:
+                from matplotlib import pyplot
+
+                ax = pyplot.figure(figsize=(8, 4.8), layout="constrained").add_subplot()
+            plot(ax, found)
+        return ax
+
+    draw.__name__ = draw.__qualname__ = plot.__name__
+    draw.__doc__ = plot.__doc__
+    return draw
 
 
-def effects(run: Any, ax: Axes | None = None) -> Axes:
-    """Each cluster's slopes, per standard deviation of the predictor."""
-    return _drawn(figures.effects, run, ax)
-
-
-def edge_tests(run: Any, ax: Axes | None = None) -> Axes:
-    """The edges' p-values in ascending order, marked as dropped or kept."""
-    return _drawn(figures.edge_tests, run, ax)
-
-
-def validation(run: Any, ax: Axes | None = None) -> Axes:
-    """The held-out loss by λ, or for FedKNN by the number of neighbours."""
-    return _drawn(figures.validation, run, ax)
-
-
-def path(run: Any, ax: Axes | None = None) -> Axes:
-    """Each device's path along λ or, for a run too large to keep those, the number of clusters."""
-    return _drawn(figures.path, run, ax)
-
-
-def comparison(run: Any, ax: Axes | None = None) -> Axes:
-    """For a comparison: how far each method's held-out loss is above the best's."""
-    return _drawn(_comparison.comparison, run, ax)
-
-
-def convergence(run: Any, ax: Axes | None = None) -> Axes:
-    """The residuals by round, or for a method without them, the objective."""
-    return _drawn(figures.convergence, run, ax)
-
-
-def attendance(run: Any, ax: Axes | None = None) -> Axes:
-    """Who was absent when."""
-    return _drawn(figures.attendance, run, ax)
-
-
-def _drawn(plot: Callable[[Axes, Findings], None], run: Any, ax: Axes | None) -> Axes:
-    found = Findings.of(run)
-    with styled():
-        if ax is None:
-            from matplotlib import pyplot
-
-            ax = pyplot.figure(figsize=(8, 4.8), layout="constrained").add_subplot()
-        plot(ax, found)
-    return ax
+network = _public(_network.network)
+comparison = _public(_comparison.comparison)
+coefficients = _public(figures.coefficients)
+effects = _public(figures.effects)
+edge_tests = _public(figures.edge_tests)
+validation = _public(figures.validation)
+path = _public(figures.path)
+convergence = _public(figures.convergence)
+attendance = _public(figures.attendance)

@@ -43,16 +43,14 @@ def run(args: argparse.Namespace, world: World) -> int:
     output = checked(OutputOptions, given)
     if reading.data is None:
         raise InputError("Say which data to compare the methods on: --data FILE or --data DIR.")
-    shown = world.is_root and not output.quiet
     inputs = reading.data, reading.graph, reading.owners, options.ranking, options.coordinates
     if out := output.out:
         world.from_root(lambda: _claim(out, output.overwrite, [path for path in inputs if path]))
     with holding(world, out):
         federation, _ = load(world, reading, options.model, notes)
         side = read_side_inputs(federation, options, notes)
-        with closing(Progress()) as progress:
-            show = progress.show if shown else lambda *_: None
-            outcome = compare(federation, options, notes, show, side=side)
+        with closing(Progress(world, output.quiet)) as progress:
+            outcome = compare(federation, options, notes, progress.show, side=side)
         world.from_root(lambda: _conclude(outcome, reading, output))
     return 0
 

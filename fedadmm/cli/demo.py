@@ -21,7 +21,7 @@ from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
 from fedadmm.options.fit import FitOptions
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
@@ -40,7 +40,7 @@ On your own data:
 
 def demonstrate(world: World, given: dict[str, Any]) -> int:
     """Simulate, fit, and compare with the truth. Flags of `fit` change the fit."""
-    for name in declarations(ReadingOptions):
+    for name in declarations(FaultOptions) | declarations(ReadingOptions):
         if given[name] is not None and name not in ("graph", *declarations(GraphFileOptions)):
             raise InputError(f"{flag(name)} needs --data FILE or --data DIR.")
     notes, output = Notes(), checked(OutputOptions, given)
@@ -48,16 +48,15 @@ def demonstrate(world: World, given: dict[str, Any]) -> int:
         world.from_root(lambda: claim(out, output.overwrite))
     problem = _problem(world, given, notes)
     options, federation = _options(problem, given), problem.federation(world)
-    shown = world.is_root and not output.quiet
     side = read_side_inputs(federation, options, notes)
-    with closing(Progress()) as progress:
-        result = fit(federation, options, notes, [progress] if shown else [], side=side)
+    with closing(Progress(world, output.quiet)) as progress:
+        result = fit(federation, options, notes, progress.observers, side=side)
     if out is not None:
         write_result(world, result, output)
     rivals = _rivals(federation, options)
     if world.is_root:
         print_notes(notes, output.quiet)
-    if shown:
+    if world.is_root and not output.quiet:
         _tell(problem, result, rivals, out)
     return 3 if result.estimate.stopped_short else 0
 

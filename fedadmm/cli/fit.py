@@ -19,9 +19,8 @@ from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import run_fit
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes, summary
-from fedadmm.errors import InputError, Notes
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations, flag
+from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
@@ -38,39 +37,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, world: World) -> int:
     given = vars(args)
     if args.data is None:
-        for name in declarations(FaultOptions):
-            if given[name] is not None:
-                raise InputError(f"{flag(name)} needs --data FILE or --data DIR.")
         from fedadmm.cli.demo import demonstrate
 
         return demonstrate(world, given)
     reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
     output, faults = checked(OutputOptions, given), checked(FaultOptions, given)
-    with closing(_RootsProgress(world)) as progress:
-        observers = [] if output.quiet else [progress]
-        result = run_fit(world, reading, options, output, observers, faults, progress.early)
+    with closing(Progress(world, output.quiet)) as progress:
+        result = run_fit(
+            world, reading, options, output, progress.observers, faults, progress.early
+        )
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
     if world.is_root and not output.quiet:
         print(f"{summary(result)}\n{'written to':<11}{output.out}")
     return 3 if result.estimate.stopped_short else 0
-
-
-class _RootsProgress(Progress):
-    """Opens with the notes on the input, so that a long run on the wrong rows can be stopped.
-
-    Under --survive, any rank may become the root.
-    """
-
-    def __init__(self, world: World) -> None:
-        super().__init__()
-        self.world, self.early, self.told = world, Notes(), Notes()
-
-    def show(self, done: float, text: str) -> None:
-        if self.world.is_root:
-            super().show(done, text)
-
-    def draw(self, done: float, text: str, now: float) -> None:
-        print_notes(self.early.without(self.told))
-        self.told = self.early
-        super().draw(done, text, now)

@@ -6,24 +6,33 @@ import sys
 import time
 
 from fedadmm.admm.loop import Run
+from fedadmm.cli.summary import print_notes
+from fedadmm.errors import Notes
+from fedadmm.network.world import World
 
 _QUIET_SECONDS = 2.0
 
 
 class Progress:
-    """Says nothing about work that is over in a moment. Use it on the root only.
+    """Says nothing on other ranks than the root, or about work that is over in a moment.
 
-    Under mpirun, stderr is never a terminal, and some launchers hold back unfinished lines.
+    It opens with the `early` notes on the input, so that a long run on the wrong rows can be
+    stopped. Under mpirun, stderr is never a terminal, and some launchers hold back unfinished
+    lines. Under --survive, any rank may become the root.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, world: World, quiet: bool) -> None:
+        self.world, self.quiet, self.early, self.told = world, quiet, Notes(), Notes()
+        self.observers = [] if quiet else [self]
         self.terminal = sys.stderr.isatty()
         self.began = time.monotonic()
         self.due, self.drawn = self.began + _QUIET_SECONDS, False
 
     def show(self, done: float, text: str) -> None:
         """`done` runs from 0 to 1."""
-        if (now := time.monotonic()) >= self.due:
+        if self.world.is_root and not self.quiet and (now := time.monotonic()) >= self.due:
+            print_notes(self.early.without(self.told))
+            self.told = self.early
             self.draw(min(max(done, 0.0), 1.0), text, now)
 
     def draw(self, done: float, text: str, now: float) -> None:

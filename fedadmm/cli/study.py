@@ -32,16 +32,8 @@ from fedadmm.studies.election import Election
 from fedadmm.studies.means import Rates, Tradeoff
 from fedadmm.studies.runner import Runner, write_study
 
-_KINDS: list[type[Study[Any]]] = [
-    Dropout,
-    Convergence,
-    Growth,
-    Corruption,
-    Tradeoff,
-    Rates,
-    Election,
-]
-STUDIES = {kind.__name__.lower(): kind for kind in _KINDS}
+_KINDS = Dropout, Convergence, Growth, Corruption, Tradeoff, Rates, Election
+STUDIES: dict[str, type[Study[Any]]] = {kind.__name__.lower(): kind for kind in _KINDS}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -63,8 +55,8 @@ def run(args: argparse.Namespace, world: World) -> int:
     for warning in notes.warnings:
         tell(f"warning: {warning}")
     with holding(world, runner.run.out):
-        with closing(Progress()) as progress:
-            runner.work((lambda *_: None) if runner.run.quiet else progress.show)
+        with closing(Progress(world, runner.run.quiet)) as progress:
+            runner.work(progress.show)
         world.from_root(lambda: _present(runner, notes))
     return 0
 

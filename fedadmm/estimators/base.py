@@ -29,7 +29,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.losses import model_of
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
-from fedadmm.options.fit import FitOptions
+from fedadmm.options.fit import OPTIONS_OF, FitOptions
 
 Estimator = TypeVar("Estimator", bound=type)
 _PLACES = {
@@ -38,12 +38,12 @@ _PLACES = {
 }
 
 
-def keywords(*groups: type, only: tuple[str, ...] = ()) -> Callable[[Estimator], Estimator]:
-    """Give an estimator the options of `groups` as its keywords, and list them in its docstring.
+def estimator_of(method: str, group: type | None = None) -> Callable[[Estimator], Estimator]:
+    """Make a class fit by `method`, with its options as keywords, listed in its docstring.
 
-    `only` names further single options of `FitOptions`.
+    The options are those of `group`, or else all that bear on the method.
     """
-    names = [name for group in groups for name in declarations(group)] + list(only)
+    names = list(declarations(group) if group else OPTIONS_OF[method])
     defaults = {f.name: f.default for f in fields(FitOptions) if f.name in names}
     names, defaults = [*names, *_PLACES], defaults | dict.fromkeys(_PLACES)
 
@@ -64,7 +64,7 @@ def keywords(*groups: type, only: tuple[str, ...] = ()) -> Callable[[Estimator],
         cls.__doc__ = f"{inspect.getdoc(cls)}\n\nParameters\n----------\n" + "\n".join(listed)
         for name in names:  # an estimator pickled before a keyword existed has its default
             setattr(cls, name, defaults[name])
-        cls.__init__ = __init__  # type: ignore[misc]
+        cls.__init__, cls.method = __init__, method  # type: ignore[misc, attr-defined]
         return cls
 
     return decorate
@@ -78,7 +78,7 @@ def issue_warnings(notes: Notes) -> None:
 
 
 class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """One model per device. A subclass names its `method` and takes `keywords`."""
+    """One model per device. `estimator_of` gives a subclass its method and its keywords."""
 
     method: ClassVar[str]
     # With metadata routing on, pipelines and searches pass these along unasked.
@@ -146,10 +146,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             device_ids(X, self._device if devices is None else devices)
         )
         names = inputs.names_of(distinct)
-        models, remedy = (
-            self._models,
-            "pass a graph= with a path from each new device to a known one",
-        )
+        models = self._models
+        remedy = "pass a graph= with a path from each new device to a known one"
         if graph is not None and not set(names) <= set(models.names):
             models = models.extended(self._new_edges(graph, names, distinct), Notes())
         at = models.positions(names, Notes(), "X", remedy)[codes]

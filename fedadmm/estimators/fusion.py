@@ -9,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, some
 from fedadmm.estimators import inputs
-from fedadmm.estimators.base import DeviceEstimator, keywords
+from fedadmm.estimators.base import DeviceEstimator, estimator_of
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 from fedadmm.options.fit import NetworkFusionOptions
 
 
-@keywords(NetworkFusionOptions)
+@estimator_of("fusion", NetworkFusionOptions)
 class NetworkFusion(DeviceEstimator):
     """One model per device, with neighbours on a graph drawn together by a fusion penalty.
 
@@ -33,8 +33,6 @@ class NetworkFusion(DeviceEstimator):
     tables_ : all the tables of a run folder
     notes_ : decisions that were taken for you
     """
-
-    method = "fusion"
 
     @property
     def lam_(self) -> float:

@@ -1,65 +1,46 @@
 """The estimators other than network fusion. Their attributes are those of `NetworkFusion`."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fedadmm.arrays import Ints
-from fedadmm.estimators.base import DeviceEstimator, Estimator, keywords
-from fedadmm.options.fit import OPTIONS_OF
+from fedadmm.estimators.base import DeviceEstimator, estimator_of
 
 
-def _keywords_of(method: str) -> Callable[[Estimator], Estimator]:
-    return keywords(only=OPTIONS_OF[method])
-
-
-@_keywords_of("local")
+@estimator_of("local")
 class LocalModels(DeviceEstimator):
     """Each device's fit to its own rows. ``ridge="auto"`` cross-validates one ridge for all."""
 
-    method = "local"
 
-
-@_keywords_of("global")
+@estimator_of("global")
 class GlobalModel(DeviceEstimator):
     """The exact fit to all rows pooled, by Newton rounds in which no row moves."""
 
-    method = "global"
 
-
-@_keywords_of("mixed")
+@estimator_of("mixed")
 class MixedModel(DeviceEstimator):
     """A pooled fit plus shrunk intercepts and slopes per device, with cross-validated strengths."""
 
-    method = "mixed"
 
-
-@_keywords_of("fedavg")
+@estimator_of("fedavg")
 class FedAvg(DeviceEstimator):
     """Federated averaging: one model, from rounds of local gradient steps."""
 
-    method = "fedavg"
 
-
-@_keywords_of("weighted")
+@estimator_of("weighted")
 class WeightedMEstimator(DeviceEstimator):
     """Device k minimises Σ_j w_kj·M_j(θ).
 
     `weights` is a dense or sparse matrix over the sorted devices, a data frame or a path.
     """
 
-    method = "weighted"
 
-
-@_keywords_of("knn")
+@estimator_of("knn")
 class FedKNN(DeviceEstimator):
     """Each device pools the losses of its m nearest devices, itself included.
 
     `ranking` may also be a data frame, a mapping of lists, or rows that each start with the device
     itself; `coordinates` may be an array over the sorted devices, a mapping or a data frame.
     """
-
-    method = "knn"
 
     @property
     def neighbors_(self) -> Ints:

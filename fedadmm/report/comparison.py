@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from fedadmm.errors import InputError, counted
 from fedadmm.report import markup
 from fedadmm.report.findings import Findings, evenly
-from fedadmm.report.markup import Html, tag
-from fedadmm.report.sections import clipped, picture, setting_parts
+from fedadmm.report.markup import Html
+from fedadmm.report.sections import picture, setting_parts
 from fedadmm.report.style import BLUE, GREEN, INK, MUTED, RED, log_scale, short
 
 _MOST_DEVICES = 300
@@ -19,16 +19,10 @@ def verdict(found: Findings, name: str) -> Html:
     record, table = found.record, found["comparison"]
     best = table.text("label")[table.text("method").index(record["best"])]
     figures = {key: markup.shown(record[key]) for key in ("devices", "edges", "rows", "splits")}
-    return tag(
-        "header",
-        tag("p", f"fedadmm compare · {name}", kind="eyebrow"),
-        tag("h1", f"{best} has the lowest held-out {record['measure']}"),
-        tag("p", " ".join(record["verdict"])),
-        markup.bullets(clipped(record["warnings"]), "warnings"),
-        markup.tiles(figures | {"to compare": f"{record['seconds']:,.1f} s"}),
-        markup.bullets(clipped(record["notes"]), "notes"),
-        kind="caution" if record["warnings"] else "good",
-    )
+    numbers = markup.tiles(figures | {"to compare": f"{record['seconds']:,.1f} s"})
+    title = f"{best} has the lowest held-out {record['measure']}"
+    command, text = f"fedadmm compare · {name}", " ".join(record["verdict"])
+    return markup.header(command, title, [text], found.notes, numbers, tone="good")
 
 
 def comparison(ax: Axes, found: Findings) -> None:

@@ -1,6 +1,7 @@
 """The figures of a fit: its coefficients, its edge tests, its tuning and its rounds."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -23,7 +24,6 @@ from fedadmm.report.style import (
     ORANGE,
     PALETTE,
     RED,
-    bare,
     log_scale,
     short,
 )
@@ -68,10 +68,8 @@ _NAMED = 64
 
 def coefficients(ax: Axes, found: Findings) -> None:
     """A cell per device and coefficient: its departure from the mean over all devices."""
-    shown, columns = (
-        found.order[evenly(len(found.order), MOST_DEVICES)],
-        found.most_varied(MOST_COLUMNS),
-    )
+    shown = found.order[evenly(len(found.order), MOST_DEVICES)]
+    columns = found.most_varied(MOST_COLUMNS)
     cells = (found.effects[shown] - found.effects.mean(axis=0))[:, columns].T
     reach = max(
         float(np.quantile(np.abs(cells), 0.995)), 1e-9 * np.abs(found.effects).max(), 1e-300
@@ -86,10 +84,7 @@ def coefficients(ax: Axes, found: Findings) -> None:
     ax.hlines(np.arange(1, len(columns)) - 0.5, band[0], band[1], "white", linewidth=0.5)
     ax.set_yticks(range(len(columns)), [short(found.columns[j]) for j in columns])
     name_devices(ax.xaxis, found, shown)
-    bare(ax)
-    scale = ax.figure.colorbar(image, ax=ax, shrink=0.8, pad=0.015, aspect=25)
-    scale.set_label("departure from the mean device")
-    scale.outline.set_visible(False)
+    _as_cells(ax, image, "departure from the mean device", aspect=25)
 
 
 def effects(ax: Axes, found: Findings) -> None:
@@ -204,8 +199,11 @@ def clusters(ax: Axes, found: Findings) -> None:
 
 
 def path(ax: Axes, found: Findings) -> None:
-    """A line per device along λ, for the coefficient in which the devices differ most."""
-    if not found.has("path_coefficients"):  # a large run keeps the counts alone
+    """A line per device along λ, for the coefficient in which the devices differ most.
+
+    For a run too large to keep those paths, the number of clusters.
+    """
+    if not found.has("path_coefficients"):
         return clusters(ax, found)
     table, size = found["path_coefficients"], len(found.names)
     first = int(found.has_intercept and len(found.columns) > 1)
@@ -285,7 +283,7 @@ def convergence(ax: Axes, found: Findings) -> None:
 
 
 def attendance(ax: Axes, found: Findings) -> None:
-    """A row per device, least present first, and a column per span of rounds."""
+    """A row per device, least present first, and a column per span of rounds: who was absent."""
     if not found.has("attendance"):
         raise InputError("No device was ever absent in this run, so there is nothing to draw.")
     table = found["attendance"]
@@ -308,7 +306,13 @@ def attendance(ax: Axes, found: Findings) -> None:
     ax.set_xlim(0, last)
     ax.set_xlabel("round")
     name_devices(ax.yaxis, found, devices[order], 40)
-    bare(ax)
-    scale = ax.figure.colorbar(image, ax=ax, shrink=0.8, pad=0.015, format=PercentFormatter(1))
-    scale.set_label("rounds missed")
+    _as_cells(ax, image, "rounds missed", format=PercentFormatter(1))
+
+
+def _as_cells(ax: Axes, image: Any, label: str, **how: Any) -> None:
+    """A colour bar, and no frame, grid or tick marks, as suits a picture made of cells."""
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    scale = ax.figure.colorbar(image, ax=ax, shrink=0.8, pad=0.015, label=label, **how)
     scale.outline.set_visible(False)

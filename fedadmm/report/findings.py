@@ -9,7 +9,7 @@ import numpy as np
 
 from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Flags, Floats, Ints
-from fedadmm.errors import InputError, some
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.run_folder import open_run
 from fedadmm.io.tables.table import Table
 
@@ -54,6 +54,7 @@ class Findings:
     def __init__(self, record: dict[str, Any], tables: list[str], read: Callable[[str], Sheet]):
         self.record, self.tables, self._read = record, tables, read
         self.settings: dict[str, Any] = record.get("settings", {})
+        self.notes = Notes(facts=record.get("notes", []), warnings=record.get("warnings", []))
         self._sheets: dict[str, Sheet] = {}
 
     @classmethod

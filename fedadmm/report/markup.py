@@ -7,9 +7,11 @@ from importlib import resources
 from typing import Any
 
 from fedadmm import __version__
+from fedadmm.errors import Notes
 
 # The page runs no script and fetches nothing, whatever the names in it may be.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_MOST_NOTES = 30
 
 
 class Html(str):
@@ -37,6 +39,22 @@ def document(title: str, *body: Html) -> bytes:
     ).encode(errors="replace")
 
 
+def header(
+    command: str, title: str, texts: Iterable[str], notes: Notes, *figures: Html, tone: str = ""
+) -> Html:
+    """The top of a page. Its `tone` is good, plain, caution or bad."""
+    return tag(
+        "header",
+        tag("p", command, kind="eyebrow"),
+        tag("h1", title),
+        *(tag("p", text) for text in texts),
+        _bullets(notes.warnings, "warnings"),
+        *figures,
+        _bullets(notes.facts, "notes"),
+        kind="caution" if notes.warnings and tone == "good" else tone,
+    )
+
+
 def section(title: str, *content: Html) -> Html:
     return tag("section", tag("h2", title), *content)
 
@@ -53,8 +71,10 @@ def tiles(figures: dict[str, str]) -> Html:
     return tag("div", *cells, kind="tiles")
 
 
-def bullets(lines: Iterable[str], kind: str) -> Html:
-    items = [tag("li", line) for line in lines]
+def _bullets(lines: list[str], kind: str) -> Html:
+    items = [tag("li", line[:2000]) for line in lines[:_MOST_NOTES]]
+    if len(lines) > _MOST_NOTES:
+        items.append(tag("li", f"run.json has {len(lines) - _MOST_NOTES:,} more."))
     return tag("ul", *items, kind=kind) if items else Html()
 
 
@@ -74,6 +94,12 @@ def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> Html:
 
 def folded(title: str, *content: Html) -> Html:
     return tag("details", tag("summary", title), *content)
+
+
+def listing(title: str, values: dict[str, Any]) -> Html:
+    """A folded table of the values that are set."""
+    rows = [[name, shown(x)[:500]] for name, x in values.items() if x not in (None, [])]
+    return folded(title, table(["Name", "Value"], rows))
 
 
 def shown(value: Any) -> str:

@@ -1,7 +1,6 @@
 """The report of a fit: a verdict, then sections, each empty where the run has nothing for it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,33 +10,15 @@ from fedadmm.errors import counted, some
 from fedadmm.report import figures, markup, network
 from fedadmm.report.figures import by_cluster, device_colours, has_validation
 from fedadmm.report.findings import Findings
-from fedadmm.report.markup import Html, bullets, shown, tag, tiles
+from fedadmm.report.markup import Html, shown, tag
 from fedadmm.report.style import new_figure, rendered, short
-
-_MOST_NOTES = 30
 
 
 def verdict(found: Findings, name: str) -> Html:
-    record = found.record
     tone, outcome = _outcome(found)
-    warnings = record.get("warnings", [])
-    return tag(
-        "header",
-        tag("p", f"fedadmm · {name}", kind="eyebrow"),
-        tag("h1", f"{outcome}: {_grouping(found)}"),
-        tag("p", " ".join(_sentences(found))),
-        bullets(clipped(warnings), "warnings"),
-        tiles(_figures(found)),
-        bullets(clipped(record.get("notes", [])), "notes"),
-        kind="caution" if warnings and tone == "good" else tone,
-    )
-
-
-def clipped(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_NOTES
-    return [line[:2000] for line in lines[:_MOST_NOTES]] + [f"run.json has {more:,} more."] * (
-        more > 0
-    )
+    title, text = f"{outcome}: {_grouping(found)}", " ".join(_sentences(found))
+    numbers = markup.tiles(_figures(found))
+    return markup.header(f"fedadmm · {name}", title, [text], found.notes, numbers, tone=tone)
 
 
 def _outcome(found: Findings) -> tuple[str, str]:
@@ -260,14 +241,10 @@ def absence_parts(found: Findings) -> Iterator[Html]:
 
 
 def setting_parts(found: Findings) -> Iterator[Html]:
-    def listing(title: str, values: dict[str, Any]) -> Html:
-        rows = [[name, markup.shown(x)[:500]] for name, x in values.items() if x not in (None, [])]
-        return markup.folded(title, markup.table(["Name", "Value"], rows))
-
     files = ", ".join(f"{name}.csv" for name in found.tables)
     yield tag("p", f"This page was drawn from run.json, {files}.", kind="aside")
-    yield listing("Settings in force", found.settings)
-    yield listing("Versions", found.record.get("versions", {}))
+    yield markup.listing("Settings in force", found.settings)
+    yield markup.listing("Versions", found.record.get("versions", {}))
 
 
 SECTIONS: dict[str, Callable[[Findings], Iterator[Html]]] = {

@@ -111,10 +111,3 @@ def _scientific(value: float) -> str:
     digits, exponent = f"{value:.3e}".split("e")
     power = "10" + str(int(exponent)).translate(_SUPERSCRIPT)
     return power if float(digits) == 1 else f"{float(digits):g}×{power}"
-
-
-def bare(ax: Axes) -> None:
-    """No frame, grid or tick marks, as suits a picture made of cells."""
-    ax.grid(False)
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0)

@@ -168,14 +168,9 @@ def write_study(runner: Runner, notes: Notes) -> list[Tabulation]:
         body = [
             tag("section", _placed(part, folder)) for part in parts if not isinstance(part, str)
         ]
-    head = tag(
-        "header",
-        tag("p", f"fedadmm study · {counted(runner.run.replicates, 'replicate')}", kind="eyebrow"),
-        tag("h1", runner.study.title),
-        *(tag("p", part) for part in parts if isinstance(part, str)),
-        markup.bullets(notes.warnings, "warnings"),
-        markup.bullets(notes.facts, "notes"),
-    )
+    command = f"fedadmm study · {counted(runner.run.replicates, 'replicate')}"
+    texts = [part for part in parts if isinstance(part, str)]
+    head = markup.header(command, runner.study.title, texts, notes)
     with atomic(folder / REPORT) as file:
         file.write(markup.document(f"{runner.name} · fedadmm", head, *body, _settings(runner)))
     return [part for part in parts if isinstance(part, Tabulation)]
@@ -193,10 +188,7 @@ def _placed(part: Picture | Tabulation, folder: Path) -> Html:
 def _settings(runner: Runner) -> Html:
     run = runner.run
     values = {"replicates": run.replicates, "seed": run.seed} | settings(runner.study.options)
-    rows = [[name, markup.shown(x)] for name, x in values.items() if x not in (None, [])]
     files = "results.csv has every measurement, and summary.csv their means and standard errors."
     return tag(
-        "section",
-        tag("p", files, kind="aside"),
-        markup.folded("Settings in force", markup.table(["Name", "Value"], rows)),
+        "section", tag("p", files, kind="aside"), markup.listing("Settings in force", values)
     )
