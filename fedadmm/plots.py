@@ -4,7 +4,6 @@ Each function takes a fitted estimator or the path of a run folder, draws on `ax
 new pyplot figure) and returns the axis.
 """
 
-from collections.abc import Callable
 from typing import Any, Protocol
 
 from matplotlib.axes import Axes
@@ -32,7 +31,7 @@ class _Plot(Protocol):
     def __call__(self, run: Any, ax: Axes | None = None) -> Axes: ...
 
 
-def _public(plot: Callable[[Axes, Findings], None]) -> _Plot:
+def _public(plot: figures.Plot) -> _Plot:
     """A figure of the report, under its own name and docstring."""
 
     def draw(run: Any, ax: Axes | None = None) -> Axes:

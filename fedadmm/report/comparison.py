@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 
 from fedadmm.errors import InputError, counted
 from fedadmm.report import markup
+from fedadmm.report.figures import picture
 from fedadmm.report.findings import Findings, evenly
 from fedadmm.report.markup import Html
-from fedadmm.report.sections import picture, setting_parts
 from fedadmm.report.style import BLUE, GREEN, INK, MUTED, RED, log_scale, short
 
 _MOST_DEVICES = 300
@@ -111,5 +111,4 @@ def device_parts(found: Findings) -> Iterator[Html]:
 SECTIONS: dict[str, Callable[[Findings], Iterator[Html]]] = {
     "The methods": method_parts,
     "The devices": device_parts,
-    "This run": setting_parts,
 }

@@ -1,6 +1,7 @@
 """The figures of a fit: its coefficients, its edge tests, its tuning and its rounds."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError
+from fedadmm.report import markup
 from fedadmm.report.findings import Findings, Sheet, evenly
-from fedadmm.report.markup import Html, table
+from fedadmm.report.markup import Html
 from fedadmm.report.style import (
     BLUE,
     FAINT,
@@ -25,10 +27,21 @@ from fedadmm.report.style import (
     PALETTE,
     RED,
     log_scale,
+    new_figure,
+    rendered,
     short,
 )
 
+Plot = Callable[[Axes, Findings], None]
 _SET_APART = 2000  # so many of the largest clusters are kept from sharing a colour with a neighbour
+
+
+def picture(plots: Plot | list[Plot], found: Findings, height: float, description: str) -> Html:
+    """One plot, or several side by side."""
+    figure, plots = new_figure(9.0, height), plots if isinstance(plots, list) else [plots]
+    for k, plot in enumerate(plots, 1):
+        plot(figure.add_subplot(1, len(plots), k), found)
+    return markup.figure(rendered(figure, "svg"), description)
 
 
 def by_cluster(found: Findings) -> bool:
@@ -160,7 +173,7 @@ def dropped_edges(found: Findings, most: int) -> Html:
         [*(short(found.names[u], 40) for u in found.ends[e]), tests[codes[e]], statistic[e], p[e]]
         for e in dropped[np.lexsort((-statistic[dropped], p[dropped]))][:most]
     ]
-    return table(["From", "To", "Test", "Statistic", "p-value"], rows)
+    return markup.table(["From", "To", "Test", "Statistic", "p-value"], rows)
 
 
 _MOST_LINES = 300

@@ -54,7 +54,7 @@ class Findings:
     def __init__(self, record: dict[str, Any], tables: list[str], read: Callable[[str], Sheet]):
         self.record, self.tables, self._read = record, tables, read
         self.settings: dict[str, Any] = record.get("settings", {})
-        self.notes = Notes(facts=record.get("notes", []), warnings=record.get("warnings", []))
+        self.notes = Notes(_clipped(record.get("notes", [])), _clipped(record.get("warnings", [])))
         self._sheets: dict[str, Sheet] = {}
 
     @classmethod
@@ -175,6 +175,11 @@ class Findings:
         effects = self.effects[:, first:]
         keys = (-np.abs(effects).mean(axis=0), -effects.std(axis=0).round(12))
         return first + np.sort(np.lexsort(keys)[:most])
+
+
+def _clipped(lines: list[str], most: int = 30) -> list[str]:
+    more = [f"run.json has {len(lines) - most:,} more."] if len(lines) > most else []
+    return [line[:2000] for line in lines[:most]] + more
 
 
 def evenly(count: int, most: int) -> Ints:

@@ -11,7 +11,6 @@ from fedadmm.errors import Notes
 
 # The page runs no script and fetches nothing, whatever the names in it may be.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_MOST_NOTES = 30
 
 
 class Html(str):
@@ -72,9 +71,7 @@ def tiles(figures: dict[str, str]) -> Html:
 
 
 def _bullets(lines: list[str], kind: str) -> Html:
-    items = [tag("li", line[:2000]) for line in lines[:_MOST_NOTES]]
-    if len(lines) > _MOST_NOTES:
-        items.append(tag("li", f"run.json has {len(lines) - _MOST_NOTES:,} more."))
+    items = [tag("li", line) for line in lines]
     return tag("ul", *items, kind=kind) if items else Html()
 
 

@@ -136,6 +136,7 @@ _NAMED, _CROWD = 64, 1500
 
 
 def network(ax: Axes, found: Findings) -> None:
+    """The graph coloured by cluster, with its fused and dropped edges."""
     size, ends, colours = len(found.names), found.ends, device_colours(found)
     places = _places(found)
     width = float(np.clip(118 / np.sqrt(size), 0.9, 22))  # of a device, in points
