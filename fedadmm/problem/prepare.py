@@ -54,7 +54,7 @@ def _check_start(task: Task, risk: Risk) -> None:
     with task.world.together(), np.errstate(all="ignore"):
         start = task.everywhere(task.risk.start(np.asarray))
         finite = np.isfinite(np.column_stack(task.risk.evaluate(start))).all(axis=1)
-    if names := task.names_where(~finite):
+    if names := task.names_where(np.asarray(~finite)):
         raise InputError(
             f"The value or gradient of {type(risk).__name__} is not finite at its start, on "
             f"{some(names)}. Give it a start(size) inside its domain."
