@@ -9,7 +9,7 @@ from setuptools import Extension, setup
 core = Extension(
     "fedadmm.kernels._core",
     sources=["fedadmm/kernels/_core.pyx"],
-    depends=sorted(glob("fedadmm/kernels/*.h")),
+    depends=sorted(glob("fedadmm/kernels/*.h") + glob("fedadmm/kernels/*.pxi")),
     extra_compile_args=["-O3", "-g0", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"],
     optional=True,
 )

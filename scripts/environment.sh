@@ -28,7 +28,7 @@ make_venv() {
 
 # Changes whenever the dependencies or the sources of the compiled core do.
 fingerprint() {
-    (cd "$root" && cat setup.cfg setup.py pyproject.toml fedadmm/kernels/*.pyx fedadmm/kernels/*.h) |
+    (cd "$root" && cat setup.cfg setup.py pyproject.toml fedadmm/kernels/*.p[xy][ix] fedadmm/kernels/*.h) |
         cksum
 }
 

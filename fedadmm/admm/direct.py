@@ -55,7 +55,7 @@ def _by_flows(problem: Problem) -> Solution | None:
 def _fully_fused(problem: Problem) -> Solution | None:
     """The pooled fit, if the electrical flow that balances its gradients keeps every α feasible."""
     graph = problem.task.graph
-    if graph.size > _DENSE or graph.components.any() or problem.objective.mixed_pull:
+    if graph.size > _DENSE or graph.components.any() or problem.objective.centred:
         return None
     if graph.weights.max() > 1e6 * graph.weights.min():
         return None

@@ -28,13 +28,13 @@ class Problem:
     def __init__(self, task: Task, objective: Objective, whiten: bool) -> None:
         self.task, self.world, self.block, self.whiten = task, task.world, task.block, whiten
         self.count = task.filled
-        world, share = task.world, task.shares(objective.weighting, total=task.filled)
+        world, share = task.world, objective.shares(task, total=task.filled)
         self.l1 = objective.l1 * np.outer(share, task.slopes) if objective.l1 else None
         self.terms = device_terms(task, objective, share)
         pooled = pooled_fit(task, objective)
         self.hessian = Pooled(world, self.terms).hessians(pooled[None])[0] / task.filled
         """The mean Hessian at the pooled fit, in the task's basis."""
-        may_rotate = whiten and objective.phi.rotation_invariant and not objective.l1
+        may_rotate = whiten and objective.rotation_invariant
         mixable = objective.ties(task)[0] & task.slopes & may_rotate
         found = world.broadcast(_eigenbasis(self.hessian, mixable) if world.is_root else None)
         self.basis: Floats | None = found[0]

@@ -99,3 +99,19 @@ KERNEL void respond(idx count, idx width, const double *inverses, const double *
                     const double *rhs, const double *base, const double *origin, double *out) {
     WITH_WIDTH(width, respond_all(count, p, inverses, metric, rhs, base, origin, out));
 }
+
+/* The pivots of LDLᵀ. `a` is room for one matrix, of which the upper triangle is used. */
+KERNEL void pivots(idx count, idx p, const double *matrices, double least, double *out,
+                   double *a) {
+    for (idx u = 0; u < count; u++, out += p) {
+        memcpy(a, matrices + u * p * p, p * p * sizeof *a);
+        for (idx k = 0; k < p; k++) {
+            out[k] = a[k * p + k] > least ? a[k * p + k] : least;
+            for (idx i = k + 1; i < p; i++) {
+                const double *from = a + k * p + i, factor = *from / out[k];
+                double *into = a + i * p + i;
+                EACH(p - i, ON(into) -= factor * ON(from));
+            }
+        }
+    }
+}

@@ -47,3 +47,16 @@ def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin:
     out = np.empty(rhs.shape)
     backend.core.respond_each(inverses, metric, rhs, base, origin, out)
     return out
+
+
+def pivots(matrices: Floats, least: float) -> Floats:
+    """D of each A_u = L·D·Lᵀ, whose product is the determinant. None is let fall below `least`."""
+    count, p, _ = matrices.shape
+    out = np.empty((count, p))
+    if backend.core:
+        backend.core.pivots_each(np.ascontiguousarray(matrices), least, out)
+        return out
+    for k in range(p):
+        out[:, k], row = np.fmax(matrices[:, 0, 0], least), matrices[:, :1, 1:]
+        matrices = matrices[:, 1:, 1:] - row.mT * row / out[:, k, None, None]
+    return out

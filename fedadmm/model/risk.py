@@ -76,6 +76,14 @@ class Risks(ABC):
         """Two sums, of squared scores and of curvatures, whose ratio is the noise variance."""
         return np.full(2, self.mass.sum())
 
+    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
+        """Each device's noise variance over the model's, at its own fit θ with these H⁻¹."""
+        return np.ones(self.count)
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        """How far each device's step goes, in lengths that may change its curvature e-fold."""
+        return np.sqrt(inner(steps, steps))
+
     def row_bounds(self, theta: Floats) -> Floats:
         """A bound on each row's curvature between θ and any sensible fit."""
         return np.ones(len(self.rows.y))
@@ -175,6 +183,20 @@ class LossRisks(Risks):
         return np.array(
             [(self.loss.derivative(eta, y) ** 2).sum(), self.loss.curvature(eta, y).sum()]
         )
+
+    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
+        """Squared scores over curvatures, with HC2's allowance for each row's leverage."""
+        rows, eta = self.rows, self.predictors(theta)
+        weight = 1.0 if rows.weight is None else rows.weight
+        curvature = weight * self.loss.curvature(eta, self.targets)
+        left = 1 - curvature * self._lengths(inverses) / self.mass[rows.device]
+        squares = (weight * self.loss.derivative(eta, self.targets)) ** 2 / np.maximum(left, 0.01)
+        telling = left > 0.01
+        return rows.sums(telling * squares) / np.maximum(rows.sums(telling * curvature), 1e-300)
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        """The root mean square change of η."""
+        return np.sqrt(self.means(inner(self.rows.x, steps[self.rows.device]) ** 2))
 
     def row_bounds(self, theta: Floats) -> Floats:
         at_theta = self.loss.curvature(self.predictors(theta), self.rows.y)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.network.federation import Federation
 
 
@@ -72,3 +73,21 @@ class Block:
         first = np.bincount(self.ends[:, 0], values, count)
         second = np.bincount(self.ends[self.interior, 1], values[self.interior], count)
         return np.add(first, second, dtype=np.float64)
+
+    def from_neighbours(self, values: Floats) -> Floats:
+        """Send `values`, one entry for each cut edge, and return what the far ends sent."""
+        outgoing = {rank: np.ascontiguousarray(values[at]) for rank, at in self._groups.items()}
+        heard = np.empty(values.shape)
+        if outgoing:
+            self.world.start_exchange(outgoing, {r: heard[at] for r, at in self._groups.items()})()
+        return heard
+
+    def neighbour_sums(self, values: Floats) -> Floats:
+        """Σ_v w_uv·values_v for each own device u. Neighbouring ranks must call it too."""
+        count, own = len(self.devices), self.ends[self.cut, 0]
+        ends, weights = self.ends[self.interior], self.weights[self.interior].repeat(2)
+        sums = sparse_product(count, ends.ravel(), ends[:, ::-1].ravel(), weights, values)
+        if len(own):
+            heard = self.from_neighbours(values[own])
+            sums += sparse_product(count, own, np.arange(len(own)), self.weights[self.cut], heard)
+        return sums

@@ -54,6 +54,8 @@ def runaway_devices(task: Task, objective: Objective) -> Flags:
     """Which own devices' coefficients have no finite optimum. Collective."""
     if not task.model.linear_predictor:  # a mean exists, and of a user's risk nothing is known
         return np.zeros(task.count, dtype=bool)
+    if objective.prior:  # every coefficient is pulled to a finite centre
+        return np.zeros(task.count, dtype=bool)
     if objective.mixed_pull:  # its centre always has a ridge
         objective = Objective(pull=1.0, ridge=1.0)
     loose = ~task.slopes if objective.ridge > 0 or objective.l1 > 0 else np.ones(task.p, bool)

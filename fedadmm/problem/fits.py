@@ -36,9 +36,9 @@ class Pooled:
 
 def device_terms(task: Task, objective: Objective, share: Floats | None = None) -> Regularized:
     """The smooth part of each device's term of F; `share` replaces c_u. Collective."""
-    pulled = objective.pull or objective.mixed_pull
+    pulled = objective.pull or objective.centred
     centre = pooled_fit(task, objective) if pulled else np.zeros(task.p)
-    share = task.shares(objective.weighting) if share is None else share
+    share = objective.shares(task) if share is None else share
     return Regularized(
         task.risk, share, np.where(task.slopes, objective.ridge, 0.0), objective.pulls(task), centre
     )
@@ -51,8 +51,8 @@ def null_fit(task: Task) -> Floats:
 
 def pooled_fit(task: Task, objective: Objective) -> Floats:
     """θ_pooled: one model for all rows, with the objective's ridge, l1 and weighting."""
-    if objective.mixed_pull:
-        return np.array(objective.centre)
+    if objective.centred:
+        return objective.prior.centre if objective.prior else np.array(objective.centre)
     return _pooled_fit(task, objective.ridge, objective.l1, objective.weighting)
 
 

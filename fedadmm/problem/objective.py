@@ -4,7 +4,8 @@ F(Θ) = Σ_u c_u [M_u(θ_u) + (ridge/2)‖s_u‖² + l1‖s_u‖₁ + (pull/2)�
        + λ Σ_(u,v) w_uv φ(θ_u − θ_v)
 
 where s_u is θ_u without the intercept. A mixed pull replaces the pull by the random effects' term
-of the mixed model, (1/2V) Σ_u (θ_u − μ)ᵀ D (θ_u − μ), with μ held at that model's pooled part.
+of the mixed model, (1/2V) Σ_u (θ_u − μ)ᵀ D (θ_u − μ), with μ held at that model's pooled part. A
+`Prior` replaces it likewise, and sets c_u too.
 """
 
 from dataclasses import dataclass, fields
@@ -17,6 +18,19 @@ from fedadmm.errors import InputError, some
 from fedadmm.model.penalties import PENALTIES, Penalty
 from fedadmm.options.declare import flag
 from fedadmm.problem.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The terms of F that the marginal likelihood has chosen, under which F is a log-posterior."""
+
+    shares: Floats
+    """c_u per own device. It is positive also without rows, so that the pull acts there."""
+    pulls: Floats
+    """Per own device and column, F has (pull/2)·(θ − centre)²."""
+    centre: Floats
+    ties: Floats | None = None
+    """Per column, if every edge has (λ·tie/2)·w·difference² in place of λ·w·φ."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class Objective:
     """D for the intercept, D for the slopes, and the ridge on μ."""
     centre: tuple[float, ...] = ()
     """μ, which must be filled in before a mixed pull is solved."""
+    prior: Prior | None = None
 
     @classmethod
     def of(cls, options: object) -> "Objective":
@@ -61,8 +76,24 @@ class Objective:
             )
         return self.penalty
 
+    @property
+    def centred(self) -> bool:
+        """Whether devices are pulled to a centre that is given, and not to their pooled fit."""
+        return bool(self.mixed_pull or self.prior)
+
+    @property
+    def rotation_invariant(self) -> bool:
+        """Whether the penalties stay as they are when the slopes inside φ are rotated."""
+        return self.phi.rotation_invariant and not self.l1 and self.prior is None
+
+    def shares(self, task: Task, total: float = 1.0) -> Floats:
+        """c_u per own device, times `total`."""
+        return self.prior.shares * total if self.prior else task.shares(self.weighting, total)
+
     def pulls(self, task: Task) -> float | Floats:
-        """The pull; or a mixed pull in its terms, per own device and column."""
+        """The pull; or a mixed pull or a prior in its terms, per own device and column."""
+        if self.prior:
+            return self.prior.pulls / self.prior.shares[:, None]
         if not self.mixed_pull:
             return self.pull
         intercept, slopes, _ = self.mixed_pull
@@ -84,6 +115,8 @@ class Objective:
             if self.intercept == "smooth":
                 lam = self.lam if self.intercept_lam is None else self.intercept_lam
                 stiffness[intercepts] = lam
+        if self.prior and self.prior.ties is not None:
+            return np.zeros_like(inside), np.where(inside, self.lam * self.prior.ties, stiffness)
         return inside, stiffness
 
     def tied(self, task: Task) -> Flags:

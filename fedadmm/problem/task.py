@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.model.risk import LossRisks, Risks, risks_of
@@ -90,22 +91,29 @@ class Groups:
 
     def __init__(self, task: Task, group: Ints) -> None:
         self.world, federation = task.world, task.federation
-        labels, self.of = np.unique(group[federation.devices], return_inverse=True)
+        self.labels, self.of = np.unique(group[federation.devices], return_inverse=True)
+        """The groups that this rank has a part in, and each own device's position among them."""
+        self.share = np.bincount(self.of) / np.bincount(group)[self.labels]
+        """Weights under which a sum over ranks counts each group once."""
         a_rank = np.zeros(group.max() + 1, np.int64)
         a_rank[group] = federation.owner
         spanning = np.unique(group[federation.owner != a_rank[group]])
-        self.count, self.slots = len(labels), len(spanning)
-        _, self.mine, self.slot = np.intersect1d(labels, spanning, return_indices=True)
+        self.count, self.slots = len(self.labels), len(spanning)
+        _, self.mine, self.slot = np.intersect1d(self.labels, spanning, return_indices=True)
 
-    def sums(self, values: Floats) -> Floats:
-        """For each own device, the total of its group."""
-        total = np.zeros((self.count, *values.shape[1:]))
-        np.add.at(total, self.of, values)
+    def totals(self, values: Floats) -> Floats:
+        """For each of `labels`, the sum of its devices' `values`."""
+        own = np.arange(len(values))
+        total = sparse_product(self.count, self.of, own, np.ones(len(own)), values)
         if self.slots:
             shared = np.zeros((self.slots, *values.shape[1:]))
             shared[self.slot] = total[self.mine]
             total[self.mine] = self.world.sum(shared)[self.slot]
-        return total[self.of]
+        return total
+
+    def sums(self, values: Floats) -> Floats:
+        """For each own device, the total of its group."""
+        return self.totals(values)[self.of]
 
 
 def once_per_task(

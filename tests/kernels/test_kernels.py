@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fedadmm.kernels import backend, dense, edges, flows, forest, risk, streams
 from fedadmm.kernels.components import components
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.losses import Huber, Linear, Logistic, Poisson
 from tests.admm.support import MODELS, PENALTIES, fitted, small
 from tests.launch import python
@@ -226,3 +227,20 @@ def test_the_environment_forces_numpy_and_the_fit_says_so():
     assert "runs on NumPy" in said
     objective = float(said.split("'objective': ")[1].split(",")[0])
     assert objective == pytest.approx(fitted(small(), lam=0.01).estimate.objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("p", WIDTHS)
+def test_pivots_are_those_of_cholesky(same, p):
+    roots = np.random.default_rng(p).normal(size=(4, p, p + 2))
+    matrices = roots @ roots.mT + np.eye(p)
+    (found,) = same(lambda: [dense.pivots(matrices, 1e-3)])
+    assert_allclose(found, np.einsum("ujj->uj", np.linalg.cholesky(matrices)) ** 2)
+
+
+@pytest.mark.parametrize("p", WIDTHS)
+def test_a_sparse_product_is_scipys(same, p):
+    rng = np.random.default_rng(p)
+    to, source, weights = rng.integers(5, size=30), rng.integers(7, size=30), rng.normal(size=30)
+    rows = rng.normal(size=(7, p))
+    (found,) = same(lambda: [sparse_product(5, to, source, weights, rows)])
+    assert_allclose(found, coo_array((weights, (to, source)), shape=(5, 7)) @ rows, atol=1e-13)

@@ -1,0 +1,19 @@
+"""A sparse matrix times rows."""
+
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.kernels import backend
+
+
+def sparse_product(count: int, to: Ints, source: Ints, weights: Floats, rows: Floats) -> Floats:
+    """`count` rows, of which row ``to[k]`` gains ``weights[k] * rows[source[k]]`` for each k."""
+    out = np.zeros((count, *rows.shape[1:]))
+    if not (out.size and len(to)):
+        return out
+    flat, into = np.ascontiguousarray(rows).reshape(len(rows), -1), out.reshape(count, -1)
+    if backend.core:
+        backend.core.add_rows(*map(np.ascontiguousarray, (to, source, weights)), flat, into)
+    else:
+        np.add.at(into, to, weights[:, None] * flat[source])
+    return out
