@@ -1,0 +1,123 @@
+"""Devices whose values are on a wholly other scale than the rest, as when one uses other units.
+
+Ranks share only histograms of the devices' log scales.
+"""
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.errors import Notes, some
+from fedadmm.model.rows import Rows
+from fedadmm.network.world import World
+from fedadmm.problem.task import Task, once_per_task
+
+_ODD_RATIO, _ODD_GAP = 32.0, 8.0  # from the median device, and from the nearest ordinary one
+_WILD_RATIO = 1e6  # so far out, a single value is enough: a code for "missing", say
+_FEWEST_VALUES = 3
+_BINS, _BINS_PER_OCTAVE = 320, 2
+
+
+def odd_devices(task: Task) -> Flags:
+    """Per own device, whether its responses or a predictor are on another scale. Collective."""
+    return np.asarray(_odd_columns(task).any(axis=1))
+
+
+def warn_of_odd_devices(task: Task, notes: Notes) -> None:
+    """Collective."""
+    odd, federation = _odd_columns(task), task.federation
+    if not task.world.max(odd.any()):
+        return
+    odd = federation.allgather(odd)
+    labels = np.array(["the target", *map(repr, federation.features)])
+    devices = np.flatnonzero(odd.any(axis=1))
+    names = task.graph.named(devices)
+    places = [f"{name} ({some(labels[odd[u]], 3)})" for name, u in zip(names, devices, strict=True)]
+    who = "Device {} has" if len(places) == 1 else "Devices {} have"
+    notes.warn(
+        f"{who.format(some(places))} values on a wholly other scale than the other devices, "
+        "which can distort every device's fit. Check the units, and look for a number that "
+        "stands for a missing value."
+    )
+
+
+@once_per_task
+def _odd_columns(task: Task) -> Flags:
+    """(own devices, 1 + predictors), with the response first.
+
+    A change of units moves the largest value, the typical one and the spread, while an outlier, a
+    device's own level or a narrow range moves only some of them. Zeros say nothing about units and
+    are left out, so that rare indicators and counts look alike everywhere.
+    """
+    world, rows = task.world, task.rows
+    largest = np.zeros((rows.count, 1 + len(task.scaling.scale)))
+    if (filled := rows.sizes > 0).any():
+        for extreme in (np.minimum, np.maximum):
+            y, x = (extreme.reduceat(part, rows.starts[:-1][filled]) for part in (rows.y, rows.x))
+            largest[filled] = np.maximum(largest[filled], np.abs(_as_given(task, y, x)))
+    bins, counts = _histogram(world, largest)
+    odd = _sides(bins, counts, _WILD_RATIO, _WILD_RATIO / 100) > 0
+    apart = _sides(bins, counts, _ODD_RATIO / 2, _ODD_GAP / 2)
+    suspects = np.flatnonzero(world.max(apart.any(axis=0)))
+    if len(suspects):
+        scales = np.hstack([_size_and_spread(rows, _column(task, j)) for j in suspects])
+        sides = _sides(*_histogram(world, scales), _ODD_RATIO, _ODD_GAP)
+        odd[:, suspects] |= np.abs(apart[:, suspects] + sides[:, ::2] + sides[:, 1::2]) == 3
+    return odd
+
+
+def _as_given(task: Task, y: Floats, design: Floats, which: slice = slice(None)) -> Floats:
+    """The response, or 0 where its scale is no matter of units, and `which` of the predictors."""
+    centre, scale = task.scaling.centre[which], task.scaling.scale[which]
+    x = design[:, int(task.scaling.intercept) :][:, which] * scale + centre
+    x[np.abs(x) <= 1e-14 * np.abs(centre)] = 0  # as it was before standardization
+    return np.column_stack([y * task.model.free_dispersion, x])
+
+
+def _column(task: Task, j: int) -> Floats:
+    return _as_given(task, task.rows.y, task.rows.x, slice(max(j - 1, 0), j))[:, -1]
+
+
+def _size_and_spread(rows: Rows, values: Floats) -> Floats:
+    """(own devices, 2): the median distances from 0 and from the device's own median."""
+    centre = _medians(rows.device, values, rows.count)
+    distances = np.abs(values), np.abs(values - centre[rows.device])
+    return np.column_stack([_medians(rows.device[d > 0], d[d > 0], rows.count) for d in distances])
+
+
+def _medians(device: Ints, values: Floats, count: int) -> Floats:
+    """Each device's middle value, or 0 if it has too few."""
+    sizes = np.bincount(device, minlength=count)
+    enough, medians = sizes >= _FEWEST_VALUES, np.zeros(count)
+    middle = np.cumsum(sizes) - (sizes + 1) // 2
+    medians[enough] = values[np.lexsort((values, device))[middle[enough]]]
+    return medians
+
+
+def _histogram(world: World, scales: Floats) -> tuple[Ints, Floats]:
+    """Each scale's bin, or -1 for 0; and for each column, all devices' counts in the bins."""
+    known = scales > 0
+    bins = np.full(scales.shape, -1)
+    bins[known] = np.clip(_BINS_PER_OCTAVE * np.log2(scales[known]) + _BINS / 2, 0, _BINS - 1)
+    cells = (bins + _BINS * np.arange(scales.shape[1]))[known]
+    return bins, world.sum(np.bincount(cells, minlength=_BINS * scales.shape[1]).reshape(-1, _BINS))
+
+
+def _sides(bins: Ints, counts: Floats, ratio: float, gap: float) -> Ints:
+    """+1 or -1 for a scale `ratio` above or below the median, beyond an empty `gap`; else 0.
+
+    The gap spares the tail of a skewed variable, such as population. Most devices must be ordinary.
+    """
+    sides = np.zeros(bins.shape, dtype=np.int64)
+    for j in np.flatnonzero(np.count_nonzero(counts, axis=1) > 1):
+        at = np.flatnonzero(counts[j])
+        group = np.cumsum(np.diff(at, prepend=at[0]) >= _width(gap))
+        median = np.searchsorted(np.cumsum(counts[j, at]), counts[j].sum() / 2)
+        ordinary = group == group[median]
+        if 2 * counts[j, at[ordinary]].sum() > counts[j].sum():
+            far = at[~ordinary & (np.abs(at - at[median]) >= _width(ratio))]
+            sides[:, j] = np.isin(bins[:, j], far) * np.sign(bins[:, j] - at[median])
+    return sides
+
+
+def _width(ratio: float) -> float:
+    return float(_BINS_PER_OCTAVE * np.log2(ratio))
