@@ -10,6 +10,8 @@ from fedadmm.admm.nodes.saga import SagaStep
 from fedadmm.admm.nodes.sgd import SgdStep
 from fedadmm.errors import InputError
 from fedadmm.model.attendance import Attendance
+from fedadmm.model.rows import Rows
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Reference, SideInputs
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.task import Task
 
@@ -34,16 +36,27 @@ class Plan:
     observers: Sequence[Observer] = ()
     joint: bool = True
     """Whether a rank may solve its devices together. The rounds then depend on the partition."""
+    start: str | None = None
+    """One of null and pooled; None leaves it to the node step."""
+    reference: Reference | str | None = None
+    """The word exact stands for the minimiser."""
+    test_data: Rows | None = None
+    callback: Callable[[Any], Any] | None = None
 
     @classmethod
     def of(
-        cls, options: Any, attendance: Attendance | None = None, observers: Sequence[Observer] = ()
+        cls,
+        options: Any,
+        attendance: Attendance | None = None,
+        observers: Sequence[Observer] = (),
+        side: SideInputs = NO_SIDE_INPUTS,
     ) -> "Plan":
         """From options that include SolverOptions, AbsenceOptions and a seed."""
         absent = attendance is not None
         solver = options.solver or ("saga" if absent or options.batch_size else "exact")
         NODE_STEPS[solver].refuse(options, idle=absent and options.absence == "idle")
         _refuse_contradictions(options, attendance)
+        watched = options.start, options.reference, options.test_data, options.callback
         return cls(
             solver,
             options.rounds or NODE_STEPS[solver].default_rounds,
@@ -55,6 +68,11 @@ class Plan:
             attendance,
             options,
             observers,
+            joint=all(one is None for one in watched),  # an experiment's rounds are the devices'
+            start=options.start,
+            reference=side.reference or options.reference,
+            test_data=side.test_data,
+            callback=options.callback,
         )
 
     @property

@@ -43,6 +43,8 @@ class Presence:
         self.weighted = attendance is not None and not self.offline and options.ipw != "off"
         self.attended: Floats = np.zeros(count)
         """Rounds so far in which each own device was present."""
+        self.exchanges = 0.0
+        """Edges that have traded messages so far. A cut edge counts half on each rank."""
         if options.message_loss:
             self._edge_keys = stream_keys(seed, "message loss", block.edges)
         if attendance is None:
@@ -68,6 +70,12 @@ class Presence:
         self._span, self._marks = 1, [np.zeros(len(self._shown))]
 
     def next(self) -> Participants:
+        who = self._draw()
+        if who.live is not None:
+            self.exchanges += self.task.block.share @ who.live
+        return who
+
+    def _draw(self) -> Participants:
         self.round += 1
         live = None
         if self.options.message_loss:

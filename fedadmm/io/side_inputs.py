@@ -1,17 +1,45 @@
-"""Read attendance, a ranking, coordinates and weights, so that no fit opens a file."""
+"""Read what the options name besides the data and the graph, so that no fit opens a file."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from fedadmm.errors import Notes
+from fedadmm.io.datasets.schema import Schema
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions
+from fedadmm.options.reading import TableOptions
 
 
 def read_side_inputs(
+    federation: Federation,
+    options: FitOptions | CompareOptions,
+    notes: Notes,
+    schema: Schema | None = None,
+    reading: TableOptions | None = None,
+) -> SideInputs:
+    """Those that are given, and bear on the method. Collective.
+
+    Test data is read as the `schema` and `reading` of the data say.
+    """
+    side = _about_devices(federation, options, notes)
+    if not isinstance(options, FitOptions) or options.method != "fusion":
+        return side
+    exact = isinstance(options.reference, str) and options.reference == "exact"
+    if options.reference is not None and not exact:
+        from fedadmm.io.experiment import read_reference
+
+        side = replace(side, reference=read_reference(federation, options.reference, notes))
+    if options.test_data is not None:
+        from fedadmm.io.experiment import read_test_rows
+
+        rows = read_test_rows(federation, options.test_data, schema, reading, notes)
+        side = replace(side, test_data=rows)
+    return side
+
+
+def _about_devices(
     federation: Federation, options: FitOptions | CompareOptions, notes: Notes
 ) -> SideInputs:
-    """Those that are given, and bear on the method. Collective."""
     if isinstance(options, FitOptions):
         used = OPTIONS_OF[options.method]
     else:

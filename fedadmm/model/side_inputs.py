@@ -1,22 +1,32 @@
 """What some methods are told about the devices besides their rows and the graph."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.model.attendance import Attendance
+from fedadmm.model.rows import Rows
 
 _RANKED_PAIRS = 5_000_000  # about so many are ranked when m is still to be chosen
 
 
+class Reference(NamedTuple):
+    """Coefficients per own device, in the user's units."""
+
+    columns: list[str] | None  # None if they come in the model's order
+    values: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class SideInputs:
-    """What the options of these names hold. All but the attendance are on the root only."""
+    """What the options of these names hold. Ranking, coordinates and weights are the root's."""
 
     attendance: Attendance | None = None
     ranking: Ints | None = None
     coordinates: Floats | None = None
     weights: Any = None  # a sparse matrix
+    reference: Reference | None = None
+    test_data: Rows | None = None  # of this rank's devices
 
 
 NO_SIDE_INPUTS = SideInputs()

@@ -1,13 +1,50 @@
 """How F is minimised, and who takes part in each round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from fedadmm.options.declare import PATH, either, number, one_of, option, or_object, whole
+from fedadmm.options.declare import PATH, Kind, either, number, one_of, option, or_object, whole
+
+
+def _function(given: Any) -> Any:
+    if not callable(given):
+        raise TypeError
+    return given
+
+
+FROM_PYTHON = ""
+"""The metavar of a keyword that has no flag."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SolverOptions:
+class ExperimentOptions:
+    """Following the solver round by round."""
+
+    reference: Any = option(
+        None,
+        or_object(replace(PATH, metavar="exact|DIR")),
+        "add to trace.csv the mean squared distance from the exact minimiser, or from the "
+        "coefficients in a run folder",
+    )
+    test_data: Any = option(
+        None, or_object(PATH), "add to trace.csv the mean loss on these held-out rows"
+    )
+    start: str | None = option(
+        None,
+        one_of("null", "pooled"),
+        "begin with no slopes, or at the pooled fit, whose rounds are not counted (default: "
+        "pooled for exact, otherwise null)",
+    )
+    callback: Any = option(
+        None,
+        Kind("a function of one argument", FROM_PYTHON, _function),
+        "called on every rank after every round, with its state; True ends the run at its next "
+        "check",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolverOptions(ExperimentOptions):
     """The solver."""
 
     solver: str | None = option(
@@ -33,7 +70,8 @@ class SolverOptions:
     step: float | None = option(
         None,
         number(strict=True),
-        "step size: X/t for sgd, X for saga (default: from the curvature of the data)",
+        "the step size is 1/(t/X + ρ·degree) for sgd, and 1/(1/X + ρ·degree) for saga (default: "
+        "from the curvature of the data)",
     )
 
 

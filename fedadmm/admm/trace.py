@@ -1,0 +1,100 @@
+"""What a run shows of itself on the way: the rows of trace.csv, and a callback's view."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.admm.nodes.base import NodeStep
+from fedadmm.admm.state import State
+from fedadmm.admm.stopping import TRACE, Check
+from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.problem.task import Task
+
+_WHOLE = ("round", "present", "edge_bytes")
+
+
+class RoundState(NamedTuple):
+    """What a callback is shown after each round. Arrays follow `devices`, which are this rank's."""
+
+    round: int
+    devices: list[str]
+    coef: Floats
+    """The solver's answer so far, in the user's units, with any intercept first."""
+    present: Flags
+    bytes_sent: int
+    """All that this rank has sent to other ranks, set-up and checks included."""
+
+
+def next_mark(round: int) -> int:
+    """The next of 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, ...: about ten rounds to a decade."""
+    power = int(10 * np.log10(round + 0.5)) + 1
+    return max(round + 1, int(np.rint(10 ** (power / 10))))
+
+
+class Trace:
+    """A row for each check. With a `reference` or a `test` task, also one for each early mark.
+
+    `reference` is per own device, in the user's units.
+    """
+
+    def __init__(self, nodes: NodeStep, reference: Floats | None, test: Task | None) -> None:
+        self.nodes, self.task = nodes, nodes.problem.task
+        self.reference, self.test = reference, test
+        measured = {"distance": reference, "test_loss": test}
+        self.measured = [name for name, given in measured.items() if given is not None]
+        self.columns = (*TRACE, "edge_bytes", *self.measured)
+        self.due = 1 if self.measured else np.inf
+        """The next round that gets a row, whether it ends with a check or not."""
+        self._rows: list[list[float]] = []
+
+    def record(self, round: int, found: Check, edge_bytes: int) -> None:
+        """Collective, but a plain fit sends nothing."""
+        row = [round, found.primal, found.dual, found.objective, found.rho, found.present]
+        row.append(edge_bytes)
+        if not self.nodes.reaches_tolerance:  # then the iterate and the answer stay apart
+            row[TRACE.index("objective")] = self._objective(self.nodes.answer())
+        if self.measured:
+            row += self._measure(self.nodes.problem.outward(self.nodes.answer()))
+            self.due = next_mark(round) if round < 100 else np.inf
+        self._rows.append(row)
+
+    def table(self) -> Columns:
+        table = np.array(self._rows).reshape(-1, len(self.columns))
+        return {
+            name: column.astype(np.int64 if name in _WHOLE else float)
+            for name, column in zip(self.columns, table.T, strict=True)
+        }
+
+    def save(self, state: State) -> None:
+        state.common["history"] = np.array(self._rows)
+
+    def restore(self, state: State, bytes_per_round: float) -> None:
+        """Format 1 kept no count of bytes, so its rows get the mean `bytes_per_round`."""
+        if "history" in state.common:
+            self._rows = state.common["history"].tolist()
+        else:
+            rows = state.common["trace"].tolist()
+            self._rows = [[*row, np.rint(row[0] * bytes_per_round)] for row in rows]
+        if self.measured:
+            self.due = next_mark(state.round) if state.round < 100 else np.inf
+
+    def _measure(self, theta: Floats) -> list[float]:
+        task, own = self.task, []
+        if self.reference is not None:  # on a device without rows the minimiser need not be unique
+            gaps = (task.scaling.user_units(theta) - self.reference)[task.sizes > 0]
+            own.append(np.square(gaps).sum() / task.filled)
+        if self.test is not None:
+            own.append(self.test.risk.excess(theta) @ self.test.shares("sample"))
+        return list(task.world.sum(own))
+
+    def _objective(self, theta: Floats) -> float:
+        """F at θ, for which neighbours on different ranks show each other their θ."""
+        problem, block = self.nodes.problem, self.task.block
+        ends = theta[block.ends]
+        ends[block.cut, 1] = block.from_neighbours(ends[block.cut, 0])
+        penalties = problem.objective.edge_terms(self.task, ends[:, 0] - ends[:, 1])
+        value = problem.smooth.evaluate(theta)[0].sum()
+        if problem.l1 is not None:
+            value += np.vdot(problem.l1, np.abs(theta))
+        own = value / problem.count + penalties @ (block.weights * block.share)
+        return float(self.task.world.sum(own))
