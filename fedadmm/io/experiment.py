@@ -106,6 +106,7 @@ def _target(path: str, schema: Schema, notes: Notes) -> str:
     if schema.target:
         return schema.target[0]
     known = [schema.device or "device", *(predictor.column for predictor in schema.predictors)]
+    known += [schema.offset] if schema.offset else []
     taken = set(map(loose_column, known))
     rest = [name for name in read_table(path, notes).columns if loose_column(name) not in taken]
     if len(rest) != 1:

@@ -1,7 +1,7 @@
 """How F is minimised, and who takes part in each round."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from fedadmm.options.declare import PATH, Kind, either, number, one_of, option, or_object, whole
 
@@ -105,3 +105,18 @@ class AbsenceOptions:
         "weight an idle device's gradients by 1/π, with π known or its running frequency "
         "(default: known; off is biased)",
     )
+
+
+Options = TypeVar("Options", bound=SolverOptions)
+
+
+def without_objects(options: Options) -> Options:
+    """With the names of their types in place of objects that a result must not carry around."""
+    names = "reference", "test_data", "callback"
+    given = {name: getattr(options, name) for name in names}
+    named: dict[str, Any] = {
+        name: f"<{type(one).__name__}>"
+        for name, one in given.items()
+        if not isinstance(one, str | float | None)
+    }
+    return replace(options, **named)
