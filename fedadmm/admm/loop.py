@@ -17,6 +17,7 @@ from fedadmm.admm.stopping import Monitor, check
 from fedadmm.admm.trace import RoundState, Trace
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, RunError, some
+from fedadmm.model.estimate import Status
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.problem.existence import require_minimiser
@@ -173,6 +174,10 @@ class Run:
     @property
     def converged(self) -> bool:
         return self.monitor.converged
+
+    @property
+    def status(self) -> Status:
+        return Status.CONVERGED if self.converged else Status.ROUND_LIMIT
 
     @property
     def checked(self) -> bool:
