@@ -1,7 +1,8 @@
-"""Measures of heterogeneity, and the theory of Zhao, Wang and Lin's FedKNN paper.
+"""Measures of heterogeneity, and the error bounds of network fusion and of FedKNN.
 
 `coefficients` is (K, p), or (K,) for p = 1. A `ranking` is (K, M): row k lists the positions of the
 devices from the nearest to the farthest, starting with k. A short row may be padded with -1.
+`edges` has a row for each edge: the positions of its two devices, and optionally its weight.
 """
 
 import math
@@ -12,8 +13,18 @@ from numpy.typing import ArrayLike
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError
+from fedadmm.model.graph import Graph
 
-__all__ = ["Smoothness", "error_bound", "optimal_neighbors", "parameter_variance", "smoothness"]
+__all__ = [
+    "FusionBound",
+    "Smoothness",
+    "compatibility_factor",
+    "error_bound",
+    "fusion_bound",
+    "optimal_neighbors",
+    "parameter_variance",
+    "smoothness",
+]
 
 
 class Smoothness(NamedTuple):
@@ -108,10 +119,123 @@ def optimal_neighbors(
     return min(max(math.floor(devices ** (1 - power) * ratio**power + 1e-9), 1), devices)
 
 
-def _vectors(coefficients: ArrayLike) -> Floats:
+def compatibility_factor(edges: ArrayLike, coefficients: ArrayLike, penalty: str = "l2") -> float:
+    """κ_S = inf_Θ √|S|·‖Θ‖_F / Σ_S w_uv·φ(θ_u − θ_v), for the edges S whose `coefficients` differ.
+
+    It is exact if S has no cycle of odd length, and otherwise a lower bound. Without S it is
+    infinite.
+    """
+    theta = _vectors(coefficients)
+    wrong = _between_clusters(_graph(edges, len(theta)), theta)
+    _check_norm(penalty)
+    if not len(wrong.edges):
+        return math.inf
+    # The sum is at most Σ_u d_u·‖θ_u‖, with degrees d in S, and at most √|S|·‖D_S‖·‖Θ‖_F.
+    degrees = np.bincount(wrong.edges.ravel(), np.repeat(wrong.weights, 2))
+    by_degrees = math.sqrt(len(wrong.edges)) / float(np.linalg.norm(degrees))
+    factor = max(by_degrees, 1 / _spectral_norm(_differences(wrong)))
+    return factor / math.sqrt(theta.shape[1]) if penalty == "l1" else factor
+
+
+class FusionBound(NamedTuple):
+    """The quantities of the deterministic result: see `fusion_bound`."""
+
+    lam: float
+    """λ in the talk's scale."""
+    rho: float
+    compatibility: float
+    fit_lam: float
+    """λ/√V: the `lam` of the fit for which the bound holds."""
+    bound: float
+
+
+def fusion_bound(
+    edges: ArrayLike,
+    coefficients: ArrayLike,
+    gradients: ArrayLike,
+    *,
+    kappa: float,
+    penalty: str = "l2",
+) -> FusionBound:
+    """The deterministic result, at the true `coefficients` Θ*:
+
+        ‖Θ̂ − Θ*‖²/V ≤ 2κ²·(ρ² + 4|S|·λ²/κ_S²),  ρ = ‖Π_Ker(D) Ψ‖_F/√V,  λ = R*((D⁺)ᵀΨ)/√V
+
+    Row u of `gradients`, Ψ, is ∇M_u(θ*_u). No M_u curves by less than 1/`kappa`. The talk has κ_S
+    where the proof gives κ_S², and its λ is √V times the one in F.
+    """
+    from scipy.sparse.linalg import splu
+
+    theta, psi = _vectors(coefficients), _vectors(gradients, "gradients")
+    if psi.shape != theta.shape:
+        raise InputError(f"gradients has shape {psi.shape}; give one of shape {theta.shape}.")
+    if not 0 < kappa < math.inf:
+        raise InputError(f"kappa is {kappa!r}; give a number above 0.")
+    compatibility = compatibility_factor(edges, theta, penalty)
+    size, graph = len(theta), _graph(edges, len(theta))
+    component, d = graph.components, _differences(graph)
+    means = np.zeros((component.max() + 1, theta.shape[1]))
+    np.add.at(means, component, psi / np.bincount(component)[component, None])
+    # (D⁺)ᵀΨ = D·L⁺Ψ, and D ignores constants, so one device of each component may be held at 0.
+    loose = np.setdiff1d(np.arange(size), np.unique(component, return_index=True)[1])
+    dual_norm = 0.0
+    if len(loose):
+        d = d[:, loose]
+        flows = d @ splu((d.T @ d).tocsc()).solve((psi - means[component])[loose])
+        dual_norm = float(np.linalg.norm(flows, np.inf if penalty == "l1" else 2, axis=1).max())
+    rho, lam = float(np.linalg.norm(means[component])) / size**0.5, dual_norm / size**0.5
+    wrong = len(_between_clusters(graph, theta).edges)
+    bound = 2 * kappa**2 * (rho**2 + 4 * wrong * lam**2 / compatibility**2)
+    return FusionBound(lam, rho, compatibility, lam / size**0.5, bound)
+
+
+def _check_norm(penalty: str) -> None:
+    if penalty not in ("l2", "l1"):
+        raise InputError(f"penalty is {penalty!r}; the result is about the norms l2 and l1.")
+
+
+def _graph(edges: ArrayLike, size: int) -> Graph:
+    wanted = f"two positions below {size}, and optionally a positive weight"
+    try:
+        rows = np.array(list(edges), dtype=np.float64)  # type: ignore[arg-type]
+    except (ValueError, TypeError):
+        raise InputError(f"Each row of edges must be {wanted}.") from None
+    rows = rows if rows.size else np.zeros((0, 2))
+    if rows.ndim != 2 or rows.shape[1] not in (2, 3):
+        raise InputError(f"Each row of edges must be {wanted}.")
+    weights = rows[:, 2] if rows.shape[1] == 3 else np.ones(len(rows))
+    sound = np.isin(rows[:, :2], np.arange(size)).all(axis=1) & (weights > 0) & (weights < np.inf)
+    if not sound.all():
+        raise InputError(f"Row {sound.argmin()} of edges must be {wanted}.")
+    return Graph.from_pairs(list(map(str, range(size))), rows[:, :2], weights)
+
+
+def _between_clusters(graph: Graph, theta: Floats) -> Graph:
+    """S: the edges whose ends differ."""
+    u, v = graph.edges.T
+    return graph.keeping_edges(np.asarray((theta[u] != theta[v]).any(axis=1)))
+
+
+def _differences(graph: Graph) -> Any:
+    """D, sparse: its row for an edge takes w_uv·(θ_u − θ_v)."""
+    from scipy.sparse import csc_array
+
+    count = len(graph.edges)
+    at = np.repeat(np.arange(count), 2), graph.edges.ravel()
+    return csc_array((np.outer(graph.weights, [1, -1]).ravel(), at), shape=(count, graph.size))
+
+
+def _spectral_norm(matrix: Any) -> float:
+    from scipy.sparse.linalg import eigsh
+
+    start = np.random.default_rng(0).normal(size=matrix.shape[1])
+    return math.sqrt(eigsh(matrix.T @ matrix, 1, v0=start, return_eigenvectors=False)[0])
+
+
+def _vectors(coefficients: ArrayLike, name: str = "coefficients") -> Floats:
     theta = np.asarray(coefficients, dtype=np.float64)
     if theta.ndim not in (1, 2) or not theta.size or not np.isfinite(theta).all():
-        raise InputError("coefficients must be finite numbers, with a row for each device.")
+        raise InputError(f"{name} must be finite numbers, with a row for each device.")
     return theta.reshape(len(theta), -1)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -195,7 +196,7 @@ class LayerNorms(Penalty):
 
     def __init__(self, sizes: list[int]) -> None:
         ends = np.cumsum([0, *sizes]).tolist()
-        self.blocks = [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
+        self.blocks = [slice(*pair) for pair in pairwise(ends)]
 
     def value(self, d: Floats) -> Floats:
         return sum((L2().value(d[:, block]) for block in self.blocks), np.zeros(len(d)))

@@ -58,7 +58,8 @@ class KnnOptions:
         "auto",
         either(whole(), one_of("auto", "lepski", "formula")),
         "m, the devices that each one pools, itself included: a number, cross-validated along with "
-        "whatever you leave unset, per device by Lepski's method, or the paper's m*",
+        "whatever you leave unset, per device by Lepski's method, or the paper's m* without "
+        "its constants",
     )
     ranking: Any = option(
         None,

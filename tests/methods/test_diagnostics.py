@@ -1,12 +1,22 @@
 """The paper's measures and bound, on its own examples."""
 
+import itertools
 import re
+import warnings
 
 import numpy as np
 import pytest
 from scipy import sparse
 
-from fedadmm import FedKNN, GlobalModel, InputError, LocalModels, WeightedMEstimator, diagnostics
+from fedadmm import (
+    FedKNN,
+    GlobalModel,
+    InputError,
+    LocalModels,
+    NetworkFusion,
+    WeightedMEstimator,
+    diagnostics,
+)
 from tests.methods.direct import along_a_line, draw, talk_example
 
 
@@ -89,3 +99,61 @@ def test_bad_arguments_name_the_row():
         diagnostics.error_bound([[1, 0], [2, -1]], [0, 1], 5, noise=1, mu=1, eta=1)
     with pytest.raises(InputError, match="Row 1 of ranking"):
         diagnostics.smoothness([0, 1], [[0, 1], [0, 1]])
+    with pytest.raises(InputError, match="Row 1 of edges"):
+        diagnostics.compatibility_factor([[0, 1], [1, 2]], [0, 1])
+
+
+def random_edges(rng, size, chance):
+    pairs = [pair for pair in itertools.combinations(range(size), 2) if rng.random() < chance]
+    return np.column_stack([pairs, rng.uniform(0.5, 2, len(pairs))])
+
+
+def differences(edges, size):
+    u, v = edges[:, :2].astype(int).T
+    return edges[:, 2:] * (np.eye(size)[u] - np.eye(size)[v])
+
+
+@pytest.mark.parametrize("clusters", [2, 6])
+def test_the_compatibility_factor_is_exact_between_two_clusters_and_never_too_large(clusters):
+    """For p = 1 the supremum is that of ‖D_Sᵀz‖ over all signs z."""
+    rng, truth = np.random.default_rng(0), np.arange(6) % clusters
+    for _ in range(10):
+        edges = random_edges(rng, 6, 0.7)
+        d = differences(edges, 6)
+        d = d[np.abs(d @ truth) > 1e-9]
+        signs = np.array(list(itertools.product([-1, 1], repeat=len(d))))
+        exact = np.sqrt(len(d)) / np.linalg.norm(signs @ d, axis=1).max()
+        found = diagnostics.compatibility_factor(edges, truth)
+        assert (1 - 1e-9 if clusters == 2 else 0.7) < found / exact < 1 + 1e-9
+        wide = np.outer(truth, np.ones(4))
+        assert diagnostics.compatibility_factor(edges, wide, "l1") == pytest.approx(found / 2)
+    assert diagnostics.compatibility_factor(edges, np.zeros(6)) == np.inf
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_the_deterministic_bound_holds_in_every_draw(penalty):
+    size, n, p, ratios = 12, 200, 3, []
+    for seed in range(12):
+        rng, ids = np.random.default_rng(seed), np.repeat(np.arange(size), n)
+        truth = rng.normal(size=(3, p))[np.arange(size) % (1 + seed % 3)]
+        edges, x = random_edges(rng, size, (0.15, 0.5)[seed % 2]), rng.normal(size=(size, n, p))
+        noise = rng.normal(size=(size, n))
+        psi = -np.einsum("uij,ui->uj", x, noise) / n
+        kappa = 1 / np.linalg.eigvalsh(x.mT @ x / n).min()
+        theory = diagnostics.fusion_bound(edges, truth, psi, kappa=kappa, penalty=penalty)
+
+        d = differences(edges, size)
+        inverse = np.linalg.pinv(d)
+        dual = np.linalg.norm(inverse.T @ psi, {"l2": 2, "l1": np.inf}[penalty], axis=1).max()
+        assert theory.lam == pytest.approx(dual / size**0.5)
+        assert theory.rho == pytest.approx(np.linalg.norm(psi - inverse @ d @ psi) / size**0.5)
+
+        y = (np.einsum("uij,uj->ui", x, truth) + noise).ravel()
+        graph = [(int(u), int(v), w) for u, v, w in edges]
+        fit = NetworkFusion(
+            lam=theory.fit_lam, penalty=penalty, intercept="none", standardize=False
+        )
+        with warnings.catch_warnings(action="ignore"):  # of devices without edges
+            fit.fit(x.reshape(-1, p), y, devices=ids, graph=graph)
+        ratios.append(np.square(fit.coef_ - truth).sum() / size / theory.bound)
+    assert 0.2 < max(ratios) <= 1

@@ -71,7 +71,10 @@ def fit_knn(task: Task, options: FitOptions, ranker: Ranker, notes: Notes) -> Es
     elif rule == "formula":
         given = options.smoothness, options.smoothness_constant
         m, beta, constant = formula_neighbors(task, objective, ranking, *given)
-        notes.say(f"With β = {beta:.3g} and C = {constant:.3g}, the formula gives m* = {m:,}.")
+        notes.say(
+            f"With β = {beta:.3g} and C = {constant:.3g}, the formula gives m* = {m:,}. It leaves "
+            "out the constants of the paper's Proposition 1, which would give a smaller m."
+        )
         estimate = _fit(task, ranking, objective, min(m, depth), notes)
         estimate.chosen |= {"smoothness": beta, "smoothness_constant": constant}
     else:
