@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fedadmm.errors import InputError, RunError
     from fedadmm.estimators.compare import compare_methods
     from fedadmm.estimators.fusion import NetworkFusion
+    from fedadmm.estimators.load import load
     from fedadmm.estimators.methods import (
         FedAvg,
         FedKNN,
@@ -38,6 +39,7 @@ __all__ = [
     "WeightedMEstimator",
     "compare_methods",
     "diagnostics",
+    "load",
     "plots",
 ]
 
@@ -57,6 +59,7 @@ _HOMES = {
     "RunError": "errors",
     "WeightedMEstimator": "estimators.methods",
     "compare_methods": "estimators.compare",
+    "load": "estimators.load",
 }
 
 

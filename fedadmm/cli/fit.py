@@ -49,5 +49,5 @@ def run(args: argparse.Namespace, world: World) -> int:
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
     if world.is_root and not output.quiet:
-        print(f"{summary(result)}\n{'written to':<11}{output.out}")
+        print(f"{summary(result, reading.device)}\n{'written to':<11}{output.out}")
     return 3 if result.estimate.stopped_short else 0

@@ -1,9 +1,11 @@
 """What all estimators share: their keywords, fitting, the fitted attributes, and prediction."""
 
 import inspect
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
+from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -15,9 +17,9 @@ from sklearn.utils import ClassifierTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.estimators import inputs
+from fedadmm.estimators import inputs, searches, stored
 from fedadmm.estimators.design import device_ids, is_positive
 from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.estimators.graphs import graph_on
@@ -30,11 +32,13 @@ from fedadmm.model.losses import model_of
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import OPTIONS_OF, FitOptions
+from fedadmm.report.summary import summary
 
 Estimator = TypeVar("Estimator", bound=type)
 _PLACES = {
     "device": "the name or position of the column of X that holds each row's device",
     "graph": "the graph, if `fit` is given none",
+    "offset": "the name of the column of X that holds each row's offset",
 }
 
 
@@ -77,10 +81,19 @@ def issue_warnings(notes: Notes) -> None:
         warnings.warn(text, kind, stacklevel=3)
 
 
+class _Text(str):
+    """Shown as it is printed, also at a prompt and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """One model per device. `estimator_of` gives a subclass its method and its keywords."""
 
     method: ClassVar[str]
+    _row_columns: Mapping[str, str] = MappingProxyType({})
+    """For each argument with a value per row, such as the offset, the column of X that held it."""
     # With metadata routing on, pipelines and searches pass these along unasked.
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ("devices", "graph", "offset", "fold_by", "ignore_weights", "comm"), True
@@ -109,7 +122,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         devices : (N,) each row's device, or the name or position of a column of X that holds it.
         graph : a networkx graph, rows of (source, target[, weight]), a sparse adjacency matrix
             over the sorted devices, the path of a graph file, or "complete".
-        offset, sample_weight : (N,), optional.
+        offset : (N,), or the name of a column of X that holds it; optional.
+        sample_weight : (N,), optional.
         fold_by : (N,), optional. Rows with equal values are held out together.
         comm : an mpi4py communicator, all of whose ranks call `fit`. Each passes the rows of its
             own devices, or all pass the same rows. Every rank gets the whole result.
@@ -119,15 +133,31 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         notes, params = Notes(), self.get_params(deep=False)
         devices = params["device"] if devices is None else devices
         graph = params["graph"] if graph is None else graph
-        given = Arguments(X, y, devices, graph, offset, sample_weight, fold_by, ignore_weights)
+        per_row = {"offset": offset}
+        per_row = {name: params[name] if one is None else one for name, one in per_row.items()}
+        columns = {name: one for name, one in per_row.items() if isinstance(one, str)}
         with world_of(comm) as world:
             with world.together():
+                searches.check_scorer(devices=devices, **per_row)
+                X, devices, taken = searches.take_columns(X, devices, columns)
+                per_row |= taken
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
+            given = Arguments(
+                X,
+                y,
+                devices,
+                graph,
+                sample_weight=sample_weight,
+                fold_by=fold_by,
+                ignore_weights=ignore_weights,
+                **per_row,
+            )
             federation, design, labels, classes = federate(world, given, model, notes)
             side = read_side_inputs(federation, options, notes)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
-        self._design, self._has_offset = design, offset is not None
+        self._design, self._row_columns = design, columns
+        self._has_offset = per_row["offset"] is not None
         self._device = devices if isinstance(devices, str | int) else None
         self._keep(result, labels, classes)
         if world.is_root:
@@ -141,23 +171,11 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         `graph` joins devices that were not in the fit to those that were.
         """
-        check_is_fitted(self)
-        distinct, codes = inputs.factorized(
-            device_ids(X, self._device if devices is None else devices)
-        )
-        names = inputs.names_of(distinct)
-        models = self._models
-        remedy = "pass a graph= with a path from each new device to a known one"
-        if graph is not None and not set(names) <= set(models.names):
-            models = models.extended(self._new_edges(graph, names, distinct), Notes())
-        at = models.positions(names, Notes(), "X", remedy)[codes]
+        models, at = self._placed(X, devices, graph)
         if self._result.loss.vector_target:
             vectors = models.predict(at, np.empty(0))
             return vectors[:, 0] if vectors.shape[1] == 1 else vectors
-        if self._has_offset and offset is None:
-            raise InputError("The model was fitted with an offset. Pass offset=, zeros if none.")
-        x = self._design.matrix(X, len(codes))
-        return models.predict(at, x, inputs.vector(offset, "offset", len(x)))
+        return models.predict(at, *self._rows(X, offset, len(at)))
 
     @available_if(lambda self: self._is_classifier())  # type: ignore[untyped-decorator]
     def predict_proba(
@@ -188,6 +206,30 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         y = inputs.numbers(y, "y", len(predicted))
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
+    def summary(self) -> str:
+        """The finding in plain words, a table of the terms, and how the fit went."""
+        check_is_fitted(self)
+        return _Text(summary(self._result, self._device, most_terms=200))
+
+    def save(
+        self, folder: str | os.PathLike[str], *, overwrite: bool = False, report: bool = True
+    ) -> None:
+        """Write a run folder, for `fedadmm.load` and for the commands `predict` and `report`."""
+        check_is_fitted(self)
+        issue_warnings(Notes(warnings=stored.save(self, os.fspath(folder), overwrite, report)))
+
+    @property
+    def intervals_(self) -> Columns:
+        """A row per device and term: `estimate`, `std_error`, `lower` and `upper`."""
+        table = self._table("intervals", 'lam="auto"')
+        at = {name: u for u, name in enumerate(self._result.graph.names)}
+        return table | {"device": self.devices_[[at[name] for name in table["device"]]]}
+
+    @property
+    def terms_(self) -> Columns:
+        """A row per term: its mean over the devices, their spread, and a test of no spread."""
+        return self._table("terms", 'lam="auto"')
+
     def __sklearn_tags__(self) -> Any:
         """Scorers such as neg_log_loss call `predict_proba` only on a classifier."""
         tags = super().__sklearn_tags__()
@@ -201,6 +243,38 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return model_of(self.model).binary
         except InputError:  # `fit` reports it
             return False
+
+    def _table(self, name: str, remedy: str) -> Columns:
+        check_is_fitted(self)
+        if name not in self.tables_:
+            raise AttributeError(f"This fit has no {name}_. Fit with {remedy}.")
+        return self.tables_[name]
+
+    def _placed(self, X: Any, devices: Any, graph: Any) -> tuple[Models, Ints]:
+        """The models, with those of new devices if `graph` joins any, and each row's among them."""
+        check_is_fitted(self)
+        distinct, codes = inputs.factorized(
+            device_ids(X, self._device if devices is None else devices)
+        )
+        names, models = inputs.names_of(distinct), self._models
+        remedy = "pass a graph= with a path from each new device to a known one"
+        if graph is not None and not set(names) <= set(models.names):
+            models = models.extended(self._new_edges(graph, names, distinct), Notes())
+        return models, models.positions(names, Notes(), "X", remedy)[codes]
+
+    def _rows(self, X: Any, offset: Any, count: int) -> tuple[Floats, Floats | None]:
+        """The predictors and the offsets of new rows."""
+        offset = self._per_row(X, "offset", offset, count)
+        if self._has_offset and offset is None:
+            raise InputError("The model was fitted with an offset. Pass offset=, zeros if none.")
+        return self._design.matrix(X, count), offset
+
+    def _per_row(self, X: Any, name: str, given: Any, count: int) -> Floats | None:
+        """The values or the column that are `given`, or else the column that the fit read."""
+        if given is None and self._row_columns.get(name) in (inputs.column_names(X) or ()):
+            given = self._row_columns[name]
+        values = inputs.frame_column(X, given) if isinstance(given, str) else given
+        return inputs.vector(values, name, count)
 
     def _new_edges(self, graph: Any, names: list[str], labels: list[Any]) -> Graph:
         if isinstance(graph, str) and graph == "complete":

@@ -27,6 +27,7 @@ class NetworkFusion(DeviceEstimator):
     coef_names_ : (p,) the columns of coef_
     clusters_ : (V,) equal for devices that are fused
     lam_ : the λ in force
+    intervals_, terms_ : tables of the uncertainty, by device and for the average device
     edges_, path_, refit_ : tables of the edges, the λ path and the refit, each a dict of columns
     status_, n_iter_, objective_ : how the solver ended, after how many rounds, and F
     settings_ : every option, with the value that was chosen for it
@@ -71,9 +72,3 @@ class NetworkFusion(DeviceEstimator):
             raise InputError(f"truth has {len(labels):,} labels for {graph.size:,} devices.")
         kept = np.asarray(self.tables_["edges"]["kept"], dtype=bool)
         return edge_recovery(graph, kept, labels) | cluster_recovery(self.clusters_, labels)
-
-    def _table(self, name: str, remedy: str) -> Columns:
-        check_is_fitted(self)
-        if name not in self.tables_:
-            raise AttributeError(f"This fit has no {name}_. Fit with {remedy}.")
-        return self.tables_[name]

@@ -102,7 +102,7 @@ def coefficients(ax: Axes, found: Findings) -> None:
 
 def effects(ax: Axes, found: Findings) -> None:
     """A row per slope, with a dot for each cluster and a bar for the mean over all devices."""
-    columns = found.most_varied(MOST_COLUMNS, int(found.has_intercept))
+    columns = found.most_varied(MOST_COLUMNS, slopes_only=True)
     if not len(columns):
         raise InputError("This model has an intercept only, so there are no slopes to draw.")
     labels = found.largest_first[evenly(len(found.sizes), 150)]

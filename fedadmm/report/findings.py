@@ -12,6 +12,10 @@ from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.run_folder import open_run
 from fedadmm.io.tables.table import Table
+from fedadmm.methods.result import Result
+from fedadmm.model.base import Model
+from fedadmm.model.losses import LOSSES
+from fedadmm.report.style import short
 
 
 class Sheet:
@@ -31,6 +35,9 @@ class Sheet:
         codes = [index.setdefault(str(cell), len(index)) for cell in self._columns[name]]
         return np.array(codes, dtype=np.int64), list(index)
 
+    def cell(self, name: str, row: int) -> str:
+        return str(self._columns[name][row])
+
     def text(self, name: str) -> list[str]:
         codes, labels = self.labels(name)
         return [labels[code] for code in codes.tolist()]
@@ -46,6 +53,9 @@ class _FileSheet(Sheet):
 
     def labels(self, name: str) -> tuple[Ints, list[str]]:
         return self._table.cells(name).labels()
+
+    def cell(self, name: str, row: int) -> str:
+        return self._table.cells(name)[row]
 
 
 class Findings:
@@ -70,8 +80,18 @@ class Findings:
                 f"Nothing can be drawn from this {type(source).__name__}. Give a fitted estimator "
                 "or the path of a run folder."
             )
-        tables = source.tables_
-        return cls(source._result.record(), list(tables), lambda name: Sheet(tables[name]))
+        return cls.in_memory(source._result, source._device, source.tables_)
+
+    @classmethod
+    def in_memory(
+        cls, result: Result, device: object = None, tables: dict[str, Columns] | None = None
+    ) -> "Findings":
+        """`device` is the name of the column that held the devices, if one did."""
+        record, held = result.record(), tables or result.tables()
+        record["settings"] |= {"device": device}
+        found = cls(record, list(held), lambda name: Sheet(held[name]))
+        found.model = result.loss
+        return found
 
     def has(self, table: str, column: str | None = None) -> bool:
         return table in self.tables and (column is None or column in self[table].columns)
@@ -83,11 +103,35 @@ class Findings:
             self._sheets[table] = self._read(table)
         return self._sheets[table]
 
+    @cached_property
+    def model(self) -> Model | None:
+        """For its traits. A run folder does not hold a user's own model."""
+        kind = LOSSES.get(self.record["model"])
+        return kind() if kind else None
+
+    @property
+    def ratio_name(self) -> str | None:
+        return self.model.ratio_name if self.model else None
+
+    @property
+    def confidence(self) -> float:
+        return float(self.settings.get("confidence") or 0.95)
+
     @property
     def noisy(self) -> bool:
         """Whether the solver's steps stay noisy, so that it has no tolerance to reach."""
         step = NODE_STEPS.get(self.settings.get("solver", ""))
         return step is not None and not step.reaches_tolerance
+
+    @property
+    def stopped_short(self) -> bool:
+        """The sgd solver and FedAvg have no tolerance that they could miss."""
+        exempt = self.noisy or self.record["method"] == "fedavg"
+        return self.record["status"] == "round_limit" and not exempt
+
+    def name(self, u: int) -> str:
+        """One device's, as a label."""
+        return short(self["devices"].cell("device", u), 40)
 
     @cached_property
     def names(self) -> list[str]:
@@ -144,16 +188,61 @@ class Findings:
 
     @property
     def has_intercept(self) -> bool:
-        return self.columns[0] == "intercept" and self.settings.get("intercept") != "none"
+        return "intercept" in self.columns[0] and self.settings.get("intercept") != "none"
+
+    @cached_property
+    def _block(self) -> int | None:
+        """The coefficients of one linear predictor. None if they do not stand for predictors."""
+        width = self.has_intercept + len(self.record["scaling"]["spread"])
+        return None if not width or len(self.columns) % width else width
+
+    @cached_property
+    def slopes(self) -> Ints:
+        """The columns that are no intercepts."""
+        columns = np.arange(len(self.columns))
+        return columns[columns % (self._block or len(columns)) >= self.has_intercept]
+
+    @cached_property
+    def scales(self) -> Floats:
+        """For each column, the standard deviation of its predictor; 1 for an intercept."""
+        block = [1.0] * self.has_intercept + self.record["scaling"]["spread"]
+        return np.resize(block if self._block else [1.0], len(self.columns))
 
     @cached_property
     def effects(self) -> Floats:
         """Slopes per standard deviation, after the intercept at the predictors' means."""
-        first, scaling = int(self.has_intercept), self.record["scaling"]
-        effects = self.coefficients.copy()
-        effects[:, :first] += (effects[:, first:] @ np.array(scaling["centre"]))[:, None]
-        effects[:, first:] *= scaling["spread"]
+        effects = self.coefficients * self.scales
+        if self.has_intercept and self._block:
+            blocks = self.coefficients.reshape(len(effects), -1, self._block)
+            effects[:, :: self._block] += blocks[:, :, 1:] @ self.record["scaling"]["centre"]
         return effects
+
+    def column(self, term: str) -> int:
+        if term not in self.columns:
+            raise InputError(f"This fit has no term {term!r}, only {some(self.columns, 12)}.")
+        return self.columns.index(term)
+
+    def by_term(self, name: str) -> Floats:
+        """(columns,) a column of terms.csv, with NaN for whatever the run lacks."""
+        values = np.full(len(self.columns), np.nan)
+        if self.has("terms", name):
+            values[self._terms("terms")] = self["terms"].numbers(name)
+        return values
+
+    def by_device(self, name: str) -> Floats:
+        """(V, columns) a column of intervals.csv, with NaN for whatever the run lacks."""
+        values = np.full(self.coefficients.shape, np.nan)
+        if self.has("intervals", name):
+            values[self._interval_cells] = self["intervals"].numbers(name)
+        return values
+
+    @cached_property
+    def _interval_cells(self) -> tuple[Ints, Ints]:
+        return self.devices("intervals"), self._terms("intervals")
+
+    def _terms(self, table: str) -> Ints:
+        codes, labels = self[table].labels("term")
+        return np.array([self.column(label) for label in labels], dtype=np.int64)[codes]
 
     @cached_property
     def contrast(self) -> Floats:
@@ -170,11 +259,15 @@ class Findings:
         place = np.bincount(self.clusters, self.contrast) / np.maximum(self.sizes, 1)
         return np.lexsort((self.clusters, place[self.clusters]))
 
-    def most_varied(self, most: int, first: int = 0) -> Ints:
-        """The `most` columns from `first` on that differ most among devices, in their own order."""
-        effects = self.effects[:, first:]
-        keys = (-np.abs(effects).mean(axis=0), -effects.std(axis=0).round(12))
-        return first + np.sort(np.lexsort(keys)[:most])
+    @cached_property
+    def by_variation(self) -> Ints:
+        """The columns, from that in which the devices differ most; if alike, from the largest."""
+        return np.lexsort((-np.abs(self.effects).mean(axis=0), -self.effects.std(axis=0).round(12)))
+
+    def most_varied(self, most: int, *, slopes_only: bool = False) -> Ints:
+        """The `most` columns that differ most among devices, in their own order."""
+        ranked = self.by_variation
+        return np.sort((ranked[np.isin(ranked, self.slopes)] if slopes_only else ranked)[:most])
 
 
 def _clipped(lines: list[str], most: int = 30) -> list[str]:

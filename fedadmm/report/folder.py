@@ -1,0 +1,38 @@
+"""Write a run folder together with its report."""
+
+from typing import Any
+
+from fedadmm import __version__
+from fedadmm.arrays import Columns
+from fedadmm.io.run_folder import REPORT, RunFolder, write_run
+from fedadmm.options.declare import settings
+from fedadmm.options.output import OutputOptions
+
+
+def write_folder(
+    output: OutputOptions, tables: dict[str, Columns], record: dict[str, Any]
+) -> list[str]:
+    """Write the tables, run.json and the report. Returns warnings."""
+    record |= {"settings": record["settings"] | settings(output), "versions": _versions()}
+    return write_run(str(output.out), tables, record, draw_report if output.report else None)
+
+
+def draw_report(run: RunFolder) -> list[str]:
+    """Write report.html, and return a warning for whatever could not be drawn."""
+    try:
+        from fedadmm.report.page import write_report
+
+        return write_report(run)
+    except Exception as error:  # a picture is never worth a fit
+        return [
+            f"{REPORT} could not be drawn ({error}). The results are whole; try again with: "
+            f"fedadmm report {run.path}"
+        ]
+
+
+def _versions() -> dict[str, Any]:
+    import platform
+    from importlib import metadata
+
+    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "pyarrow", "mpi4py")}
+    return {"fedadmm": __version__, "python": platform.python_version(), **libraries}

@@ -1,0 +1,215 @@
+"""What a fit found, in plain words and as a table, for the summary and the report alike."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats
+from fedadmm.errors import some
+from fedadmm.report.findings import Findings
+from fedadmm.report.style import short
+
+_MOST_SENTENCES = 3
+_REGULAR = (
+    "area center centre client clinic cohort department device district farm firm group hospital "
+    "lab patient plant province region school sensor site state station store subject trial ward"
+)
+_PLURALS = {word: f"{word}s" for word in _REGULAR.split()} | {
+    word: f"{word[:-1]}ies" for word in ("city", "country", "county", "facility", "study")
+}
+
+
+class Finding(NamedTuple):
+    title: str
+    sentences: list[str]
+
+
+def finding(found: Findings) -> Finding:
+    title = _title(found)
+    title = f"Not converged: {title}" if found.stopped_short else title[0].upper() + title[1:]
+    tested = np.isfinite(found.by_term("mean")).any()
+    sentences = _tested(found) if tested else _described(found)
+    if odd := found.record.get("left_out"):
+        verb = "is unlike the rest, and was" if len(odd) == 1 else "are unlike the rest, and were"
+        sentences.append(f"{some(map(short, odd))} {verb} fitted alone.")
+    return Finding(title, sentences)
+
+
+def noun(found: Findings, count: int = 2) -> str:
+    """What the user calls a device, if the name of its column says so."""
+    word = str(found.settings.get("device")).lower().removesuffix("_id").removesuffix("_name")
+    word = word if word in _PLURALS else "device"
+    return word if count == 1 else _PLURALS[word]
+
+
+def differing(found: Findings) -> Flags:
+    """The terms that differ between devices, by Holm's procedure over all that were tested."""
+    p = found.by_term("p_varies")
+    order = np.argsort(p)[: int(np.isfinite(p).sum())]
+    adjusted = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
+    return np.isin(np.arange(len(p)), order[adjusted < 1 - found.confidence])
+
+
+def term_of_interest(found: Findings) -> int:
+    """The column to draw if only one is: a slope, unless only an intercept differs."""
+    ranked, detected = found.by_variation, differing(found)
+    is_slope, varies = np.isin(ranked, found.slopes), np.ptp(found.coefficients, axis=0) > 0
+    return int(ranked[np.lexsort((~is_slope, ~varies[ranked], ~detected[ranked]))[0]])
+
+
+def _title(found: Findings) -> str:
+    """It counts the devices that were fitted together."""
+    odd = len(found.record.get("left_out") or ())
+    count, clusters = int(found.sizes.sum()) - odd, max(len(found.sizes) - odd, 1)
+    devices, structure = f"{count:,} {noun(found, count)}", found.settings.get("structure")
+    if count == 1:
+        return f"one {noun(found, 1)} with its own model"
+    if structure == "alike" and not differing(found).any():
+        return f"the {devices} do not differ detectably"
+    if clusters == 1:
+        return f"all {devices} share one model"
+    if structure in ("independent", "smooth") and found.has("terms"):
+        if not (detected := differing(found)).any():
+            return f"no single coefficient differs detectably between the {devices}"
+        ranked = [j for j in found.by_variation.tolist() if detected[j]]
+        named = [_subject(found, j) for j in ranked[: 1 if len(ranked) > 2 else 2]]
+        named += [f"{len(ranked) - 1} other coefficients"] * (len(ranked) > 2)
+        along = ", with neighbours alike" * (structure == "smooth")
+        return f"the {devices} differ in {' and '.join(named)}{along}"
+    if clusters >= count:
+        return f"the {devices} differ most in {_subject(found, int(found.by_variation[0]))}"
+    about = "about " * bool(found.record.get("clusters_approximate"))
+    own = " in their slopes" * (found.settings.get("intercept") in ("free", "smooth"))
+    return f"{devices} form {about}{clusters:,} clusters{own}"
+
+
+def _subject(found: Findings, j: int) -> str:
+    name = short(found.columns[j], 40)
+    if j not in found.slopes:
+        return f"the {name}"
+    if found.model and found.model.vector_target:
+        return f"the mean of {name}"
+    return f"the effect of {name}" if found.model and found.model.linear_predictor else name
+
+
+def ratio_of(found: Findings, j: int) -> str | None:
+    """What e^coefficient is called for this column, if it has a name."""
+    return found.ratio_name if j in found.slopes else None
+
+
+def as_read(found: Findings, j: int, values: Floats) -> Floats:
+    """Coefficients of a column as people read them: as ratios, where that applies."""
+    with np.errstate(over="ignore"):
+        return np.exp(values) if ratio_of(found, j) else values
+
+
+def _leading(found: Findings) -> list[int]:
+    """The columns, from the one with most to say: those that differ, then the clearest slopes."""
+    with np.errstate(all="ignore"):
+        z = np.nan_to_num(np.abs(found.by_term("mean") / found.by_term("std_error")))
+    is_slope = np.isin(np.arange(len(z)), found.slopes)
+    rank = np.argsort(found.by_variation)
+    detected = differing(found)
+    return np.lexsort((rank, -z * ~detected, ~is_slope, ~detected)).tolist()
+
+
+def _tested(found: Findings) -> list[str]:
+    """A sentence for each of the leading terms, with its interval and its test."""
+    mean, lower, upper, p = map(found.by_term, ("mean", "lower", "upper", "p_varies"))
+    detected, said = differing(found), []
+    known = [j for j in _leading(found) if np.isfinite(mean[j])]
+    worthy = [j for j in known if detected[j] or j in found.slopes] or known
+    among = f"between the {noun(found)}"
+    for j in worthy[:_MOST_SENTENCES]:
+        value, low, high = rounded(*as_read(found, j, np.array([mean[j], lower[j], upper[j]])))
+        value = f"{ratio_of(found, j) or ''} {value}".lstrip()
+        interval = f" ({level(found)} interval {low} to {high})" * bool(low and high)
+        if p[j] < 1 - found.confidence:
+            verb = "differs" if detected[j] else "may differ"
+            text = f"{verb} {among} (p {_p(p[j], '= ')}): {value} on average{interval}"
+            text += f", and {span}" if (span := _range(found, j)) else ""
+        elif np.isfinite(p[j]):
+            text = f"does not differ detectably {among}: {value}{interval}"
+        else:
+            text = f"is {value} on average{interval}"
+        said.append(f"{_subject(found, j)} {text}.")
+    return [text[0].upper() + text[1:] if text.startswith("the ") else text for text in said]
+
+
+def _described(found: Findings) -> list[str]:
+    """Without intervals there is nothing to test, so this only says what the estimates are."""
+    j = term_of_interest(found)
+    subject, ratio = _subject(found, j), ratio_of(found, j)
+    if span := _range(found, j):
+        return [f"The estimates of {subject} run {span}{f' ({ratio}s)' * bool(ratio)}."]
+    (value,) = rounded(*as_read(found, j, found.coefficients[:1, j]))
+    return [f"The estimate of {subject} is {value}{f' ({ratio})' * bool(ratio)}."]
+
+
+def _range(found: Findings, j: int) -> str:
+    """Empty if all devices have the same value."""
+    values = found.coefficients[:, j]
+    if odd := found.record.get("left_out"):
+        values = np.where(np.isin(found.names, odd), np.median(values), values)
+    ends = [int(values.argmin()), int(values.argmax())]
+    if np.ptp(values) <= 1e-9 * np.abs(values).max():
+        return ""
+    low, high = rounded(*as_read(found, j, values[ends]))
+    at = [f" in {found.name(u)}" * int((values == values[u]).sum() == 1) for u in ends]
+    if found.name(ends[0]).isdecimal():
+        at = [place.replace(" in ", f" in {noun(found, 1)} ") for place in at]
+    return f"from {low}{at[0]} to {high}{at[1]}"
+
+
+def term_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
+    """The head and the rows, as text, for the `most` terms that have most to say."""
+    tested, ratio = np.isfinite(found.by_term("mean")).any(), found.ratio_name
+    if tested:
+        head = ["mean", f"{level(found)} interval"]
+        values = np.array([found.by_term(name) for name in ("mean", "lower", "upper")])
+    else:
+        head = ["mean", f"range over {noun(found)}"]
+        values = np.array([f(found.coefficients, axis=0) for f in (np.mean, np.min, np.max)])
+    spread, p, rows = found.by_term("spread"), found.by_term("p_varies"), []
+    for j in sorted(_leading(found)[:most]):
+        row = [short(found.columns[j], 28), *_with_span(values[:, j])]
+        if ratio:
+            row += _with_span(as_read(found, j, values[:, j])) if j in found.slopes else ["", ""]
+        if tested:
+            row += [*rounded(spread[j], digits=2), _p(p[j])]
+        rows.append(row)
+    head += [ratio, head[1]] if ratio else []
+    head = ["term", *head, *["spread", "p of no spread"] * bool(tested)]
+    filled = [k for k in range(len(head)) if any(row[k] for row in rows)]
+    return [head[k] for k in filled], [[row[k] for k in filled] for row in rows]
+
+
+def _with_span(values: Floats) -> list[str]:
+    value, low, high = rounded(*values)
+    return [value, f"{low} to {high}" if low != high else ""]
+
+
+def level(found: Findings) -> str:
+    return f"{100 * found.confidence:g}%"
+
+
+def rounded(*values: float, digits: int = 3) -> list[str]:
+    """Numbers to be read together, to two digits of the gap between them. NaN is empty.
+
+    Without a gap, each gets `digits` significant ones.
+    """
+    finite = [value for value in values if math.isfinite(value)]
+    largest = max(map(abs, finite), default=0.0)
+    gap = max(finite) - min(finite) if finite else 0.0
+    if gap <= 1e-9 * largest:
+        gap = largest / 10 ** (digits - 2)
+    decimals = 1 - math.floor(math.log10(gap)) if gap else 0
+    if finite and min(finite) > 0:  # a ratio's lower end is not to be rounded away
+        decimals = max(decimals, min(1 - math.floor(math.log10(min(finite))), decimals + 2))
+    form = ".3g" if decimals > 7 or largest >= 1e9 else f"z,.{max(decimals, 0)}f"
+    return ["" if math.isnan(value) else format(value, form) for value in values]
+
+
+def _p(p: float, equals: str = "") -> str:
+    return "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{equals}{p:.{2 + (p < 0.1)}f}"
