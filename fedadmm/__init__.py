@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fedadmm.inference import diagnostics
     from fedadmm.model.base import Risk
     from fedadmm.model.losses import Loss
+    from fedadmm.model.neural import TorchRisk
     from fedadmm.model.penalties import Penalty
 
 __version__ = "0.1.0"
@@ -36,6 +37,7 @@ __all__ = [
     "Penalty",
     "Risk",
     "RunError",
+    "TorchRisk",
     "WeightedMEstimator",
     "compare_methods",
     "diagnostics",
@@ -57,6 +59,7 @@ _HOMES = {
     "Penalty": "model.penalties",
     "Risk": "model.base",
     "RunError": "errors",
+    "TorchRisk": "model.neural",
     "WeightedMEstimator": "estimators.methods",
     "compare_methods": "estimators.compare",
     "load": "estimators.load",

@@ -21,6 +21,7 @@ from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs, searches, stored
 from fedadmm.estimators.design import device_ids, is_positive
+from fedadmm.estimators.experiment import for_experiment
 from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.io.models import Models
@@ -31,7 +32,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.losses import model_of
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
-from fedadmm.options.fit import OPTIONS_OF, FitOptions
+from fedadmm.options.fit import OPTIONS_OF, PLACING, FitOptions
 from fedadmm.report.summary import summary
 
 Estimator = TypeVar("Estimator", bound=type)
@@ -47,7 +48,7 @@ def estimator_of(method: str, group: type | None = None) -> Callable[[Estimator]
 
     The options are those of `group`, or else all that bear on the method.
     """
-    names = list(declarations(group) if group else OPTIONS_OF[method])
+    names = [*declarations(group), *PLACING] if group else list(OPTIONS_OF[method])
     defaults = {f.name: f.default for f in fields(FitOptions) if f.name in names}
     names, defaults = [*names, *_PLACES], defaults | dict.fromkeys(_PLACES)
 
@@ -154,10 +155,12 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 **per_row,
             )
             federation, design, labels, classes = federate(world, given, model, notes)
-            side = read_side_inputs(federation, options, notes)
+            has_offset = per_row["offset"] is not None
+            options, schema = for_experiment(world, options, design, classes, has_offset)
+            side = read_side_inputs(federation, options, notes, schema)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
         self._design, self._row_columns = design, columns
-        self._has_offset = per_row["offset"] is not None
+        self._has_offset = has_offset
         self._device = devices if isinstance(devices, str | int) else None
         self._keep(result, labels, classes)
         if world.is_root:

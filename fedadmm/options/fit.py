@@ -31,9 +31,14 @@ class FitOptions(
     """The options of every method."""
 
 
+PLACING = ("coordinates", "coordinate_columns")
+"""With every method, these say where the report draws the devices."""
+
+
 def _options(*groups: type, but: tuple[str, ...] = ()) -> tuple[str, ...]:
     names = [name for group in groups for name in declarations(group)]
-    return tuple(name for name in [*names, "folds", "diagnostics"] if name not in but)
+    always = ["folds", "diagnostics", *PLACING]
+    return tuple(name for name in dict.fromkeys([*names, *always]) if name not in but)
 
 
 _ROUNDS = "rounds", "tol", "step", "batch_size", "availability", "burst", "schedule", "ipw"
@@ -41,7 +46,7 @@ OPTIONS_OF = {
     "fusion": _options(NetworkFusionOptions),
     "local": _options(ModelOptions),
     "global": _options(ModelOptions, but=("pull",)),
-    "mixed": _options(ModelOptions, MixedOptions, but=("pull", "l1")),
+    "mixed": (*_options(ModelOptions, MixedOptions, but=("pull", "l1")), "confidence"),
     "fedavg": _options(ModelOptions, FedAvgOptions, but=("pull", "l1")) + _ROUNDS,
     "knn": _options(ModelOptions, KnnOptions),
     "weighted": _options(ModelOptions, WeightedOptions, but=("folds",)),
