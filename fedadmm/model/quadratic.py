@@ -1,0 +1,77 @@
+"""Risks that are known only by their Taylor terms at one point, as summaries give them."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints, inner
+from fedadmm.errors import InputError
+from fedadmm.kernels.dense import apply
+from fedadmm.model.base import Model
+from fedadmm.model.risk import Risks
+from fedadmm.model.rows import Rows
+
+
+class Expansions(NamedTuple):
+    """One entry per device. All are 0 for a device without rows."""
+
+    sizes: Ints
+    mass: Floats
+    dispersions: Floats
+    points: Floats
+    values: Floats
+    gradients: Floats
+    hessians: Floats
+
+
+def no_rows(devices: int, columns: int) -> Rows:
+    return Rows(np.zeros(devices + 1, np.int64), np.zeros((0, columns)), np.zeros(0))
+
+
+class QuadraticRisks(Risks):
+    """M_u(θ) = value + gᵀd + ½dᵀHd, where d = θ − point. For a squared loss, that is exact.
+
+    `quadratic` stays the model's trait, since it also says that the value measures the noise.
+    """
+
+    def __init__(self, terms: Expansions, model: Model) -> None:
+        count, p = terms.points.shape
+        super().__init__(no_rows(count, p), model, p)
+        self.terms, self.sizes, self.mass = terms, terms.sizes, terms.mass
+
+    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
+        terms, at = self.terms, slice(None) if devices is None else devices
+        step = theta - terms.points[at]
+        gradients = terms.gradients[at] + apply(terms.hessians[at], step)
+        values = terms.values[at] + inner(step, gradients + terms.gradients[at]) / 2
+        return np.maximum(values, 0) if self.quadratic else values, gradients
+
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        return self.terms.hessians if devices is None else self.terms.hessians[devices]
+
+    def rotated(self, basis: Floats) -> "QuadraticRisks":
+        terms = self.terms._replace(
+            points=self.terms.points @ basis,
+            gradients=self.terms.gradients @ basis,
+            hessians=basis.T @ self.terms.hessians @ basis,
+        )
+        return QuadraticRisks(terms, self.model)
+
+    def dispersion_terms(self, theta: Floats) -> Floats:
+        variances = self.terms.dispersions if self.model.free_dispersion else 1.0
+        return np.array([(self.mass * variances).sum(), self.mass.sum()])
+
+    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
+        return self.terms.dispersions
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        """No step changes the curvature."""
+        return np.zeros(len(steps))
+
+    def _needs_rows(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise InputError(
+            "Minibatches and held-out losses need rows, and summaries hold none. Use --solver "
+            "exact, and give numbers for the strengths."
+        )
+
+    batch_gradients = row_bounds = excess = means = _needs_rows
