@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.kernels.components import components
 
 _PLAIN_NUMBERS = re.compile(r"(?:(?:0|[1-9][0-9]{0,17})(?:,|\Z))++(?<!,)")
@@ -24,6 +24,8 @@ class Graph:
     names: Sequence[str]
     edges: Ints  # (E, 2)
     weights: Floats  # (E,)
+    outlines: Columns | None = None
+    """If the graph came from a map, its vertices: `device` (a name), `ring` and two coordinates."""
 
     @classmethod
     def from_pairs(
@@ -63,13 +65,17 @@ class Graph:
         return [self.names[u] for u in devices]
 
     def keeping_edges(self, keep: Flags) -> "Graph":
-        return Graph(self.names, self.edges[keep], self.weights[keep])
+        return replace(self, edges=self.edges[keep], weights=self.weights[keep])
 
     def keeping_devices(self, keep: Flags) -> "Graph":
         inner = keep[self.edges].all(axis=1)
         renumber = np.cumsum(keep, dtype=np.int64) - 1
         names = self.named(np.flatnonzero(keep))
-        return Graph(names, renumber[self.edges[inner]], self.weights[inner])
+        outlines = self.outlines
+        if outlines is not None:
+            drawn = keep[[self.index[name] for name in outlines["device"]]]
+            outlines = {name: np.asarray(column)[drawn] for name, column in outlines.items()}
+        return Graph(names, renumber[self.edges[inner]], self.weights[inner], outlines)
 
 
 def are_plain_numbers(names: Sequence[str]) -> bool:
