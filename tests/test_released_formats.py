@@ -138,7 +138,7 @@ def test_the_released_names_flags_and_keywords_stay(released, capsys):
     assert set(interface["names"]) <= set(fedadmm.__all__)
     for command, flags in interface["flags"].items():
         with suppress(SystemExit):
-            main([*command.split(), "--help"])
+            main([*command.split(), "--help-all" if command == "fit" else "--help"])
         assert set(flags) <= set(objects.flags_in(capsys.readouterr().out)), command
     for name, keywords in interface["keywords"].items():
         assert set(keywords) <= set(inspect.signature(attrgetter(name)(fedadmm)).parameters), name

@@ -25,10 +25,35 @@ from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 
+_USUAL = {
+    *("data", "device", "target", "graph", "features", "ignore", "categorical", "drop_missing"),
+    *("model", "lam", "out", "overwrite", "help_all"),
+}
+
+
+class _UsualFlags(argparse.RawDescriptionHelpFormatter):
+    def add_argument(self, action: argparse.Action) -> None:
+        if action.dest in _USUAL:
+            super().add_argument(action)
+
+
+class _ShowAllFlags(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        parser.print_help()
+        parser.exit()
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s --data FILE|DIR --device COL --target COL --graph FILE --out DIR [FLAGS]"
+    )
+    parser.formatter_class = _UsualFlags
+    parser.add_argument(
+        "--help-all",
+        action=_ShowAllFlags,
+        nargs=0,
+        help="show every flag, with those for tuning, solvers, absence and other methods",
     )
     for group in (ReadingOptions, FitOptions, OutputOptions, FaultOptions):
         add_options(parser, group)
