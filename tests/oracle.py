@@ -56,7 +56,26 @@ def draw(model="linear", sizes=(30, 12, 45, 20, 25, 18), p=3, seed=0, pairs=None
     return Case(x, y, device, edges, size, offset)
 
 
-def reference(
+@dataclass
+class Solution:
+    """CVXPY's answer, with what is needed to evaluate F elsewhere. θ is in standardized units."""
+
+    value: float
+    theta: np.ndarray
+    pooled: np.ndarray
+    design: np.ndarray
+    share: np.ndarray
+    row_share: np.ndarray
+    to_user_units: np.ndarray
+
+
+def reference(case, **options):
+    """The least F, and its minimiser in the user's units with any intercept first."""
+    found = solution(case, **options)
+    return found.value, found.theta @ found.to_user_units
+
+
+def solution(
     case,
     model="linear",
     lam=0.0,
@@ -72,7 +91,6 @@ def reference(
     free_columns=(),
     shared_columns=(),
 ):
-    """The least F, and its minimiser in the user's units with any intercept first."""
     x, y, size = case.x, case.y, case.size
     weight = np.ones(len(x)) if case.weight is None else case.weight
     lead = int(intercept != "none" and model != "mean")
@@ -105,8 +123,8 @@ def reference(
     p = design.shape[1]
     theta = cp.Variable((size, p))
     total, constraints = device_terms(theta), []
+    pooled = cp.Variable((1, p), value=np.zeros((1, p)))
     if pull:
-        pooled = cp.Variable((1, p))
         _solve(device_terms(np.ones((size, 1)) @ pooled), [])
         total += pull / 2 * share @ cp.sum(cp.square(theta - pooled.value.repeat(size, 0)), axis=1)
     if len(case.edges):
@@ -127,10 +145,9 @@ def reference(
             total += intercept_lam / 2 * w @ cp.square(d[:, 0])
         constraints = [d[:, j] == 0 for j in shared]
     value = _solve(total, constraints)
-    slopes = theta.value[:, lead:] / spread
-    return value, np.column_stack(
-        [theta.value[:, :lead] - (slopes @ centre)[:, None] * lead, slopes]
-    )[:, -p:]
+    units = np.diag(np.r_[[1.0] * lead, 1 / spread])
+    units[lead:, :lead] = -(centre / spread)[:, None]
+    return Solution(value, theta.value, pooled.value[0], design, share, row_share, units)
 
 
 def _solve(total, constraints):
