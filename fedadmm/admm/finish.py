@@ -6,7 +6,7 @@ from fedadmm.admm.loop import Run
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes, counted, some
 from fedadmm.kernels.components import components
-from fedadmm.model.estimate import Estimate, Status
+from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
 from fedadmm.problem.fits import device_terms
 from fedadmm.problem.objective import Objective
@@ -21,7 +21,7 @@ def finish(run: Run, notes: Notes) -> Estimate:
     federation, graph, nodes, last = task.federation, task.graph, run.nodes, run.monitor.latest
     theta, sizes = federation.gather(run.theta()), federation.gather(task.sizes)
     equal = nodes.equal_columns(theta, plan.tol if run.converged else None)
-    estimate = Estimate(theta, Status.CONVERGED if run.converged else Status.ROUND_LIMIT, run.round)
+    estimate = Estimate(theta, run.status, run.round)
     if task.world.is_root:
         inside = run.problem.inside
         fused = equal[:, inside].all(axis=1) & inside.any()
@@ -34,12 +34,13 @@ def finish(run: Run, notes: Notes) -> Estimate:
     estimate.theta = federation.scatter(theta)
     estimate.objective = objective_value(task, objective, estimate.theta, theta)
     estimate.chosen |= plan.chosen()
-    estimate.tables["trace"] = run.monitor.trace()
+    estimate.tables["trace"] = run.trace.table()
+    estimate.tables["trace"]["objective"][-1] = estimate.objective  # at the θ that is reported
     estimate.details["clusters_approximate"] = not run.converged
     if plan.attendance is not None:
         estimate.tables["attendance"] = run.presence.history()
         estimate.device_columns["present"] = federation.gather(run.presence.attended / run.round)
-    if not run.converged and nodes.reaches_tolerance and last is not None:
+    if not (run.converged or run.stopped) and nodes.reaches_tolerance and last is not None:
         estimate.stopped_short = not nodes.stochastic
         worst = np.argsort(-federation.gather(last.errors), kind="stable")[:3]
         notes.warn(

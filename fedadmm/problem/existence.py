@@ -13,6 +13,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.dense import apply, invert
+from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.newton import newton
 from fedadmm.problem.objective import Objective
@@ -53,6 +54,8 @@ def has_local_minimisers(task: Task, objective: Objective) -> bool:
 def runaway_devices(task: Task, objective: Objective) -> Flags:
     """Which own devices' coefficients have no finite optimum. Collective."""
     if not task.model.linear_predictor:  # a mean exists, and of a user's risk nothing is known
+        return np.zeros(task.count, dtype=bool)
+    if isinstance(task.risk, QuadraticRisks):  # only the rows could tell
         return np.zeros(task.count, dtype=bool)
     if objective.prior:  # every coefficient is pulled to a finite centre
         return np.zeros(task.count, dtype=bool)
