@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from fedadmm.options.declare import SWITCH, declarations, flag
+from fedadmm.options.solver import FROM_PYTHON
 
 
 def add_options(parser: argparse.ArgumentParser, options: Any) -> None:
@@ -22,6 +23,8 @@ def add_options(parser: argparse.ArgumentParser, options: Any) -> None:
         section = parser.add_argument_group(group.__doc__.splitlines()[0].rstrip("."))
         for name in names:
             one, default = declared.pop(name), defaults[name]
+            if one.kind.metavar == FROM_PYTHON and one.kind is not SWITCH:
+                continue
             text, negated = one.help.replace("%", "%%"), flag("no_" + name)
             how: dict[str, Any] = {"dest": name, "default": None, "help": text}
             if one.kind is SWITCH:

@@ -69,7 +69,7 @@ def run_fit(
         def fit_and_write(data: Federation, lost: list[str]) -> Result:
             watch_for_stalls(world, faults.stall_seconds, data)
             said = _with_loss(notes, lost, data) if lost else deepcopy(notes)
-            side = read_side_inputs(data, options, said)
+            side = read_side_inputs(data, options, said, schema, reading)
             if lost:  # the last checkpoint is left as it is, since it leads to the whole answer
                 result = fit(data, options, said, observers, side=side)
             else:
