@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.job import holding, write_folder
+from fedadmm.cli.job import holding
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes
@@ -29,6 +29,7 @@ from fedadmm.options.declare import checked, settings
 from fedadmm.options.fit import CompareOptions
 from fedadmm.options.output import OutputOptions
 from fedadmm.options.reading import ReadingOptions
+from fedadmm.report.folder import write_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

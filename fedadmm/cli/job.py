@@ -7,13 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fedadmm import __version__
 from fedadmm.admm.plan import Observer
-from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
 from fedadmm.io.datasets.load import load
-from fedadmm.io.run_folder import REPORT, RunFolder, claim, write_run
+from fedadmm.io.run_folder import claim
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.io.write import check_space, held, is_same
 from fedadmm.methods.dispatch import Result, fit
@@ -25,6 +23,7 @@ from fedadmm.options.declare import declarations, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
+from fedadmm.report.folder import write_folder
 
 _BYTES_PER_CELL = 12  # of the results, on the low side: this refuses only what cannot fit
 
@@ -118,35 +117,6 @@ def write_result(
             result.notes.warn(warning)
 
     world.from_root(write)
-
-
-def write_folder(
-    output: OutputOptions, tables: dict[str, Columns], record: dict[str, Any]
-) -> list[str]:
-    """Write the tables, run.json and the report. Returns warnings."""
-    record |= {"settings": record["settings"] | settings(output), "versions": _versions()}
-    return write_run(str(output.out), tables, record, draw_report if output.report else None)
-
-
-def draw_report(run: RunFolder) -> list[str]:
-    """Write report.html, and return a warning for whatever could not be drawn."""
-    try:
-        from fedadmm.report.page import write_report
-
-        return write_report(run)
-    except Exception as error:  # a picture is never worth a fit
-        return [
-            f"{REPORT} could not be drawn ({error}). The results are whole; try again with: "
-            f"fedadmm report {run.path}"
-        ]
-
-
-def _versions() -> dict[str, Any]:
-    import platform
-    from importlib import metadata
-
-    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "pyarrow", "mpi4py")}
-    return {"fedadmm": __version__, "python": platform.python_version(), **libraries}
 
 
 def _paths(options: Any) -> list[str]:

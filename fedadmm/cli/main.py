@@ -96,7 +96,7 @@ def _dispatch(argv: list[str], world: World) -> int:
         allow_abbrev=False,
     )
     command.configure(parser)
-    if not world.is_root and {"-h", "--help"} & set(flags):
+    if not world.is_root and {"-h", "--help", "--help-all"} & set(flags):
         return 0
     status: int = command.run(parser.parse_args(flags), world)
     return status
