@@ -40,7 +40,7 @@ class ClusterFit:
         tied = [Level(columns, Groups(task, groups).sums) for columns, groups in ties]
         own = ~np.logical_or.reduce([level.columns for level in tied])
         self.levels = [level for level in (Level(own, np.copy), *tied) if level.columns.any()]
-        self.task, self._sums = task, self.levels[-1].sums
+        self.task, self.sums = task, self.levels[-1].sums
         self.start = task.everywhere(null_fit(task))
         rows, risk = task.rows, task.by_row
         squares = np.ones((len(rows.y), task.p)) if task.model.vector_target else rows.x**2
@@ -60,7 +60,7 @@ class ClusterFit:
         """The value of each device's group, and the gradient of the device's own rows."""
         risk = self.task.risk
         values, gradients = risk.evaluate(theta)
-        return self._sums(risk.mass * values), risk.mass[:, None] * gradients
+        return self.sums(risk.mass * values), risk.mass[:, None] * gradients
 
     def hessians(self, theta: Floats) -> Floats:
         return self.task.risk.mass[:, None, None] * self.task.risk.hessians(theta)
@@ -80,7 +80,7 @@ class ClusterFit:
 
     def _step(self, theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
         step = -InverseHessian(self, self.hessians(theta), 1e-13).times(gradients)
-        return step, self._sums(-inner(gradients, step))
+        return step, self.sums(-inner(gradients, step))
 
 
 class InverseHessian:
@@ -187,8 +187,10 @@ def refit(task: Task, ties: Sequence[tuple[Flags, Ints]], confidence: float = 0.
     whole = variances(damped.blocks)
     unknown = (variances(damped.sandwich(damped.jitter)) > 0.01 * whole) | ~reached[:, None]
     unsure = unknown | (variances(damped.sandwich(lone)) > 1e-6 * whole)
-    errors = np.sqrt(np.abs(variances(inverse.sandwich(meat))))
     freedom = fit.totals(np.outer(task.sizes - fitted, np.ones(task.p)))
+    # A few rows may lie close to the fit by chance, and a sandwich would take that for certainty.
+    model = inverse.sandwich(_model_meat(task, theta, fit, task.sizes - fitted))
+    errors = np.sqrt(np.maximum(np.abs(variances(inverse.sandwich(meat))), variances(model)))
     if not task.model.free_dispersion:
         freedom[:] = np.inf
     gather = task.federation.gather
@@ -222,6 +224,18 @@ def _meat(task: Task, theta: Floats, inverse: InverseHessian) -> tuple[Floats, F
         psi /= np.where(leverage > _FULL_LEVERAGE, np.inf, 1 - leverage)
         meat[u], fitted[u] = psi.T @ psi, leverage.mean(axis=1).sum()
     return meat, lone, fitted
+
+
+def _model_meat(task: Task, theta: Floats, fit: ClusterFit, left: Floats) -> Floats:
+    """Per own device, the variance that the model gives its gradient, with rows `left` over."""
+    hessians, risk = fit.hessians(theta), task.risk
+    if not task.model.likelihood or task.model.vector_target:  # a mean's sandwich is never less
+        return np.zeros_like(hessians)
+    if task.model.free_dispersion:
+        squares = 2 * risk.mass * risk.excess(theta)
+        totals = fit.sums(np.column_stack([squares, left]))
+        return np.asarray(hessians * (totals[:, 0] / np.maximum(totals[:, 1], 1))[:, None, None])
+    return np.asarray(hessians * (task.mass / task.world.sum(task.sizes.sum())))
 
 
 def _with_intervals(

@@ -18,9 +18,8 @@ from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.fits import local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.candidate import on_ladder
 from fedadmm.tuning.folds import Split
-from fedadmm.tuning.scales import Scales
+from fedadmm.tuning.scales import Scales, on_grid
 from fedadmm.tuning.search import CompassSearch, Setting, for_fold, usable_folds, validated
 
 Fit = Callable[[Task, Objective, Notes], Estimate]
@@ -33,7 +32,7 @@ def fit_local(task: Task, options: FitOptions, notes: Notes) -> Estimate:
         return in_force(extremes.fit_local(task, objective, notes), objective)
     scales, folds = scales_and_folds(task, options)
     objective = held_finite(replace(objective, ridge=1.0), task, folds, options, scales.weak)
-    guess = on_ladder(scales.ridge * task.filled)
+    guess = on_grid(scales.ridge * task.filled)
     search = _ridge_search(task, folds, objective, guess, lambda *at: local_fits(*at).theta)
     choice = search.best | ({"pull": objective.pull} if objective.pull else {})
     objective = replace(objective, **search.best)
@@ -114,7 +113,7 @@ def determining(task: Task, objective: Objective) -> Objective:
     if not undetermined and has_local_minimisers(task, objective):
         return objective
     scales = Scales(task)
-    ridge = objective.ridge or on_ladder(scales.ridge * task.filled)
+    ridge = objective.ridge or on_grid(scales.ridge * task.filled)
     return replace(objective, ridge=ridge, pull=scales.weak)
 
 
@@ -150,15 +149,17 @@ def _mixed_search(
     # To begin with, a typical device's own rows count for a little more than the pool in its
     # intercept, and for less in its slopes.
     guesses = {
-        "shrink_intercepts": on_ladder(scales.level / 3),
-        "shrink_slopes": on_ladder(scales.curvature * 3),
+        "shrink_intercepts": on_grid(scales.level / 3),
+        "shrink_slopes": on_grid(scales.curvature * 3),
         "ridge": scales.ridge,
     }
     names = [name for name in given if given[name] == "auto"]
     search = CompassSearch(
         lambda setting: validated(folds, lambda split: fit(split, setting)),
         given | {name: guesses[name] for name in names},
-        {"shrink_intercepts": scales.least_hold} if "shrink_intercepts" in names else None,
+        {"shrink_intercepts": scales.least_intercept_strength}
+        if "shrink_intercepts" in names
+        else None,
     )
     if folds:
         search.descend(names)

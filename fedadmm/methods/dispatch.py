@@ -10,7 +10,7 @@ from fedadmm.errors import Notes
 from fedadmm.kernels import backend
 from fedadmm.methods import baselines
 from fedadmm.methods.fedavg import fit_fedavg
-from fedadmm.methods.fusion import fit_fusion
+from fedadmm.methods.fusion import add_mixed_intervals, fit_fusion
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
@@ -18,12 +18,13 @@ from fedadmm.model.losses import Huber, Loss
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
+from fedadmm.options.solver import without_objects
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 
 
 def fit(
-    federation: Federation,
+    data: Federation | Task,
     options: FitOptions,
     notes: Notes,
     observers: Sequence[Observer] = (),
@@ -32,13 +33,14 @@ def fit(
     side: SideInputs = NO_SIDE_INPUTS,
 ) -> Result:
     """Collective. `observers` and `start` belong to the final ADMM solve, if there is one."""
-    world, began = federation.world, time.perf_counter()
+    world, began = data.world, time.perf_counter()
     if not backend.core:
         notes.warn(
             "The compiled core is not in use, so this runs on NumPy, several times slower. "
             "To build it, install a C compiler and reinstall fedadmm."
         )
-    task = prepare(federation, options, notes)
+    task = data if isinstance(data, Task) else prepare(data, options, notes)
+    federation = task.federation
     estimate = estimate_of(task, options, notes, observers, start, side=side)
     if isinstance(task.model, Huber):
         estimate.chosen["huber_delta"] = task.model.delta
@@ -54,7 +56,7 @@ def fit(
         task.model,
         task.scaling,
         estimate,
-        options,
+        without_objects(options),
         notes,
         world.size,
         sent,
@@ -79,7 +81,7 @@ def estimate_of(
     given = task, options, notes
 
     def fusion() -> Estimate:
-        plan = Plan.of(options, side.attendance, observers)
+        plan = Plan.of(options, side.attendance, observers, side)
         _check_model(task.model, options, plan.solver)
         return fit_fusion(task, options, plan, notes, start, path=path)
 
@@ -93,13 +95,19 @@ def estimate_of(
 
         return fit_weighted(*given, side)
 
+    def mixed() -> Estimate:
+        estimate = baselines.fit_mixed(*given)
+        if path:
+            add_mixed_intervals(task, options, estimate, notes)
+        return estimate
+
     fedavg = partial(fit_fedavg, options=options, attendance=side.attendance)
     methods: dict[str, Callable[[], Estimate]] = {
         "fusion": fusion,
         "local": partial(baselines.fit_local, *given),
         "global": partial(baselines.fit_global, *given),
         "fedavg": partial(baselines.fit_global, *given, fedavg),
-        "mixed": partial(baselines.fit_mixed, *given),
+        "mixed": mixed,
         "knn": knn,
         "weighted": weighted,
     }

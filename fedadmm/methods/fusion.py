@@ -1,21 +1,36 @@
-"""Network fusion from options: settle what the user left open, select edges, solve and refit.
+"""Network fusion from options: settle what the user left open, solve, and say how sure that is.
 
 Every rank loads this module, so each optional step is imported only when it is asked for.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from fedadmm.admm.finish import finish
 from fedadmm.admm.loop import solve
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
-from fedadmm.errors import Notes
+from fedadmm.errors import InputError, Notes, RunError, some
+from fedadmm.inference.intervals import add_intervals
+from fedadmm.methods.mixed import centred
+from fedadmm.methods.path import Path
+from fedadmm.methods.structure import Choice, Evidence, Show, obstacles
+from fedadmm.methods.validation import Validation
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import Loss
-from fedadmm.options.fit import NetworkFusionOptions
+from fedadmm.options.fit import FitOptions, NetworkFusionOptions
+from fedadmm.problem.existence import require_minimiser
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.odd import odd_devices
 from fedadmm.problem.task import Task
-from fedadmm.tuning.candidate import Candidate
+from fedadmm.tuning.evidence.structures import Structures
+from fedadmm.tuning.scales import DECADE, on_grid
+
+_SMALL = 20_000  # up to this many coefficients, the path keeps them all and is validated throughout
+_WIDEST = 1000  # parameters, beyond which a covariance matrix for each device costs too much
 
 
 def fit_fusion(
@@ -30,59 +45,150 @@ def fit_fusion(
     """`plan` and `start` belong to the final solve. Collective.
 
     That solve takes nothing from the search but its choice, so the printed flags repeat it exactly.
-    Without `path`, the same fit comes sooner, and lacks the tables of the path.
+    Without `path`, the same coefficients come sooner, and lack the path and the intervals.
     """
-    if not len(task.graph.edges):
+    if not len(task.graph.edges) and options.lam != "auto":
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")
-    if not isinstance(task.model, Loss):  # then no edge can be tested
-        options = replace(options, select_edges=False)
-    choice, tuned = Candidate.given(options), None
-    if "auto" in (options.lam, options.ridge):
-        from fedadmm.methods.search.tuning import tune
+    given, selection, tested = Objective.of(options), None, task
+    if options.select_edges:
+        from fedadmm.inference.edge_tests import select_edges
 
-        tuned = tune(task, options, notes, partial(_show, plan), path)
-        choice = tuned.choice
-        if tuned.details and (plan.node_step.stochastic or plan.attendance is not None):
-            notes.say("The search used the exact solver, with every device present.")
-    estimate = _solved(task, choice, options, plan, notes, start)
-    estimate.chosen |= vars(choice.objective) | plan.chosen()
-    if tuned:
-        estimate.tables |= tuned.tables
-        estimate.details |= tuned.details
+        selection = select_edges(task, given, options, notes)
+        tested = task.with_graph(selection.graph)
+    tuner = _Tuner(task, tested, options, partial(_show, plan))
+    choice = tuner.choice(notes)
+    if choice.tuning and (plan.node_step.stochastic or plan.attendance is not None):
+        notes.say("The search used all rows, with every device present.")
+    solved = (
+        tested
+        if choice.kept is None
+        else tested.with_graph(tested.graph.keeping_edges(choice.kept))
+    )
+    objective = centred(solved, choice.objective)
+    estimate = finish(solve(solved, objective, plan, start), notes)
+    estimate.chosen |= vars(objective) | {"structure": choice.structure, "select_edges": False}
+    del estimate.chosen["prior"]
+    estimate.tables |= choice.tables
+    estimate.details |= {"tuning": choice.tuning} if choice.tuning else {}
+    if choice.kept is not None:
+        estimate.widen_edges(choice.kept)
+    if selection:
+        selection.annotate(estimate)
     if options.refit:
         from fedadmm.inference.refit import add_refit
 
-        add_refit(task, choice.objective, estimate, options.confidence, notes)
-    if options.lam_path and path:
-        from fedadmm.methods.search.tuning import given_path
-
-        estimate.tables |= given_path(task, options, choice, notes)
+        add_refit(task, objective, estimate, options.confidence, notes)
+    if choice.kept is not None and not selection:
+        estimate.edge_columns["kept"] = choice.kept.astype(np.int64)
+    if tuner.validation:
+        estimate.tables |= tuner.validation.tables(choice.objective)
+    if path:
+        with optional("the path along λ", notes):
+            _add_path(solved, choice, tuner, estimate, notes)
+        with optional("the intervals", notes):
+            tuner.add_intervals(estimate, notes)
     return estimate
 
 
-def _solved(
-    task: Task,
-    choice: Candidate,
-    options: NetworkFusionOptions,
-    plan: Plan,
-    notes: Notes,
-    start: State | None,
-) -> Estimate:
-    objective = choice.objective
-    if objective.mixed_pull:
-        from fedadmm.methods.search.validation import centred
+class _Tuner:
+    """Chooses by marginal likelihood where it can, and otherwise by folds. Collective."""
 
-        objective = centred(task, objective)
-    if not choice.select:
-        estimate = finish(solve(task, objective, plan, start), notes)
-        estimate.chosen["select_edges"] = False
-        return estimate
-    from fedadmm.inference.edge_tests import select_edges
+    def __init__(self, task: Task, tested: Task, options: NetworkFusionOptions, show: Show) -> None:
+        self.task, self.tested, self.options, self.show = task, tested, options, show
+        self.evidence: Evidence | None = None
+        self.validation: Validation | None = None
+        self.curved = _has_posterior(task)
 
-    selection = select_edges(task, objective, options, notes)
-    estimate = finish(solve(task.with_graph(selection.graph), objective, plan, start), notes)
-    selection.annotate(estimate)
-    return estimate
+    def choice(self, notes: Notes) -> Choice:
+        task, options = self.task, self.options
+        in_the_way = obstacles(task, options)
+        if options.structure:
+            task.model.require(self.curved, "--structure", "a likelihood")
+            if in_the_way:
+                raise InputError(
+                    f"--structure chooses what {some(in_the_way)} would set. Drop one."
+                )
+        elif "auto" not in (options.lam, options.ridge):
+            return Choice(Objective.of(options))
+        grouped = task.world.max(task.rows.group is not None)
+        by_folds = options.folds or grouped or options.lam_path or not task.model.likelihood
+        if options.structure or (options.lam == "auto" and self.curved and not in_the_way):
+            require_minimiser(task, Objective(pull=1.0, ridge=float(options.ridge != 0)))
+            self.evidence = evidence = Evidence(self.tested, options, self.show)
+            name = None if by_folds else evidence.most_probable()
+            if options.structure:
+                name = evidence.asked_for(options.structure, notes)
+            if name:
+                return (
+                    evidence.tuned(name, notes) if options.lam == "auto" else evidence.choice(name)
+                )
+        self.validation = Validation(task, self.tested, options, self.show)
+        rival = None if options.lam_path or options.penalty == "squared" else self.evidence
+        return self.validation.choice(rival, notes)
+
+    def add_intervals(self, estimate: Estimate, notes: Notes) -> None:
+        if self.evidence is None and self.curved and self.options.lam == "auto":
+            plain = replace(self.options, intercept_lam=None, ridge=None)
+            plain = replace(plain, intercept=None) if plain.intercept == "smooth" else plain
+            self.evidence = Evidence(self.tested, plain, self.show)
+        if evidence := self.evidence:
+            self.show(0.99, "intervals")
+            answers = [
+                (evidence.fits[n], odds) for n, odds in evidence.log_odds.items() if n != "alike"
+            ]
+            add_intervals(evidence.structures, answers, estimate, self.options.confidence, notes)
+
+
+def add_mixed_intervals(task: Task, options: FitOptions, estimate: Estimate, notes: Notes) -> None:
+    """Those of independent differences, which is all that the mixed model knows. Collective."""
+    if _has_posterior(task):
+        with optional("the intervals", notes):
+            structures = Structures(task, Objective(), odd_devices(task))
+            add_intervals(
+                structures, [(structures.independent, 0.0)], estimate, options.confidence, notes
+            )
+
+
+def _has_posterior(task: Task) -> bool:
+    """Whether the risk's Hessian says how sure a fit is, at least up to a factor."""
+    return task.p <= _WIDEST and (task.model.likelihood or task.model.linear_predictor)
+
+
+@contextmanager
+def optional(what: str, notes: Notes) -> Iterator[None]:
+    """A table that fails costs a warning, and not the fit. These errors reach all ranks alike."""
+    try:
+        yield
+    except (InputError, RunError, np.linalg.LinAlgError) as error:
+        notes.warn(f"The fit stands, but {what} could not be worked out: {error}")
+
+
+def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, notes: Notes) -> None:
+    options, objective, small = tuner.options, choice.objective, task.graph.size * task.p <= _SMALL
+    if options.lam_path:
+        path = Path(task, objective, Plan(tol=options.tol or Plan.tol))
+        path.visit(options.lam_path)
+        if missed := [lam for lam in options.lam_path if lam not in path.points]:
+            notes.warn(
+                f"The path leaves out λ = {some(missed)}, where there is no finite minimiser. "
+                "Add a --ridge or a --pull."
+            )
+        estimate.tables |= path.tables(True) if path.points else {}
+        return
+    if options.lam != "auto" or not choice.tuning:
+        return
+    tuner.show(0.98, "tuning: the path")
+    path = Path(task, objective)
+    path.add(objective.lam, estimate)
+    if choice.structure and small and objective.lam:
+        steps = (-DECADE, DECADE) if choice.structure == "smooth" else (-2 * DECADE, -3 * DECADE)
+        path.visit(on_grid(objective.lam, step) for step in steps)
+    elif not choice.structure and tuner.validation and len(task.graph.edges):
+        path.extend()
+        for lam in path.points if small else ():
+            tuner.validation.score(replace(objective, lam=lam))
+        estimate.tables |= tuner.validation.tables(objective)
+    estimate.tables |= path.tables(small)
 
 
 def _show(plan: Plan, done: float, text: str) -> None:

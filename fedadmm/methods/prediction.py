@@ -4,7 +4,6 @@ They minimise Σ w_uv·φ(θ_u − θ_v) with the known devices held still, as a
 a fit: a weighted geometric median under l2, a median in each column under l1, a mean under squared.
 """
 
-
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats

@@ -66,6 +66,7 @@ class Result:
                 **estimate.edge_columns,
             },
             "trace": {"round": [estimate.rounds], "objective": [estimate.objective]},
+            **({"outlines": graph.outlines} if graph.outlines else {}),
             **estimate.tables,
         }
 

@@ -4,12 +4,16 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from fedadmm.arrays import Columns, Floats, Ints
+import numpy as np
+
+from fedadmm.arrays import Columns, Flags, Floats, Ints
 
 
 class Status(StrEnum):
     CONVERGED = "converged"
     ROUND_LIMIT = "round_limit"
+    STOPPED = "stopped"  # by a callback
+    EXCHANGE_NEEDED = "exchange_needed"
 
 
 @dataclass
@@ -35,3 +39,9 @@ class Estimate:
     """The values in force of options that the user left unset or on auto."""
     details: dict[str, Any] = field(default_factory=dict)
     """More JSON values for run.json."""
+
+    def widen_edges(self, kept: Flags) -> None:
+        """Give the edges that the solve left out their places in `edge_columns` again, as zeros."""
+        for name, column in self.edge_columns.items():
+            self.edge_columns[name] = wide = np.zeros(len(kept), np.asarray(column).dtype)
+            wide[kept] = column

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from fedadmm.options.declare import SWITCH, Kind, number, one_of, option, whole
 
+FOLDS = 5
+
 
 def _ascending(given: str | Iterable[float]) -> tuple[float, ...]:
     parts = given.split(",") if isinstance(given, str) else given
@@ -23,7 +25,17 @@ def _three(given: str | Iterable[float]) -> tuple[float, ...]:
 class TuningOptions:
     """Tuning."""
 
-    folds: int = option(5, whole(2), "folds of cross-validation")
+    structure: str | None = option(
+        None,
+        one_of("alike", "clusters", "smooth", "independent"),
+        "how devices differ (default with --lam auto: the most probable); with a number for --lam, "
+        "clusters reweights the edges, so that those between clusters no longer pull",
+    )
+    folds: int | None = option(
+        None,
+        whole(2),
+        f"tune by cross-validation with so many folds (default, where needed: {FOLDS})",
+    )
     lam_path: tuple[float, ...] = option(
         (),
         Kind("numbers of at least 0, separated by commas", "X,Y", _ascending),
@@ -79,4 +91,4 @@ class EdgeSelectionOptions:
     refit: bool = option(
         False, SWITCH, "refit each cluster without penalties, with standard errors and intervals"
     )
-    confidence: float = option(0.95, LEVEL, "the coverage of the intervals of --refit")
+    confidence: float = option(0.95, LEVEL, "the coverage of the intervals")

@@ -1,5 +1,6 @@
 """Where each strength begins to matter, judged from the pooled fit: the search starts there."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +11,15 @@ from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.fits import null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.candidate import on_ladder
 
 _WIDEST = 5.0  # in log-odds or log-rates, hardly any restriction
+DECADE = 8
+"""Strengths that a search sets lie on a grid with this many steps to a factor of ten."""
+
+
+def on_grid(value: float, steps: int = 0) -> float:
+    """The grid point nearest to a positive `value`, moved by `steps`. It has two digits."""
+    return float(f"{10 ** ((round(DECADE * math.log10(value)) + steps) / DECADE):.1e}")
 
 
 class Scales:
@@ -28,21 +35,21 @@ class Scales:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        rows = float(task.world.sum(len(task.rows.y)))
+        rows = float(task.world.sum(task.sizes.sum()))
         rough = self._curvatures(null_fit(task))[1] * task.p / rows
-        pooled = pooled_fit(task, Objective(ridge=on_ladder(rough), weighting="sample"))
+        pooled = pooled_fit(task, Objective(ridge=on_grid(rough), weighting="sample"))
         self.level, self.curvature = self._curvatures(pooled)
         """h in the intercept's column, and in the others."""
         gradients = task.risk.evaluate(task.everywhere(pooled))[1]
-        force = task.shares("sample") @ inner(gradients, gradients)
-        self.force = float(np.sqrt(task.world.sum(force))) or 1.0
-        self.ridge = on_ladder(self.curvature * task.p / rows)
-        self.pull = on_ladder(self.curvature / 10)
-        self.weak = on_ladder(self.curvature / 1000)
+        squares = task.shares("sample") @ inner(gradients, gradients)
+        self.gradient = float(np.sqrt(task.world.sum(squares))) or 1.0
+        self.ridge = on_grid(self.curvature * task.p / rows)
+        self.pull = on_grid(self.curvature / 10)
+        self.weak = on_grid(self.curvature / 1000)
         """A pull or ridge that keeps coefficients finite and does little else."""
 
     @cached_property
-    def least_hold(self) -> float:
+    def least_intercept_strength(self) -> float:
         """The least strength with which the mixed model may hold the intercepts. Collective.
 
         If some device has seen one class, or only zeros, no fold shows the cost of certainty, and
@@ -51,13 +58,13 @@ class Scales:
         """
         if has_local_minimisers(self.task, Objective(ridge=1.0)):
             return 0.0
-        return on_ladder(self.task.filled / self.task.mass / _WIDEST**2)
+        return on_grid(self.task.filled / self.task.mass / _WIDEST**2)
 
     def lam(self, objective: Objective, graph: Graph) -> float:
         if not objective.phi.fuses:
             return self.per_edge(self.curvature, graph)
         columns = self.task.p if objective.phi.coordinatewise else 1
-        return self.per_edge(self.force / np.sqrt(columns) / 3, graph)
+        return self.per_edge(self.gradient / np.sqrt(columns) / 3, graph)
 
     def intercept_lam(self, graph: Graph) -> float:
         return self.per_edge(self.level / 10, graph)
@@ -65,7 +72,7 @@ class Scales:
     def per_edge(self, strength: float, graph: Graph) -> float:
         """The λ at which a typical device's edges add up to `strength`, beside its mean loss."""
         degree = 2 * graph.weights.sum() / max(np.count_nonzero(graph.degrees), 1)
-        return on_ladder(strength / (self.task.filled * (degree or 1.0)))
+        return on_grid(strength / (self.task.filled * (degree or 1.0)))
 
     def _curvatures(self, theta: Floats) -> tuple[float, float]:
         task = self.task

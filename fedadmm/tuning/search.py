@@ -1,4 +1,4 @@
-"""Cross-validation of a few strengths, for the methods other than fusion."""
+"""Cross-validation of a few strengths."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,22 +10,25 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes, counted
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.declare import flag
+from fedadmm.options.tuning import FOLDS
 from fedadmm.problem.task import Task
-from fedadmm.tuning.candidate import on_ladder
 from fedadmm.tuning.folds import Split, fold_labels
+from fedadmm.tuning.scales import on_grid
 
 Setting = dict[str, Any]
 """Values of options, by name."""
 
-_STRIDES = (8, 4, 2)  # rungs of the ladder: a factor of 10, then 3.2, then 1.8
+_STRIDES = (8, 4, 2)  # steps of the grid: a factor of 10, then 3.2, then 1.8
 _REACH = 1e6  # no strength moves further than this factor from its guess
 _WORTH = 1e-5  # a smaller relative gain is no reason to move
 _ENOUGH_ROWS = 100_000  # once so many rows are held out, more folds would not change the choice
 
 
-def usable_folds(task: Task, count: int, seed: int, usable: Callable[[Task], bool]) -> list[Split]:
+def usable_folds(
+    task: Task, count: int | None, seed: int, usable: Callable[[Task], bool]
+) -> list[Split]:
     """The folds of cross-validation whose training rows are `usable`. Collective."""
-    labels, world = fold_labels(task, count, seed), task.world
+    labels, world = fold_labels(task, count or FOLDS, seed), task.world
     used, grouped = world.max([labels.max(initial=0) + 1, task.rows.group is not None])
     found, held = [], 0.0
     for k in range(int(used) if used > 1 else 0):
@@ -111,14 +114,25 @@ class CompassSearch:
             "loss": self.score(self.best),
         }
 
-    def _slide(self, name: str, rungs: int) -> bool:
+    def _slide(self, name: str, steps: int) -> bool:
         """Keep moving one strength while that helps."""
         before = self.best
-        while 1 / _REACH < (value := on_ladder(self.best[name], rungs)) / self.guess[name] < _REACH:
+        while 1 / _REACH < (value := on_grid(self.best[name], steps)) / self.guess[name] < _REACH:
             if not self.offer(self.best | {name: max(value, self.floor.get(name, 0.0))}):
                 break
         return self.best is not before
 
 
 def as_flags(setting: Mapping[str, Any]) -> str:
-    return " ".join(f"{flag(name)} {value}" for name, value in setting.items())
+    return " ".join(f"{flag(name)} {typed(value)}" for name, value in setting.items())
+
+
+def typed(value: object) -> str:
+    """A setting as one would type it, with nothing lost."""
+    if isinstance(value, tuple):
+        return ",".join(map(typed, value))
+    return (
+        str(value).removesuffix(".0")
+        if isinstance(value, str | float | int)
+        else type(value).__name__
+    )

@@ -37,7 +37,7 @@ def first_cluster(drawn):
 
 @pytest.mark.parametrize("own_intercepts", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_linear_intervals_are_hc3s(own_intercepts, weighted):
+def test_linear_errors_are_hc3s_or_else_the_models(own_intercepts, weighted):
     drawn = draw()
     if weighted:
         drawn = changed(drawn, weight=np.random.default_rng(0).uniform(1, 9, len(drawn.rows.y)))
@@ -45,7 +45,11 @@ def test_linear_intervals_are_hc3s(own_intercepts, weighted):
     ones = np.eye(3)[rows.device] if own_intercepts else np.ones(len(rows.y))
     model = sm.WLS(rows.y, np.c_[ones, rows.x], rows.weight if weighted else 1)
     theirs = model.fit(cov_type="HC3", use_t=True)
-    expected = np.c_[theirs.params, theirs.bse, theirs.conf_int(0.1), theirs.pvalues]
+    errors = np.maximum(theirs.bse, model.fit().bse)
+    t = stats.t(theirs.df_resid, theirs.params, errors)
+    expected = np.column_stack(
+        [theirs.params, errors, *t.interval(0.9), 2 * np.minimum(t.cdf(0), t.sf(0))]
+    )
     found = refitted(drawn, own_intercepts, confidence=0.9)
     leverage = (np.linalg.qr(model.wexog)[0] ** 2).sum(axis=1)
     for u in range(3):
@@ -73,21 +77,30 @@ def test_a_shared_column_is_refitted_on_all_devices_that_stay_connected(select_e
     theirs = sm.OLS(y, np.hstack(blocks)).fit(cov_type="HC3")
     at = np.add(np.column_stack(owners)[::40], [0, 2, 4, 10]).ravel()
     np.testing.assert_allclose(model.refit_["estimate"], theirs.params[at], rtol=1e-6)
-    np.testing.assert_allclose(model.refit_["std_error"], theirs.bse[at], rtol=1e-6)
+    errors = np.maximum(theirs.bse, sm.OLS(y, np.hstack(blocks)).fit().bse)
+    np.testing.assert_allclose(model.refit_["std_error"], errors[at], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("model", "family"), [("logistic", sm.families.Binomial), ("poisson", sm.families.Poisson)]
 )
-def test_glm_intervals_are_hc3s(model, family):
+def test_glm_errors_are_hc3s_or_else_the_models(model, family):
     drawn = draw(model, offsets=model == "poisson")
     rows, found = first_cluster(drawn), refitted(drawn)
     x = sm.add_constant(rows.x)
     theirs = sm.GLM(rows.y, x, family(), offset=rows.offset).fit(tol=1e-13)
     scaled = theirs.resid_response / (1 - theirs.get_hat_matrix_diag())
     errors = np.linalg.norm(x * scaled[:, None] @ theirs.cov_params(), axis=0)
+    errors = np.maximum(errors, theirs.bse)
     np.testing.assert_allclose(found.coefficients[0], theirs.params, rtol=1e-6)
     np.testing.assert_allclose(found.upper[0], theirs.params + 1.959964 * errors, rtol=1e-5)
+
+
+def test_two_events_close_to_their_fit_are_no_certainty():
+    fit = NetworkFusion(model="poisson", lam=1, refit=True).fit(
+        np.empty((2, 0)), [1, 1], devices=["a", "b"], graph="complete", offset=[7.0, 7.05]
+    )
+    np.testing.assert_allclose(fit.refit_["std_error"], 0.5**0.5, rtol=1e-6)
 
 
 def test_a_mean_gets_the_jackknifes_error():

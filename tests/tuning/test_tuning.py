@@ -10,13 +10,12 @@ from numpy.testing import assert_allclose
 
 from fedadmm import NetworkFusion
 from fedadmm.errors import Notes
-from fedadmm.methods.search.validation import Validation
+from fedadmm.methods.validation import Validation
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
-from fedadmm.tuning.candidate import Candidate
 from fedadmm.tuning.folds import fold_labels
 from tests import oracle
 from tests.launch import fedadmm
@@ -84,8 +83,8 @@ def test_a_score_is_the_held_out_loss_of_cvxpys_fits_to_the_folds(model):
         own, y = theta[rows.device[held]], rows.y[held]
         eta = own[:, 0] + (own[:, 1:] * rows.x[held]).sum(axis=1)
         losses[held] = (y - eta) ** 2 / 2 if model == "linear" else np.logaddexp(0, eta) - y * eta
-    validation = Validation(task, FitOptions(), weak=1e-3)
-    score = validation.loss(Candidate(Objective(lam=0.004, ridge=0.05)))
+    validation = Validation(task, task, FitOptions(), lambda *_: None)
+    score = validation.score(Objective(lam=0.004, ridge=0.05))
     assert score == pytest.approx(losses.mean(), rel=1e-3)
 
 
@@ -142,13 +141,14 @@ def test_the_printed_flags_repeat_the_fit_and_override_nothing(scenario, given, 
     assert_same_fit(tmp_path / "again", tmp_path / "auto", 0)
 
 
-def test_the_plain_fit_is_preferred_within_half_a_percent(tmp_path):
-    data = problem(tmp_path / "in", rows=200, corruption=0, devices=12)
-    assert fit_here(*data, "--out", tmp_path / "run") == 0
+@pytest.mark.parametrize("flags", ["--folds 4", "--fold-by x1 --ignore x1", "--model huber"])
+def test_folds_choose_the_least_held_out_loss_where_they_are_asked_for(flags, tmp_path):
+    data = problem(tmp_path / "in", devices=6)
+    assert fit_here(*data, *flags.split(), "--out", tmp_path / "run") == 0
+    assert record(tmp_path / "run")["tuning"]["folds_scored"] == (4 if "4" in flags else 5)
     search = pd.read_csv(tmp_path / "run" / "search.csv")
-    chosen = search[search.chosen == 1].squeeze()
-    assert search.loss.min() < chosen.loss < 1.006 * search.loss.min()
-    assert (chosen.penalty, chosen.pull, chosen.intercept) == ("l2", 0, "fused")
+    assert search.loss[search.chosen == 1].item() < 1.001 * search.loss.min()
+    assert (tmp_path / "run" / "intervals.csv").exists()
 
 
 def test_the_path_runs_from_the_local_fits_to_the_pooled_one():

@@ -1,1 +1,0 @@
-"""The cross-validated choice of fusion's settings."""

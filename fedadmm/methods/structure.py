@@ -1,0 +1,208 @@
+"""`--lam auto` by marginal likelihood: the most probable structure, and the F of its mode."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.errors import InputError, Notes
+from fedadmm.options.declare import flag
+from fedadmm.options.fit import NetworkFusionOptions
+from fedadmm.problem.objective import Objective, Prior
+from fedadmm.problem.odd import odd_devices
+from fedadmm.problem.task import Groups, Task
+from fedadmm.tuning.evidence.effects import Effects
+from fedadmm.tuning.evidence.field import Field
+from fedadmm.tuning.evidence.structures import LOG_ODDS, Structures
+from fedadmm.tuning.scales import on_grid
+from fedadmm.tuning.search import as_flags, typed
+
+Show = Callable[[float, str], None]
+"""Hears of progress, from 0 to 1."""
+
+_PENALTIES = {"alike": "l2", "clusters": "l2", "smooth": "squared", "independent": "squared"}
+_FIRMEST = 1e4  # no pull need weigh more than so many times all rows
+
+
+@dataclass
+class Choice:
+    """What is to be solved, with the evidence for it. The tables are right on the root."""
+
+    objective: Objective
+    kept: Flags | None = None
+    """The edges that F has, if not all."""
+    structure: str | None = None
+    tables: dict[str, Columns] = field(default_factory=dict)
+    tuning: dict[str, Any] = field(default_factory=dict)
+    """For run.json, with the `flags` that repeat the fit."""
+
+
+def obstacles(task: Task, options: NetworkFusionOptions) -> list[str]:
+    """The user's settings that have no place in a prior."""
+    plain = options.penalty is None or (
+        isinstance(options.penalty, str) and options.penalty in _PENALTIES.values()
+    )
+    found = {
+        "penalty": not plain,
+        "weighting": options.weighting == "device",
+        "intercept": options.intercept == "smooth",
+        "intercept_lam": options.intercept_lam is not None,
+        "pull": options.pull is not None,
+        "ridge": options.ridge not in (None, "auto", 0),
+        "l1": options.l1 > 0,
+        "mixed_pull": bool(options.mixed_pull),
+    }
+    return [flag(name) for name in found if found[name]]
+
+
+class Evidence:
+    """Every structure that the data and the user's settings admit. Every method is collective."""
+
+    def __init__(self, task: Task, options: NetworkFusionOptions, show: Show) -> None:
+        self.task, self.options, self.given = task, options, Objective.of(options)
+        show(0.05, "tuning: independent differences")
+        self.structures = Structures(task, self.given, odd_devices(task), options.ridge != 0)
+        self.fits = self.structures.all(options.intercept is None, show)
+        self.log_evidence = {n: self.structures.log_odds(fit) for n, fit in self.fits.items()}
+        odds = np.array([self.log_evidence[name] + LOG_ODDS[name] for name in self.fits])
+        chances = task.world.broadcast(np.exp(odds - np.logaddexp.reduce(odds)))
+        self.probabilities: dict[str, float] = dict(zip(self.fits, chances.tolist(), strict=True))
+        self.log_odds = dict(zip(self.fits, odds.tolist(), strict=True))
+
+    def most_probable(self) -> str | None:
+        """None if the user wants clusters, and the devices differ in some other way."""
+        options, chances = self.options, self.probabilities
+        if options.penalty == "squared":
+            return max(("independent", "smooth"), key=lambda n: self.log_odds.get(n, -math.inf))
+        best = max(chances, key=chances.__getitem__)
+        fusing = options.penalty == "l2" or options.refit
+        return None if fusing and _PENALTIES[best] != "l2" else best
+
+    def asked_for(self, name: str, notes: Notes) -> str:
+        if self.options.penalty not in (None, _PENALTIES[name]):
+            raise InputError(f"--structure {name} uses --penalty {_PENALTIES[name]}. Drop one.")
+        if name in self.fits:
+            return name
+        if name == "smooth":
+            notes.warn(
+                "No devices are nearer than others on this graph, so they differ independently."
+            )
+            return "independent"
+        instead = max(("alike", "independent"), key=self.log_odds.__getitem__)
+        notes.warn(f"No clusters were found, so this is the fit of --structure {instead}.")
+        return instead
+
+    def choice(self, name: str) -> Choice:
+        objective, labels = self._objective(name), self.fits[name].labels
+        edges, kept = self.task.graph.edges, self.structures.kept
+        if name == "clusters" and labels is not None:
+            kept = labels[edges[:, 0]] == labels[edges[:, 1]]
+        if not isinstance(self.options.lam, str):
+            objective = replace(objective, lam=self.options.lam)
+        return Choice(objective, kept, name)
+
+    def tuned(self, name: str, notes: Notes) -> Choice:
+        """The choice, with its tables."""
+        choice, rows = self.choice(name), self.structures.independent.likelihood.noise.observations
+        objectives = [choice.objective if n == name else self._objective(n) for n in self.fits]
+        losses = [-value / rows for value in self.log_evidence.values()]
+        size = self.task.graph.size
+        choice.tables["search"] = search_table(
+            objectives, losses, [math.nan] * len(losses), False
+        ) | {
+            "chosen": [int(n == name) for n in self.fits],
+            "structure": list(self.fits),
+            "clusters": [
+                size if f.labels is None else int(f.labels.max()) + 1 for f in self.fits.values()
+            ],
+            "log_evidence": [
+                value - self.log_evidence[name] for value in self.log_evidence.values()
+            ],
+            "probability": list(self.probabilities.values()),
+        }
+        loss, lam = -self.log_evidence[name] / rows, choice.objective.lam
+        choice.tables["validation"] = {"lam": [lam], "loss": [loss], "standard_error": [math.nan]}
+        flags = as_flags({"structure": name, "lam": lam})
+        choice.tuning = {
+            "flags": flags,
+            "folds": 0,
+            "folds_scored": 0,
+            "candidates": len(losses),
+            "loss": loss,
+        }
+        notes.say(
+            f"The marginal likelihood chose these flags, which repeat the fit:\n      {flags}"
+        )
+        return choice
+
+    def _objective(self, name: str) -> Objective:
+        """F is minus the log-posterior at the fit's variances and μ, over the rows' weight."""
+        fit, task, left_out = self.fits[name], self.structures.task, self.structures.left_out
+        noise, graph = fit.likelihood.noise, task.graph
+        weight = noise.precision * task.risk.mass
+        total = float(task.world.sum(weight.sum()))
+        shares = np.where(weight > 0, weight / total, 1 / task.filled)
+        sizes = (
+            np.ones(task.count)
+            if fit.labels is None
+            else np.bincount(fit.labels)[fit.labels[task.federation.devices]]
+        )
+        ridge, firmest = 0.0, _FIRMEST * noise.observations * noise.information
+        pulls = np.minimum(fit.pull, firmest) / sizes[:, None]
+        if name == "alike" and not graph.components.any():  # fusion alone makes one model
+            pulls, ridge = (
+                0 * pulls,
+                fit.beliefs.ridge / total / float(task.world.sum(shares.sum())),
+            )
+        pulls[:, fit.own > 0] = 1 / fit.own[fit.own > 0]
+        pulls[left_out] = self.structures.least_ridge + 1e-12 * noise.information
+        per_column = total * (1.0 if noise.columns is None else noise.columns)
+        prior, lam = Prior(shares, pulls / per_column, fit.centre), 0.0
+        if isinstance(fit, Field):
+            ties = np.minimum(fit.ties, firmest) / per_column
+            lam = on_grid(float(np.exp(np.log(ties[np.isnan(fit.beliefs.pinned)]).mean())))
+            prior = replace(prior, ties=ties / lam)
+        elif fit.labels is not None:
+            lam = _fusing(fit, per_column)
+        intercept = "free" if (fit.own > 0)[~task.slopes].any() else self.given.intercept
+        return replace(
+            self.given,
+            lam=lam,
+            penalty=_PENALTIES[name],
+            ridge=float(ridge),
+            weighting="sample",
+            intercept=intercept,
+            prior=prior,
+        )
+
+
+def _fusing(fit: Effects, total: Floats | float) -> float:
+    """A λ at which one edge could carry all of its cluster's gradients, so that all fuse."""
+    task, groups = fit.task, fit.groups
+    assert isinstance(groups, Groups)
+    if not len(task.graph.edges):
+        return 0.0
+    lengths = np.linalg.norm(fit.likelihood.evaluate(fit.mean())[1] / total, axis=1)
+    largest = float(task.world.max(groups.totals(lengths).max(initial=0)))
+    return on_grid(largest / task.graph.weights.min() or 1.0, 1)
+
+
+def search_table(
+    objectives: list[Objective], losses: list[float], errors: list[float], select: bool
+) -> Columns:
+    """The columns that every candidate has, however it was judged."""
+
+    def column(name: str) -> list[Any]:
+        return [getattr(objective, name) for objective in objectives]
+
+    return {
+        **{name: list(map(typed, column(name))) for name in ("penalty", "mixed_pull")},
+        **{name: column(name) for name in ("lam", "ridge", "pull", "weighting", "intercept")},
+        "intercept_lam": [math.nan if lam is None else lam for lam in column("intercept_lam")],
+        "select_edges": [int(select)] * len(objectives),
+        "loss": losses,
+        "standard_error": errors,
+    }

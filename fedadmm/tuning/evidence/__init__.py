@@ -1,0 +1,1 @@
+"""How do the devices differ? Each answer is a prior, and the marginal likelihood decides."""

@@ -1,0 +1,95 @@
+"""How probable a partition of the graph is beforehand. Nothing here depends on any rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.kernels.components import components
+from fedadmm.kernels.forest import spanning_forest
+from fedadmm.model.graph import Graph
+
+_STRONGEST_EDGE, _STRONGEST_DEVICE = 3.0, 12.0  # in log-odds, of one edge and of all a device's
+
+
+class Contacts(NamedTuple):
+    """The weight of the edges from a device, or a cluster, to each cluster that it touches."""
+
+    source: Ints
+    cluster: Ints
+    weight: Floats
+    first: Ints
+    """The position of one of those edges."""
+
+
+def contacts(source: Ints, cluster: Ints, weights: Floats) -> Contacts:
+    count = int(cluster.max(initial=0)) + 1
+    keys, first, pair = np.unique(source * count + cluster, return_index=True, return_inverse=True)
+    total = np.bincount(pair, weights, len(keys)).astype(np.float64)
+    return Contacts(*np.divmod(keys, count), total, first)
+
+
+class Potts:
+    """A device joins a cluster with odds that grow by e^β for each edge that it has to it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.weights = graph, graph.weights / graph.weights.mean()
+        degree = 2 * len(graph.edges) / np.count_nonzero(graph.degrees)
+        self.couplings = min(_STRONGEST_EDGE, _STRONGEST_DEVICE / degree) * 0.5 ** np.arange(6)
+        self._turn = np.argsort(spanning_forest(graph.size, graph.edges).order)
+        swap = np.diff(self._turn[graph.edges])[:, 0] > 0
+        self._later, self._earlier = np.where(swap[:, None], graph.edges[:, ::-1], graph.edges).T
+
+    def connected(self, labels: Ints) -> Ints:
+        """With each cluster split into its connected parts, and numbered afresh."""
+        edges = self.graph.edges
+        return components(len(labels), edges[labels[edges[:, 0]] == labels[edges[:, 1]]])
+
+    def borders(self, labels: Ints) -> Contacts:
+        """The contacts of all devices that touch another cluster than their own."""
+        ends = self.graph.edges
+        on_border = np.zeros(len(labels), dtype=bool)
+        on_border[ends[labels[ends[:, 0]] != labels[ends[:, 1]]]] = True
+        which = on_border[source := ends.ravel()]
+        return contacts(
+            source[which], labels[ends[:, ::-1].ravel()[which]], self.weights.repeat(2)[which]
+        )
+
+    def coupling(self, labels: Ints, borders: Contacts) -> float:
+        """The β under which the neighbours predict each device's cluster best."""
+        own = labels[borders.source] == borders.cluster
+        held = np.bincount(borders.source[own], borders.weight[own], len(labels))
+        lead = (borders.weight - held[borders.source])[~own]
+        with np.errstate(over="ignore"):
+            costs = [
+                np.log1p(np.bincount(borders.source[~own], np.exp(beta * lead))).sum()
+                for beta in self.couplings
+            ]
+        return float(self.couplings[np.argmin(costs)])
+
+    def log_probability(self, labels: Ints) -> float:
+        """Devices choose in turn, breadth first, among their earlier neighbours' clusters.
+
+        With odds α they take a new cluster instead, or any other. The probabilities of all
+        partitions sum to at most 1, so a search through many cannot make a false one look good.
+        """
+        seen = contacts(self._later, labels[self._earlier], self.weights)
+        size, count = len(labels), int(labels.max()) + 1
+        own = labels[seen.source] == seen.cluster
+        choosing = np.bincount(seen.source, minlength=size) > 0
+        others = int(choosing.sum() - own.sum())
+        new = count - int((~choosing).sum())
+        kinds = _log_choose(others, new) + np.log(others + 1) + (others - new) * np.log(count)
+        alphas, odds = np.exp(np.arange(-8.0, 5, 2)), []
+        for beta in self.couplings[::2]:
+            exponents = np.minimum(beta * seen.weight, 500)
+            totals, times = np.unique(
+                np.bincount(seen.source, np.exp(exponents), size)[choosing], return_counts=True
+            )
+            chosen = exponents[own].sum() + others * np.log(alphas)
+            odds += list(chosen - times @ np.log(totals[:, None] + alphas))
+        return float(np.logaddexp.reduce(odds) - np.log(len(odds)) - kinds)
+
+
+def _log_choose(n: int, k: int) -> float:
+    return float(np.log(np.arange(n - k + 1, n + 1) / np.arange(1, k + 1)).sum())
