@@ -15,6 +15,7 @@ from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.losses import Huber, Loss
+from fedadmm.model.places import places
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
@@ -46,6 +47,7 @@ def fit(
         estimate.chosen["huber_delta"] = task.model.delta
     if not task.scaling.intercept:
         estimate.chosen["intercept"] = "none"
+    estimate.tables |= places(task.graph.names, side.coordinates, options.coordinates)
     coefficients = task.scaling.user_units(federation.gather(estimate.theta))
     sizes, sent = federation.gather(task.sizes), int(world.sum(world.bytes_sent))
     return Result(

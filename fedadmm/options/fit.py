@@ -90,12 +90,11 @@ def check_method(options: FitOptions, notes: Notes) -> None:
 
 def _warn_of_idle_flags(options: FitOptions, given: list[str], notes: Notes) -> None:
     """Not errors, so that a grid search may switch the step itself on and off."""
-    may_select = options.select_edges or (options.select_edges is None and options.lam == "auto")
     idle = [name for name in given if name in ("edge_test", "edge_correction", "edge_fallback")]
-    if idle and not may_select:
+    if idle and not options.select_edges:
         notes.warn(f"No edge is tested, despite {some(map(flag, idle))}. Add --select-edges.")
-    if "confidence" in given and not options.refit:
-        notes.warn("--confidence has no effect on its own. Add --refit.")
+    if "confidence" in given and not (options.refit or options.structure or options.lam == "auto"):
+        notes.warn("--confidence has no effect with a number for --lam. Add --refit.")
 
 
 METHODS = ("constant", "local", "global", "fedavg", "mixed", "knn", "fusion", "fusion-es")
