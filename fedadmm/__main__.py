@@ -13,11 +13,13 @@ def main() -> int:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # a request for a checkpoint must never kill
     gc.disable()  # modules are never garbage: spare every rank the search, now and at its exit
     from fedadmm.cli import main as cli
+    from fedadmm.cli.streams import protect_streams
 
+    output = protect_streams()
     cli.command_of(sys.argv[1:])
     gc.freeze()
     gc.enable()
-    return cli.main(sys.argv[1:])
+    return output.reported(cli.main(sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,18 @@ A subcommand is a module here with a docstring (its --help text, examples includ
 
 import argparse
 import importlib
+import os
+import sys
+from contextlib import redirect_stdout
 from types import ModuleType
 from typing import Any, NoReturn
 
 from fedadmm import __version__
 from fedadmm.errors import InputError
+from fedadmm.io.write import standard_stream
+from fedadmm.network.agreement import require_same
 from fedadmm.network.launch import run_on_every_rank
+from fedadmm.network.launcher import TO_RUN_ALONE
 from fedadmm.network.world import World
 
 COMMANDS = {
@@ -67,7 +73,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str]) -> int:
-    return run_on_every_rank(lambda world: _dispatch(argv, world))
+    def job(world: World) -> int:
+        _require_same_flags(argv, world)
+        return _dispatch(argv, world)
+
+    return run_on_every_rank(
+        job, or_alone=not {*_HELP, "--version"}.isdisjoint(argv[:1] + argv[-1:])
+    )
 
 
 def command_of(argv: list[str]) -> ModuleType | None:
@@ -75,6 +87,26 @@ def command_of(argv: list[str]) -> ModuleType | None:
     first = argv[0] if argv else "--"
     name = "fit" if first.startswith("-") and first not in (*_HELP, "--version") else first
     return importlib.import_module(f"fedadmm.cli.{name}") if name in COMMANDS else None
+
+
+def _require_same_flags(argv: list[str], world: World) -> None:
+    """Only a folder of --data may differ, since each rank opens its own."""
+    if world.size == 1:
+        return
+    name = "the command"
+    words = {name: ["fit"] if not argv or argv[0].startswith("--") else []}
+    for word in argv:
+        if word.startswith("--"):
+            name, *value = word.split("=", 1)
+            words[name] = value
+        else:
+            words[name].append(word)
+    flags = {name: " ".join(values) or "given" for name, values in words.items()}
+    ranks, folders = zip(
+        *world.allgather((flags, os.path.isdir(flags.get("--data", "")))), strict=True
+    )
+    remedy = f"Give every rank the same flags. {TO_RUN_ALONE}"
+    require_same([own | {"--data": ""} for own in ranks] if all(folders) else ranks, remedy)
 
 
 def _dispatch(argv: list[str], world: World) -> int:
@@ -98,7 +130,10 @@ def _dispatch(argv: list[str], world: World) -> int:
     command.configure(parser)
     if not world.is_root and {"-h", "--help", "--help-all"} & set(flags):
         return 0
-    status: int = command.run(parser.parse_args(flags), world)
+    args = parser.parse_args(flags)
+    taken = standard_stream(getattr(args, "out", None) or "") == 1  # by a table, which stays clean
+    with redirect_stdout(sys.stderr if taken else sys.stdout):
+        status: int = command.run(args, world)
     return status
 
 

@@ -1,11 +1,12 @@
 """The run folder: a CSV file per table, and run.json, which is written last."""
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, RunError
@@ -17,6 +18,15 @@ FORMAT = 1
 RECORD = "run.json"
 REPORT = "report.html"
 _TABLES = ("coefficients", "devices", "edges", "trace")
+_ROWS = {"coefficients": "devices", "devices": "devices", "edges": "edges"}  # their counts' keys
+_PREDICTING = ("model", "scaling", "schema")
+_KINDS = {
+    dict: ("settings", "scaling", "schema", "fingerprint", "digests"),
+    list: ("tables", "warnings", "notes"),
+    str: ("status", "method", "model"),
+    int: ("devices", "edges", "rows"),
+}
+_REMEDY = "Restore it from a copy, or fit again."
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,14 @@ class RunFolder:
         return table in self.record["tables"]
 
     def table(self, name: str) -> Table:
-        return read_table(self.path / f"{name}.csv")
+        table = read_table(self.path / f"{name}.csv")
+        if "digests" not in self.record and name in _ROWS:  # the release wrote none
+            rows, expected = len(table), self.record.get(_ROWS[name])
+            if expected not in (None, rows):
+                raise InputError(
+                    f"{table.path} is damaged: it has {rows:,} of its {expected:,} rows. {_REMEDY}"
+                )
+        return table
 
 
 Draw = Callable[[RunFolder], list[str]]
@@ -88,37 +105,86 @@ def write_run(
     for name, columns in tables.items():
         write_table(folder / f"{name}.csv", columns)
     record, warnings = {"format": FORMAT, **record, "tables": list(tables)}, []
+    record["digests"] = {name: _digest((folder / f"{name}.csv").read_bytes()) for name in tables}
+    record["digests"][RECORD] = _record_digest(record)
     try:
         warnings = draw(RunFolder(folder, record)) if draw else []
     finally:  # Ctrl-C during the drawing keeps the fit
         record["warnings"] = [*record.get("warnings", ()), *warnings]
         with atomic(folder / RECORD) as file:
-            file.write(json.dumps(record, indent=2, ensure_ascii=False).encode() + b"\n")
+            text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+            file.write(text.encode(errors="backslashreplace"))  # a path need not be Unicode
     return warnings
 
 
 def open_run(path: str | os.PathLike[str]) -> RunFolder:
+    """Refuses a folder in which anything is damaged. A missing table fails only when it is read."""
     if isinstance(path, RunFolder):
         return path
-    file = Path(path) / RECORD
+    folder = Path(path)
+    record = _read_record(folder / RECORD)
+    digests = record.get("digests")
+    if digests is not None and digests[RECORD] != _record_digest(record):
+        raise InputError(f"{folder / RECORD} is damaged, or was changed after the fit. {_REMEDY}")
+    for name in record["tables"]:
+        file = folder / f"{name}.csv"
+        try:
+            data = file.read_bytes()
+        except OSError:
+            continue
+        if not data.endswith(b"\n"):
+            raise InputError(f"{file} is damaged: it is cut short. {_REMEDY}")
+        if digests is not None and digests[name] != _digest(data):
+            raise InputError(f"{file} is damaged, or was changed after the fit. {_REMEDY}")
+    return RunFolder(folder, record)
+
+
+def _read_record(file: Path) -> dict[str, Any]:
+    damaged = f"{file} is damaged, or is not from fedadmm"
+
+    class Entries(dict[str, Any]):
+        def __missing__(self, key: str) -> NoReturn:
+            raise InputError(f"{damaged}: it lacks {key!r}. {_REMEDY}")
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return dict, (dict(self),)
+
     try:
-        record = json.loads(file.read_bytes())
-        version, _ = record["format"], record["tables"]
+        record: dict[str, Any] = json.loads(file.read_bytes(), object_hook=Entries)
+        version = record["format"]
     except OSError as error:
         raise InputError(
             f"{file} cannot be read: {error.strerror}. Name the --out folder of a finished fit."
         ) from None
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged, or is not from fedadmm. Fit again.") from None
+    except (ValueError, TypeError, RecursionError):
+        raise InputError(f"{damaged}. {_REMEDY}") from None
     if version != FORMAT:
         raise InputError(
             f"{file} has format {version}; this version reads {FORMAT}. Upgrade fedadmm."
         )
-    return RunFolder(Path(path), record)
+    for kind, keys in _KINDS.items():
+        for key in keys:
+            if not isinstance(record.get(key, kind()), kind):
+                raise InputError(f"{damaged}: its {key!r} cannot be read. {_REMEDY}")
+    if not all(isinstance(name, str) and name.isprintable() for name in record["tables"]):
+        raise InputError(f"{damaged}: its 'tables' cannot be read. {_REMEDY}")
+    return record
+
+
+def _digest(data: bytes) -> str:
+    """Blind to the line ends and the byte order mark that a copy through Windows may add."""
+    return hashlib.sha256(data.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"")).hexdigest()
+
+
+def _record_digest(record: dict[str, Any]) -> str:
+    """Of the entries on which predictions depend, as they read back."""
+    entries = json.loads(json.dumps([record.get(key) for key in _PREDICTING]), parse_int=float)
+    return _digest(json.dumps(entries, sort_keys=True).encode())
 
 
 def _earlier_tables(out: str) -> list[str]:
     try:
-        return [f"{os.path.basename(name)}.csv" for name in open_run(out).record["tables"]]
+        names = _read_record(Path(out, RECORD))["tables"]
     except InputError:
         return []
+    return [f"{os.path.basename(name)}.csv" for name in names]

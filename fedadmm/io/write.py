@@ -18,7 +18,7 @@ from fedadmm.io.names import escaped
 from fedadmm.model.graph import Graph
 
 _BAD_PLACE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
-_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
+_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBADF)
 _NEEDS_QUOTES = re.compile(r"""[",;|\t\n\r]|^[\s`'(\[]|\s$|(^|\s)[#%]""")
 _BATCH_CELLS = 1 << 20
 
@@ -30,8 +30,9 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     A place that cannot be written is an InputError; a full or failing disk is a RunError.
     """
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a terminal
-            with open(path, "wb") as file:
+        stream = standard_stream(path)
+        if stream or (os.path.exists(path) and not os.path.isfile(path)):  # a pipe or a terminal
+            with open(os.dup(stream) if stream else path, "wb") as file:
                 yield file
             return
         final = Path(os.path.realpath(path))
@@ -46,11 +47,21 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with suppress(OSError):
                 draft.unlink()
         _sync_folder(final.parent)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         failure = f"{os.fspath(path)} cannot be written: {error.strerror or error}."
         if error.errno in _BAD_PLACE + _FORBIDDEN:
             raise InputError(f"{failure} Name a file in a folder that you may write to.") from None
         raise RunError(f"{failure} Free some space, or write to another disk.") from None
+
+
+def standard_stream(path: str | os.PathLike[str]) -> int | None:
+    """The descriptor that `path` names, as /dev/stdout does. Opened anew, a log would be lost."""
+    name = os.path.abspath(path)
+    if numbered := re.fullmatch(r"/(dev|proc/self)/fd/([1-9][0-9]{0,5})", name):
+        return int(numbered[2])
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
 def _sync_folder(folder: Path) -> None:

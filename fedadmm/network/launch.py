@@ -36,10 +36,11 @@ class _End:
     """False if it may have left a collective call half done."""
 
 
-def run_on_every_rank(job: Job) -> int:
+def run_on_every_rank(job: Job, *, or_alone: bool = False) -> int:
     """Run `job` and return the exit status: its own, 2 for bad input, or 1 for a failure.
 
-    Whichever ranks fail, all end, and the user reads one message.
+    Whichever ranks fail, all end, and the user reads one message. With `or_alone`, a process
+    that cannot join the other ranks runs the job by itself.
     """
     launcher = Launcher.detect()
     if launcher is None:
@@ -47,8 +48,9 @@ def run_on_every_rank(job: Job) -> int:
     try:
         comm = launcher.join()
     except InputError as error:
-        if not launcher.speaks:
-            return 0  # if this rank failed first, the launcher would kill the one that explains
+        if or_alone:
+            return _told(_ended(job, Solo()))
+        launcher.await_turn()
         tell(f"error: {error}")
         launcher.call_off(2)
         return 2

@@ -12,10 +12,11 @@ from fedadmm.errors import InputError
 from fedadmm.io import write
 from fedadmm.io.checkpoints.archive import read_checkpoint
 from fedadmm.io.run_folder import open_run
-from tests.launch import ENV, fedadmm, mpirun, python
+from tests.launch import ENV, ROOT, fedadmm, mpirun, python
 from tests.runs import assert_same_fit, fit_here, problem, record
 
 TABLES = {"coefficients.csv", "devices.csv", "edges.csv", "trace.csv"}
+RELEASED = ROOT / "tests" / "fixtures" / "format-1"
 
 
 @pytest.fixture
@@ -157,3 +158,44 @@ def test_a_folder_that_will_not_open_is_explained(tmp_path, content, text):
         (tmp_path / "run.json").write_text(content)
     with pytest.raises(InputError, match=text):
         open_run(tmp_path)
+
+
+def without_last_line(data):
+    return b"".join(data.splitlines(keepends=True)[:-1])
+
+
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("coefficients.csv", lambda data: data[:-6]),
+        ("coefficients.csv", without_last_line),
+        ("edges.csv", lambda data: b""),
+        ("run.json", lambda data: data[:-40]),
+        ("run.json", lambda data: data.replace(b'"spread"', b'"spreaf"')),
+        ("run.json", lambda data: json.dumps(json.loads(data) | {"settings": 3}).encode()),
+    ],
+)
+def test_a_damaged_folder_is_refused(flags, out, capsys, released, file, damage):
+    if released:
+        shutil.copytree(RELEASED / "run", out)
+    else:
+        fit_here(*flags, "--out", out)
+    data = RELEASED / "data.csv" if released else flags[1]
+    predict = ["predict", "--run", str(out), "--data", str(data), "--out", str(out / "new.csv")]
+    assert main(predict) == 0
+    (out / file).write_bytes(damage((out / file).read_bytes()))
+    assert main(predict) == 2
+    assert f"{file} is damaged" in capsys.readouterr().err
+    assert fit_here(*flags, "--out", out, "--overwrite") == 0
+
+
+def test_a_changed_digit_is_refused_and_changed_line_ends_are_not(flags, out):
+    fit_here(*flags, "--out", out)
+    for file in out.iterdir():
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert len(open_run(out).table("coefficients")) == 9
+    file = out / "coefficients.csv"
+    file.write_bytes(file.read_bytes().replace(b"7", b"8", 1))
+    with pytest.raises(InputError, match="changed after the fit"):
+        open_run(out)

@@ -8,8 +8,11 @@ import time
 import numpy as np
 
 from fedadmm.errors import InputError, RunError
+from fedadmm.model.losses import Huber
+from fedadmm.network.agreement import require_same_options
 from fedadmm.network.faults import watch_for_stalls
 from fedadmm.network.launch import run_on_every_rank, world_of
+from fedadmm.options.fit import FitOptions
 from fedadmm.studies.simulation.simulate import simulate
 
 
@@ -34,6 +37,16 @@ def alone(world):
 
 def refuse_everywhere(world):
     raise InputError(f"bad input, says rank {world.rank}")
+
+
+def disagree(world):
+    for given in ({"lam": 1.0 * world.rank}, {"model": Huber(1.0 + world.rank)}):
+        try:
+            require_same_options(world, FitOptions(**given))
+        except InputError as error:
+            if world.is_root:
+                print(error)
+    return 0
 
 
 def chatter(world):
