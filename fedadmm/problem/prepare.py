@@ -13,6 +13,7 @@ from fedadmm.network.world import World
 from fedadmm.options.model import ModelOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
+from fedadmm.problem.odd import warn_of_odd_devices
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 
@@ -39,6 +40,7 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     else:
         scaling = Scaling.identity(len(federation.features), intercept)
     task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
+    warn_of_odd_devices(task, notes)
     if isinstance(model, Risk):
         _check_start(task, model)
     if options.model == "huber":
