@@ -3,7 +3,7 @@
 #include "simd.h"
 #include "streams.h"
 
-enum { LINEAR, LOGISTIC, POISSON, HUBER };
+enum { LINEAR, LOGISTIC, POISSON, HUBER, NEGBIN, CHECK, ROUNDED_CHECK };
 enum { CHUNK = 64 }; /* rows worked on at a time, so that they stay in the first-level cache */
 
 typedef struct {
@@ -11,8 +11,10 @@ typedef struct {
     const idx *starts;
     const double *x, *y, *offset, *weight; /* the last two may be NULL */
     int loss;
-    double delta;
+    double delta, tau; /* the loss's `constants` */
 } Sample;
+
+INLINE double weight_of(const Sample *s, idx row) { return s->weight ? s->weight[row] : 1; }
 
 INLINE double from_bits(uint64_t bits) {
     double value;
@@ -71,6 +73,34 @@ INLINE void loss_terms(const Sample *s, idx n, const double *restrict eta, const
             curve[i] = exp_inline(eta[i]);
             slope[i] = curve[i] - y[i];
             value[i] = curve[i] - y[i] * eta[i];
+        }
+        break;
+    case NEGBIN: { /* delta is the dispersion */
+        double shift = log(delta), size = 1 / delta;
+#pragma omp simd
+        for (idx i = 0; i < n; i++) {
+            double t = eta[i] + shift, e = exp_inline(-fabs(t)), large = 1 / (1 + e);
+            double small = e * large, trials = y[i] + size;
+            value[i] = trials * log1p_inline(e) + (t > 0 ? size * t + y[i] * shift : -y[i] * eta[i]);
+            slope[i] = t > 0 ? size * large - y[i] * small : size * small - y[i] * large;
+            curve[i] = trials * small * large;
+        }
+        break;
+    }
+    case CHECK: /* its curvature is only a stand-in, and is not compiled */
+        for (idx i = 0; i < n; i++) {
+            slope[i] = (eta[i] > y[i] ? 1 : 0) - s->tau;
+            value[i] = slope[i] * (eta[i] - y[i]);
+            curve[i] = 0;
+        }
+        break;
+    case ROUNDED_CHECK:
+#pragma omp simd
+        for (idx i = 0; i < n; i++) {
+            double r = eta[i] - y[i], root = sqrt(r * r + delta * delta), inverse = 1 / root;
+            value[i] = root / 2 + (0.5 - s->tau) * r;
+            slope[i] = r * inverse / 2 + 0.5 - s->tau;
+            curve[i] = delta * inverse * delta * inverse * inverse / 2;
         }
         break;
     default:

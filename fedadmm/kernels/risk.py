@@ -9,7 +9,7 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels import backend
 from fedadmm.kernels.streams import mix, sample
 
-_BLAS_WINS = 128  # from this many columns on
+BLAS_WINS = 128  # from this many columns on
 
 
 class Sample(NamedTuple):
@@ -30,9 +30,21 @@ class Sample(NamedTuple):
         terms: Floats = getattr(self.loss, name)(eta, self.y[rows])
         return terms if self.weight is None else terms * self.weight[rows]
 
+    def weights(self, rows: slice | Ints) -> Floats:
+        return np.ones(len(self.y[rows])) if self.weight is None else self.weight[rows]
+
+    def filled(self, devices: Ints) -> list[tuple[int, slice]]:
+        """The position and the rows of each of `devices` that has any."""
+        bounds = zip(self.starts[devices].tolist(), self.starts[devices + 1].tolist(), strict=True)
+        return [(k, slice(begin, end)) for k, (begin, end) in enumerate(bounds) if begin < end]
+
+    def arrays(self, code: int = 0, constants: tuple[float, float] = (0, 0)) -> tuple[Any, ...]:
+        """As the compiled core takes them."""
+        return (*self[:5], code, *constants)
+
     def compiled(self) -> tuple[Any, ...] | None:
         code = backend.code_of(self.loss)
-        return None if code is None else (*self[:5], code, getattr(self.loss, "delta", 0.0))
+        return None if code is None else self.arrays(code, self.loss.constants)
 
 
 def gradients(data: Sample, devices: Ints, theta: Floats) -> tuple[Floats, Floats]:
@@ -42,7 +54,7 @@ def gradients(data: Sample, devices: Ints, theta: Floats) -> tuple[Floats, Float
         backend.core.risk_gradients(compiled, devices, np.ascontiguousarray(theta), values, out)
         return values, out
     sizes = np.diff(data.starts)[devices]
-    k, rows = _runs(data.starts[devices], sizes)
+    k, rows = runs(data.starts[devices], sizes)
     at = theta[k]
     np.add.at(values, k, data.term("value", rows, at) / sizes[k])
     _add_rows(out, k, data.x[rows], data.term("derivative", rows, at) / sizes[k])
@@ -53,7 +65,7 @@ def hessians(data: Sample, devices: Ints, theta: Floats) -> Floats:
     """∇²M_u(θ) for each u of `devices`, at the matching row of `theta`."""
     count, p = theta.shape
     out = np.empty((count, p, p))
-    if p < _BLAS_WINS and (compiled := data.compiled()):
+    if p < BLAS_WINS and (compiled := data.compiled()):
         backend.core.risk_hessians(compiled, devices, np.ascontiguousarray(theta), out)
         return out
     for k, u in enumerate(devices):
@@ -80,7 +92,7 @@ def minibatches(
 ) -> tuple[Ints, Ints]:
     """B_u(t) of each present device: `batch` distinct rows, or all. Returns (device, row) pairs."""
     sizes = np.diff(starts)
-    device, rows = _runs(starts[:-1], np.minimum(sizes, batch) * present)
+    device, rows = runs(starts[:-1], np.minimum(sizes, batch) * present)
     drawn = present & (sizes > batch)
     if drawn.any():
         picks = sample(mix(keys[drawn], round), sizes[drawn], batch)
@@ -114,7 +126,7 @@ def batch_gradients(
     return out
 
 
-def _runs(firsts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+def runs(firsts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     """Lay the ranges firsts[k] .. firsts[k] + sizes[k] end to end: each entry's k and its value."""
     k = np.repeat(np.arange(len(sizes)), sizes)
     return k, np.arange(len(k)) + (firsts + sizes - np.cumsum(sizes))[k]

@@ -24,12 +24,22 @@ class Measure(NamedTuple):
 
 
 class Model:
-    """A `Loss` or a `Risk`. Other code reads these traits, and never asks which model it has."""
+    """What a device fits. Other code reads these traits, and never asks which model it has."""
 
     vector_target = False
     """There are no predictors: a row is an observed vector, and θ is its centre."""
     linear_predictor = False
-    """The risk is a mean of ℓ(xᵀθ + offset, y): x may be standardized, and gain an intercept."""
+    """The risk is a mean of ℓ(xᵀθ + offset, y): the model is a `Loss`."""
+    regression = False
+    """x enters through linear combinations: it may be standardized, and gain an intercept."""
+    multiclass = False
+    """The response is one of several classes, and θ has a block of coefficients for each."""
+    censored = False
+    """The response is a time, and a row says whether it ended in an event. There is no intercept."""
+    kinked = False
+    """The risk has kinks: its gradient is a subgradient, and its Hessian a stand-in."""
+    score_name: str | None = None
+    """What the field reports besides the loss, as `Risks.score_terms` measures it."""
     binary = False
     """The response is 0 or 1."""
     counts = False
@@ -55,6 +65,15 @@ class Model:
     @property
     def measure(self) -> Measure:
         return Measure(f"{self.name} loss")
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """The values in force of the options that belong to this model."""
+        return {}
+
+    def predictions(self, eta: Floats) -> Floats:
+        """What a regression predicts at these linear predictors."""
+        return eta
 
     def parameters(self, features: tuple[str, ...], intercept: bool) -> Parameters:
         """One for each column of the design, where an intercept comes first."""

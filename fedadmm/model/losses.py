@@ -1,12 +1,12 @@
 """Losses of the linear predictor, by the names that --model takes."""
 
+import importlib
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.errors import InputError
-from fedadmm.model.base import Measure, Model, Risk
+from fedadmm.model.base import Measure, Model
 
 
 class Loss(Model, ABC):
@@ -16,9 +16,14 @@ class Loss(Model, ABC):
     elementwise on arrays of one shape.
     """
 
-    linear_predictor = minibatches = True
+    linear_predictor = regression = minibatches = True
     self_concordant = False
     """Whether |ℓ‴| ≤ ℓ″, so that the curvature at one η bounds it nearby."""
+
+    @property
+    def constants(self) -> tuple[float, float]:
+        """The numbers in the formula, for its compiled twin."""
+        return 0.0, 0.0
 
     @abstractmethod
     def value(self, eta: Floats, y: Floats) -> Floats:
@@ -35,6 +40,9 @@ class Loss(Model, ABC):
     def mean(self, eta: Floats) -> Floats:
         """The prediction at η."""
         return eta
+
+    def predictions(self, eta: Floats) -> Floats:
+        return self.mean(eta)
 
     def link(self, y: Floats) -> Floats:
         """A finite η whose prediction is near y: where the solvers begin."""
@@ -81,7 +89,7 @@ class Mean(Linear):
     """½‖z − θ‖²: the squared loss in each coordinate, with no predictors. See `MeanRisks`."""
 
     vector_target = True
-    linear_predictor = False
+    linear_predictor = regression = False
 
 
 class Logistic(Loss):
@@ -90,7 +98,7 @@ class Logistic(Loss):
     kernel = 1
     self_concordant = binary = likelihood = True
     free_dispersion = False
-    ratio_name = "odds ratio"
+    ratio_name, score_name = "odds ratio", "accuracy"
     measure = Measure("log-loss")
 
     def value(self, eta: Floats, y: Floats) -> Floats:
@@ -166,6 +174,14 @@ class Huber(Loss):
     def __init__(self, delta: float = 1.345) -> None:
         self.delta = delta
 
+    @property
+    def constants(self) -> tuple[float, float]:
+        return self.delta, 0.0
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return {"huber_delta": self.delta}
+
     def value(self, eta: Floats, y: Floats) -> Floats:
         clipped = self.derivative(eta, y)
         return clipped * (eta - y - clipped / 2)
@@ -191,12 +207,6 @@ LOSSES: dict[str, type[Loss]] = {
 
 
 def model_of(model: object) -> Model:
-    """The model that the option `model` names or holds, from which to read its traits."""
-    if isinstance(model, str) and model in LOSSES:
-        return LOSSES[model]()
-    if not isinstance(model, Loss | Risk):
-        raise InputError(
-            f"model is {model!r}; give one of {', '.join(LOSSES)}, or an instance of a "
-            "subclass of fedadmm.Loss or fedadmm.Risk."
-        )
-    return model
+    """The former place of `catalog.model_of`."""
+    found: Model = importlib.import_module("fedadmm.model.catalog").model_of(model)
+    return found

@@ -1,8 +1,8 @@
-"""M_u for all of one rank's devices at once: the only code that evaluates a model on rows."""
+"""M_u for all of one rank's devices at once: the means by which a model is evaluated on rows."""
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from fedadmm.model.losses import Linear, Loss
 from fedadmm.model.rows import Rows
 
 Keys = NDArray[np.uint64]
+STRIDE = 0.3  # a change of η that no step makes near a finite minimiser
 
 
 class Risks(ABC):
@@ -46,7 +47,6 @@ class Risks(ABC):
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         """∇²M_u(θ_u), of shape (V, p, p). Do not write to it."""
 
-    @abstractmethod
     def batch_gradients(
         self,
         theta: Floats,
@@ -57,10 +57,35 @@ class Risks(ABC):
         table: Floats | None = None,
     ) -> Floats:
         """The gradients over this round's minibatches, as in `kernels.risk.batch_gradients`."""
+        raise TypeError(f"The model {self.model.name} has no minibatches.")
 
-    @abstractmethod
+    def blank_table(self) -> Floats | None:
+        """Room for each row's last derivative, or None if SAGA is to take full gradients."""
+        return None
+
     def rotated(self, basis: Floats) -> "Risks":
         """The same risks as functions of basisᵀθ, for an orthogonal `basis`."""
+        return Rotated(self, basis)
+
+    def smoothings(self, digits: int) -> Iterator[tuple["Risks", float]]:
+        """Smooth risks whose minimisers approach this one's, each with Newton's tolerance."""
+        yield self, 1e-13
+
+    def may_run_off(self) -> bool:
+        """Whether some row's loss keeps falling as θ runs to infinity."""
+        return False
+
+    def restricted(self, columns: Flags) -> "Risks":
+        """Without the other columns, offsets and weights, where `may_run_off` on any rank."""
+        raise NotImplementedError
+
+    def strides(self, steps: Floats) -> Floats:
+        """Per device, the rows that its step takes well along a way on which their loss falls."""
+        raise NotImplementedError
+
+    def score_terms(self, theta: Floats) -> Floats:
+        """Two sums, whose ratio is the model's `score_name`."""
+        raise NotImplementedError
 
     def start(self, total: Callable[[Any], Floats]) -> Floats:
         """Where the solvers begin: one θ for all devices. `total` sums over ranks."""
@@ -124,6 +149,43 @@ class Risks(ABC):
         return self._everyone if devices is None else np.ascontiguousarray(devices, np.int64)
 
 
+class Rotated(Risks):
+    """Other risks as functions of basisᵀθ, with what the node steps ask of them."""
+
+    def __init__(self, plain: Risks, basis: Floats) -> None:
+        super().__init__(plain.rows, plain.model, plain.p)
+        self._plain, self._basis = plain, basis
+
+    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
+        values, gradients = self._plain.evaluate(theta @ self._basis.T, devices)
+        return values, gradients @ self._basis
+
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        return self._basis.T @ self._plain.hessians(theta @ self._basis.T, devices) @ self._basis
+
+    def batch_gradients(self, theta: Floats, *batch: Any, **more: Any) -> Floats:
+        return self._plain.batch_gradients(theta @ self._basis.T, *batch, **more) @ self._basis
+
+    def blank_table(self) -> Floats | None:
+        return self._plain.blank_table()
+
+    def start(self, total: Callable[[Any], Floats]) -> Floats:
+        return self._plain.start(total) @ self._basis
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        return self._plain.row_bounds(theta @ self._basis.T)
+
+    def nearby_bounds(self, theta: Floats) -> Floats:
+        return self._plain.nearby_bounds(theta @ self._basis.T)
+
+    def bounding_hessians(self, bounds: Floats) -> Floats:
+        return self._basis.T @ self._plain.bounding_hessians(bounds) @ self._basis
+
+    def _lengths(self, inverses: Floats | None) -> Floats | float:
+        plain = None if inverses is None else self._basis @ inverses @ self._basis.T
+        return self._plain._lengths(plain)
+
+
 class LossRisks(Risks):
     """Means of a loss over the rows, by the compiled core if it knows the loss."""
 
@@ -151,8 +213,24 @@ class LossRisks(Risks):
     ) -> Floats:
         return kernel.batch_gradients(self._sample, theta, keys, round, batch, present, table)
 
+    def blank_table(self) -> Floats | None:
+        return None if self.model.vector_target else np.zeros(len(self.rows.y))
+
     def rotated(self, basis: Floats) -> "LossRisks":
         return type(self)(replace(self.rows, x=self.rows.x @ basis), self.loss, self._intercept)
+
+    def may_run_off(self) -> bool:
+        return bool(self._escape.any())
+
+    def restricted(self, columns: Flags) -> "LossRisks":
+        return LossRisks(bare(self.rows, columns), self.loss)
+
+    def strides(self, steps: Floats) -> Floats:
+        return self.rows.sums(self._escape * self.predictors(steps) > STRIDE)
+
+    def score_terms(self, theta: Floats) -> Floats:
+        right = np.where(self.predictors(theta) > 0, self.rows.y, 1 - self.rows.y)
+        return np.array([self.means(right) @ self.mass, self.mass.sum()])
 
     def start(self, total: Callable[[Any], Floats]) -> Floats:
         """No slopes, and an intercept at which predictions have the right order of magnitude."""
@@ -207,16 +285,19 @@ class LossRisks(Risks):
         return np.minimum(self.row_bounds(theta), nearby)
 
     def bounding_hessians(self, bounds: Floats) -> Floats:
-        x = self.rows.x * np.sqrt(self._weighted(bounds))[:, None]
-        return LossRisks(replace(self.rows, x=x, weight=None), Linear())._gram
+        return grams(self.rows, self._weighted(bounds))
 
     def _lengths(self, inverses: Floats | None) -> Floats | float:
         x = self.rows.x
         return inner(x, x) if inverses is None else kernel.leverages(self.rows.starts, x, inverses)
 
     @cached_property
+    def _escape(self) -> Floats:
+        return self.loss.escape(self.rows.y)
+
+    @cached_property
     def _gram(self) -> Floats:
-        return kernel.hessians(self._sample, self._everyone, np.zeros((self.count, self.p)))
+        return grams(self.rows, self.weight)
 
 
 class MeanRisks(LossRisks):
@@ -274,9 +355,9 @@ class MeanRisks(LossRisks):
 class CustomRisks(Risks):
     """A user's `Risk`, called for one device after another."""
 
-    def __init__(self, rows: Rows, risk: Risk, p: int, basis: Floats | None = None) -> None:
+    def __init__(self, rows: Rows, risk: Risk, p: int) -> None:
         super().__init__(rows, risk, p)
-        self._risk, self._basis = risk, basis
+        self._risk = risk
         extra = {"offset": rows.offset, "weight": self.weight}
         self._extra = {name: values for name, values in extra.items() if values is not None}
         for method in filter(None, (risk.value, risk.gradient, risk.hessian)):
@@ -291,7 +372,7 @@ class CustomRisks(Risks):
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         values, gradients = np.zeros(len(theta)), np.zeros(theta.shape)
         for k, own in self._filled(devices):
-            values[k] = self._call("value", 0, own, self._outward(theta[k]))
+            values[k] = self._call("value", 0, own, theta[k].copy())
             gradients[k] = self._gradient(theta[k], own)
         return values, gradients
 
@@ -303,7 +384,6 @@ class CustomRisks(Risks):
 
     def prox(self, z: Floats, t: Floats) -> Floats:
         """`Risk.prox` on each device; both arguments are (V, p)."""
-        assert self._basis is None, "steps per parameter do not survive a rotation"
         theta = z.copy()
         for u, own in self._filled(None):
             theta[u] = self._call("prox", 1, own, z[u], t[u])
@@ -324,12 +404,8 @@ class CustomRisks(Risks):
             out[u] = self._gradient(theta[u], rows[first : first + size])
         return out
 
-    def rotated(self, basis: Floats) -> "CustomRisks":
-        whole = basis if self._basis is None else self._basis @ basis
-        return CustomRisks(self.rows, self._risk, self.p, whole)
-
     def start(self, total: Callable[[Any], Floats]) -> Floats:
-        return self._inward(self._checked("start", self._risk.start(self.p), 1))
+        return self._checked("start", self._risk.start(self.p), 1)
 
     def row_bounds(self, theta: Floats) -> Floats:
         """No true bound is known: this is each row's largest curvature at θ."""
@@ -338,7 +414,7 @@ class CustomRisks(Risks):
 
     def _hessian(self, theta: Floats, own: slice) -> Floats:
         if self._risk.hessian is not None:
-            return self._inward(self._inward(self._call("hessian", 2, own, self._outward(theta))).T)
+            return self._call("hessian", 2, own, theta.copy())
         # Like any curvature, these differences steer the solvers but do not move the minimiser.
         steps = 1e-6 * np.maximum(np.abs(theta), 1e-2)
         moved = [
@@ -351,7 +427,7 @@ class CustomRisks(Risks):
         return np.asarray(vectors * np.abs(values) @ vectors.T)
 
     def _gradient(self, theta: Floats, own: slice | Ints) -> Floats:
-        return self._inward(self._call("gradient", 1, own, self._outward(theta)))
+        return self._call("gradient", 1, own, theta.copy())
 
     def _call(self, method: str, axes: int, own: slice | Ints, *leading: Floats) -> Floats:
         extra = {name: values[own] for name, values in self._extra.items()}
@@ -368,15 +444,13 @@ class CustomRisks(Risks):
     def _filled(self, devices: Ints | None) -> list[tuple[int, slice]]:
         return [(k, self.rows.of(u)) for k, u in enumerate(self._chosen(devices)) if self.sizes[u]]
 
-    def _inward(self, vectors: Floats) -> Floats:
-        return vectors if self._basis is None else vectors @ self._basis
 
-    def _outward(self, theta: Floats) -> Floats:
-        return theta.copy() if self._basis is None else self._basis @ theta
+def grams(rows: Rows, weight: Floats | None) -> Floats:
+    """Each device's mean of weight·xxᵀ."""
+    sample = kernel.Sample(rows.starts, rows.x, rows.y, None, weight, Linear())
+    return kernel.hessians(sample, np.arange(rows.count), np.zeros((rows.count, rows.x.shape[1])))
 
 
-def risks_of(rows: Rows, model: Model, p: int, intercept: bool) -> Risks:
-    if isinstance(model, Loss):
-        return (MeanRisks if model.vector_target else LossRisks)(rows, model, intercept)
-    assert isinstance(model, Risk)
-    return CustomRisks(rows, model, p)
+def bare(rows: Rows, columns: Flags) -> Rows:
+    """With only some `columns` of x, and without offsets and weights."""
+    return replace(rows, x=np.ascontiguousarray(rows.x[:, columns]), offset=None, weight=None)

@@ -26,6 +26,10 @@ class Rows:
     """Positive row weights: a device's loss is the weighted mean over its rows."""
     group: Ints | None = None
     """Rows with one code, on any device of any rank, stay together when rows are held out."""
+    event: Floats | None = None
+    """1 where the time y ended in an event, and 0 where it is censored."""
+    classes: tuple[str, ...] = ()
+    """The labels of all ranks' classes, where y holds positions among them."""
 
     @classmethod
     def grouped(cls, device: Ints, count: int, **columns: Any) -> "Rows":
@@ -64,6 +68,10 @@ class Rows:
         starts = np.concatenate([[0], np.cumsum(keep)])[self.starts]
         return Rows(starts, **_picked(self._columns(), keep))
 
+    def ordered(self, order: Ints) -> "Rows":
+        """In another `order` within each device."""
+        return Rows(self.starts, **_picked(self._columns(), order))
+
     def keeping_devices(self, keep: Flags) -> "Rows":
         if keep.all():
             return self
@@ -77,8 +85,8 @@ class Rows:
 
 
 def _picked(columns: dict[str, Any], which: slice | NDArray[Any]) -> dict[str, Any]:
-    return {
+    return {"classes": columns.get("classes", ())} | {
         name: np.ascontiguousarray(values[which], np.int64 if name == "group" else np.float64)
         for name, values in columns.items()
-        if values is not None
+        if values is not None and name != "classes"
     }

@@ -1,0 +1,91 @@
+"""Minus Efron's log partial likelihood of each device's rows, over their number.
+
+A device's rows are sorted from the latest time to the earliest, so that a risk set is a prefix.
+The l-th of d events at one time leaves l/d of each of them out of its risk set, and counts with
+their mean weight.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.kernels import backend
+from fedadmm.kernels.risk import BLAS_WINS, Sample
+
+_DEEPEST = -600.0  # below a device's largest η; so no risk set's hazard is 0
+
+
+class RiskSets(NamedTuple):
+    """One device's risk sets, one for each event."""
+
+    eta: Floats
+    """Per row, less `top`."""
+    top: float
+    hazard: Floats
+    """Per row, its weight times e^eta."""
+    events: Ints
+    first: Ints
+    last: Ints
+    """The first and last of the rows at the event's time."""
+    left_out: Floats
+    weight: Floats
+
+    @classmethod
+    def of(cls, data: Sample, event: Floats, rows: slice, theta: Floats) -> "RiskSets":
+        eta = data.x[rows] @ theta + (0.0 if data.offset is None else data.offset[rows])
+        top, weight, order = eta.max(), data.weights(rows), -data.y[rows]
+        events = np.flatnonzero(event[rows])
+        first, end = (np.searchsorted(order, order[events], side) for side in ("left", "right"))
+        _, opening, tie, ties = np.unique(first, True, True, True)
+        left_out = (np.arange(len(events)) - opening[tie]) / ties[tie]
+        mean = (np.bincount(tie, weight[events]) / ties)[tie]
+        hazard = weight * np.exp(np.maximum(eta - top, _DEEPEST))
+        return cls(eta - top, top, hazard, events, first, end - 1, left_out, mean)
+
+    def sums(self, values: Floats) -> Floats:
+        """Each risk set's sum of the hazard times per-row `values`, which are (n, k)."""
+        terms = self.hazard[:, None] * values
+        tied = np.zeros_like(terms)
+        np.add.at(tied, self.first, terms[self.events])
+        return np.cumsum(terms, axis=0)[self.last] - self.left_out[:, None] * tied[self.first]
+
+    def totals(self) -> Floats:
+        return self.sums(np.ones((len(self.eta), 1)))[:, 0]
+
+    def expected(self) -> Floats:
+        """Each row's weighted cumulative hazard."""
+        jumps, n = self.weight / self.totals(), len(self.eta)
+        cumulative = np.cumsum(np.bincount(self.last, jumps, n)[::-1], dtype=np.float64)[::-1]
+        cumulative[self.events] -= np.bincount(self.first, jumps * self.left_out, n)[self.first]
+        return self.hazard * cumulative
+
+
+def gradients(data: Sample, event: Floats, devices: Ints, theta: Floats) -> tuple[Floats, Floats]:
+    """M_u(θ) and ∇M_u(θ) for each u of `devices`, at the matching row of `theta`."""
+    values, out = np.zeros(len(theta)), np.zeros(theta.shape)
+    if backend.core:
+        theta = np.ascontiguousarray(theta)
+        backend.core.cox_terms(data.arrays(), event, devices, theta, values, out, None)
+        return values, out
+    for k, rows in data.filled(devices):
+        sets, observed = RiskSets.of(data, event, rows, theta[k]), data.weights(rows) * event[rows]
+        values[k] = (sets.weight @ np.log(sets.totals()) - observed @ sets.eta) / len(observed)
+        out[k] = (sets.expected() - observed) @ data.x[rows] / len(observed)
+    return values, out
+
+
+def hessians(data: Sample, event: Floats, devices: Ints, theta: Floats) -> Floats:
+    """The sum over risk sets of the covariance of x within them, over n_u."""
+    count, p = theta.shape
+    out = np.zeros((count, p, p))
+    if backend.core and p < BLAS_WINS:
+        theta, unused = np.ascontiguousarray(theta), (np.zeros(count), np.zeros((count, p)))
+        backend.core.cox_terms(data.arrays(), event, devices, theta, *unused, out)
+        return out
+    for k, rows in data.filled(devices):
+        sets, x = RiskSets.of(data, event, rows, theta[k]), data.x[rows]
+        root = x * np.sqrt(sets.expected())[:, None]
+        means = sets.sums(x) * (np.sqrt(sets.weight) / sets.totals())[:, None]
+        out[k] = (root.T @ root - means.T @ means) / len(x)
+    return out

@@ -1,0 +1,131 @@
+"""Cox's proportional hazards model, with a baseline hazard of each device's own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.kernels import cox as kernel
+from fedadmm.kernels.risk import Sample
+from fedadmm.model.base import Measure, Model
+from fedadmm.model.risk import STRIDE, Risks, bare, grams
+from fedadmm.model.rows import Rows
+
+
+class Cox(Model):
+    """Minus Efron's log partial likelihood of a device's rows, over their number."""
+
+    regression = censored = likelihood = True
+    free_dispersion = False
+    ratio_name, score_name = "hazard ratio", "concordance"
+    measure = Measure("partial log-loss")
+
+    def predictions(self, eta: Floats) -> Floats:
+        """The hazard, relative to that of a row of the same device whose predictors are all 0."""
+        return np.exp(eta)
+
+
+class CoxRisks(Risks):
+    """`rows` are sorted as the kernel needs them, and x is centred on each device.
+
+    Centring changes no risk. It keeps the Hessians accurate, and exactly 0 for a constant column.
+    """
+
+    def __init__(self, rows: Rows, model: Model) -> None:
+        assert rows.event is not None
+        order = np.lexsort((-rows.y, rows.device))
+        self._event, rows = rows.event[order], rows.ordered(order)
+        first = rows.x[rows.starts[rows.device]]
+        x = rows.x - first
+        shift = (rows.sums(x) / np.maximum(rows.sizes, 1)[:, None])[rows.device]
+        super().__init__(replace(rows, x=x - shift), model, x.shape[1])
+        self._centre = rows.sums(first + shift) / np.maximum(rows.sizes, 1)[:, None]
+        self._sample = Sample(rows.starts, self.rows.x, rows.y, rows.offset, self.weight, model)
+
+    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
+        return kernel.gradients(self._sample, self._event, self._chosen(devices), theta)
+
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        return kernel.hessians(self._sample, self._event, self._chosen(devices), theta)
+
+    def rotated(self, basis: Floats) -> "CoxRisks":
+        return CoxRisks(replace(self.rows, x=self.rows.x @ basis), self.model)
+
+    def may_run_off(self) -> bool:
+        return True
+
+    def restricted(self, columns: Flags) -> "CoxRisks":
+        return CoxRisks(bare(self.rows, columns), self.model)
+
+    def strides(self, steps: Floats) -> Floats:
+        eventful = self.rows.sums(self._event) > 0
+        return eventful * self.rows.sums(np.abs(self._changes(steps)) > STRIDE / 2)
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        return np.sqrt(self.means(self._changes(steps) ** 2))
+
+    def score_terms(self, theta: Floats) -> Floats:
+        rows, eta = self.rows, self._changes(theta)
+        eta += 0.0 if rows.offset is None else rows.offset
+        return concordance_terms(rows, eta)
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        """A row's curvature is below its cumulative hazard, which is 1 in the mean at an event."""
+        bounds = self._event.copy()
+        for u, own in self._sample.filled(self._everyone):
+            sets = kernel.RiskSets.of(self._sample, self._event, own, theta[u])
+            bounds[own] += 1.5 * sets.expected() / self._sample.weights(own)
+        return bounds
+
+    def bounding_hessians(self, bounds: Floats) -> Floats:
+        return grams(self.rows, self._weighted(bounds))
+
+    def batch_curvature(
+        self, bounds: Floats, batch: int, inverses: Floats | None, whole: Floats | float
+    ) -> Floats:
+        """Every gradient takes all rows."""
+        return np.full(self.count, whole)
+
+    def baseline_hazard(self, u: int, theta: Floats) -> tuple[Floats, Floats]:
+        """Device u's event times and its last time, with Efron's cumulative hazard at x = 0."""
+        own = self.rows.of(u)
+        sets, times = kernel.RiskSets.of(self._sample, self._event, own, theta), self.rows.y[own]
+        distinct, at = np.unique(np.append(times[sets.events], times[0]), return_inverse=True)
+        jumps = np.bincount(at, np.append(sets.weight / sets.totals(), 0.0))
+        return distinct, np.cumsum(jumps) * np.exp(-sets.top - self._centre[u] @ theta)
+
+    def _changes(self, steps: Floats) -> Floats:
+        return inner(self.rows.x, steps[self.rows.device])
+
+
+def concordance_terms(rows: Rows, hazard: Floats) -> Floats:
+    """Harrell's concordant and comparable pairs, within devices. Equal hazards count as a half.
+
+    A pair is comparable if one row's event came while the other was still known to be free of it.
+    It weighs the product of its rows' weights.
+    """
+    assert rows.event is not None
+    weight = np.ones(len(hazard)) if rows.weight is None else rows.weight
+    when = _ranks(rows.device, rows.y, 1 - rows.event)
+    level = _ranks(np.zeros_like(rows.device), hazard)
+    terms = np.zeros(2)
+    # As in a merge sort, each pair is counted at the highest bit in which its `when` differ.
+    for bit in range(int(when.max(initial=0)).bit_length()):
+        later = (when >> bit) % 2 == 1
+        key = _ranks(rows.device, when >> (bit + 1)) * len(hazard)
+        order = np.argsort((key + level)[later])
+        keys, below = (key + level)[later][order], np.append(0, np.cumsum(weight[later][order]))
+        early = ~later & (rows.event > 0)
+        edges = key[early] + np.outer([0, 1, 1, 0], level[early]) + [[0], [0], [1], [len(hazard)]]
+        none, lower, equal, every = below[np.searchsorted(keys, edges)]
+        terms += np.array([(lower + equal) / 2 - none, every - none]) @ weight[early]
+    return terms
+
+
+def _ranks(device: Ints, *keys: Floats | Ints) -> Ints:
+    """Number the distinct combinations from 0, in order."""
+    table = np.array([device, *keys])
+    order = np.lexsort(table[::-1])
+    ranks = np.zeros(len(device), np.int64)
+    ranks[order[1:]] = np.cumsum((table[:, order[1:]] != table[:, order[:-1]]).any(axis=0))
+    return ranks

@@ -1,0 +1,105 @@
+"""The multinomial logistic model: a softmax of one linear predictor for each class."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.kernels import multinomial as kernel
+from fedadmm.kernels.risk import Sample, leverages
+from fedadmm.model.base import Measure, Model, Parameters
+from fedadmm.model.risk import STRIDE, Risks, bare, grams
+from fedadmm.model.rows import Rows
+
+
+class Multinomial(Model):
+    """log Σ_k e^η_k − η_y. Adding one vector to every class's coefficients changes nothing."""
+
+    regression = multiclass = likelihood = minibatches = True
+    free_dispersion = False
+    score_name = "accuracy"
+    measure = Measure("log-loss")
+
+    def __init__(self, classes: Sequence[str] = ()) -> None:
+        self.classes = tuple(classes)
+
+    def parameters(self, features: tuple[str, ...], intercept: bool) -> Parameters:
+        terms, slopes = super().parameters(features, intercept)
+        names = tuple(f"{label}:{term}" for label in self.classes for term in terms)
+        return Parameters(names, np.tile(slopes, len(self.classes)))
+
+    def predictions(self, eta: Floats) -> Floats:
+        return np.exp(kernel.log_softmax(eta))
+
+
+class MultinomialRisks(Risks):
+    def __init__(self, rows: Rows, model: Multinomial, intercept: bool = False) -> None:
+        self._model, self._intercept = model, intercept
+        self._classes, self._width = len(model.classes), rows.x.shape[1]
+        super().__init__(rows, model, self._classes * self._width)
+        self._sample = Sample(rows.starts, rows.x, rows.y, None, self.weight, model)
+        self._observed = np.arange(len(rows.y)), rows.y.astype(np.int64)
+
+    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
+        return kernel.gradients(self._sample, self._chosen(devices), theta)
+
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        return kernel.hessians(self._sample, self._chosen(devices), theta)
+
+    def batch_gradients(self, theta: Floats, *batch: Any, **more: Any) -> Floats:
+        return kernel.batch_gradients(self._sample, theta, *batch, **more)
+
+    def blank_table(self) -> Floats:
+        return np.zeros((len(self.rows.y), self._classes))
+
+    def start(self, total: Callable[[Any], Floats]) -> Floats:
+        """No slopes, and intercepts that give the classes their pooled shares."""
+        theta = np.zeros((self._classes, self._width))
+        if self._intercept:
+            logs = np.log(total(np.bincount(self._observed[1], minlength=self._classes)) + 0.5)
+            theta[:, 0] = logs - logs.mean()
+        return theta.ravel()
+
+    def predictors(self, theta: Floats) -> Floats:
+        """(N, K): η of each row under its own device's coefficients."""
+        x, blocks = self.rows.x, theta.reshape(self.count, self._classes, self._width)
+        return np.column_stack([inner(x, one[self.rows.device]) for one in blocks.swapaxes(0, 1)])
+
+    def may_run_off(self) -> bool:
+        return True
+
+    def restricted(self, columns: Flags) -> "MultinomialRisks":
+        return MultinomialRisks(bare(self.rows, columns[: self._width]), self._model)
+
+    def strides(self, steps: Floats) -> Floats:
+        eta = self.predictors(steps)
+        return self.rows.sums(eta[self._observed] - eta.min(axis=1) > STRIDE)
+
+    def score_terms(self, theta: Floats) -> Floats:
+        right = self.predictors(theta).argmax(axis=1) == self.rows.y
+        return np.array([self.means(right * 1.0) @ self.mass, self.mass.sum()])
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        """The root mean square of the largest change in a row's log odds."""
+        return np.sqrt(self.means(np.ptp(self.predictors(steps), axis=1) ** 2))
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        """Böhning's bound on the eigenvalues of diag(π) − ππᵀ."""
+        return np.full(len(self.rows.y), 0.5)
+
+    def nearby_bounds(self, theta: Floats) -> Floats:
+        """Those eigenvalues are also below twice the chance of any class but the observed."""
+        miss = 1 - self.model.predictions(self.predictors(theta))[self._observed]
+        return np.minimum(0.5, 5 * miss)
+
+    def bounding_hessians(self, bounds: Floats) -> Floats:
+        return np.kron(np.eye(self._classes), grams(self.rows, self._weighted(bounds)))
+
+    def _lengths(self, inverses: Floats | None) -> Floats | float:
+        x, width = self.rows.x, self._width
+        if inverses is None:
+            return inner(x, x)
+        blocks = (inverses[:, j : j + width, j : j + width] for j in range(0, self.p, width))
+        each = [leverages(self.rows.starts, x, np.ascontiguousarray(one)) for one in blocks]
+        return np.asarray(np.max(each, axis=0))

@@ -1,0 +1,172 @@
+"""Quantile regression: the check loss, and what stands in for its missing curvature."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.kernels import quantile as kernel
+from fedadmm.kernels.risk import minibatches, runs
+from fedadmm.kernels.streams import mix
+from fedadmm.model.base import Measure
+from fedadmm.model.losses import Loss
+from fedadmm.model.risk import Keys, LossRisks, Risks
+from fedadmm.model.rows import Rows
+
+_BANDWIDTH = 0.35  # of one kernel for all devices, in residual scales
+_DUAL_STEP = 1.0  # of a stochastic step on a row's subgradient, per residual scale
+_NORMAL_GEOMETRIC_MEAN = 0.5298  # of |z|
+
+
+class Quantile(Loss):
+    """r·(τ − 1{r < 0}), with r = y − η. `scale` is the rough size of r, and moves no minimiser."""
+
+    kernel = 5
+    kinked = True
+    measure = Measure("pinball loss")
+
+    def __init__(self, tau: float = 0.5, scale: float = 1.0) -> None:
+        self.tau, self.scale = tau, scale
+
+    @property
+    def constants(self) -> tuple[float, float]:
+        return 0.0, self.tau
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return {"quantile": self.tau}
+
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        return (eta - y) * self.derivative(eta, y)
+
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        return (eta > y) - self.tau
+
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        """Powell's stand-in: its mean is a kernel estimate of the residuals' density at 0."""
+        return _normal_density(eta - y, _BANDWIDTH * self.scale)
+
+    def rounded(self, width: float) -> "RoundedQuantile":
+        """With the kink rounded over `width` residual scales."""
+        return RoundedQuantile(self.tau, width * self.scale)
+
+
+class RoundedQuantile(Loss):
+    """The check loss, which is ½|r| + (τ − ½)·r, with √(r² + width²) for |r|."""
+
+    kernel = 6
+    name, measure = "quantile", Quantile.measure
+
+    def __init__(self, tau: float, width: float) -> None:
+        self.tau, self.width = tau, width
+
+    @property
+    def constants(self) -> tuple[float, float]:
+        return self.width, self.tau
+
+    def value(self, eta: Floats, y: Floats) -> Floats:
+        return np.hypot(eta - y, self.width) / 2 + (0.5 - self.tau) * (eta - y)
+
+    def derivative(self, eta: Floats, y: Floats) -> Floats:
+        return (eta - y) / np.hypot(eta - y, self.width) / 2 + 0.5 - self.tau
+
+    def curvature(self, eta: Floats, y: Floats) -> Floats:
+        return self.width**2 / np.hypot(eta - y, self.width) ** 3 / 2
+
+
+class QuantileRisks(LossRisks):
+    """The Hessian is that of the expected loss: the residuals' density at 0 times the mean xxᵀ."""
+
+    def __init__(self, rows: Rows, loss: Quantile, intercept: bool = False) -> None:
+        super().__init__(rows, loss, intercept)
+        self._model = loss
+
+    def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        chosen = self._chosen(devices)
+        return self._densities(theta, chosen)[:, None, None] * self._gram[chosen]
+
+    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
+        """The variance of a score over the curvature, which is τ(1 − τ) over the density."""
+        weight = self.rows.weight
+        effect = 1.0 if weight is None else self.rows.sums(weight**2) / np.maximum(self.mass, 1e-300)
+        tau = self._model.tau
+        return effect * tau * (1 - tau) / self._densities(theta, self._everyone)
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        return super().step_lengths(steps) / self._model.scale
+
+    def smoothings(self, digits: int) -> Iterator[tuple[Risks, float]]:
+        for width in 10.0 ** -np.arange(digits + 1):
+            rounded = LossRisks(self.rows, self._model.rounded(width), self._intercept)
+            yield rounded, max(1e-4 * width, 1e-13)
+
+    def prox(self, centre: Floats, diagonal: Floats, theta: Floats, active: Ints) -> None:
+        """As `kernels.quantile.prox`."""
+        kernel.prox(self._sample._replace(y=self._untied), centre, diagonal, theta, active)
+
+    def batch_gradients(
+        self,
+        theta: Floats,
+        keys: Keys,
+        round: int,
+        batch: int,
+        present: Flags,
+        table: Floats | None = None,
+    ) -> Floats:
+        """A `table` holds dual variables, which makes SAGA a stochastic primal-dual method.
+
+        Unlike the signs of the residuals, these settle also on the rows that are fitted exactly.
+        """
+        if table is None:
+            return super().batch_gradients(theta, keys, round, batch, present)
+        device, rows = minibatches(self.rows.starts, keys, round, batch, present)
+        fresh, out = self._subgradients(theta[device], rows, table), np.zeros(theta.shape)
+        change, table[rows] = (fresh - table[rows]) / np.bincount(device)[device], fresh
+        np.add.at(out, device, change[:, None] * self.rows.x[rows])
+        return out
+
+    def subgradients(self, theta: Floats, table: Floats) -> Floats:
+        """∇M_u(θ_u), with the dual variables of the `table` to decide at the kinks."""
+        slopes = self._subgradients(theta[self.rows.device], slice(None), table)
+        return self.rows.sums(slopes[:, None] * self.rows.x) / np.maximum(self.sizes, 1)[:, None]
+
+    def row_bounds(self, theta: Floats) -> Floats:
+        return np.full(len(self.rows.y), _DUAL_STEP / self._model.scale)
+
+    def _subgradients(self, theta: Floats, rows: slice | Ints, table: Floats) -> Floats:
+        model, weight = self._model, self._sample.weights(rows)
+        excess = inner(self.rows.x[rows], theta) - self._response[rows]
+        moved = table[rows] / weight + _DUAL_STEP * excess / model.scale
+        return weight * np.clip(moved, -model.tau, 1 - model.tau)
+
+    def _densities(self, theta: Floats, devices: Ints) -> Floats:
+        """Kernel estimates from each device's residuals, and two rows' worth of the pooled scale.
+
+        Rows that are fitted exactly say nothing of the density. The bandwidth follows the geometric
+        mean of the others' residuals, which outliers hardly move.
+        """
+        scale, count = self._model.scale, len(devices)
+        k, rows = runs(self.rows.starts[devices], self.sizes[devices])
+        sizes = np.abs(self._response[rows] - inner(self.rows.x[rows], theta[k])) / scale
+        k, sizes = k[sizes > 1e-6], sizes[sizes > 1e-6]
+        n = np.bincount(k, minlength=count) + 2
+        spread = np.exp(np.bincount(k, np.log(sizes / _NORMAL_GEOMETRIC_MEAN), count) / n)
+        near = np.bincount(k, _normal_density(sizes, (spread * n**-0.2)[k]), count)
+        tau = self._model.tau
+        return np.asarray((near + 2 * 1.6 * tau * (1 - tau) / spread) / n / scale)
+
+    @cached_property
+    def _response(self) -> Floats:
+        return self.rows.y if self.rows.offset is None else self.rows.y - self.rows.offset
+
+    @cached_property
+    def _untied(self) -> Floats:
+        """The responses, moved by less than any tolerance, and alike on any number of ranks."""
+        rows = self.rows
+        noise = mix(0, np.arange(len(rows.y)) - rows.starts[rows.device]) / 2.0**64 - 0.5
+        return self._response + noise * (1e-9 * self._model.scale + 1e-13 * np.abs(self._response))
+
+
+def _normal_density(residuals: Floats, deviation: Floats | float) -> Floats:
+    return np.asarray(np.exp(-((residuals / deviation) ** 2) / 2) / deviation / np.sqrt(2 * np.pi))
