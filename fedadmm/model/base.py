@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,9 @@ class Model:
     """What e^coefficient is called, if it has a meaning."""
     minibatches = False
     """The risk is a mean over rows, so that its gradient on a sample of them is unbiased."""
+    smoothness: float | None = None
+    """L, if the model gives it in place of Hessians: `sgd` then starts with steps of 1/L, and
+    nothing of size p×p is built."""
 
     @property
     def name(self) -> str:
@@ -79,6 +82,10 @@ class Model:
         """One for each column of the design, where an intercept comes first."""
         names = ("intercept",) * intercept + features
         return Parameters(names, np.arange(len(names)) >= intercept)
+
+    def adapted(self, options: Any) -> Any:
+        """The options of a fit, with those filled in that the model itself decides."""
+        return options
 
     def objection(self, y: Floats) -> str | None:
         """Why these responses cannot be fitted, if they cannot."""

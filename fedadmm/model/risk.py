@@ -377,6 +377,8 @@ class CustomRisks(Risks):
         return values, gradients
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
+        remedy = "Give a number as lam, use the solver sgd, and drop any pull"
+        self.model.require(self.model.smoothness is None, "This fit", "Hessians", remedy)
         hessians = np.zeros((*theta.shape, self.p))
         for k, own in self._filled(devices):
             hessians[k] = self._hessian(theta[k], own)
