@@ -87,6 +87,10 @@ class Model:
         """The options of a fit, with those filled in that the model itself decides."""
         return options
 
+    def terms(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """For each parameter, the name of the predictor that it multiplies."""
+        return columns
+
     def objection(self, y: Floats) -> str | None:
         """Why these responses cannot be fitted, if they cannot."""
         return None

@@ -29,6 +29,10 @@ class Multinomial(Model):
         names = tuple(f"{label}:{term}" for label in self.classes for term in terms)
         return Parameters(names, np.tile(slopes, len(self.classes)))
 
+    def terms(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        first, count = columns[: len(columns) // len(self.classes)], len(self.classes)
+        return tuple(name.removeprefix(f"{self.classes[0]}:") for name in first) * count
+
     def predictions(self, eta: Floats) -> Floats:
         return np.exp(kernel.log_softmax(eta))
 

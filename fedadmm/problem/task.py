@@ -10,8 +10,9 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.base import Model
+from fedadmm.model.catalog import risks_of
 from fedadmm.model.graph import Graph
-from fedadmm.model.risk import LossRisks, Risks, risks_of
+from fedadmm.model.risk import LossRisks, Risks
 from fedadmm.model.rows import Rows
 from fedadmm.network.block import Block
 from fedadmm.network.federation import Federation
@@ -33,7 +34,7 @@ class Task:
         self.federation, self.model, self.scaling = federation, model, scaling
         self.world, self.graph, self.rows = federation.world, federation.graph, federation.rows
         self.columns, self.slopes = model.parameters(federation.features, scaling.intercept)
-        self.p = len(self.columns)
+        self.p, self.terms = len(self.columns), model.terms(self.columns)
         self.risk = risk or risks_of(self.rows, model, self.p, scaling.intercept)
         self.count, self.sizes = self.risk.count, self.risk.sizes
         """The number of own devices, and of each one's rows."""
