@@ -1,0 +1,84 @@
+"""The job of fit --summaries: the sites' summaries in, a run folder and perhaps a request out."""
+
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedadmm.cli.job import holding, write_result
+from fedadmm.cli.progress import Progress
+from fedadmm.cli.summary import print_notes, summary
+from fedadmm.errors import InputError, Notes
+from fedadmm.io.datasets.devices import completed, joined_graph
+from fedadmm.io.run_folder import claim, open_run
+from fedadmm.io.summaries.exchange import fit_summaries
+from fedadmm.io.summaries.files import REQUEST, leave_request
+from fedadmm.io.summaries.inbox import Inbox, read_inbox
+from fedadmm.model.estimate import Status
+from fedadmm.model.graph import Graph
+from fedadmm.network.world import World
+from fedadmm.options.declare import checked, declarations, flag, settings
+from fedadmm.options.fit import FitOptions
+from fedadmm.options.output import FaultOptions, OutputOptions
+from fedadmm.options.reading import GraphFileOptions, ReadingOptions
+
+
+def run_exchange(world: World, given: dict[str, Any]) -> int:
+    """`given` are the flags of fit. Returns the exit status."""
+    _refuse_strays(given)
+    folder, output = given["summaries"], checked(OutputOptions, given)
+    reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
+    if not (out := output.out):
+        raise InputError("Say where the results go: --out DIR.")
+    inputs = [path for path in (folder, reading.graph) if path]
+    spared = world.from_root(
+        lambda: claim(out, output.overwrite or _is_waiting(out), False, inputs)
+    )
+    with holding(world, out), closing(Progress(world, output.quiet)) as progress:
+        inbox, graph, notes = world.from_root(lambda: _read(folder, reading))
+        options = replace(options, model=given["model"])
+        result, request = fit_summaries(world, inbox, graph, options, notes, progress.observers)
+        world.from_root(lambda: leave_request(out, request.to_json() if request else None))
+        more = {
+            "settings": settings(reading) | {"summaries": folder},
+            "schema": inbox.setup.schema.to_json(),
+        }
+        write_result(world, result, output, more, spared)
+    if world.is_root:
+        print_notes(result.notes, output.quiet)
+    if world.is_root and not output.quiet:
+        print(f"{summary(result)}\n{'written to':<11}{out}")
+        if request:
+            print(
+                f"{'next':<11}send {Path(out, REQUEST)} to the sites, put their answers in "
+                f"{folder}, and fit again. Each runs:\n"
+                f"{'':<11}fedadmm summarize --data TABLE --from {REQUEST} --out SITE.json"
+            )
+    return 3 if result.estimate.stopped_short else 0
+
+
+def _refuse_strays(given: dict[str, Any]) -> None:
+    kept = {"graph", *declarations(GraphFileOptions)}
+    for name in declarations(ReadingOptions):
+        if name not in kept and given[name] is not None:
+            raise InputError(
+                f"{flag(name)} is about rows, and with --summaries only the sites see any. Leave "
+                "it out; fedadmm summarize --help lists what a site can say."
+            )
+    for name in declarations(FaultOptions):
+        if given[name] is not None:
+            raise InputError(f"{flag(name)} does not apply to --summaries. Leave it out.")
+
+
+def _is_waiting(out: str) -> bool:
+    """A provisional run is there to be replaced."""
+    with suppress(InputError):
+        return bool(open_run(out).record.get("status") == Status.EXCHANGE_NEEDED)
+    return False
+
+
+def _read(folder: str, reading: ReadingOptions) -> tuple[Inbox, Graph, Notes]:
+    notes, reading = Notes(), replace(reading, data=folder)
+    inbox = read_inbox(folder, notes)
+    graph = joined_graph(list(inbox.summaries), reading, notes)
+    return inbox, completed(graph, reading, len(inbox.setup.features), 1), notes

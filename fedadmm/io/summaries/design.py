@@ -1,0 +1,233 @@
+"""The model and columns of one site, those of all sites together, and the map between the two."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+from fedadmm.errors import InputError, some
+from fedadmm.io.datasets.encode import class_key
+from fedadmm.io.datasets.schema import Predictor, Schema
+from fedadmm.io.limits import MOST_COLUMNS, check_count
+from fedadmm.io.names import loose_column, shown, suggestion
+from fedadmm.model.base import Model
+from fedadmm.model.graph import in_device_order
+from fedadmm.model.losses import LOSSES, Huber
+from fedadmm.options.declare import flag
+from fedadmm.problem.scaling import Scaling
+
+SETTINGS = ("huber_delta",)
+"""The options that belong to the loss itself."""
+ROLES = ("offset", "row_weight")
+"""The options that name a column other than the target and the predictors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What is fitted to which columns. A binary class that a site lacks has an empty label."""
+
+    model: str
+    settings: dict[str, float]
+    target: tuple[str, ...]
+    classes: tuple[str, ...] | None
+    roles: dict[str, str]
+    predictors: tuple[Predictor, ...]
+
+    @cached_property
+    def built(self) -> Model:
+        return model_for(self.model, self.settings)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(
+            model=self.model,
+            predictors=self.predictors,
+            target=self.target,
+            offset=self.roles.get("offset"),
+            classes=self.classes,
+        )
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.schema.features
+
+    @property
+    def intercept(self) -> bool:
+        """A site always summarizes with one if it can, so that the fit may have one or none."""
+        return self.built.linear_predictor
+
+    @property
+    def size(self) -> int:
+        return len(self.built.parameters(self.features, self.intercept).names)
+
+    def spans(self) -> Iterator[tuple[Predictor, slice]]:
+        """Each predictor, and its place among the features."""
+        start = 0
+        for predictor in self.predictors:
+            yield predictor, slice(start, start := start + len(predictor.names))
+
+    def check(self) -> None:
+        model, columns = self.built, [loose_column(one.column) for one in self.predictors]
+        count = sum(len(one.names) for one in self.predictors)
+        check_count(count, MOST_COLUMNS, "predictors", "The model", "Leave columns out.")
+        if len(set(columns)) < len(columns) or not all(columns):
+            raise InputError("The predictors' names are not distinct. Rename the columns.")
+        if model.vector_target:
+            fitting = self.predictors == tuple(map(Predictor, self.target))
+        else:
+            fitting = len(self.target) == 1
+        if not fitting or len(self.classes or ()) != 2 * model.binary:
+            raise InputError(f"The target does not suit --model {self.model}. Summarize again.")
+
+    def difference(self, other: "Setup", there: str) -> str | None:
+        """What this has that cannot be fitted with `other`, which is `there`."""
+        ours, theirs = self._flags(), other._flags()
+        for name in ours | theirs:
+            if ours.get(name, ("",))[0] != theirs.get(name, ("",))[0]:
+                here, elsewhere = (one.get(name, ("", "none"))[1] for one in (ours, theirs))
+                return f"has {flag(name)} {here}, where {there} has {elsewhere}"
+        own, known = self._columns(), other._columns()
+        extra = [one.column for key, one in own.items() if key not in known]
+        for key, one in known.items():
+            if key not in own:
+                hint = suggestion(one.column, extra) and f" (but {some(map(shown, extra))})"
+                return f"has no column {shown(one.column)}{hint}, as {there} has"
+            if (own[key].levels is None) != (one.levels is None):
+                kinds = ("numbers", "labels") if one.levels else ("labels", "numbers")
+                return f"has {kinds[0]} in {shown(one.column)}, where {there} has {kinds[1]}"
+        return f"has a column {shown(extra[0])}, which {there} has not" if extra else None
+
+    def _flags(self) -> dict[str, tuple[object, str]]:
+        """For each option, what must agree, and how to show it."""
+        columns = {"target": self.target} | {role: (name,) for role, name in self.roles.items()}
+        return (
+            {"model": (self.model, self.model)}
+            | {name: (value, repr(value)) for name, value in self.settings.items()}
+            | {k: (set(map(loose_column, v)), some(map(shown, v))) for k, v in columns.items()}
+        )
+
+    def _columns(self) -> dict[str, Predictor]:
+        return {loose_column(one.column): one for one in self.predictors}
+
+
+def model_for(name: object, settings: Mapping[str, float]) -> Model:
+    """A file can name only a built-in model, and no site can estimate what all must share."""
+    if not isinstance(name, str) or name not in LOSSES:
+        given = shown(name) if isinstance(name, str) else type(name).__name__
+        raise InputError(f"Summaries serve the models {', '.join(LOSSES)}, and not {given}.")
+    model = LOSSES[name]()
+    if isinstance(model, Huber):
+        if not settings.get("huber_delta"):
+            raise InputError("All sites must use one threshold. Agree on a --huber-delta.")
+        return Huber(settings["huber_delta"])
+    for option in settings:
+        raise InputError(f"{flag(option)} has no meaning for --model {name}. Leave it out.")
+    return model
+
+
+def common_setup(setups: dict[str, Setup]) -> Setup:
+    """The first site's columns, with the levels and classes of all. The keys name the sites."""
+    first = _typical(setups)
+    for place, setup in setups.items():
+        if difference := setup.difference(setups[first], first):
+            raise InputError(
+                f"{place} {difference}. Have the sites summarize with the same columns and flags."
+            )
+    columns = [setup._columns() for setup in setups.values()]
+
+    def with_all_levels(key: str, one: Predictor) -> Predictor:
+        levels = set().union(*(site[key].levels or () for site in columns))
+        return Predictor(one.column, tuple(in_device_order(levels)) or None)
+
+    predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())
+    classes = _common_classes(setups) if setups[first].classes else None
+    common = replace(setups[first], predictors=predictors, classes=classes)
+    common.check()
+    return common
+
+
+def _typical(setups: dict[str, Setup]) -> str:
+    """A site that agrees with most, if most agree, so that a message blames the odd one."""
+    leader, lead = "", 0
+    for place, setup in setups.items():
+        leader = leader if lead else place
+        lead += -1 if setup.difference(setups[leader], "") else 1
+    return next(place for place in setups if not setups[place].difference(setups[leader], ""))
+
+
+def _common_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
+    """A site that has both classes says which is positive. One that lacks a class has guessed."""
+    pairs = {place: setup.classes or () for place, setup in setups.items()}
+    first = max(pairs, key=lambda place: all(pairs[place]))
+    classes = pairs[first]
+    for place, pair in pairs.items():
+        keys = list(map(class_key, classes))
+        if new := [label for label in pair if label and class_key(label) not in keys]:
+            classes = tuple(label or new[0] for label in classes)
+            keys = list(map(class_key, classes))
+        if any(
+            class_key(label) != key for label, key in zip(pair, keys, strict=True) if label
+        ) and (all(pair) or "offset" in setups[place].roles or class_key(max(pair)) not in keys):
+            raise InputError(
+                f"{place} has {_coding(pair)}, where the others have {_coding(classes)}. Have the "
+                "sites summarize with the same labels, and the same --positive."
+            )
+    if not all(classes):
+        raise InputError(
+            f"The target is {shown(max(classes))} at every site; a logistic model needs both "
+            "classes. Check --target."
+        )
+    return classes
+
+
+def _coding(pair: tuple[str, ...]) -> str:
+    return " and ".join(f"{shown(label)} for {k}" for k, label in enumerate(pair) if label)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """At one site, the `common` features are ``means + z @ loadings``, for its standardized z."""
+
+    common: Setup
+    site: Setup
+    means: Floats
+    variances: Floats
+    loadings: Floats
+
+    @classmethod
+    def of(cls, common: Setup, site: Setup, means: Floats, spreads: Floats) -> "Placement":
+        count, at = len(common.features), np.arange(len(means))
+        constant, weights = np.zeros(count), np.zeros((len(means), count))
+        own = {loose_column(one.column): (one, at[span]) for one, span in site.spans()}
+        labelled = np.zeros(count, bool)
+        for predictor, span in common.spans():
+            local, rows = own[loose_column(predictor.column)]
+            if local.levels is None:
+                weights[rows, span] = 1
+                continue
+            indicators = (
+                np.array([[a == b for b in predictor.indicated] for a in local.levels]) * 1.0
+            )
+            constant[span], labelled[span] = indicators[0], True
+            weights[rows, span] = indicators[-len(rows) :] - indicators[0]
+        if common.built.vector_target:  # θ is then in the units of the columns
+            return cls(common, site, means @ weights, spreads**2 @ weights, weights)
+        centre, loadings = constant + means @ weights, spreads[:, None] * weights
+        variances = np.where(labelled, centre * (1 - centre), np.square(loadings).sum(axis=0))
+        return cls(common, site, centre, np.maximum(variances, 0), loadings)
+
+    def matrix(self, scaling: Scaling) -> Floats:
+        """A, for which A·θ are the site's coefficients when θ are those of `scaling`'s design."""
+        if self.common.built.vector_target:
+            return self.loadings
+        slopes = np.vstack([self.means - scaling.centre, self.loadings]) / scaling.scale
+        matrix = np.column_stack([np.eye(len(slopes), int(scaling.intercept)), slopes])
+        return -matrix if self._reversed else matrix
+
+    @property
+    def _reversed(self) -> bool:
+        """Whether a site that lacks a class took the other for the wrong one."""
+        pairs = zip(self.site.classes or (), self.common.classes or (), strict=True)
+        return any(own and class_key(own) != class_key(common) for own, common in pairs)

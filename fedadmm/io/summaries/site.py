@@ -1,0 +1,181 @@
+"""At a site: from its rows to its summary, unless that would give rows away."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.io.datasets.encode import class_key
+from fedadmm.io.names import match_names, shown
+from fedadmm.io.summaries.design import Placement, Setup
+from fedadmm.io.summaries.files import Request, Summary
+from fedadmm.kernels.dense import invert
+from fedadmm.model.graph import Graph
+from fedadmm.model.risk import LossRisks
+from fedadmm.model.rows import Rows
+from fedadmm.network.federation import Federation
+from fedadmm.network.world import Solo
+from fedadmm.options.declare import checked
+from fedadmm.options.model import ModelOptions
+from fedadmm.problem.fits import null_fit
+from fedadmm.problem.newton import minimize
+from fedadmm.problem.prepare import prepare
+from fedadmm.problem.scaling import Scaling
+from fedadmm.problem.smooth import Regularized
+from fedadmm.problem.task import Task
+
+_WEAK = 1e-4  # a pull that keeps a fit finite, and hardly moves one that is
+
+
+def summarize(
+    site: str, rows: Rows, setup: Setup, request: Request | None, min_count: int, notes: Notes
+) -> Summary:
+    """Around the coefficients that `request` has for the site, or else around its own fit."""
+    setup.check()
+    if request:
+        _check_request(setup, request.setup)
+    _check_counts(site, rows, setup, min_count)
+    federation = Federation(
+        Solo(), Graph.from_pairs([site]), np.zeros(1, np.int64), rows, setup.features
+    )
+    task = prepare(
+        federation, checked(ModelOptions, {"model": setup.model} | setup.settings), notes
+    )
+    moments = Scaling.pooled(task.world, rows, intercept=True)
+    constant = (rows.x == rows.x[0]).all(axis=0)
+    means = np.where(constant, rows.x[0], moments.centre)
+    spreads = np.where(constant, 0.0, moments.scale)
+
+    asked = _asked_point(site, setup, means, spreads, request, notes) if request else None
+    if asked is None:  # as with a standard normal prior, so that it exists even with one class
+        point = _own_fit(task, _WEAK**2 if task.risk.quadratic else 1 / len(rows.y))
+    else:
+        point = asked[None]
+        _check_influence(site, task, point, min_count)
+    with np.errstate(over="ignore", invalid="ignore"):
+        (loss,), (gradient,) = task.risk.evaluate(point)
+        (hessian,) = task.risk.hessians(point)
+    if not np.isfinite(np.r_[loss, gradient, hessian.ravel(), spreads]).all():
+        raise InputError(
+            f"The loss of {site} overflows. Check the units of its columns, and of any offset."
+        )
+    varying = np.ones(len(gradient), bool)
+    if not setup.built.vector_target:  # all that a constant column adds is rounding error
+        varying = np.resize(np.append([True] * setup.intercept, ~constant), len(gradient)) > 0
+    return Summary(
+        site=site,
+        setup=setup,
+        answers=request.exchange if request else None,
+        rows=len(rows.y),
+        weight=task.mass,
+        means=means,
+        spreads=spreads,
+        dispersion=_dispersion(task),
+        point=point[0] * varying,
+        loss=float(loss),
+        gradient=gradient * varying,
+        hessian=(hessian + hessian.T) / 2 * np.outer(varying, varying),
+    )
+
+
+def _own_fit(task: Task, pull: float) -> Floats:
+    start = null_fit(task)
+    pulled = Regularized(task.risk, np.ones(1), np.zeros(task.p), pull, start)
+    theta = minimize(pulled, start[None]).theta
+    if task.risk.quadratic:  # again, from nearby: a response far from 0 would keep some pull
+        theta = minimize(replace(pulled, centre=theta[0]), theta).theta
+    return theta
+
+
+def _dispersion(task: Task) -> float:
+    """It does not depend on the request, and so cannot unsettle the choice of --lam auto."""
+    theta = _own_fit(task, _WEAK)
+    hessians = task.risk.hessians(theta)
+    diagonal = np.einsum("ujj->uj", hessians)
+    inverses = invert(hessians, np.where(diagonal > 1e-20, 1e-9 * diagonal, 1.0))
+    return float(task.risk.dispersions(theta, inverses)[0])
+
+
+def _asked_point(
+    site: str, setup: Setup, means: Floats, spreads: Floats, request: Request, notes: Notes
+) -> Floats | None:
+    names, common = list(request.coefficients), request.setup
+    (at,) = match_names([site], names)
+    if at < 0:
+        notes.warn(
+            f"The request knows the sites {some(map(shown, names), 12)}. {shown(site)} joins as a "
+            "new one; if it is one of those, name its summary so."
+        )
+        return None
+    units = Scaling.identity(len(common.features), common.intercept)
+    matrix = Placement.of(common, setup, means, spreads).matrix(units)
+    return matrix @ request.coefficients[names[at]]
+
+
+def _check_request(setup: Setup, asked: Setup) -> None:
+    if difference := setup.difference(asked, "the request"):
+        raise InputError(f"This site {difference}. Correct the table or the flags.")
+    known = set(map(class_key, asked.classes or ()))
+    for label in setup.classes or ():
+        if label and class_key(label) not in known:
+            raise InputError(
+                f"The target holds {shown(label)}, but the other sites have "
+                f"{some(map(shown, asked.classes or ()))}. Use their labels."
+            )
+
+
+def _check_counts(site: str, rows: Rows, setup: Setup, least: int) -> None:
+    """Sums over the rows of a rare label are all but those rows themselves."""
+    count, faults = len(rows.y), []
+    needed = least * (1 if setup.built.vector_target else setup.size)
+    if count < needed:
+        faults.append(
+            f"{counted(count, 'row')} for {counted(setup.size, 'coefficient')}, which need "
+            f"{needed:,}"
+        )
+
+    def rare(name: str, labels: tuple[str, ...], counts: Floats) -> None:
+        for label, found in zip(labels, counts.astype(int).tolist(), strict=True):
+            if 0 < found < least:
+                faults.append(f"{counted(found, 'row')} where {shown(name)} is {shown(label)}")
+
+    def exceptional(name: str, values: Floats) -> None:
+        others = np.count_nonzero(values != np.partition(values, count // 2)[count // 2])
+        if 0 < others < least and count >= 2 * least:
+            faults.append(
+                f"only {counted(others, 'row')} where {shown(name)} differs from the rest"
+            )
+
+    if setup.classes and np.isin(rows.y, (0, 1)).all():
+        rare(setup.target[0], setup.classes, np.bincount(rows.y.astype(int), minlength=2))
+    else:
+        exceptional(setup.target[0], rows.y)
+    for predictor, span in setup.spans():
+        if predictor.levels:
+            counts = rows.x[:, span].sum(axis=0)
+            counts = np.append(count - counts.sum(), counts)[-len(predictor.levels) :]
+            rare(predictor.column, predictor.levels, counts)
+        else:
+            exceptional(predictor.column, rows.x[:, span.start])
+    if faults:
+        raise InputError(
+            f"A summary could give away rows of {site}, which has {some(faults)}. Use fewer "
+            f"columns or merge rare labels, at all sites; or, if your rules allow it, lower "
+            f"--min-count from {least} (0 lifts every limit)."
+        )
+
+
+def _check_influence(site: str, task: Task, point: Floats, least: int) -> None:
+    """Extreme coefficients can put all the curvature on one row, which the Hessian then shows."""
+    if not (isinstance(task.risk, LossRisks) and least > 1) or task.risk.quadratic:
+        return
+    with np.errstate(all="ignore"):
+        weights = task.risk.loss.curvature(task.risk.predictors(point), task.rows.y)
+        largest = np.sort(weights, axis=0)[1 - least :].sum() / weights.sum()
+    if largest > 0.99:
+        raise InputError(
+            f"At the coefficients that the request asks about, fewer than {least} rows of {site} "
+            "would make up its summary, which could give them away. Ask whoever fits for a "
+            "--ridge; or, if your rules allow it, lower --min-count."
+        )
