@@ -9,39 +9,44 @@ from typing import Any, Protocol
 from matplotlib.axes import Axes
 
 from fedadmm.report import comparison as _comparison
-from fedadmm.report import figures
+from fedadmm.report import figures, maps
+from fedadmm.report import forest as _forest
 from fedadmm.report import network as _network
 from fedadmm.report.findings import Findings
 from fedadmm.report.style import styled
 
 __all__ = [
     "attendance",
+    "coefficient_map",
     "coefficients",
     "comparison",
     "convergence",
     "edge_tests",
     "effects",
+    "forest",
     "network",
     "path",
+    "trace",
+    "uncertainty_map",
     "validation",
 ]
 
 
 class _Plot(Protocol):
-    def __call__(self, run: Any, ax: Axes | None = None) -> Axes: ...
+    def __call__(self, run: Any, ax: Axes | None = None, **choices: str) -> Axes: ...
 
 
 def _public(plot: figures.Plot) -> _Plot:
     """A figure of the report, under its own name and docstring."""
 
-    def draw(run: Any, ax: Axes | None = None) -> Axes:
+    def draw(run: Any, ax: Axes | None = None, **choices: str) -> Axes:
         found = Findings.of(run)
         with styled():
             if ax is None:
                 from matplotlib import pyplot
 
                 ax = pyplot.figure(figsize=(8, 4.8), layout="constrained").add_subplot()
-            plot(ax, found)
+            plot(ax, found, **choices)
         return ax
 
     draw.__name__ = draw.__qualname__ = plot.__name__
@@ -58,3 +63,7 @@ validation = _public(figures.validation)
 path = _public(figures.path)
 convergence = _public(figures.convergence)
 attendance = _public(figures.attendance)
+trace = _public(figures.trace)
+forest = _public(_forest.forest)
+coefficient_map = _public(maps.coefficient_map)
+uncertainty_map = _public(maps.uncertainty_map)

@@ -1,30 +1,27 @@
 """The figures of a fit: its coefficients, its edge tests, its tuning and its rounds."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.errors import InputError
+from fedadmm.errors import InputError, some
 from fedadmm.report import markup
+from fedadmm.report.colours import add_scale, by_cluster, device_colours, explain_colours
 from fedadmm.report.findings import Findings, Sheet, evenly
 from fedadmm.report.markup import Html
 from fedadmm.report.style import (
     BLUE,
-    FAINT,
     GREEN,
     INK,
     MUTED,
     ORANGE,
-    PALETTE,
     RED,
     log_scale,
     new_figure,
@@ -33,7 +30,6 @@ from fedadmm.report.style import (
 )
 
 Plot = Callable[[Axes, Findings], None]
-_SET_APART = 2000  # so many of the largest clusters are kept from sharing a colour with a neighbour
 
 
 def picture(plots: Plot | list[Plot], found: Findings, height: float, description: str) -> Html:
@@ -42,37 +38,6 @@ def picture(plots: Plot | list[Plot], found: Findings, height: float, descriptio
     for k, plot in enumerate(plots, 1):
         plot(figure.add_subplot(1, len(plots), k), found)
     return markup.figure(rendered(figure, "svg"), description)
-
-
-def by_cluster(found: Findings) -> bool:
-    """If few devices are in a cluster that is large enough to see, a gradient says more."""
-    visible = found.sizes[found.clusters] > max(1, len(found.clusters) / 500)
-    return bool(visible.mean() >= 0.3)
-
-
-def device_colours(found: Findings) -> Floats:
-    """(V, 4). By cluster, with lone devices grey, or else along the models' main contrast."""
-    if not by_cluster(found):
-        low, high = np.quantile(found.contrast, [0.01, 0.99])
-        share = np.clip((found.contrast - low) / (high - low or 1.0), 0, 1)
-        return np.asarray(colormaps["viridis"](0.92 * share))
-    index = np.where(found.sizes > 1, _palette_indices(found), len(PALETTE))
-    return np.asarray(to_rgba_array([*PALETTE, FAINT])[index[found.clusters]])
-
-
-def _palette_indices(found: Findings) -> Ints:
-    """Per cluster: the colours in turn, skipping those that a larger neighbour has."""
-    rank, colours = np.argsort(found.largest_first), len(PALETTE)
-    index = np.arange(len(rank)) % colours
-    ends = np.sort(rank[found.clusters[found.ends[evenly(len(found.ends), 500_000)]]], axis=1)
-    ends = ends[(ends[:, 0] < ends[:, 1]) & (ends[:, 1] >= colours) & (ends[:, 1] < _SET_APART)]
-    larger = defaultdict(list)
-    for key in np.unique(ends[:, 1] * _SET_APART + ends[:, 0]).tolist():
-        larger[key // _SET_APART].append(key % _SET_APART)
-    for k, neighbours in larger.items():
-        clashes = np.bincount(index[neighbours], minlength=colours)
-        index[k] = (k + np.roll(clashes, -k).argmin()) % colours
-    return index[rank]
 
 
 MOST_COLUMNS, MOST_DEVICES = 25, 600
@@ -89,7 +54,12 @@ def coefficients(ax: Axes, found: Findings) -> None:
     )
     image = ax.imshow(cells, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
     band = (-0.5, len(shown) - 0.5, -0.5 - 0.012 * len(columns), -0.5 - 0.05 * len(columns))
-    ax.imshow(device_colours(found)[None, shown], extent=band, aspect="auto", interpolation="none")
+    if by_cluster(found):
+        strip = device_colours(found)[None, shown]
+        ax.imshow(strip, extent=band, aspect="auto", interpolation="none")
+        _name_clusters(ax, found.clusters[shown], band[3])
+    else:
+        band = (*band[:3], -0.5)
     ax.set_ylim(len(columns) - 0.5, band[3])
     borders = np.flatnonzero(np.diff(found.clusters[shown])) + 0.5
     if len(borders) <= _NAMED:
@@ -98,6 +68,15 @@ def coefficients(ax: Axes, found: Findings) -> None:
     ax.set_yticks(range(len(columns)), [short(found.columns[j]) for j in columns])
     name_devices(ax.xaxis, found, shown)
     _as_cells(ax, image, "departure from the mean device", aspect=25)
+
+
+def _name_clusters(ax: Axes, labels: Ints, top: float) -> None:
+    """Above each run of equal labels that is wide enough."""
+    found, starts, counts = np.unique(labels, return_index=True, return_counts=True)
+    for label, start, count in zip(found, starts, counts, strict=True):
+        if count > max(1, len(labels) / 40):
+            text = f"cluster {label}" if count > len(labels) / 10 else str(label)
+            ax.text(start + count / 2 - 0.5, top, text, ha="center", va="bottom", size=8)
 
 
 def effects(ax: Axes, found: Findings) -> None:
@@ -129,6 +108,7 @@ def effects(ax: Axes, found: Findings) -> None:
     ax.grid(False, axis="x")
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
+    explain_colours(ax, found)
 
 
 def name_devices(axis: Axis, found: Findings, shown: Ints, most: int = _NAMED) -> None:
@@ -183,6 +163,38 @@ def has_validation(found: Findings) -> bool:
     return found.has("validation") or found.has("neighbors")
 
 
+def validation_matters(found: Findings) -> bool:
+    """Whether the held-out loss moves by enough to be worth a curve."""
+    if not has_validation(found):
+        return False
+    table = found["validation" if found.has("validation") else "neighbors"]
+    errors = table.numbers("standard_error") if "standard_error" in table.columns else np.zeros(1)
+    return _moves(table.numbers("loss"), 0.01 * np.nan_to_num(errors).min())
+
+
+def clusters_matter(found: Findings) -> bool:
+    return found.has("path") and _moves(found["path"].numbers(_drawn_together(found)))
+
+
+def path_matters(found: Findings) -> bool:
+    if not found.has("path_coefficients"):
+        return False
+    table, size = found["path_coefficients"], len(found.names)
+    paths = np.stack([table.numbers(name).reshape(-1, size) for name in table.columns[2:]], axis=2)
+    moved = np.ptp(paths * found.scales, axis=0).max()
+    return len(paths) > 2 and bool(moved > 1e-3 * np.abs(found.effects).max())
+
+
+def _moves(values: Floats, least: float = 0.0) -> bool:
+    values = values[np.isfinite(values)]
+    return len(values) > 2 and bool(np.ptp(values) > max(least, 1e-5 * np.abs(values).max()))
+
+
+def _drawn_together(found: Findings) -> str:
+    """The column of path.csv that shows it."""
+    return "spread" if found.settings.get("penalty") == "squared" else "clusters"
+
+
 def validation(ax: Axes, found: Findings) -> None:
     """The held-out loss by λ, or for FedKNN by the number of neighbours."""
     if not has_validation(found):
@@ -196,13 +208,13 @@ def validation(ax: Axes, found: Findings) -> None:
     if name == "lam":
         margin = table.numbers("standard_error")[finite]
         ax.fill_between(x, loss - margin, loss + margin, color=BLUE, alpha=0.15, linewidth=0)
-    ax.set_ylabel("held-out loss")
+    ax.set_ylabel("minus the log evidence per row" if found.by_evidence else "held-out loss")
     _frame(ax, found, name, table.numbers(name))
 
 
 def clusters(ax: Axes, found: Findings) -> None:
     """The number of clusters by λ or, under a penalty that never fuses, the models' spread."""
-    table, fuses = _path_table(found), found.settings.get("penalty") != "squared"
+    table, fuses = _path_table(found), _drawn_together(found) == "clusters"
     lam = table.numbers("lam")
     ax.plot(_places(lam), table.numbers("clusters" if fuses else "spread"), marker="o", color=BLUE)
     ax.set_ylabel("clusters" if fuses else "spread of the models")
@@ -219,11 +231,9 @@ def path(ax: Axes, found: Findings) -> None:
     if not found.has("path_coefficients"):
         return clusters(ax, found)
     table, size = found["path_coefficients"], len(found.names)
-    first = int(found.has_intercept and len(found.columns) > 1)
-    slopes = np.stack(
-        [table.numbers(name).reshape(-1, size) for name in table.columns[2 + first :]]
-    )
-    j = int((slopes[:, 0].std(axis=1) * (found.record["scaling"]["spread"] or 1)).argmax())
+    columns = found.slopes if len(found.slopes) else np.arange(len(found.columns))
+    slopes = np.stack([table.numbers(table.columns[2 + j]).reshape(-1, size) for j in columns])
+    j = int((slopes[:, 0].std(axis=1) * found.scales[columns]).argmax())
     lam, shown = table.numbers("lam")[::size], evenly(size, _MOST_LINES)
     lines = [np.column_stack([_places(lam), line]) for line in slopes[j].T[shown]]
     width = float(np.clip(8 / np.sqrt(len(shown)), 0.5, 1.7))
@@ -231,7 +241,8 @@ def path(ax: Axes, found: Findings) -> None:
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=width, alpha=0.85))
     if len(lam) == 1:
         ax.scatter(np.repeat(_places(lam), len(shown)), slopes[j, 0, shown], 12, colours)
-    ax.set_ylabel(f"coefficient of {short(found.columns[first + j])}")
+    ax.set_ylabel(f"coefficient of {short(found.columns[columns[j]])}")
+    explain_colours(ax, found)
     return _frame(ax, found, "lam", lam)
 
 
@@ -295,6 +306,27 @@ def convergence(ax: Axes, found: Findings) -> None:
     ax.set_xlabel("round")
 
 
+MEASURED = {"distance": "squared distance to the reference", "test_loss": "loss on the test rows"}
+_COSTS = {"round": "round", "edge_bytes": "bytes sent along edges"}
+
+
+def trace(ax: Axes, found: Findings, measure: str = "distance", by: str = "round") -> None:
+    """The `measure`, "distance" or "test_loss", `by` "round" or by "edge_bytes"."""
+    if measure not in MEASURED or by not in _COSTS:
+        raise InputError(f"Give a measure= of {some(MEASURED)}, and a by= of {some(_COSTS)}.")
+    if not (found.has("trace", measure) and found.has("trace", by)):
+        raise InputError(f"This run did not trace {measure}. Fit with --reference or --test-data.")
+    cost, value = found["trace"].numbers(by), found["trace"].numbers(measure)
+    logarithmic = measure == "distance" and bool((value > 0).any())
+    at = np.flatnonzero((cost > 0) & np.isfinite(value) & ((value > 0) | (not logarithmic)))
+    at = at[np.unique(np.geomspace(1, len(at), 1000).round().astype(int)) - 1] if len(at) else at
+    ax.plot(cost[at], value[at], marker="o" if len(at) <= 30 else "", color=BLUE)
+    log_scale(ax, "x")
+    if logarithmic:
+        log_scale(ax, "y")
+    ax.set(xlabel=_COSTS[by], ylabel=MEASURED[measure])
+
+
 def attendance(ax: Axes, found: Findings) -> None:
     """A row per device, least present first, and a column per span of rounds: who was absent."""
     if not found.has("attendance"):
@@ -327,5 +359,4 @@ def _as_cells(ax: Axes, image: Any, label: str, **how: Any) -> None:
     ax.grid(False)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    scale = ax.figure.colorbar(image, ax=ax, shrink=0.8, pad=0.015, label=label, **how)
-    scale.outline.set_visible(False)
+    add_scale(ax, image, label, **how)

@@ -118,6 +118,11 @@ class Findings:
         return float(self.settings.get("confidence") or 0.95)
 
     @property
+    def by_evidence(self) -> bool:
+        """Whether the settings were chosen by marginal likelihood, and not by held-out rows."""
+        return self.has("search", "log_evidence")
+
+    @property
     def noisy(self) -> bool:
         """Whether the solver's steps stay noisy, so that it has no tolerance to reach."""
         step = NODE_STEPS.get(self.settings.get("solver", ""))
@@ -235,6 +240,11 @@ class Findings:
         if self.has("intervals", name):
             values[self._interval_cells] = self["intervals"].numbers(name)
         return values
+
+    @cached_property
+    def intervals(self) -> tuple[Floats, Floats]:
+        """(V, columns) lower and upper ends."""
+        return self.by_device("lower"), self.by_device("upper")
 
     @cached_property
     def _interval_cells(self) -> tuple[Ints, Ints]:

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
+from math import inf
 from typing import Any
 
 from fedadmm import __version__
@@ -75,10 +76,11 @@ def _bullets(lines: list[str], kind: str) -> Html:
     return tag("ul", *items, kind=kind) if items else Html()
 
 
-def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> Html:
-    """Columns of numbers are set to the right."""
+def table(head: Sequence[str], rows: Sequence[Sequence[Any]], numbers_from: float = inf) -> Html:
+    """Columns of numbers, as those from `numbers_from` on are, are set to the right."""
     kinds = [
-        "number" if any(_is_number(row[j]) for row in rows) else "text" for j in range(len(head))
+        "number" if j >= numbers_from or any(_is_number(row[j]) for row in rows) else "text"
+        for j in range(len(head))
     ]
 
     def line(cell: str, values: Sequence[Any]) -> Html:

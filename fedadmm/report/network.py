@@ -14,7 +14,8 @@ from matplotlib.lines import Line2D
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.components import components
-from fedadmm.report.figures import by_cluster, device_colours
+from fedadmm.report import maps
+from fedadmm.report.colours import by_cluster, device_colours, explain_colours
 from fedadmm.report.findings import Findings, evenly
 from fedadmm.report.style import FAINT, INK, MUTED, RED, short
 
@@ -70,7 +71,8 @@ def _from_pivots(size: int, ends: Ints, lengths: Floats, budget: int) -> Floats:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
 
-    half = csr_array((lengths, (ends[:, 0], ends[:, 1])), shape=(size, size))
+    u, v = ends.T.astype(np.int32)  # before 1.15, dijkstra takes no wider indices
+    half = csr_array((lengths, (u, v)), shape=(size, size))
     graph = half + half.T
     nearest, found = np.full(size, np.inf), []
     for _ in range(np.clip(budget // (size + len(ends)), 5, 40)):
@@ -136,9 +138,12 @@ _NAMED, _CROWD = 64, 1500
 
 
 def network(ax: Axes, found: Findings) -> None:
-    """The graph coloured by cluster, with its fused and dropped edges."""
+    """The graph coloured by cluster, with its fused and dropped edges; for areas, their map."""
+    explain_colours(ax, found)
+    if found.has("outlines"):
+        return maps.fill_areas(ax, found, device_colours(found))
     size, ends, colours = len(found.names), found.ends, device_colours(found)
-    places = _places(found)
+    places = maps.points(found) if found.has("places") else _places(found)
     width = float(np.clip(118 / np.sqrt(size), 0.9, 22))  # of a device, in points
     inside = size <= _NAMED and max(map(len, found.names)) <= 3
     width *= 1.25 if inside else 1.0 if size > _NAMED else 0.8
@@ -177,6 +182,7 @@ def network(ax: Axes, found: Findings) -> None:
     ax.update_datalim([places.min(axis=0) - room, places.max(axis=0) + room])
     ax.margins(0.02)  # the equal aspect may take these back, but never the room
     ax.set_axis_off()
+    return None
 
 
 def _places(found: Findings) -> Floats:
@@ -212,8 +218,5 @@ def _key(ax: Axes, found: Findings, dashed: dict[str, Any]) -> None:
         for kind, which, look in kinds
         if which.any()
     ]
-    if by_cluster(found) and (alone := int((found.sizes == 1).sum())):
-        look = {"marker": "o", "markersize": 7, "linestyle": "", "color": FAINT}
-        handles.append(Line2D([], [], label=f"{alone:,} alone", **look))  # type: ignore[arg-type]
     if handles:
         ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4)

@@ -5,6 +5,7 @@ A verdict comes first, then sections, each left out where the run has nothing fo
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from matplotlib.colors import to_hex
 from fedadmm.errors import InputError, counted, some
 from fedadmm.io.run_folder import RECORD, REPORT
 from fedadmm.io.write import atomic
-from fedadmm.report import comparison, figures, markup, network
-from fedadmm.report.figures import Plot, by_cluster, device_colours, has_validation, picture
+from fedadmm.report import comparison, figures, forest, maps, markup, network, wording
+from fedadmm.report.colours import by_cluster, device_colours
+from fedadmm.report.figures import Plot, has_validation, picture
 from fedadmm.report.findings import Findings
 from fedadmm.report.markup import Html, shown, tag
 from fedadmm.report.style import short, styled
@@ -49,37 +51,18 @@ def write_report(folder: str | os.PathLike[str]) -> list[str]:
 
 
 def verdict(found: Findings, name: str) -> Html:
-    tone, outcome = _outcome(found)
-    title, text = f"{outcome}: {_grouping(found)}", " ".join(_sentences(found))
-    numbers = markup.tiles(_figures(found))
-    return markup.header(f"fedadmm · {name}", title, [text], found.notes, numbers, tone=tone)
-
-
-def _outcome(found: Findings) -> tuple[str, str]:
-    """A tone and a word. The sgd solver and FedAvg have no tolerance that they could miss."""
-    record = found.record
-    if record["status"] == "converged":
-        return "good", "Converged"
-    if found.noisy or record["method"] == "fedavg":
-        return "plain", f"Ran {counted(record['rounds'], 'round')}"
-    return "bad", "Not converged"
-
-
-def _grouping(found: Findings) -> str:
-    devices, clusters = len(found.names), len(found.sizes)
-    if devices == 1:
-        return "one device with its own model"
-    if clusters == 1:
-        return f"all {devices:,} devices share one model"
-    if clusters == devices:
-        return f"each of {devices:,} devices has its own model"
-    about = "about " * bool(found.record.get("clusters_approximate"))
-    return f"{devices:,} devices form {about}{clusters:,} clusters"
+    title, sentences = wording.finding(found)
+    converged = found.record["status"] == "converged"
+    tone = "good" if converged else "bad" if found.stopped_short else "plain"
+    texts, numbers = [" ".join(sentences), " ".join(_sentences(found))], _figures(found)
+    return markup.header(
+        f"fedadmm · {name}", title, texts, found.notes, markup.tiles(numbers), tone=tone
+    )
 
 
 def _sentences(found: Findings) -> list[str]:
     record, settings = found.record, found.settings
-    predictors = counted(len(found.columns) - found.has_intercept, "predictor")
+    predictors = counted(len(record["scaling"]["spread"]), "predictor")
     said = [f"The {record['model']} model with {predictors} was fitted by {_method(found)}."]
     if 1 < len(found.sizes) < len(found.names):
         alone = int((found.sizes == 1).sum())
@@ -87,7 +70,7 @@ def _sentences(found: Findings) -> list[str]:
             f"The largest cluster has {found.sizes.max():,} devices, and "
             f"{f'{alone:,}' if alone else 'none'} {'stand' if alone > 1 else 'stands'} alone."
         )
-    if dropped := int((~found.kept).sum()):
+    if found.has("edges", "p_value") and (dropped := int((~found.kept).sum())):
         said.append(f"Edge selection dropped {dropped:,} of {counted(len(found.kept), 'edge')}.")
     if found.has("devices", "present"):
         present = found["devices"].numbers("present")
@@ -100,8 +83,10 @@ def _sentences(found: Findings) -> list[str]:
             f"The {settings['solver']} solver leaves noise in the coefficients, so clusters "
             "are approximate."
         )
-    elif _outcome(found)[0] == "bad":
+    elif found.stopped_short:
         said.append("The solver stopped short of its tolerance: treat all that follows as rough.")
+    if record["status"] == "stopped":
+        said.append(f"A callback ended the run after {counted(record['rounds'], 'round')}.")
     return said
 
 
@@ -112,7 +97,10 @@ def _method(found: Findings) -> str:
         text = f"{settings['penalty']} fusion at λ = {shown(settings['lam'])}"
     elif method == "knn" and isinstance(settings["neighbors"], int):
         text = f"FedKNN with {counted(settings['neighbors'], 'neighbour')}"
-    text += ", chosen by cross-validation" * has_validation(found)
+    if found.by_evidence:
+        text += ", chosen by marginal likelihood"
+    elif has_validation(found):
+        text += ", chosen by cross-validation"
     strengths = {name: settings.get(name) for name in ("ridge", "l1", "pull")}
     extra = [f"{name} {shown(x)}" for name, x in strengths.items() if x and isinstance(x, float)]
     extra += ["a pull toward the mixed model"] * bool(settings.get("mixed_pull"))
@@ -132,14 +120,53 @@ def _figures(found: Findings) -> dict[str, str]:
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_EDGES, _MOST_CANDIDATES = 40, 60, 200, 20
 
 
+_MOST_FORESTS = 3
+_STRUCTURES = {
+    "alike": "all alike",
+    "clusters": "in {} clusters",
+    "independent": "different, regardless of the graph",
+    "smooth": "different, and like their neighbours",
+}
+
+
+def effect_parts(found: Findings) -> Iterator[Html]:
+    if not found.has("terms"):
+        return
+    head, rows = wording.term_table(found, _MOST_COLUMNS)
+    yield markup.table(head, rows, numbers_from=1)
+    one, many = wording.noun(found, 1), wording.noun(found)
+    text = f"The mean is that of the average {one}, and the spread is the standard deviation "
+    yield tag("p", f"{text}between {many}. terms.csv has every digit.", kind="aside")
+    if (slopes := len(forest.estimated_slopes(found))) > 1:
+        text = f"The effects for the average {one}, each per unit of its predictor."
+        yield picture(forest.forest, found, 0.8 + 0.2 * slopes, text)
+    for j in wording.terms_that_differ(found)[:_MOST_FORESTS]:
+        count, term = len(found.names), found.columns[j]
+        height = 1.1 + 0.17 * count if count <= forest.MOST_NAMED else 3.6
+        text = f"Each {one}'s {wording.label_of(found, j)}, after borrowing from the others."
+        yield picture(partial(forest.forest, term=term), found, height, text)
+
+
+def map_parts(found: Findings) -> Iterator[Html]:
+    if not maps.has_map(found):
+        return
+    for j in wording.terms_that_differ(found)[:_MOST_FORESTS]:
+        plots: list[Plot] = [partial(maps.coefficient_map, term=found.columns[j])]
+        text = f"The {wording.label_of(found, j)}"
+        if np.isfinite(found.by_device("std_error")[:, j]).any():
+            plots.append(partial(maps.uncertainty_map, term=found.columns[j]))
+            text += ", and how uncertain it is"
+        yield picture(plots, found, 3.6, f"{text}.")
+
+
 def graph_parts(found: Findings) -> Iterator[Html]:
-    text = "The graph, coloured by cluster. Devices joined by fused edges have the same model."
+    what = "The areas" if found.has("outlines") else "The graph"
+    what += ", with each device where it is" * (found.has("places") and not found.has("outlines"))
+    text = f"{what}, coloured by cluster. Devices joined by fused edges have the same model."
     if not by_cluster(found):
-        text = (
-            "The graph, coloured along the direction in which the models differ most. Devices of "
-            "like colour are alike in that direction."
-        )
-    if len(found.ends) > network.MOST_EDGES:
+        j = wording.term_of_interest(found)
+        text = f"{what}, coloured by the {wording.label_of(found, j)}."
+    if not found.has("outlines") and len(found.ends) > network.MOST_EDGES:
         text += " Only a sample of the edges is drawn."
     yield picture(network.network, found, 3.6 if len(found.names) <= 8 else 5.6, text)
 
@@ -147,11 +174,11 @@ def graph_parts(found: Findings) -> Iterator[Html]:
 def coefficient_parts(found: Findings) -> Iterator[Html]:
     count = min(len(found.columns), figures.MOST_COLUMNS)
     cut = f" These are the {count} that differ most." * (count < len(found.columns))
-    if len(found.columns) > found.has_intercept:
+    if len(found.slopes) and not found.has("terms"):
         text = "Each dot is one cluster's coefficient, and the bar is the mean over all devices."
         yield picture(figures.effects, found, 0.8 + 0.17 * max(count, 4), text + cut)
     if len(found.sizes) > 1:
-        text = "Where the devices differ, with each cluster under its colour."
+        text = "Where the devices differ."
         if any(spread != 1 for spread in found.record["scaling"]["spread"]):
             text += " Slopes are per standard deviation"
             text += ", and the intercept is at the predictors' means" * found.has_intercept + "."
@@ -217,24 +244,45 @@ def edge_parts(found: Findings) -> Iterator[Html]:
 
 def tuning_parts(found: Findings) -> Iterator[Html]:
     plots: dict[Plot, str] = {}
-    if figures.has_validation(found):
+    if figures.validation_matters(found) and not found.by_evidence:
         band = ", with one standard error" * found.has("validation")
         plots[figures.validation] = f"The loss on held-out rows{band}."
-    if found.has("path"):
+    elif found.has("validation") and len(found["validation"].numbers("loss")) > 2:
+        yield tag("p", "With the other settings as they are, λ makes no difference to the loss.")
+    if figures.clusters_matter(found):
         plots[figures.clusters] = "How the devices draw together as λ grows."
     if plots:
         text = " ".join([*plots.values(), "The dotted line marks this fit."])
         yield picture(list(plots), found, 2.7, text)
-    if found.has("path_coefficients"):
+    if figures.path_matters(found):
         text = "The path of each device, in the coefficient that differs most among them."
         yield picture(figures.path, found, 3.0, text)
-    if found.has("search"):
+    if found.by_evidence:
+        yield tag("p", "How well each way for the devices to differ explains the data.")
+        yield _structures(found)
+    elif found.has("search"):
         search = found["search"]
         cells = [list(map(_value, search.text(name))) for name in search.columns]
         order = np.argsort(search.numbers("loss"), kind="stable")
         rows = [[column[k] for column in cells] for k in order[:_MOST_CANDIDATES]]
         title = f"The best {len(rows)} of {counted(len(order), 'setting')} tried"
         yield markup.folded(title, markup.table(search.columns, rows))
+
+
+def _structures(found: Findings) -> Html:
+    search = found["search"]
+    names, evidence = search.text("structure"), search.numbers("log_evidence")
+    chance, clusters = search.numbers("probability"), search.numbers("clusters")
+    rows = [
+        [
+            _STRUCTURES.get(names[k], names[k]).format(markup.shown(float(clusters[k]))),
+            f"{evidence[k] - np.nanmax(evidence):z,.1f}",
+            f"{chance[k]:.0%}",
+        ]
+        for k in np.argsort(-evidence, kind="stable")[:_MOST_CANDIDATES]
+    ]
+    head = ["The devices are", "Log evidence, less the best", "Probability"]
+    return markup.table(head, rows, numbers_from=1)
 
 
 def _value(cell: str) -> float | str:
@@ -255,6 +303,13 @@ def convergence_parts(found: Findings) -> Iterator[Html]:
             "gradient and their pull."
         )
     yield picture(figures.convergence, found, 3.0, text)
+    costs = [name for name in ("round", "edge_bytes") if found.has("trace", name)]
+    costs = [name for name in costs if found["trace"].numbers(name).any()]
+    for measure, label in figures.MEASURED.items():
+        if found.has("trace", measure):
+            curves: list[Plot] = [partial(figures.trace, measure=measure, by=by) for by in costs]
+            counting = " Bytes count as if each device had a rank of its own." * (len(costs) > 1)
+            yield picture(curves, found, 2.8, f"The {label}.{counting}")
 
 
 def absence_parts(found: Findings) -> Iterator[Html]:
@@ -272,7 +327,9 @@ def setting_parts(found: Findings) -> Iterator[Html]:
 
 
 SECTIONS: dict[str, Callable[[Findings], Iterator[Html]]] = {
+    "Effects": effect_parts,
     "The graph": graph_parts,
+    "Maps": map_parts,
     "Clusters": cluster_parts,
     "Coefficients": coefficient_parts,
     "Edge selection": edge_parts,

@@ -58,6 +58,14 @@ def term_of_interest(found: Findings) -> int:
     return int(ranked[np.lexsort((~is_slope, ~varies[ranked], ~detected[ranked]))[0]])
 
 
+def terms_that_differ(found: Findings) -> list[int]:
+    """Those worth a picture by device: that are found to differ, or else the most telling one."""
+    varies = np.ptp(found.coefficients, axis=0) > 1e-9 * np.abs(found.coefficients).max(axis=0)
+    detected = differing(found)
+    columns = [j for j in leading(found) if detected[j]] or [term_of_interest(found)]
+    return [j for j in columns if varies[j]]
+
+
 def _title(found: Findings) -> str:
     """It counts the devices that were fitted together."""
     odd = len(found.record.get("left_out") or ())
@@ -87,7 +95,7 @@ def _title(found: Findings) -> str:
 def _subject(found: Findings, j: int) -> str:
     name = short(found.columns[j], 40)
     if j not in found.slopes:
-        return f"the {name}"
+        return f"the intercept of {name.removesuffix(':intercept')}".removesuffix(" of intercept")
     if found.model and found.model.vector_target:
         return f"the mean of {name}"
     return f"the effect of {name}" if found.model and found.model.linear_predictor else name
@@ -98,13 +106,19 @@ def ratio_of(found: Findings, j: int) -> str | None:
     return found.ratio_name if j in found.slopes else None
 
 
+def label_of(found: Findings, j: int) -> str:
+    """For an axis that shows the column `as_read`."""
+    name = short(found.columns[j])
+    return f"{ratio_of(found, j) or 'coefficient'} of {name}" if j in found.slopes else name
+
+
 def as_read(found: Findings, j: int, values: Floats) -> Floats:
     """Coefficients of a column as people read them: as ratios, where that applies."""
     with np.errstate(over="ignore"):
         return np.exp(values) if ratio_of(found, j) else values
 
 
-def _leading(found: Findings) -> list[int]:
+def leading(found: Findings) -> list[int]:
     """The columns, from the one with most to say: those that differ, then the clearest slopes."""
     with np.errstate(all="ignore"):
         z = np.nan_to_num(np.abs(found.by_term("mean") / found.by_term("std_error")))
@@ -118,7 +132,7 @@ def _tested(found: Findings) -> list[str]:
     """A sentence for each of the leading terms, with its interval and its test."""
     mean, lower, upper, p = map(found.by_term, ("mean", "lower", "upper", "p_varies"))
     detected, said = differing(found), []
-    known = [j for j in _leading(found) if np.isfinite(mean[j])]
+    known = [j for j in leading(found) if np.isfinite(mean[j])]
     worthy = [j for j in known if detected[j] or j in found.slopes] or known
     among = f"between the {noun(found)}"
     for j in worthy[:_MOST_SENTENCES]:
@@ -172,7 +186,7 @@ def term_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
         head = ["mean", f"range over {noun(found)}"]
         values = np.array([f(found.coefficients, axis=0) for f in (np.mean, np.min, np.max)])
     spread, p, rows = found.by_term("spread"), found.by_term("p_varies"), []
-    for j in sorted(_leading(found)[:most]):
+    for j in sorted(leading(found)[:most]):
         row = [short(found.columns[j], 28), *_with_span(values[:, j])]
         if ratio:
             row += _with_span(as_read(found, j, values[:, j])) if j in found.slopes else ["", ""]

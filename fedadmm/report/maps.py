@@ -1,0 +1,94 @@
+"""The devices where they are: as areas if the graph came from polygons, or else as points."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.path import Path
+
+from fedadmm.arrays import Floats
+from fedadmm.errors import InputError
+from fedadmm.report.colours import add_scale, gradient, read_values, shades
+from fedadmm.report.findings import Findings, Sheet
+from fedadmm.report.style import short
+from fedadmm.report.wording import label_of, ratio_of, term_of_interest
+
+
+def has_map(found: Findings) -> bool:
+    return found.has("outlines") or found.has("places")
+
+
+def coefficient_map(ax: Axes, found: Findings, term: str | None = None) -> None:
+    """Each device where it is, coloured by its coefficient of `term`, or of the most telling."""
+    j = term_of_interest(found) if term is None else found.column(term)
+    _map(ax, found, read_values(found, j), "viridis", label_of(found, j))
+
+
+def uncertainty_map(ax: Axes, found: Findings, term: str | None = None) -> None:
+    """Each device where it is, coloured by the standard error of that coefficient."""
+    j = term_of_interest(found) if term is None else found.column(term)
+    errors = found.by_device("std_error")[:, j]
+    if np.isnan(errors).all():
+        raise InputError("This run has no standard errors. Fit with --lam auto.")
+    what = f"log {ratio}" if (ratio := ratio_of(found, j)) else short(found.columns[j])
+    _map(ax, found, errors, "magma_r", f"standard error of {what}")
+
+
+def _map(ax: Axes, found: Findings, values: Floats, colours: str, label: str) -> None:
+    if found.has("outlines"):
+        fill_areas(ax, found, shades(values, colours))
+    elif found.has("places"):
+        width = float(np.clip(90 / np.sqrt(len(values)), 1.2, 14))
+        look = {"edgecolors": "#0003", "linewidths": width / 20, "rasterized": len(values) > 1500}
+        ax.scatter(*points(found).T, width**2, shades(values, colours), **look)  # type: ignore[misc, arg-type]
+        _frame(ax)
+    else:
+        raise InputError(
+            "This run does not know where its devices are. Fit with --coordinates, or with "
+            "polygons as the --graph."
+        )
+    add_scale(ax, gradient(values, colours), label)
+
+
+def points(found: Findings) -> Floats:
+    """(V, 2) on the page."""
+    placed = np.full((len(found.names), 2), np.nan)
+    placed[found.devices("places")] = _projected(found["places"])
+    return placed
+
+
+def fill_areas(ax: Axes, found: Findings, colours: Floats) -> None:
+    """A hole runs against its exterior, so one path per device leaves it unfilled."""
+    device = found.devices("outlines")
+    order = np.argsort(device, kind="stable")
+    device, ring = device[order], found["outlines"].numbers("ring")[order]
+    corners = _projected(found["outlines"])[order]
+    codes = np.where(np.diff(ring, prepend=np.nan) != 0, Path.MOVETO, Path.LINETO)
+    drawn, starts = np.unique(device, return_index=True)
+    areas = PathCollection(
+        list(map(Path, np.split(corners, starts[1:]), np.split(codes, starts[1:]))),
+        facecolors=colours[drawn],
+        edgecolors="white",
+        linewidths=float(np.clip(5 / np.sqrt(len(drawn)), 0.05, 0.6)),
+        rasterized=len(corners) > 10_000,
+    )
+    ax.add_collection(areas, autolim=False)
+    ax.update_datalim(corners)
+    _frame(ax)
+
+
+def _projected(table: Sheet) -> Floats:
+    """Degrees become equirectangular about the middle, which may be on the date line."""
+    if "longitude" not in table.columns:
+        return np.column_stack([table.numbers("x"), table.numbers("y")])
+    east, north = table.numbers("longitude"), table.numbers("latitude")
+    middle = np.degrees(np.angle(np.exp(1j * np.radians(east)).mean()))
+    around = (east - middle + 180) % 360 - 180
+    east = around if np.ptp(around) < np.ptp(east) - 10 else east
+    return np.column_stack([east * np.cos(np.radians(north.mean())), north])
+
+
+def _frame(ax: Axes) -> None:
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.margins(0.04)
+    ax.autoscale_view()
+    ax.set_axis_off()
