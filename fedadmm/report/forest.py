@@ -24,6 +24,7 @@ def forest(ax: Axes, found: Findings, term: str | None = None) -> None:
         )
     values = np.array([found.by_term(name)[columns] for name in ("mean", "lower", "upper")])
     _rows(ax, found, int(columns[0]), values, [short(found.columns[j]) for j in columns])
+    _write_out(ax, as_read(found, int(columns[0]), values))
     ax.set_xlabel(f"{found.ratio_name or 'coefficient'} per unit, with its {level(found)} interval")
     return None
 
@@ -40,6 +41,8 @@ def _of_devices(ax: Axes, found: Findings, j: int) -> None:
     average = np.array([found.by_term(name)[j] for name in ("mean", "lower", "upper")])
     if len(shown) <= MOST_NAMED:
         _rows(ax, found, j, values, [short(found.name(u), 18) for u in shown])
+        read = as_read(found, j, values)
+        _write_out(ax, read, float(np.median(np.fmax(read[2] - read[1], np.ptp(read[0]) / 9))) / 2)
     else:
         _rows(ax, found, j, values, None)
         part = f"{len(shown):,} of " * (len(shown) < len(order))
@@ -67,7 +70,8 @@ def _rows(ax: Axes, found: Findings, j: int, values: Floats, names: list[str] | 
     estimate, low, high = as_read(found, j, np.clip(drawn, -50, 50) if is_ratio else drawn)
     ax.hlines(rows, low, high, BLUE, linewidth=1.5 if names else 0.7, alpha=1 if names else 0.5)
     ax.plot(estimate, rows, "o", color=BLUE, markersize=4.5 if names else 2)
-    if j in found.slopes:
+    ends = np.array([np.nanmin(drawn), np.nanmax(drawn)])
+    if j in found.slopes and np.abs(ends).min() <= np.ptp(ends):  # "no effect" is within reach
         ax.axvline(float(is_ratio), color=MUTED, linewidth=0.8)
     if is_ratio:
         log_scale(ax, "x")
@@ -76,9 +80,13 @@ def _rows(ax: Axes, found: Findings, j: int, values: Floats, names: list[str] | 
     ax.grid(False, axis="y")
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
-    if names:
-        texts = (rounded(*three) for three in as_read(found, j, values).T)
-        numbers = ax.secondary_yaxis("right")
-        numbers.set_ticks(rows, [mid + f" ({a} to {b})" * bool(a and b) for mid, a, b in texts])
-        numbers.tick_params(length=0)
-        numbers.spines[:].set_visible(False)
+
+
+def _write_out(ax: Axes, values: Floats, gap: float = 0.0) -> None:
+    """The numbers of each row, on the right."""
+    texts = [rounded(*three, gap=gap if np.isfinite(gap) else 0.0) for three in values.T]
+    labels = [middle + f" ({low} to {high})" * bool(low and high) for middle, low, high in texts]
+    numbers = ax.secondary_yaxis("right")
+    numbers.set_ticks(range(len(labels)), labels)
+    numbers.tick_params(length=0)
+    numbers.spines[:].set_visible(False)

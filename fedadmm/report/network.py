@@ -210,8 +210,16 @@ def _name(
 def _key(ax: Axes, found: Findings, dashed: dict[str, Any]) -> None:
     kinds: list[tuple[str, Flags, dict[str, Any]]] = [
         ("fused", found.fused, {"color": MUTED, "linewidth": 2.2}),
-        ("not fused", found.kept & ~found.fused, {"color": FAINT, "linewidth": 1}),
-        ("dropped", ~found.kept, dashed | {"linewidth": 1}),
+        (
+            "not fused" if found.fused.any() else "edges",
+            found.kept & ~found.fused,
+            {"color": FAINT, "linewidth": 1},
+        ),
+        (
+            "dropped" if found.has("edges", "p_value") else "between clusters",
+            ~found.kept,
+            dashed | {"linewidth": 1},
+        ),
     ]
     handles = [
         Line2D([], [], label=f"{which.sum():,} {kind}", **look)

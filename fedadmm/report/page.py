@@ -94,7 +94,7 @@ def _method(found: Findings) -> str:
     settings, method = found.settings, found.record["method"]
     text = f"the {method} method"
     if method == "fusion":
-        text = f"{settings['penalty']} fusion at λ = {shown(settings['lam'])}"
+        text = wording.fusion_in_words(found)
     elif method == "knn" and isinstance(settings["neighbors"], int):
         text = f"FedKNN with {counted(settings['neighbors'], 'neighbour')}"
     if found.by_evidence:
@@ -109,7 +109,8 @@ def _method(found: Findings) -> str:
 
 def _figures(found: Findings) -> dict[str, str]:
     record = found.record
-    names = ["devices", "edges", "rows", "clusters"] + ["rounds"] * bool(record["rounds"])
+    names = ["devices", "edges", "rows"] + ["clusters"] * (record["clusters"] < record["devices"])
+    names += ["rounds"] * bool(record["rounds"])
     figures = {name[:-1] if record[name] == 1 else name: shown(record[name]) for name in names}
     figures["to fit"] = f"{record['seconds']:,.{2 if record['seconds'] < 10 else 0}f} s"
     if record["ranks"] > 1:
@@ -140,9 +141,10 @@ def effect_parts(found: Findings) -> Iterator[Html]:
     if (slopes := len(forest.estimated_slopes(found))) > 1:
         text = f"The effects for the average {one}, each per unit of its predictor."
         yield picture(forest.forest, found, 0.8 + 0.2 * slopes, text)
-    for j in wording.terms_that_differ(found)[:_MOST_FORESTS]:
-        count, term = len(found.names), found.columns[j]
-        height = 1.1 + 0.17 * count if count <= forest.MOST_NAMED else 3.6
+    count = len(found.names)
+    height = 1.1 + 0.16 * count if count <= forest.MOST_NAMED else 3.2
+    for j in wording.terms_that_differ(found)[: _MOST_FORESTS if height < 4 else 1]:
+        term = found.columns[j]
         text = f"Each {one}'s {wording.label_of(found, j)}, after borrowing from the others."
         yield picture(partial(forest.forest, term=term), found, height, text)
 
@@ -186,6 +188,8 @@ def coefficient_parts(found: Findings) -> Iterator[Html]:
 
 
 def cluster_parts(found: Findings) -> Iterator[Html]:
+    if found.has("intervals") and found.sizes.max() == 1:
+        return  # none were sought, and the effects are shown by device
     colours, rows = device_colours(found), found["devices"].numbers("rows")
     columns, listed, values = found.most_varied(_MOST_COLUMNS), [], []
     for label in found.largest_first[:_MOST_CLUSTERS].tolist():

@@ -9,7 +9,7 @@ from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Status
 from fedadmm.options.fit import FitOptions
 from fedadmm.report.findings import Findings
-from fedadmm.report.wording import finding, term_table
+from fedadmm.report.wording import finding, fusion_in_words, term_table
 
 
 def summary(result: Result, device: object = None, most_terms: int = 15) -> str:
@@ -17,7 +17,7 @@ def summary(result: Result, device: object = None, most_terms: int = 15) -> str:
     found = Findings.in_memory(result, device)
     title, sentences = finding(found)
     opening = "\n".join(wrapped("", text) for text in [f"{title}.", *sentences])
-    return "\n\n".join([opening, _table(found, most_terms), _account(result)])
+    return "\n\n".join([opening, _table(found, most_terms), _account(result, found)])
 
 
 def _table(found: Findings, most: int) -> str:
@@ -33,10 +33,10 @@ def _table(found: Findings, most: int) -> str:
     return "\n".join(lines)
 
 
-def _account(result: Result) -> str:
+def _account(result: Result, found: Findings) -> str:
     """What was fitted to what, and how it went."""
     estimate, details = result.estimate, result.estimate.details
-    lines = {"data": _data(result), "model": _model(result), "method": _method(result)}
+    lines = {"data": _data(result), "model": _model(result), "method": _method(result, found)}
     if result.options.method == "knn":
         lines["nearest"] = _nearness(result.options)
     if selection := details.get("edge_selection"):
@@ -79,11 +79,11 @@ def _model(result: Result) -> str:
     return ", ".join(parts)
 
 
-def _method(result: Result) -> str:
+def _method(result: Result, found: Findings) -> str:
     settings = result.settings()
     match settings["method"]:
         case "fusion":
-            text = f"{settings['penalty']} fusion with λ = {settings['lam']:.4g}"
+            text = fusion_in_words(found)
             if settings["intercept"] in ("smooth", "free"):
                 text += f", {settings['intercept']} intercepts"
             return text + ", on top of the mixed model" * bool(settings["mixed_pull"])
@@ -120,6 +120,8 @@ def _verdict(result: Result) -> str:
         rounds += f" of the {result.settings()['solver']} solver"
     if estimate.status == Status.CONVERGED:
         verdict = f"converged in {rounds}" if estimate.rounds else "converged"
+    elif estimate.status == Status.STOPPED:
+        verdict = f"ended by the callback after {rounds}"
     elif estimate.stopped_short:
         verdict = "NOT converged" + f" after {rounds}" * bool(estimate.rounds)
     else:

@@ -27,13 +27,14 @@ class Finding(NamedTuple):
 
 def finding(found: Findings) -> Finding:
     title = _title(found)
-    title = f"Not converged: {title}" if found.stopped_short else title[0].upper() + title[1:]
+    title = f"Not converged: {title}" if found.stopped_short else title
+    title = f"So far: {title}" if found.record["status"] == "exchange_needed" else title
     tested = np.isfinite(found.by_term("mean")).any()
     sentences = _tested(found) if tested else _described(found)
     if odd := found.record.get("left_out"):
         verb = "is unlike the rest, and was" if len(odd) == 1 else "are unlike the rest, and were"
         sentences.append(f"{some(map(short, odd))} {verb} fitted alone.")
-    return Finding(title, sentences)
+    return Finding(title[0].upper() + title[1:], sentences)
 
 
 def noun(found: Findings, count: int = 2) -> str:
@@ -78,18 +79,35 @@ def _title(found: Findings) -> str:
     if clusters == 1:
         return f"all {devices} share one model"
     if structure in ("independent", "smooth") and found.has("terms"):
-        if not (detected := differing(found)).any():
-            return f"no single coefficient differs detectably between the {devices}"
-        ranked = [j for j in found.by_variation.tolist() if detected[j]]
-        named = [_subject(found, j) for j in ranked[: 1 if len(ranked) > 2 else 2]]
-        named += [f"{len(ranked) - 1} other coefficients"] * (len(ranked) > 2)
-        along = ", with neighbours alike" * (structure == "smooth")
-        return f"the {devices} differ in {' and '.join(named)}{along}"
+        return f"the {devices} {_difference(found)}"
     if clusters >= count:
         return f"the {devices} differ most in {_subject(found, int(found.by_variation[0]))}"
     about = "about " * bool(found.record.get("clusters_approximate"))
     own = " in their slopes" * (found.settings.get("intercept") in ("free", "smooth"))
     return f"{devices} form {about}{clusters:,} clusters{own}"
+
+
+def _difference(found: Findings) -> str:
+    """In what the devices differ, where they do not form clusters."""
+    detected, most = differing(found), int(found.by_variation[0])
+    if ranked := [j for j in found.by_variation.tolist() if detected[j]]:
+        named = [_subject(found, j) for j in ranked[: 1 if len(ranked) > 2 else 2]]
+        named += [f"{len(ranked) - 1} other coefficients"] * (len(ranked) > 2)
+        along = ", with neighbours alike" * (found.settings["structure"] == "smooth")
+        return f"differ in {' and '.join(named)}{along}"
+    if not _chance_of_alike(found) < 1 - found.confidence:
+        return "do not differ detectably"
+    if most not in found.slopes:
+        others = ", but not detectably in any effect" * bool(len(found.slopes))
+        return f"differ in their baseline{others}"
+    return "differ, though not detectably in any one coefficient"
+
+
+def _chance_of_alike(found: Findings) -> float:
+    """NaN if that was not weighed."""
+    if not found.by_evidence or "alike" not in (names := found["search"].text("structure")):
+        return math.nan
+    return float(found["search"].numbers("probability")[names.index("alike")])
 
 
 def _subject(found: Findings, j: int) -> str:
@@ -134,7 +152,7 @@ def _tested(found: Findings) -> list[str]:
     detected, said = differing(found), []
     known = [j for j in leading(found) if np.isfinite(mean[j])]
     worthy = [j for j in known if detected[j] or j in found.slopes] or known
-    among = f"between the {noun(found)}"
+    among, alike = f"between the {noun(found)}", ""
     for j in worthy[:_MOST_SENTENCES]:
         value, low, high = rounded(*as_read(found, j, np.array([mean[j], lower[j], upper[j]])))
         value = f"{ratio_of(found, j) or ''} {value}".lstrip()
@@ -143,8 +161,12 @@ def _tested(found: Findings) -> list[str]:
             verb = "differs" if detected[j] else "may differ"
             text = f"{verb} {among} (p {_p(p[j], '= ')}): {value} on average{interval}"
             text += f", and {span}" if (span := _range(found, j)) else ""
+        elif np.isfinite(p[j]) and said and said[-1] == alike:
+            said.append(alike := f"Nor does {_subject(found, j)}: {value}{interval}.")
+            continue
         elif np.isfinite(p[j]):
             text = f"does not differ detectably {among}: {value}{interval}"
+            alike = f"{_subject(found, j)} {text}."
         else:
             text = f"is {value} on average{interval}"
         said.append(f"{_subject(found, j)} {text}.")
@@ -204,23 +226,37 @@ def _with_span(values: Floats) -> list[str]:
     return [value, f"{low} to {high}" if low != high else ""]
 
 
+def fusion_in_words(found: Findings) -> str:
+    """What draws the devices together."""
+    settings = found.settings
+    lam = f"λ = {settings['lam']:.4g}"
+    match settings.get("structure"):
+        case "independent":
+            return "shrinkage toward the average device"
+        case "smooth":
+            return f"shrinkage toward the neighbours ({lam}) and the average device"
+        case "alike" | "clusters":
+            return f"{settings['penalty']} fusion into clusters, with {lam}"
+    return f"{settings['penalty']} fusion with {lam}"
+
+
 def level(found: Findings) -> str:
     return f"{100 * found.confidence:g}%"
 
 
-def rounded(*values: float, digits: int = 3) -> list[str]:
-    """Numbers to be read together, to two digits of the gap between them. NaN is empty.
+def rounded(*values: float, digits: int = 3, gap: float = 0.0) -> list[str]:
+    """Numbers to be read together, to two digits of `gap`, or of half their range.
 
-    Without a gap, each gets `digits` significant ones.
+    If all are equal, each gets `digits` significant ones. NaN is empty.
     """
     finite = [value for value in values if math.isfinite(value)]
     largest = max(map(abs, finite), default=0.0)
-    gap = max(finite) - min(finite) if finite else 0.0
+    gap = gap or ((max(finite) - min(finite)) / 2 if finite else 0.0)
     if gap <= 1e-9 * largest:
         gap = largest / 10 ** (digits - 2)
     decimals = 1 - math.floor(math.log10(gap)) if gap else 0
     if finite and min(finite) > 0:  # a ratio's lower end is not to be rounded away
-        decimals = max(decimals, min(1 - math.floor(math.log10(min(finite))), decimals + 2))
+        decimals = max(decimals, min(-math.floor(math.log10(min(finite))), decimals + 2))
     form = ".3g" if decimals > 7 or largest >= 1e9 else f"z,.{max(decimals, 0)}f"
     return ["" if math.isnan(value) else format(value, form) for value in values]
 

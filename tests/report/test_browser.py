@@ -43,7 +43,7 @@ def test_the_page_renders_whole_and_fits_the_window(full, tmp_path):
     dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
     narrow, wide = json.loads(unescape(re.search("<output>(.*)</output>", dom)[1]))
     for seen in (narrow, wide):
-        assert seen["heading"] == "Converged: 5 devices form 2 clusters"
+        assert seen["heading"] == "5 sites form 2 clusters"
         assert "<script>alert(1)</script>" in seen["text"]
         assert len(seen["images"]) == len(full.figures) and min(seen["images"]) > 500
         assert (seen["overflow"], seen["outside"]) == (0, 0)

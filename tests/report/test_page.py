@@ -13,7 +13,7 @@ from fedadmm.studies.simulation.graphs import square_grid
 
 
 def test_the_page_opens_with_the_verdict_and_has_every_section(full):
-    assert "<h1>Converged: 5 devices form 2 clusters</h1>" in full.html
+    assert "<h1>5 sites form 2 clusters</h1>" in full.html
     assert "Edge selection dropped 6 of 10 edges" in full.text
     assert "6 dropped edges" in full.text and "Refitted without penalties" in full.text
     assert full.sections == [
@@ -46,9 +46,10 @@ def test_a_fit_that_stopped_short_says_so_first(run_on_five):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ([], "settings tried"),
+        ([], "in 2 clusters"),
+        (["--folds", 3, "--penalty", "l2", "--intercept", "fused"], "settings tried"),
         (["--mixed-pull", "3,30,0.01"], "a pull toward the mixed model"),
-        (["--method", "global"], "all 5 devices share one model"),
+        (["--method", "global"], "All 5 sites share one model"),
         (["--method", "knn", "--ranking", "estimated"], "FedKNN with 2 neighbours, chosen by"),
     ],
 )
@@ -89,5 +90,5 @@ def test_the_page_of_100000_devices_is_small(full, page_of, tmp_path):
     write_run(str(tmp_path), tables, record)
     assert write_report(tmp_path) == []
     page = page_of(tmp_path)
-    assert f"100,000 devices form {cluster.max() + 1:,} clusters" in page.text
+    assert f"100,000 sites form {cluster.max() + 1:,} clusters" in page.text
     assert len(page.figures) == 4 and page.path.stat().st_size < 3e6
