@@ -255,10 +255,10 @@ def rounded(*values: float, digits: int = 3, gap: float = 0.0) -> list[str]:
     if gap <= 1e-9 * largest:
         gap = largest / 10 ** (digits - 2)
     decimals = 1 - math.floor(math.log10(gap)) if gap else 0
-    if finite and min(finite) > 0:  # a ratio's lower end is not to be rounded away
-        decimals = max(decimals, min(-math.floor(math.log10(min(finite))), decimals + 2))
     form = ".3g" if decimals > 7 or largest >= 1e9 else f"z,.{max(decimals, 0)}f"
-    return ["" if math.isnan(value) else format(value, form) for value in values]
+    # A ratio, or an interval that excludes 0, must not be rounded down to 0.
+    least = 10.0 ** -max(decimals, 0) if finite and min(finite) > 0 else 0.0
+    return ["" if math.isnan(x) else format(x, ".2g" if abs(x) < least else form) for x in values]
 
 
 def _p(p: float, equals: str = "") -> str:

@@ -17,7 +17,7 @@ def test_the_page_opens_with_the_verdict_and_has_every_section(full):
     assert "Edge selection dropped 6 of 10 edges" in full.text
     assert "6 dropped edges" in full.text and "Refitted without penalties" in full.text
     assert full.sections == [
-        *("The graph", "Clusters", "Coefficients", "Edge selection"),
+        *("Effects", "The graph", "Clusters", "Coefficients", "Edge selection"),
         *("Tuning", "Convergence", "Absence", "This run"),
     ]
     assert "could not be drawn" not in full.text

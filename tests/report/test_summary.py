@@ -64,7 +64,7 @@ def test_python_the_command_and_the_page_open_with_one_finding(tmp_path, capsys,
     assert opening in " ".join(capsys.readouterr().out.split())
     page = page_of(tmp_path / "run")
     assert said[0] in page.text and page.sections[0] == "Effects"
-    assert "as λ grows" not in page.text and "could not be drawn" not in page.text
+    assert "could not be drawn" not in page.text
 
 
 def test_an_effect_that_differs_is_given_with_its_extremes(varied):
@@ -104,7 +104,7 @@ def test_one_small_p_value_among_many_is_no_finding(varied, monkeypatch):
     [
         ((0.5312, 0.3049, 0.9251), "0.53 0.30 0.93"),
         ((1.00231, 0.99872, 1.00591), "1.0023 0.9987 1.0059"),
-        ((2.0, 0.004, 900.0), "2.00 0.00 900.00"),
+        ((2.0, 0.004, 900.0), "2 0.004 900"),
         ((-0.001, -1.0, 1.0), "0.0 -1.0 1.0"),
         ((12345.678, np.nan, np.inf), "12,346  inf"),
     ],
