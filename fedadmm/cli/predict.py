@@ -105,7 +105,9 @@ def _caution(
             f"A prediction is the probability that {schema.target[0]} is {schema.classes[1]}."
         )
     step = NODE_STEPS.get(folder.record["settings"]["solver"])
-    if folder.record["status"] != "converged" and step and not step.stochastic:
+    if folder.record["status"] == "exchange_needed":
+        notes.warn(f"The fit in {folder.path} is provisional, until the sites answer its request.")
+    elif folder.record["status"] != "converged" and step and not step.stochastic:
         notes.warn(f"The fit in {folder.path} did not converge. Fit again with more --rounds.")
     if len(endless := np.nonzero(np.isinf(predicted))[0]):
         notes.warn(

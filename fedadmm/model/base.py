@@ -35,7 +35,7 @@ class Model:
     multiclass = False
     """The response is one of several classes, and θ has a block of coefficients for each."""
     censored = False
-    """The response is a time, and a row says whether it ended in an event. There is no intercept."""
+    """The response is a time that ended in an event or was censored. There is no intercept."""
     kinked = False
     """The risk has kinks: its gradient is a subgradient, and its Hessian a stand-in."""
     score_name: str | None = None

@@ -88,9 +88,8 @@ class QuantileRisks(LossRisks):
 
     def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
         """The variance of a score over the curvature, which is τ(1 − τ) over the density."""
-        weight = self.rows.weight
-        effect = 1.0 if weight is None else self.rows.sums(weight**2) / np.maximum(self.mass, 1e-300)
-        tau = self._model.tau
+        weight, tau = self.rows.weight, self._model.tau
+        effect = 1.0 if weight is None else self.means(weight)
         return effect * tau * (1 - tau) / self._densities(theta, self._everyone)
 
     def step_lengths(self, steps: Floats) -> Floats:

@@ -59,9 +59,9 @@ class Risks(ABC):
         """The gradients over this round's minibatches, as in `kernels.risk.batch_gradients`."""
         raise TypeError(f"The model {self.model.name} has no minibatches.")
 
-    def blank_table(self) -> Floats | None:
-        """Room for each row's last derivative, or None if SAGA is to take full gradients."""
-        return None
+    def blank_table(self) -> Floats:
+        """Room for each row's last derivative in η."""
+        return np.zeros(len(self.rows.y))
 
     def rotated(self, basis: Floats) -> "Risks":
         """The same risks as functions of basisᵀθ, for an orthogonal `basis`."""
@@ -166,7 +166,7 @@ class Rotated(Risks):
     def batch_gradients(self, theta: Floats, *batch: Any, **more: Any) -> Floats:
         return self._plain.batch_gradients(theta @ self._basis.T, *batch, **more) @ self._basis
 
-    def blank_table(self) -> Floats | None:
+    def blank_table(self) -> Floats:
         return self._plain.blank_table()
 
     def start(self, total: Callable[[Any], Floats]) -> Floats:
@@ -212,9 +212,6 @@ class LossRisks(Risks):
         table: Floats | None = None,
     ) -> Floats:
         return kernel.batch_gradients(self._sample, theta, keys, round, batch, present, table)
-
-    def blank_table(self) -> Floats | None:
-        return None if self.model.vector_target else np.zeros(len(self.rows.y))
 
     def rotated(self, basis: Floats) -> "LossRisks":
         return type(self)(replace(self.rows, x=self.rows.x @ basis), self.loss, self._intercept)

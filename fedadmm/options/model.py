@@ -1,9 +1,9 @@
 """What is estimated: the options that define F."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from fedadmm.model.losses import LOSSES
+from fedadmm.model.catalog import MODELS
 from fedadmm.model.penalties import PENALTIES
 from fedadmm.options.declare import (
     AUTO,
@@ -17,16 +17,29 @@ from fedadmm.options.declare import (
     whole,
 )
 
+_LEVEL = replace(number(1e-6, 1 - 1e-6), wanted="a number between 0 and 1, such as 0.9")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     """Each device's model."""
 
-    model: Any = option("linear", or_object(one_of(*LOSSES)), "the loss")
+    model: Any = option("linear", or_object(one_of(*MODELS)), "the loss")
     huber_delta: float | None = option(
         None,
         number(strict=True),
         "Huber's threshold, in the response's units (default: 1.345 robust residual scales)",
+    )
+    dispersion: float | None = option(
+        None, number(1e-6), "α in the variance μ + αμ² of negbin (default: estimated)"
+    )
+    quantile: float | None = option(
+        None, _LEVEL, "which quantile --model quantile fits (default: 0.5, the median)"
+    )
+    baseline_hazard: bool = option(
+        False,
+        SWITCH,
+        "for survival curves, keep each device's baseline hazard, which reveals its event times",
     )
     intercept: str | None = option(
         None,

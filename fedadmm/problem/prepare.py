@@ -1,16 +1,21 @@
 """Turn a federation into a task: choose the model, check the rows, standardize."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model, Risk
-from fedadmm.model.losses import Huber, Linear, model_of
+from fedadmm.model.catalog import model_of
+from fedadmm.model.losses import Huber, Linear
+from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.model.quantile import Quantile
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
+from fedadmm.options.declare import flag
 from fedadmm.options.model import ModelOptions
+from fedadmm.problem.dispersion import within_devices
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.odd import warn_of_odd_devices
@@ -18,37 +23,78 @@ from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 
 HUBER_EFFICIENCY = 1.345  # thresholds, in standard deviations, for 95% efficiency at the normal
+_OPTION_OF = {
+    "huber_delta": "huber",
+    "dispersion": "negbin",
+    "quantile": "quantile",
+    "baseline_hazard": "cox",
+}
 
 
 def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task:
-    world, rows, model = federation.world, federation.rows, model_of(options.model)
-    if options.huber_delta is not None and options.model != "huber":
-        raise InputError("--huber-delta belongs to --model huber. Add that, or drop the flag.")
+    world, rows = federation.world, federation.rows
+    model = model_of(options.model, rows.classes)
+    _check_options(options, model)
     with world.together():
         _check_responses(federation, model)
     if not world.sum(len(rows.y)):
         raise InputError("There are no rows to fit. Check --data and --min-rows.")
-    intercept = options.intercept != "none" and model.linear_predictor
-    if not model.parameters(federation.features, intercept).names:
-        raise InputError("The model has no predictor and no intercept. Drop --intercept none.")
-    if options.standardize and model.linear_predictor:
-        with np.errstate(over="ignore", invalid="ignore"):
-            scaling = Scaling.pooled(world, rows, intercept)
-        for j in np.flatnonzero(~np.isfinite(scaling.scale)):
-            name = federation.features[j]
-            raise InputError(f"Column {name!r} is too large to square. Give it in larger units.")
-    else:
-        scaling = Scaling.identity(len(federation.features), intercept)
+    if rows.event is not None and not world.max(rows.event.any()):
+        raise InputError("Every time is censored, so there is nothing to fit. Check the events.")
+    scaling = _scaling(federation, model, options)
     task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
     warn_of_odd_devices(task, notes)
     if isinstance(model, Risk):
         _check_start(task, model)
-    if options.model == "huber":
-        delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
-        if options.huber_delta is None:
-            notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
-        task = task.with_model(Huber(delta))
+    match options.model:
+        case "huber":
+            delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
+            if options.huber_delta is None:
+                notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
+            return task.with_model(Huber(delta))
+        case "negbin":
+            return task.with_model(NegativeBinomial(options.dispersion or within_devices(task)))
+        case "quantile":
+            scale = robust_scale(task, HUBER_EFFICIENCY)
+            return task.with_model(Quantile(options.quantile or 0.5, scale))
     return task
+
+
+@dataclass(frozen=True, eq=False)
+class ClassScaling(Scaling):
+    """Of all coefficients that give the same probabilities, users get those that sum to 0."""
+
+    def user_units(self, theta: Floats) -> Floats:
+        width = self.intercept + len(self.scale)
+        blocks = super().user_units(theta).reshape(-1, theta.shape[-1] // width, width)
+        return np.reshape(blocks - blocks.mean(axis=1, keepdims=True), theta.shape)
+
+
+def _scaling(federation: Federation, model: Model, options: ModelOptions) -> Scaling:
+    intercept = options.intercept != "none" and model.regression and not model.censored
+    if not model.parameters(federation.features, intercept).names:
+        remedy = "Give it a predictor" if model.censored else "Drop --intercept none"
+        raise InputError(f"The model has no predictor and no intercept. {remedy}.")
+    kind = ClassScaling if model.multiclass else Scaling
+    if not (options.standardize and model.regression):
+        return kind.identity(len(federation.features), intercept)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaling = kind.pooled(federation.world, federation.rows, intercept)
+    for j in np.flatnonzero(~np.isfinite(scaling.scale)):
+        name = federation.features[j]
+        raise InputError(f"Column {name!r} is too large to square. Give it in larger units.")
+    return scaling
+
+
+def _check_options(options: ModelOptions, model: Model) -> None:
+    for name, home in _OPTION_OF.items():
+        if getattr(options, name) and options.model != home:
+            raise InputError(f"{flag(name)} belongs to --model {home}. Add that, or drop the flag.")
+    if model.censored and options.intercept not in (None, "none"):
+        raise InputError(
+            "The cox model has no intercept: each device has a baseline hazard of its own instead. "
+            "Drop --intercept."
+        )
 
 
 def _check_start(task: Task, risk: Risk) -> None:

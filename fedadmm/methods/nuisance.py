@@ -1,0 +1,59 @@
+"""What a model has besides its coefficients: a dispersion, or baseline hazards. Collective."""
+
+import numpy as np
+
+from fedadmm.admm.loop import Run, solve
+from fedadmm.admm.plan import Plan
+from fedadmm.arrays import Columns, Floats
+from fedadmm.errors import Notes
+from fedadmm.model.cox import CoxRisks
+from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.options.fit import FitOptions
+from fedadmm.problem.dispersion import LEAST, alternated
+from fedadmm.problem.fits import local_fits, pooled_fit
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.task import Task
+
+
+def with_dispersion(task: Task, options: FitOptions, notes: Notes) -> Task:
+    """Where the options fix F, with the α that minimises it jointly with the coefficients.
+
+    Otherwise the task keeps the α that was found within devices.
+    """
+    if options.model != "negbin" or options.dispersion is not None:
+        return task
+    objective, runs = Objective.of(options), list[Run]()
+    weighting = options.weighting or ("sample" if options.method == "global" else "device")
+
+    def fused(at: Task) -> Floats:
+        start = runs.pop().warm_start() if runs else None
+        runs.append(solve(at, objective, Plan(tol=1e-7, rounds=2000), start))
+        return runs[0].theta()
+
+    def pooled(at: Task) -> Floats:
+        plain = Objective(ridge=objective.ridge, l1=objective.l1, weighting=weighting)
+        return at.everywhere(pooled_fit(at, plain))
+
+    fits = {"global": pooled, "local": lambda at: local_fits(at, objective).theta}
+    if not (options.lam == "auto" or options.structure or options.mixed_pull):
+        fits["fusion"] = fused
+    if options.method in fits and options.ridge != "auto":
+        alpha = alternated(task, fits[options.method], weighting, 1e-5)
+        task = task.with_model(NegativeBinomial(alpha))
+    if (alpha := task.model.settings["dispersion"]) > LEAST:
+        notes.say(f"The dispersion is estimated as {alpha:.4g}; --dispersion sets another.")
+    else:
+        notes.say("The counts vary no more than Poisson's, so this is the fit of --model poisson.")
+    return task
+
+
+def baseline_hazards(task: Task, theta: Floats) -> Columns:
+    """On the root: each device's cumulative hazard at x = 0, at its event times and last time."""
+    risk, devices = task.risk, task.federation.devices
+    assert isinstance(risk, CoxRisks)
+    own = {devices[u]: risk.baseline_hazard(u, theta[u]) for u in np.flatnonzero(task.sizes)}
+    curves = dict(sorted(item for part in task.world.gather(own) for item in part.items()))
+    times, hazards = np.hstack([np.zeros((2, 0)), *curves.values()])
+    names = np.array(task.graph.names, dtype=object)[list(curves)]
+    lengths = [len(curve[0]) for curve in curves.values()]
+    return {"device": names.repeat(lengths), "time": times, "cumulative_hazard": hazards}
