@@ -1,5 +1,6 @@
 """The model and columns of one site, those of all sites together, and the map between the two."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -160,16 +161,17 @@ def _typical(setups: dict[str, Setup]) -> str:
 def _common_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
     """A site that has both classes says which is positive. One that lacks a class has guessed."""
     pairs = {place: setup.classes or () for place, setup in setups.items()}
-    first = max(pairs, key=lambda place: all(pairs[place]))
-    classes = pairs[first]
+    counts = Counter(pairs.values())
+    classes = max(counts, key=lambda pair: (all(pair), counts[pair]))
     for place, pair in pairs.items():
-        keys = list(map(class_key, classes))
-        if new := [label for label in pair if label and class_key(label) not in keys]:
+        own = list(map(class_key, pair))
+        if new := [one for one in pair if one and class_key(one) not in map(class_key, classes)]:
             classes = tuple(label or new[0] for label in classes)
-            keys = list(map(class_key, classes))
-        if any(
-            class_key(label) != key for label, key in zip(pair, keys, strict=True) if label
-        ) and (all(pair) or "offset" in setups[place].roles or class_key(max(pair)) not in keys):
+        keys = list(map(class_key, classes))
+        agrees = all(one in ("", key) for one, key in zip(own, keys, strict=True))
+        # Negating the coefficients swaps the classes, but would leave an offset as it is.
+        reversible = not all(pair) and max(own) in keys and "offset" not in setups[place].roles
+        if not (agrees or reversible):
             raise InputError(
                 f"{place} has {_coding(pair)}, where the others have {_coding(classes)}. Have the "
                 "sites summarize with the same labels, and the same --positive."

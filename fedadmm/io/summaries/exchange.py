@@ -30,7 +30,7 @@ from fedadmm.problem.task import Task
 # Steps are lengths in a site's standardized coefficients. One leaves an error of about its square.
 _SETTLED = 1e-3
 _SETTLED_CHOICE = 0.02  # with --lam auto, whose own choice is no finer
-_LONGEST_STEP = 2.0
+_LONGEST_STEP = 4.0
 _PATIENCE = 8  # exchanges
 
 
@@ -167,7 +167,7 @@ def _for_summaries(options: FitOptions, inbox: Inbox) -> FitOptions:
     for name, need in needs.items():
         if need:
             raise InputError(f"{name} needs {need}, and summaries hold no rows. Leave it out.")
-    return replace(options, select_edges=False, **made)  # type: ignore[arg-type]
+    return replace(options, **made)  # type: ignore[arg-type]
 
 
 def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _Site], Scaling]:

@@ -296,7 +296,8 @@ class _Fields:
     def numbers(self, name: str, *shape: int, least: float = -_LARGEST) -> Floats:
         def fits(value: Any, shape: tuple[int, ...]) -> bool:
             if not shape:
-                return type(value) in (int, float) and least <= value <= _LARGEST
+                real = isinstance(value, int | float) and not isinstance(value, bool)
+                return real and least <= value <= _LARGEST
             whole = isinstance(value, list) and len(value) == shape[0]
             return whole and all(fits(part, shape[1:]) for part in value)
 

@@ -25,6 +25,7 @@ from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.smooth import Regularized
 from fedadmm.problem.task import Task
 
+_FIRST = 4.0  # the precision of a prior that keeps the first point where the loss still curves
 _WEAK = 1e-4  # a pull that keeps a fit finite, and hardly moves one that is
 
 
@@ -48,8 +49,8 @@ def summarize(
     spreads = np.where(constant, 0.0, moments.scale)
 
     asked = _asked_point(site, setup, means, spreads, request, notes) if request else None
-    if asked is None:  # as with a standard normal prior, so that it exists even with one class
-        point = _own_fit(task, _WEAK**2 if task.risk.quadratic else 1 / len(rows.y))
+    if asked is None:
+        point = _own_fit(task, _WEAK**2 if task.risk.quadratic else _FIRST / len(rows.y))
     else:
         point = asked[None]
         _check_influence(site, task, point, min_count)
@@ -71,7 +72,7 @@ def summarize(
         weight=task.mass,
         means=means,
         spreads=spreads,
-        dispersion=_dispersion(task),
+        dispersion=2 * float(loss) if task.risk.quadratic else _dispersion(task),
         point=point[0] * varying,
         loss=float(loss),
         gradient=gradient * varying,
