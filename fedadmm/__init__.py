@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         MixedModel,
         WeightedMEstimator,
     )
+    from fedadmm.estimators.summaries import summarize
     from fedadmm.inference import diagnostics
     from fedadmm.model.base import Risk
     from fedadmm.model.losses import Loss
@@ -43,6 +44,7 @@ __all__ = [
     "diagnostics",
     "load",
     "plots",
+    "summarize",
 ]
 
 # Loaded on first use: every rank imports this file, and few of them need scikit-learn.
@@ -63,6 +65,7 @@ _HOMES = {
     "WeightedMEstimator": "estimators.methods",
     "compare_methods": "estimators.compare",
     "load": "estimators.load",
+    "summarize": "estimators.summaries",
 }
 
 

@@ -8,6 +8,7 @@ examples:
       --graph complete --lam 0.001 --ridge 0.01 --out run
   fedadmm fit --data sites/ --target y --graph sites.edgelist --lam 0.01 \\
       --availability 0.7 --absence offline --out run
+  fedadmm fit --summaries inbox --graph sites.edgelist --out run
 
 exit status: 0 finished, 1 failure, 2 bad input, 3 stopped short of --tol (results are written)
 """
@@ -24,10 +25,11 @@ from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
+from fedadmm.options.summaries import SummariesOptions
 
 _USUAL = {
     *("data", "device", "target", "graph", "features", "ignore", "categorical", "drop_missing"),
-    *("model", "lam", "out", "overwrite", "help_all"),
+    *("model", "lam", "summaries", "out", "overwrite", "help_all"),
 }
 
 
@@ -55,12 +57,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs=0,
         help="show every flag, with those for tuning, solvers, absence and other methods",
     )
-    for group in (ReadingOptions, FitOptions, OutputOptions, FaultOptions):
+    for group in (ReadingOptions, SummariesOptions, FitOptions, OutputOptions, FaultOptions):
         add_options(parser, group)
 
 
 def run(args: argparse.Namespace, world: World) -> int:
     given = vars(args)
+    if args.summaries is not None:
+        from fedadmm.cli.exchange import run_exchange
+
+        return run_exchange(world, given)
     if args.data is None:
         from fedadmm.cli.demo import demonstrate
 

@@ -24,6 +24,7 @@ from fedadmm.estimators.design import device_ids, is_positive
 from fedadmm.estimators.experiment import for_experiment
 from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.estimators.graphs import graph_on
+from fedadmm.estimators.summaries import fitted
 from fedadmm.io.models import Models
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods import dispatch
@@ -165,6 +166,31 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._keep(result, labels, classes)
         if world.is_root:
             issue_warnings(result.notes)
+        return self
+
+    def fit_summaries(
+        self, summaries: Any, *, graph: Any = None, ignore_weights: bool = False
+    ) -> Self:
+        """Fit one model per site, from what `fedadmm.summarize` gave at each.
+
+        summaries : a folder of files, a list of summaries or paths, or a mapping from site to one.
+        graph : as for `fit`.
+
+        While `status_` is "exchange_needed", the fit is provisional and the sites are to answer
+        `request_`. After that, `request_` is None.
+        """
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        params = self.get_params(deep=False)
+        options = checked(FitOptions, params | {"method": self.method})
+        found = fitted(
+            summaries, params["graph"] if graph is None else graph, ignore_weights, options
+        )
+        offset = found.design.schema.offset
+        self._design, self._device, self.request_ = found.design, params["device"], found.request
+        self._has_offset, self._row_columns = bool(offset), {"offset": offset} if offset else {}
+        self._keep(found.result, list(found.result.graph.names), found.classes)
+        issue_warnings(found.result.notes)
         return self
 
     def predict(

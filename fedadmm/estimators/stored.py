@@ -9,6 +9,7 @@ from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
 from fedadmm.io.models import Models
 from fedadmm.io.run_folder import RunFolder, claim
+from fedadmm.io.summaries.files import leave_request
 from fedadmm.io.write import held, is_same
 from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Estimate, Status
@@ -33,6 +34,8 @@ def save(fit: Any, out: str, overwrite: bool, report: bool) -> list[str]:
     if "schema" not in record:  # as it is in a fit that was loaded
         record |= _reading_of(fit)
     with held(out):
+        if hasattr(fit, "request_"):
+            leave_request(out, fit.request_)
         return warnings + write_folder(OutputOptions(out=out, report=report), tables, record)
 
 

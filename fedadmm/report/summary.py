@@ -124,6 +124,8 @@ def _verdict(result: Result) -> str:
         verdict = f"ended by the callback after {rounds}"
     elif estimate.stopped_short:
         verdict = "NOT converged" + f" after {rounds}" * bool(estimate.rounds)
+    elif estimate.status == Status.EXCHANGE_NEEDED:
+        verdict = f"PROVISIONAL after exchange {estimate.details['exchange']}; another is needed"
     else:
         verdict = f"ran {rounds}"
     tuned = ", tuning included" * ("tuning" in estimate.details)

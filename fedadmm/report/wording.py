@@ -28,7 +28,7 @@ class Finding(NamedTuple):
 def finding(found: Findings) -> Finding:
     title = _title(found)
     title = f"Not converged: {title}" if found.stopped_short else title
-    title = f"So far: {title}" if found.record["status"] == "exchange_needed" else title
+    title = f"Provisional: {title}" if found.record["status"] == "exchange_needed" else title
     tested = np.isfinite(found.by_term("mean")).any()
     sentences = _tested(found) if tested else _described(found)
     if odd := found.record.get("left_out"):
