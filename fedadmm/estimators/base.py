@@ -1,12 +1,10 @@
 """What all estimators share: their keywords, fitting, the fitted attributes, and prediction."""
 
-import inspect
 import os
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import fields
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Floats, Ints
-from fedadmm.errors import InputError, Notes, some
+from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import inputs, searches, stored
 from fedadmm.estimators.design import device_ids, is_positive
 from fedadmm.estimators.experiment import for_experiment
@@ -31,49 +29,11 @@ from fedadmm.methods import dispatch
 from fedadmm.methods.result import Result
 from fedadmm.model.graph import Graph
 from fedadmm.model.losses import model_of
+from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
-from fedadmm.options.declare import checked, declarations
-from fedadmm.options.fit import OPTIONS_OF, PLACING, FitOptions
+from fedadmm.options.declare import checked
+from fedadmm.options.fit import FitOptions
 from fedadmm.report.summary import summary
-
-Estimator = TypeVar("Estimator", bound=type)
-_PLACES = {
-    "device": "the name or position of the column of X that holds each row's device",
-    "graph": "the graph, if `fit` is given none",
-    "offset": "the name of the column of X that holds each row's offset",
-}
-
-
-def estimator_of(method: str, group: type | None = None) -> Callable[[Estimator], Estimator]:
-    """Make a class fit by `method`, with its options as keywords, listed in its docstring.
-
-    The options are those of `group`, or else all that bear on the method.
-    """
-    names = [*declarations(group), *PLACING] if group else list(OPTIONS_OF[method])
-    defaults = {f.name: f.default for f in fields(FitOptions) if f.name in names}
-    names, defaults = [*names, *_PLACES], defaults | dict.fromkeys(_PLACES)
-
-    def __init__(self: Any, **given: Any) -> None:
-        if unknown := given.keys() - defaults.keys():
-            raise TypeError(f"{type(self).__name__} has no keyword {some(sorted(unknown))}.")
-        vars(self).update(defaults | given)
-
-    parameter = inspect.Parameter
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [parameter("self", parameter.POSITIONAL_OR_KEYWORD)]
-        + [parameter(name, parameter.KEYWORD_ONLY, default=defaults[name]) for name in names]
-    )
-
-    def decorate(cls: Estimator) -> Estimator:
-        helps = {name: one.help for name, one in declarations(FitOptions).items()} | _PLACES
-        listed = (f"{n} : default={defaults[n]!r}\n    {helps[n]}" for n in names)
-        cls.__doc__ = f"{inspect.getdoc(cls)}\n\nParameters\n----------\n" + "\n".join(listed)
-        for name in names:  # an estimator pickled before a keyword existed has its default
-            setattr(cls, name, defaults[name])
-        cls.__init__, cls.method = __init__, method  # type: ignore[misc, attr-defined]
-        return cls
-
-    return decorate
 
 
 def issue_warnings(notes: Notes) -> None:
@@ -91,7 +51,7 @@ class _Text(str):
 
 
 class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """One model per device. `estimator_of` gives a subclass its method and its keywords."""
+    """One model per device. A base from `keywords` gives a subclass its method and keywords."""
 
     method: ClassVar[str]
     _row_columns: Mapping[str, str] = MappingProxyType({})
@@ -145,6 +105,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 per_row |= taken
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
+            require_same_options(world, options)
             given = Arguments(
                 X,
                 y,

@@ -9,6 +9,7 @@ from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.model.losses import model_of
+from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
@@ -40,6 +41,7 @@ def compare_methods(
         with world.together():
             options = checked(CompareOptions, settings)
             model = model_of(options.model)
+        require_same_options(world, options)
         federation = federate(world, given, model, notes).federation
         side = read_side_inputs(federation, options, notes)
         outcome = world.broadcast(compare(federation, options, notes, side=side))

@@ -8,14 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, some
-from fedadmm.estimators import inputs
-from fedadmm.estimators.base import DeviceEstimator, estimator_of
+from fedadmm.estimators import inputs, keywords
+from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
-from fedadmm.options.fit import NetworkFusionOptions
 
 
-@estimator_of("fusion", NetworkFusionOptions)
-class NetworkFusion(DeviceEstimator):
+class NetworkFusion(keywords.Fusion, DeviceEstimator):
     """One model per device, with neighbours on a graph drawn together by a fusion penalty.
 
     The keywords are the flags of ``fedadmm fit``.

@@ -12,7 +12,7 @@ from fedadmm.estimators.design import Design
 from fedadmm.estimators.stored import result_of
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.models import Models
-from fedadmm.io.run_folder import RECORD, RunFolder, open_run
+from fedadmm.io.run_folder import RunFolder, open_run
 from fedadmm.options.declare import declarations
 from fedadmm.options.fit import FitOptions
 
@@ -28,13 +28,6 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     run = open_run(folder)
     if "coefficients" not in run:
         raise InputError(f"{run.path} holds no coefficients. Name the --out folder of a fit.")
-    try:
-        return _estimator(run, model)
-    except KeyError as error:
-        raise InputError(f"{run.path / RECORD} is incomplete ({error}). Fit again.") from None
-
-
-def _estimator(run: RunFolder, model: Any) -> DeviceEstimator:
     record, schema = run.record, _schema(run)
     python, models = record.get("python", {}), Models.of_run(run, schema)
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])

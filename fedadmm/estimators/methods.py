@@ -3,39 +3,34 @@
 import numpy as np
 
 from fedadmm.arrays import Ints
-from fedadmm.estimators.base import DeviceEstimator, estimator_of
+from fedadmm.estimators import keywords
+from fedadmm.estimators.base import DeviceEstimator
 
 
-@estimator_of("local")
-class LocalModels(DeviceEstimator):
+class LocalModels(keywords.Local, DeviceEstimator):
     """Each device's fit to its own rows. ``ridge="auto"`` cross-validates one ridge for all."""
 
 
-@estimator_of("global")
-class GlobalModel(DeviceEstimator):
+class GlobalModel(keywords.Global, DeviceEstimator):
     """The exact fit to all rows pooled, by Newton rounds in which no row moves."""
 
 
-@estimator_of("mixed")
-class MixedModel(DeviceEstimator):
-    """A pooled fit plus shrunk intercepts and slopes per device, with cross-validated strengths."""
+class MixedModel(keywords.Mixed, DeviceEstimator):
+    """A pooled fit plus shrunk intercepts and slopes per device, with strengths from the data."""
 
 
-@estimator_of("fedavg")
-class FedAvg(DeviceEstimator):
+class FedAvg(keywords.FedAvg, DeviceEstimator):
     """Federated averaging: one model, from rounds of local gradient steps."""
 
 
-@estimator_of("weighted")
-class WeightedMEstimator(DeviceEstimator):
+class WeightedMEstimator(keywords.Weighted, DeviceEstimator):
     """Device k minimises Σ_j w_kj·M_j(θ).
 
     `weights` is a dense or sparse matrix over the sorted devices, a data frame or a path.
     """
 
 
-@estimator_of("knn")
-class FedKNN(DeviceEstimator):
+class FedKNN(keywords.Knn, DeviceEstimator):
     """Each device pools the losses of its m nearest devices, itself included.
 
     `ranking` may also be a data frame, a mapping of lists, or rows that each start with the device

@@ -31,13 +31,9 @@ class FitOptions(
     """The options of every method."""
 
 
-PLACING = ("coordinates", "coordinate_columns")
-"""With every method, these say where the report draws the devices."""
-
-
 def _options(*groups: type, but: tuple[str, ...] = ()) -> tuple[str, ...]:
     names = [name for group in groups for name in declarations(group)]
-    always = ["folds", "diagnostics", *PLACING]
+    always = ["folds", "diagnostics", "coordinates", "coordinate_columns"]  # they place the devices
     return tuple(name for name in dict.fromkeys([*names, *always]) if name not in but)
 
 

@@ -38,14 +38,14 @@ def explain_colours(ax: Axes, found: Findings) -> None:
         return add_scale(ax, gradient(read_values(found, j)), label_of(found, j))
     joint = found.largest_first[: int((found.sizes > 1).sum())]
     colours = _cluster_colours(found)
-    keys = [(f"{k}: {found.sizes[k]:,}", colours[k]) for k in joint[: len(PALETTE)].tolist()]
+    keys = [(f"{k} ({found.sizes[k]:,})", colours[k]) for k in joint[: len(PALETTE)].tolist()]
     if more := len(joint) - len(keys):
         keys.append((f"{more:,} smaller ones\nreuse the colours", np.zeros(4)))
     if alone := int((found.sizes == 1).sum()):
         keys.append((f"{alone:,} alone", to_rgba_array(FAINT)[0]))
     dots = [Line2D([], [], marker="o", markersize=7, linestyle="", color=c) for _, c in keys]
     how: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "title_fontsize": 8}
-    key = Legend(ax, dots, [text for text, _ in keys], title="cluster: size", **how)
+    key = Legend(ax, dots, [text for text, _ in keys], title="cluster (devices)", **how)
     ax.add_artist(key).set_clip_on(False)
     return None
 

@@ -46,7 +46,7 @@ def _map(ax: Axes, found: Findings, values: Floats, colours: str, label: str) ->
             "This run does not know where its devices are. Fit with --coordinates, or with "
             "polygons as the --graph."
         )
-    add_scale(ax, gradient(values, colours), label)
+    add_scale(ax, gradient(values, colours), label, location="bottom", aspect=30)
 
 
 def points(found: Findings) -> Floats:

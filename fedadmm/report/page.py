@@ -158,7 +158,7 @@ def map_parts(found: Findings) -> Iterator[Html]:
         if np.isfinite(found.by_device("std_error")[:, j]).any():
             plots.append(partial(maps.uncertainty_map, term=found.columns[j]))
             text += ", and how uncertain it is"
-        yield picture(plots, found, 3.6, f"{text}.")
+        yield picture(plots, found, 4.0, f"{text}.")
 
 
 def graph_parts(found: Findings) -> Iterator[Html]:

@@ -138,7 +138,7 @@ def test_devices_stand_where_they_are_even_across_the_date_line(varied):
         x, y = ax.collections[-1].get_offsets().T
         assert_allclose(x - x[0], np.array([0, 3, 1, 4]) * np.cos(np.radians(17.5)), atol=1e-9)
         assert_allclose(y, WHERE.lat)
-        assert ax.figure.axes[1].get_ylabel() == label
+        assert ax.figure.axes[1].get_xlabel() + ax.figure.axes[1].get_ylabel() == label
 
 
 def test_areas_are_filled_by_their_own_devices_coefficient(varied, tmp_path, page_of):

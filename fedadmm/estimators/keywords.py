@@ -1,0 +1,73 @@
+"""For each method, a base class whose keywords are the options that bear on it.
+
+They are made from the options' declarations. keywords.pyi writes them out for editors and type
+checkers; scripts/write_keywords.py generates it.
+"""
+
+import inspect
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from fedadmm.errors import some
+from fedadmm.options.declare import declarations
+from fedadmm.options.fit import OPTIONS_OF, FitOptions
+
+
+class Keyword(NamedTuple):
+    type: Any
+    default: Any
+    help: str
+
+
+_OF_DATA = {
+    "device": Keyword(
+        str | int | None, None, "the name or position of the column of X with each row's device"
+    ),
+    "graph": Keyword(Any, None, "the graph, if `fit` is given none"),
+    "offset": Keyword(str | None, None, "the name of the column of X with each row's offset"),
+}
+_RELEASED_DEFAULTS = {"fedavg": {"local_steps": 5}}
+
+
+def _keywords(method: str) -> dict[str, Keyword]:
+    declared, field = declarations(FitOptions), {one.name: one for one in fields(FitOptions)}
+    own = _RELEASED_DEFAULTS.get(method, {})
+    return {
+        name: Keyword(field[name].type, own.get(name, field[name].default), declared[name].help)
+        for name in OPTIONS_OF[method]
+    } | _OF_DATA
+
+
+def _base(name: str, method: str) -> type:
+    keywords = _keywords(method)
+    defaults = {name: one.default for name, one in keywords.items()}
+
+    def __init__(self: Any, **given: Any) -> None:
+        if unknown := given.keys() - defaults.keys():
+            raise TypeError(f"{type(self).__name__} has no keyword {some(sorted(unknown))}.")
+        vars(self).update(defaults | given)
+
+    def __init_subclass__(cls: type, **more: Any) -> None:
+        super(base, cls).__init_subclass__(**more)
+        if base in cls.__bases__:
+            listed = (f"{n} : default={k.default!r}\n    {k.help}" for n, k in keywords.items())
+            cls.__doc__ = f"{inspect.getdoc(cls)}\n\nParameters\n----------\n" + "\n".join(listed)
+
+    parameter = inspect.Parameter
+    __init__.__signature__ = inspect.Signature(
+        [parameter("self", parameter.POSITIONAL_OR_KEYWORD)]
+        + [parameter(name, parameter.KEYWORD_ONLY, default=defaults[name]) for name in defaults]
+    )
+    members = {"__init__": __init__, "__init_subclass__": __init_subclass__, "_keywords": keywords}
+    # An estimator that was pickled before a keyword existed finds its default on the class.
+    base = type(name, (), defaults | members | {"method": method, "__module__": __name__})
+    return base
+
+
+Fusion = _base("Fusion", "fusion")
+Local = _base("Local", "local")
+Global = _base("Global", "global")
+Mixed = _base("Mixed", "mixed")
+FedAvg = _base("FedAvg", "fedavg")
+Weighted = _base("Weighted", "weighted")
+Knn = _base("Knn", "knn")
