@@ -1,23 +1,26 @@
 """Predict new rows from a run folder.
 
 The output has one row per input row, in order, with the columns device and prediction: the mean
-response, which for a logistic model is a probability.
+response, which for a logistic model is a probability. A cox model gives the relative hazard, and a
+multinomial one the likeliest class, followed by the probability of each.
 
 examples:
   fedadmm predict --run run --data new.csv --out predictions.csv
+  fedadmm predict --run run --data new.csv --interval --out predictions.csv
   fedadmm predict --run run --data new.csv --graph new_edges.csv --out predictions.csv
 """
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedadmm.admm.plan import NODE_STEPS
-from fedadmm.arrays import Columns, Floats
+from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
-from fedadmm.errors import InputError, Notes, counted
+from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.datasets.load import read_new_rows
 from fedadmm.io.datasets.new_rows import NewRows
 from fedadmm.io.datasets.schema import Schema
@@ -25,8 +28,9 @@ from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.models import Models
 from fedadmm.io.run_folder import RECORD, RunFolder, open_run
 from fedadmm.io.write import is_same, write_table
+from fedadmm.model.catalog import model_of
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked
+from fedadmm.options.declare import COLUMNS, checked, number
 from fedadmm.options.reading import GraphFileOptions
 
 
@@ -40,6 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--allow-missing", action="store_true", help="leave a blank where a row lacks a value"
+    )
+    parser.add_argument(
+        "--interval", action="store_true", help="add lower and upper limits for the mean response"
+    )
+    parser.add_argument(
+        "--times", metavar="a,b", help="add the chance of surviving each, under a cox model"
     )
     add_options(parser, GraphFileOptions)
 
@@ -59,6 +69,8 @@ def _predict(args: argparse.Namespace) -> None:
         checked(GraphFileOptions, vars(args)),
     )
     models = Models.of_run(folder, schema)
+    models = models.with_intervals(folder) if args.interval else models
+    models = models.with_hazards(folder) if args.times else models
     rows = read_new_rows(
         args.data,
         schema,
@@ -75,7 +87,18 @@ def _predict(args: argparse.Namespace) -> None:
         models = models.extended(graph, notes)
     at = models.positions(rows.devices, notes, args.data, remedy)
     predicted = models.predict(at, rows.x, rows.offset)
-    write_table(args.out, {"device": rows.devices} | _columns(predicted, schema))
+    table: Columns = {"device": rows.devices}
+    if models.loss.multiclass:
+        labels = np.array(schema.classes, dtype=object)[predicted.argmax(axis=1)]
+        table["prediction"] = np.where(np.isnan(predicted[:, 0]), "", labels)
+    parts = schema.classes if models.loss.multiclass else schema.features
+    table |= _columns("probability" if models.loss.multiclass else "prediction", predicted, parts)
+    if args.interval:
+        limits = models.predict_interval(at, rows.x, rows.offset)
+        table |= _columns("lower", limits[..., 0], parts) | _columns("upper", limits[..., 1], parts)
+    if args.times:
+        table |= _survival(models, at, rows, args.times, notes)
+    write_table(args.out, table)
     _caution(folder, schema, rows, predicted, notes)
     print_notes(notes)
     print(f"{counted(len(predicted), 'prediction')} written to {args.out}")
@@ -91,16 +114,29 @@ def _spare_inputs(args: argparse.Namespace, folder: RunFolder) -> None:
         raise InputError(f"In {args.data}, --out would pass for a device. Name a file elsewhere.")
 
 
-def _columns(predicted: Floats, schema: Schema) -> Columns:
-    if predicted.ndim == 1 or predicted.shape[1] == 1:
-        return {"prediction": predicted.ravel()}
-    return {f"prediction_{name}": predicted[:, j] for j, name in enumerate(schema.features)}
+def _columns(name: str, values: Floats, parts: Sequence[str] | None) -> Columns:
+    if values.ndim == 1 or values.shape[1] == 1:
+        return {name: values.ravel()}
+    return {f"{name}_{part}": values[:, j] for j, part in enumerate(parts or ())}
+
+
+def _survival(models: Models, at: Ints, rows: NewRows, given: str, notes: Notes) -> Columns:
+    names = COLUMNS.convert(given)
+    try:
+        times = np.array([number().convert(name) for name in names])
+    except ValueError:
+        raise InputError(f"--times is {given!r}; give times such as 30,365.") from None
+    curves = models.predict_survival(at, rows.x, rows.offset, times)
+    late = np.isnan(curves).any(axis=1) & ~np.isnan(rows.x).any(axis=1)
+    if devices := dict.fromkeys(models.names[u] for u in at[late]):
+        notes.warn(f"Survival is left blank after the last follow-up of {some(devices)}.")
+    return {f"survival_{name}": curve for name, curve in zip(names, curves.T, strict=True)}
 
 
 def _caution(
     folder: RunFolder, schema: Schema, rows: NewRows, predicted: Floats, notes: Notes
 ) -> None:
-    if schema.classes:
+    if schema.classes and model_of(schema.model).binary:
         notes.say(
             f"A prediction is the probability that {schema.target[0]} is {schema.classes[1]}."
         )

@@ -1,20 +1,23 @@
 """The fitted models by their devices' names, from a fit or a run folder, and their predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.names import match_names
 from fedadmm.io.run_folder import RunFolder
+from fedadmm.kernels.risk import leverages
 from fedadmm.methods.prediction import settle
+from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
+from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import LOSSES, Loss
+from fedadmm.model.rows import Rows
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.scaling import Scaling
 
@@ -31,30 +34,141 @@ class Models:
     scaling: Scaling
     settings: dict[str, Any]
     """The options in force, which say how an edge ties two devices."""
+    intervals: dict[str, Any] | None = None
+    """The fit's `confidence`, the degrees of `freedom` of t, and a `new_device`'s covariance."""
+    covariances: Floats | None = None
+    """(V, columns, columns), for the devices of the fit."""
+    hazards: Columns | None = None
+    """The table of baseline hazards, if the fit kept it."""
 
     @classmethod
-    def of_run(cls, run: RunFolder, schema: Schema) -> "Models":
+    def of_result(cls, result: Result) -> "Models":
+        settings, tables, p = result.settings(), result.estimate.tables, len(result.columns)
+        table = tables.get("covariances")
+        return cls(
+            result.graph.names,
+            result.columns,
+            result.coefficients,
+            result.loss,
+            result.scaling,
+            settings | {"penalty": result.options.penalty or settings["penalty"]},
+            result.estimate.details.get("intervals"),
+            _matrices(table.__getitem__, p) if table else None,
+            tables.get("baseline_hazard"),
+        )
+
+    @classmethod
+    def of_run(cls, run: RunFolder, schema: Schema, model: Model | None = None) -> "Models":
+        """A folder holds no code, so a `model` of the user's own must be given again."""
         table, record = run.table("coefficients"), run.record
+        if model is None and record["model"] not in MODELS:
+            raise InputError(
+                f"{run.path} was fitted with a model of your own, {record['model']}. Open it from "
+                "Python, with fedadmm.load(folder, model=...)."
+            )
+        loss = model_of(model or record["model"], schema.classes)
         intercept = record["settings"]["intercept"] != "none"
-        columns = ("intercept",) * intercept + schema.features
+        columns = loss.parameters(schema.features, intercept).names
         if absent := [name for name in ("device", *columns) if name not in table]:
             raise InputError(f"{run.path / 'coefficients.csv'} lacks {some(absent)}. Fit again.")
         coefficients = np.column_stack([table.numbers(name) for name in columns])
         centre, spread = (np.array(record["scaling"][name]) for name in ("centre", "spread"))
-        loss, scaling = LOSSES[record["model"]](), Scaling(centre, spread, intercept)
+        scaling = Scaling(centre, spread, intercept)
         return cls(table.text("device"), columns, coefficients, loss, scaling, record["settings"])
 
+    def with_intervals(self, run: RunFolder) -> "Models":
+        if "covariances" not in run:
+            return self
+        table = run.table("covariances")
+        covariances = _matrices(lambda name: table.parsed(name).values, len(self.columns))
+        return replace(self, intervals=run.record["intervals"], covariances=covariances)
+
+    def with_hazards(self, run: RunFolder) -> "Models":
+        if "baseline_hazard" not in run:
+            return self
+        table = run.table("baseline_hazard")
+        numbers: Columns = {name: table.numbers(name) for name in ("time", "cumulative_hazard")}
+        return replace(self, hazards={"device": table.text("device")} | numbers)
+
+    @property
+    def blocks(self) -> Floats:
+        """The coefficients; as (V, classes, terms) if each class has its own."""
+        width = self.scaling.intercept + len(self.scaling.scale)
+        shape = (len(self.coefficients), -1, width)
+        return self.coefficients.reshape(shape) if self.loss.multiclass else self.coefficients
+
     def predict(self, at: Ints, x: Floats, offset: Floats | None = None) -> Floats:
-        """The mean response of each row of `x` on device `at`; for the mean model, its vector."""
-        theta, first = self.coefficients[at], int(self.scaling.intercept)
+        """The mean response of each row of `x` on device `at`.
+
+        That is a vector for the mean model, and a probability for each of several classes.
+        """
         if self.loss.vector_target:
-            return theta
+            return self.coefficients[at]
         if isinstance(self.loss, Risk):
             return self._by_device(self.loss, at, x, offset)
-        assert isinstance(self.loss, Loss)
-        eta = np.einsum("ij,ij->i", x, theta[:, first:]) + (theta[:, 0] if first else 0)
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.loss.mean(eta if offset is None else eta + offset)
+            return self.loss.predictions(self._predictors(at, x, offset))
+
+    def predict_interval(self, at: Ints, x: Floats, offset: Floats | None = None) -> Floats:
+        """Lower and upper limits, along a last axis, for each number that `predict` gives."""
+        from scipy.special import expit, logit, stdtrit
+
+        self.loss.require(not isinstance(self.loss, Risk), "An interval", "a linear predictor")
+        if self.intervals is None or self.covariances is None:
+            raise InputError(
+                "This fit has no intervals. Fit again with --lam auto, which is the default, or "
+                "with --method mixed."
+            )
+        freedom, level = self.intervals["freedom"] or np.inf, (1 + self.intervals["confidence"]) / 2
+        reach = stdtrit(freedom, level) * np.array([-1.0, 1.0])
+        covariances = np.concatenate([self.covariances, [self.intervals["new_device"]]])
+        own = np.minimum(at, len(self.covariances))
+        if self.loss.vector_target:
+            errors = np.sqrt(np.einsum("ujj->uj", covariances))[own]
+            return np.asarray(self.coefficients[at, :, None] + errors[..., None] * reach)
+        design = np.column_stack([np.ones((len(x), int(self.scaling.intercept))), x])
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            if not self.loss.multiclass:
+                gaps = _errors(own, design, covariances)[:, None] * reach
+                limits = self.loss.predictions(self._predictors(at, x, offset)[:, None] + gaps)
+                return np.sort(limits)
+            # The delta method, on the log odds of each class against all others.
+            eta, each = self._predictors(at, x, None), []
+            for chosen in np.eye(self.blocks.shape[1], dtype=bool):
+                slopes = chosen - self.loss.predictions(np.where(chosen, -np.inf, eta))
+                gradients = (slopes[:, :, None] * design[:, None]).reshape(-1, len(self.columns))
+                each.append(_errors(own, gradients, covariances))
+            odds = logit(self.loss.predictions(eta))
+            return np.asarray(expit(odds[..., None] + np.transpose(each)[..., None] * reach))
+
+    def predict_survival(self, at: Ints, x: Floats, offset: Floats | None, times: Floats) -> Floats:
+        """(N, times): the chance of no event by then; NaN after the device's last follow-up."""
+        self.loss.require(self.loss.censored, "A survival curve", "a hazard")
+        if self.hazards is None:
+            raise InputError(
+                "This fit did not keep the baseline hazards, since they reveal each device's event "
+                "times. For survival curves, fit again with --baseline-hazard."
+            )
+        if not (times >= 0).all():
+            raise InputError(f"A time must be a number of at least 0, not {times.min():g}.")
+        names, steps, heights = (np.asarray(column) for column in self.hazards.values())
+        devices, firsts, counts = np.unique(names, return_index=True, return_counts=True)
+        spans = dict(zip(devices.tolist(), map(slice, firsts, firsts + counts), strict=True))
+        cumulative = np.zeros((len(self.names), len(times)))
+        for u in np.unique(at):
+            if (own := spans.get(self.names[u])) is None:
+                raise InputError(
+                    f"Device {self.names[u]} had no rows in the fit, so it has no baseline hazard. "
+                    "Predict only its relative hazards."
+                )
+            cumulative[u] = np.append(0, heights[own])[np.searchsorted(steps[own], times, "right")]
+            cumulative[u, times > steps[own][-1]] = np.nan
+        return np.asarray(np.exp(-cumulative[at] * self.predict(at, x, offset)[:, None]))
+
+    def _predictors(self, at: Ints, x: Floats, offset: Floats | None) -> Floats:
+        theta, first = self.blocks[at], int(self.scaling.intercept)
+        eta = np.einsum("ij,i...j->i...", x, theta[..., first:]) + (theta[..., 0] if first else 0)
+        return np.asarray(eta if offset is None else eta + offset)
 
     def _by_device(self, risk: Risk, at: Ints, x: Floats, offset: Floats | None) -> Floats:
         order, parts = np.argsort(at, kind="stable"), []
@@ -92,9 +206,9 @@ class Models:
         graph = graph.keeping_devices(np.isin(graph.components, graph.components[:count]))
         if graph.size == count:
             return self
-        standardized = (
-            self.coefficients @ np.linalg.inv(self.scaling.to_user_units(len(self.columns))).T
-        )
+        # The plain scaling is invertible, and keeps coefficients that sum to 0 over classes so.
+        plain = Scaling(self.scaling.centre, self.scaling.scale, self.scaling.intercept)
+        standardized = self.coefficients @ np.linalg.inv(plain.to_user_units(len(self.columns))).T
         phi = Objective(penalty=self.settings["penalty"] or "squared").phi
         added = self.scaling.user_units(settle(graph, standardized, phi, self._inside_phi()))
         notes.say(
@@ -108,4 +222,16 @@ class Models:
         if self.settings["intercept"] in ("free", "smooth"):
             outside.append("intercept")
         prefixes = tuple(f"{name}=" for name in outside)
-        return np.array([not f"{column}=".startswith(prefixes) for column in self.columns])
+        return np.array([not f"{term}=".startswith(prefixes) for term in self.loss.terms(self.columns)])
+
+
+def _matrices(column: Callable[[str], Any], p: int) -> Floats:
+    return np.column_stack([column(f"c{j + 1}") for j in range(p)]).reshape(-1, p, p)
+
+
+def _errors(at: Ints, gradients: Floats, covariances: Floats) -> Floats:
+    """√(gᵀ·Σ·g) for each row's gradient g and its device's Σ."""
+    rows = Rows.grouped(at, len(covariances), x=gradients, y=np.zeros(len(at)))
+    errors = np.empty(len(at))
+    errors[np.argsort(at, kind="stable")] = leverages(rows.starts, rows.x, covariances)
+    return np.sqrt(np.maximum(errors, 0))

@@ -38,8 +38,6 @@ class Model:
     """The response is a time that ended in an event or was censored. There is no intercept."""
     kinked = False
     """The risk has kinks: its gradient is a subgradient, and its Hessian a stand-in."""
-    score_name: str | None = None
-    """What the field reports besides the loss, as `Risks.score_terms` measures it."""
     binary = False
     """The response is 0 or 1."""
     counts = False
@@ -68,6 +66,12 @@ class Model:
     @property
     def measure(self) -> Measure:
         return Measure(f"{self.name} loss")
+
+    @property
+    def score_name(self) -> str | None:
+        """What the field reports besides the loss, as `Risks.score_terms` measures it."""
+        classifies = self.regression and (self.binary or self.multiclass)
+        return "concordance" if self.censored else "accuracy" if classifies else None
 
     @property
     def settings(self) -> dict[str, float]:

@@ -17,7 +17,7 @@ class Cox(Model):
 
     regression = censored = likelihood = True
     free_dispersion = False
-    ratio_name, score_name = "hazard ratio", "concordance"
+    ratio_name = "hazard ratio"
     measure = Measure("partial log-loss")
 
     def predictions(self, eta: Floats) -> Floats:

@@ -98,7 +98,7 @@ class Logistic(Loss):
     kernel = 1
     self_concordant = binary = likelihood = True
     free_dispersion = False
-    ratio_name, score_name = "odds ratio", "accuracy"
+    ratio_name = "odds ratio"
     measure = Measure("log-loss")
 
     def value(self, eta: Floats, y: Floats) -> Floats:
@@ -163,7 +163,7 @@ class Poisson(Loss):
         return y - y * np.log(np.where(y > 0, y, 1))
 
     def objection(self, y: Floats) -> str | None:
-        return f"the Poisson model needs counts, not {y.min():g}" if (y < 0).any() else None
+        return f"the {self.name} model needs counts, not {y.min():g}" if (y < 0).any() else None
 
 
 class Huber(Loss):

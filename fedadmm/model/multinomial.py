@@ -18,7 +18,6 @@ class Multinomial(Model):
 
     regression = multiclass = likelihood = minibatches = True
     free_dispersion = False
-    score_name = "accuracy"
     measure = Measure("log-loss")
 
     def __init__(self, classes: Sequence[str] = ()) -> None:

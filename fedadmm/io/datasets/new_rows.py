@@ -15,7 +15,8 @@ from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack, device_files, no_tables
 from fedadmm.io.names import grouped, loose, shown
 from fedadmm.io.tables.table import read_table
-from fedadmm.model.losses import model_of
+from fedadmm.model.catalog import model_of
+from fedadmm.model.responses import total_offset
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import TableOptions
 
@@ -28,6 +29,7 @@ class NewRows:
     x: Floats
     """(N, p), as `Schema.features`; (N, 0) for the `mean` model, which has no predictors."""
     offset: Floats | None
+    """With the log of any exposure."""
     where: Callable[[int], str]
     """A row's ``file, line N``, for messages."""
 
@@ -59,6 +61,10 @@ def read_new_rows(
         for p in predictors
     }
     offset = numbers(schema.offset) if schema.offset else None
+    exposure = numbers(schema.exposure) if schema.exposure else None
+    if schema.exposure and exposure is not None:
+        stack.refuse(exposure < 0, schema.exposure, "an exposure cannot be negative.")
+        columns.setdefault(schema.exposure, exposure)
     x = design_matrix(predictors, columns, np.arange(len(stack)))
     if schema.offset and offset is not None:
         columns.setdefault(schema.offset, offset)
@@ -70,7 +76,8 @@ def read_new_rows(
             )
         notes.warn(f"No prediction, since values are missing, for {missing.account}")
         x[missing.own] = np.nan
-    return NewRows([stack.devices[k] for k in stack.device.tolist()], x, offset, stack.where)
+    devices = [stack.devices[k] for k in stack.device.tolist()]
+    return NewRows(devices, x, total_offset(offset, exposure), stack.where)
 
 
 def _read(

@@ -37,7 +37,12 @@ class Schema:
     target: tuple[str, ...] = ()
     offset: str | None = None
     classes: tuple[str, ...] | None = None
-    """The labels that a logistic model took for 0 and 1."""
+    """The labels that a logistic model took for 0 and 1, or a multinomial one's classes."""
+    trials: str | None = None
+    exposure: str | None = None
+    event: str | None = None
+    event_labels: tuple[str, ...] | None = None
+    """Those of a censored time and of an event, unless the column holds 0 and 1."""
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -66,4 +71,8 @@ class Schema:
             target=tuple(stored["target"]),
             offset=stored["offset"],
             classes=stored["classes"] and tuple(stored["classes"]),
+            trials=stored.get("trials"),
+            exposure=stored.get("exposure"),
+            event=stored.get("event"),
+            event_labels=tuple(stored.get("event_labels") or ()) or None,
         )

@@ -29,7 +29,8 @@ _ALIKE = 1e-4  # losses that differ by a smaller share are the same but for tole
 
 
 def label_of(method: str, loss: Model) -> str:
-    return _LABELS.get(method) or ("Majority" if loss.binary else "Mean")
+    plain = "Majority" if loss.binary or loss.multiclass else "Mean"
+    return _LABELS.get(method) or ("Constant" if loss.censored or loss.kinked else plain)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,10 +60,11 @@ class Comparison:
         """``comparison``, ``splits`` and ``devices``, each a dict of columns."""
         devices: Columns = {"device": list(self.graph.names), "rows": self.sizes}
         devices |= {method: self._device_losses(method) for method in self.trials}
-        figures = ["loss", *["accuracy"] * self.loss.binary, "seconds", "bytes_sent"]
+        score = self.loss.score_name
         splits = [
-            {"split": number, "method": method}
-            | {name: getattr(trial, name) for name in (*figures, "status", "settings")}
+            {"split": number, "method": method, "loss": trial.loss}
+            | ({score: trial.accuracy} if score else {})
+            | {key: getattr(trial, key) for key in ("seconds", "bytes_sent", "status", "settings")}
             for method, trials in self.trials.items()
             for number, trial in enumerate(trials, 1)
         ]
@@ -117,8 +119,8 @@ class Comparison:
     def _row(self, method: str) -> dict[str, Any]:
         row: dict[str, Any] = {"method": method, "label": self._label(method)}
         figures = {"loss": self._each(method), "excess": self._gaps(method, self.best)}
-        if self.loss.binary:
-            figures["accuracy"] = self._each(method, "accuracy")
+        if self.loss.score_name:
+            figures[self.loss.score_name] = self._each(method, "accuracy")
         for name, values in figures.items():
             row |= {name: float(values.mean()), f"{name}_se": self._standard_error(values)}
         worse = self._device_losses(method) > self._device_losses("local") * (1 + _ALIKE)
@@ -194,8 +196,8 @@ def as_text(table: Columns, record: dict[str, Any]) -> str:
         "above the best": _with_errors(table, "excess", digits),
     }
     columns["above the best"][best] = "best"
-    if "accuracy" in table:
-        columns["accuracy"] = _with_errors(table, "accuracy", 3)
+    for score in table.keys() & {"accuracy", "concordance"}:
+        columns[score] = _with_errors(table, score, 3)
     if scored:
         columns["worse off"] = [
             "" if method == "local" else f"{count:,}/{scored:,}"

@@ -11,7 +11,7 @@ from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.extremes import global_theta
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import model_of
+from fedadmm.model.catalog import model_of
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, CompareOptions, FitOptions
@@ -29,7 +29,7 @@ _TOL = 1e-6  # of fusion's last solve: a tighter one changes no printed digit
 class Trial:
     loss: float
     accuracy: float
-    """NaN unless the model is logistic."""
+    """Or whatever else the model's `score_name` is; NaN if it has none."""
     device_losses: Floats
     """Per device of the graph; NaN where no row was held out."""
     seconds: float
@@ -39,7 +39,7 @@ class Trial:
 
 
 def blind_split(federation: Federation, options: CompareOptions, held: Flags) -> Split:
-    """The split in which even the standardization and Huber's threshold see training rows only."""
+    """The split in which even the standardization and the noise's scale see training rows only."""
     rows = federation.rows
     train = prepare(replace(federation, rows=rows.keeping_rows(~held)), options, Notes())
     whole = replace(federation, rows=replace(rows, x=train.scaling.design(rows.x)))
@@ -80,7 +80,7 @@ def run_trial(
     losses = np.where(test.rows.sizes > 0, factor * split.device_losses(estimate.theta), np.nan)
     return Trial(
         factor * split.loss(estimate.theta),
-        _accuracy(test, estimate.theta),
+        _score(test, estimate.theta),
         test.federation.allgather(losses),
         float(world.max(seconds)),
         int(world.sum(sent)),
@@ -93,16 +93,15 @@ def _without_predictors(split: Split) -> Split:
     task = split.task
     if task.model.vector_target:
         return split
-    task.model.require(
-        task.model.linear_predictor, "A constant prediction", "an intercept", "Make it a Loss"
-    )
+    model = task.model
+    model.require(model.regression, "A constant prediction", "an intercept", "Make it a Loss")
     rows = replace(task.rows, x=np.ones((len(task.rows.y), 1)))
     federation = replace(task.federation, rows=rows, features=())
     return Split(Task(federation, task.model, Scaling.identity(0, True)), split.held)
 
 
-def _accuracy(test: Task, theta: Floats) -> float:
-    if not (test.model.binary and test.model.linear_predictor):
+def _score(test: Task, theta: Floats) -> float:
+    if not test.model.score_name:
         return np.nan
-    right = np.where(test.by_row.predictors(theta) > 0, test.rows.y, 1 - test.rows.y)
-    return float(test.world.sum(test.risk.means(right) @ test.risk.mass)) / test.mass
+    right, total = test.world.sum(test.risk.score_terms(theta))
+    return float(right / total) if total else np.nan
