@@ -38,7 +38,7 @@ class Block:
         """Weights under which a sum over ranks counts each edge once."""
         self.weights = graph.weights[self.edges]
         ranks, counts = np.unique(far, return_counts=True)
-        self._groups = {
+        self.groups = {
             int(rank): slice(int(stop - count), int(stop))
             for rank, count, stop in zip(ranks, counts, np.cumsum(counts), strict=True)
         }
@@ -48,12 +48,12 @@ class Block:
 
         Returns the wait for the arrivals. A rank with no live edge to this one hears nothing.
         """
-        if not self._groups:
+        if not self.groups:
             return lambda: None
         cut = halves[self.cut]
         groups = {
             rank: group if live is None else group.start + np.flatnonzero(live[self.cut][group])
-            for rank, group in self._groups.items()
+            for rank, group in self.groups.items()
             if live is None or live[self.cut][group].any()
         }
         outgoing = {rank: cut[group, 0].copy() for rank, group in groups.items()}
@@ -76,10 +76,10 @@ class Block:
 
     def from_neighbours(self, values: Floats) -> Floats:
         """Send `values`, one entry for each cut edge, and return what the far ends sent."""
-        outgoing = {rank: np.ascontiguousarray(values[at]) for rank, at in self._groups.items()}
+        outgoing = {rank: np.ascontiguousarray(values[at]) for rank, at in self.groups.items()}
         heard = np.empty(values.shape)
         if outgoing:
-            self.world.start_exchange(outgoing, {r: heard[at] for r, at in self._groups.items()})()
+            self.world.start_exchange(outgoing, {r: heard[at] for r, at in self.groups.items()})()
         return heard
 
     def neighbour_sums(self, values: Floats) -> Floats:

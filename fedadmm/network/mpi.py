@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike
 
 from fedadmm.arrays import Floats
 from fedadmm.network.heartbeat import Heartbeat
-from fedadmm.network.world import World
+from fedadmm.network.mailbox import MpiMailbox
+from fedadmm.network.world import Mailbox, World
 
 T = TypeVar("T")
 Post = Callable[[Any], MPI.Request]
 
-_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT = range(1, 6)
+_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _MAIL = range(1, 7)
 _SPIN_SECONDS = 0.002
 _NOTICE_SECONDS = 0.1  # a wait this long starts to look for ranks that have given up
 _SLOWEST_BYTES_PER_SECOND = 2e8
@@ -82,6 +83,9 @@ class MpiWorld(World):
         requests += [self.comm.Isend(data, rank, _EXCHANGE) for rank, data in outgoing.items()]
         self.bytes_sent += sum(data.nbytes for data in outgoing.values())
         return lambda: self._wait(requests)
+
+    def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
+        return MpiMailbox(self.comm, _MAIL, lengths, self.wait_until)
 
     def watch(self, seconds: float, on_silence: Callable[[int], None]) -> None:
         self.max(0)  # the earlier watch lasts until every rank is here
@@ -150,31 +154,38 @@ class MpiWorld(World):
         return pickle.loads(data)  # which ignores the padding
 
     def _wait(self, requests: list[MPI.Request], payload: int = 0) -> None:
-        """Poll, yielding the core, then sleeping: a blocking wait spins and starves other ranks.
-
-        A large `payload` moves only while both ends poll, so it puts off the sleeping.
-        """
         if MPI.Request.Testall(requests):
             return
-        began = time.monotonic()
-        spin = _SPIN_SECONDS + payload / _SLOWEST_BYTES_PER_SECOND
         try:
-            while not MPI.Request.Testall(requests):
-                waited = time.monotonic() - began
-                if waited < spin:
-                    os.sched_yield()
-                else:
-                    self._idle(waited)
+            self.wait_until(partial(MPI.Request.Testall, requests), payload)
         except BaseException:
             _unfinished.append(requests)
             raise
 
-    def _idle(self, waited: float) -> None:
-        if self._heartbeat:
-            self._heartbeat.waiting = True
-        if waited > _NOTICE_SECONDS and not self._concluding and self.comm.Iprobe(tag=_NOTICE):
-            raise Abandoned
-        time.sleep(min(waited / 100, 0.005))
+    def wait_until(self, done: Callable[[], bool], payload: int = 0) -> None:
+        """Poll, yielding the core, then sleeping: a blocking wait spins and starves other ranks.
+
+        A large `payload` moves only while both ends poll, so it puts off the sleeping.
+        """
+        began = busy = time.monotonic()
+        spin = _SPIN_SECONDS + payload / _SLOWEST_BYTES_PER_SECOND
+        while not done():
+            worked = self.meanwhile and self.meanwhile()
+            now = time.monotonic()
+            if self._heartbeat:
+                self._heartbeat.waiting = True
+            if (
+                now - began > _NOTICE_SECONDS
+                and not self._concluding
+                and self.comm.Iprobe(tag=_NOTICE)
+            ):
+                raise Abandoned
+            if worked:
+                busy = now
+            elif now - busy < spin:
+                os.sched_yield()
+            else:
+                time.sleep(min((now - busy) / 100, 0.005))
 
 
 def _chunks(data: bytes | bytearray) -> list[memoryview]:

@@ -14,16 +14,35 @@ from fedadmm.errors import InputError, RunError
 T = TypeVar("T")
 
 
+class Mailbox(Protocol):
+    """Messages of fixed lengths to and from some ranks, in order and without waiting."""
+
+    def post(self, rank: int, message: Floats) -> bool:
+        """Send `message`, and give it up. False if too many are under way, and it was dropped."""
+
+    def collect(self) -> list[tuple[int, Floats]]:
+        """What has arrived since the last call, with each sender."""
+
+    def close(self) -> None:
+        """Wait until the neighbours have closed too, and nothing is under way."""
+
+
 class World(Protocol):
     """`Solo` is one process, and `MpiWorld` many.
 
-    Every method but `start_exchange` and `abort` is collective: all ranks call it, in one order.
+    Every method but `start_exchange`, `wait_until` and `abort` is collective: all ranks call it,
+    in one order.
     """
 
     rank: int
     size: int
     bytes_sent: int = 0
     """Payload that this rank has handed to others."""
+    meanwhile: Callable[[], bool] | None = None
+    """Called over and over while any call waits, and says whether it found work to do.
+
+    It must not itself wait for other ranks.
+    """
 
     @abstractmethod
     def sum(self, values: ArrayLike) -> Floats:
@@ -54,6 +73,15 @@ class World(Protocol):
     @abstractmethod
     def abort(self, status: int) -> NoReturn:
         """End every rank now, whatever it is doing."""
+
+    def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
+        """For the ranks that key `lengths`, which must name this one likewise."""
+        raise NotImplementedError("One process has no neighbouring ranks.")
+
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        """Do what there is to do `meanwhile`, until `done`."""
+        while self.meanwhile and not done():
+            self.meanwhile()
 
     def watch(self, seconds: float, on_silence: Callable[[int], None]) -> None:
         """From now on, report a rank that neither computes nor waits for `seconds`."""

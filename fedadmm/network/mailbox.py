@@ -1,0 +1,69 @@
+"""Messages between neighbouring ranks that never wait for each other."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from mpi4py import MPI
+
+from fedadmm.arrays import Floats
+
+WINDOW = 16
+"""The most messages that may be under way to one rank."""
+
+_open: set["MpiMailbox"] = set()
+"""After a failure MPI may yet use their buffers, which this keeps alive."""
+
+
+class MpiMailbox:
+    """Sends are synchronous in MPI's sense, so one counts as under way until it is received.
+
+    An empty message is a rank's last.
+    """
+
+    def __init__(
+        self,
+        comm: MPI.Intracomm,
+        tag: int,
+        lengths: Mapping[int, int],
+        wait_until: Callable[[Callable[[], bool]], None],
+    ) -> None:
+        self._comm, self._tag, self._lengths, self._wait_until = comm, tag, lengths, wait_until
+        self._sending: dict[int, list[MPI.Request]] = {rank: [] for rank in lengths}
+        self._listening = {rank: self._listen(rank) for rank in lengths}
+        self._status = MPI.Status()
+        _open.add(self)
+
+    def post(self, rank: int, message: Floats) -> bool:
+        under_way = self._sending[rank]
+        while under_way and under_way[0].Test():
+            del under_way[0]
+        if len(under_way) >= WINDOW:
+            return False
+        under_way.append(self._comm.Issend(message, rank, self._tag))
+        return True
+
+    def collect(self) -> list[tuple[int, Floats]]:
+        arrivals = []
+        for rank in list(self._listening):
+            while self._listening[rank][0].Test(self._status):
+                _, message = self._listening.pop(rank)
+                if not self._status.Get_count():
+                    break
+                arrivals.append((rank, message))
+                self._listening[rank] = self._listen(rank)
+        return arrivals
+
+    def close(self) -> None:
+        requests = [request for under_way in self._sending.values() for request in under_way]
+        requests += [self._comm.Isend(np.zeros(0), rank, self._tag) for rank in self._lengths]
+
+        def drained() -> bool:
+            self.collect()
+            return MPI.Request.Testall(requests) and not self._listening
+
+        self._wait_until(drained)
+        _open.remove(self)
+
+    def _listen(self, rank: int) -> tuple[MPI.Request, Floats]:
+        message = np.empty(self._lengths[rank])
+        return self._comm.Irecv(message, rank, self._tag), message
