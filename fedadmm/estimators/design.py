@@ -1,17 +1,21 @@
 """How the columns of X, and a logistic model's labels, become numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedadmm.arrays import Floats
-from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.arrays import Floats, Ints
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
-from fedadmm.io.datasets.predictors import MOST_LEVELS
+from fedadmm.io.datasets.encode import class_key, positiveness
+from fedadmm.io.datasets.new_rows import known_levels
+from fedadmm.io.datasets.predictors import agree_on_predictors, design_matrix, read_predictors
 from fedadmm.io.datasets.schema import Predictor, Schema
-from fedadmm.model.graph import in_device_order
+from fedadmm.io.datasets.stack import Column, Labels, Stack
+from fedadmm.io.tables.table import frame_table
 from fedadmm.network.world import World
 
 
@@ -26,26 +30,49 @@ class Design:
     """The column of X that holds the devices."""
 
     @classmethod
-    def of(cls, world: World, X: Any, device: str | int | None, notes: Notes) -> "Design":
-        """A frame's text and categorical columns get an indicator per level. Collective."""
+    def of(
+        cls,
+        world: World,
+        X: Any,
+        device: str | int | None,
+        devices: Labels,
+        baseline: Mapping[Any, Any] | None,
+        notes: Notes,
+    ) -> "Design":
+        """A frame is read as a table from a file is. Collective."""
+        stack = None
         with world.together():
-            names = inputs.column_names(X)
-            if names is None:
+            if not isinstance(baseline, Mapping | None):
+                raise InputError(f"baseline is {baseline!r}; give {{column: level}}.")
+            if (names := inputs.column_names(X)) is None:
                 names = [f"x{j}" for j in range(_array(X, device, None).shape[1])]
-                levels: list[set[str] | None] = [None] * len(names)
             else:
                 device = names[_position(device, len(names))] if isinstance(device, int) else device
                 names = [name for name in names if name != device]
-                levels = [_levels(X, name) for name in names]
-        ranks = world.allgather(dict(zip(names, levels, strict=True)))
-        predictors = (_predictor(name, [rank.get(name) for rank in ranks], notes) for name in names)
-        return cls(Schema(predictors=tuple(predictors)), inputs.column_names(X) is not None, device)
+                stack = _stack(X, names, devices.codes, devices.names)
+        ranks = world.allgather((names, [n for n in names if stack and _is_words(stack, n)]))
+        for rank, (other, _) in enumerate(ranks):
+            if other != ranks[0][0]:
+                raise InputError(
+                    f"X has other columns on rank {rank} than on rank 0. Pass the same."
+                )
+        if stack is None:
+            if baseline:
+                raise InputError("baseline is for the columns of a data frame, and X is none.")
+            return cls(Schema(predictors=tuple(map(Predictor, names))), False, device)
+        words = frozenset(name for _, found in ranks for name in found)
+        keep = np.ones(len(stack), bool)
+        columns = read_predictors(world, stack, names, words, keep)
+        chosen = {str(name): inputs.name_of(level) for name, level in (baseline or {}).items()}
+        predictors = agree_on_predictors(world, stack, columns, keep, (), chosen, notes)
+        return cls(Schema(predictors=predictors), True, device)
 
     def matrix(self, X: Any, count: int) -> Floats:
         predictors = self.schema.predictors
         if self.named and inputs.column_names(X) is not None:
-            blocks = [_encoded(X, predictor, count) for predictor in predictors]
-            return np.column_stack([np.empty((count, 0)), *blocks])
+            stack = _stack(X, [one.column for one in predictors], np.zeros(count, np.int64), [""])
+            columns = {one.column: _complete(stack, one) for one in predictors}
+            return design_matrix(predictors, columns, np.arange(count))
         if any(predictor.levels for predictor in predictors):
             raise InputError("The fit had text columns, so X must be a data frame.")
         x = _array(X, None if self.named else self.device, count)
@@ -71,16 +98,24 @@ def device_ids(X: Any, devices: Any) -> Any:
     return table[:, _position(devices, table.shape[1])]
 
 
-def zeros_and_ones(world: World, y: Any) -> tuple[Any, NDArray[Any]]:
+def zeros_and_ones(world: World, y: Any, positive: Any, notes: Notes) -> tuple[Any, NDArray[Any]]:
     """Two labels as 0 and 1, and the labels. Numbers from 0 to 1 stay as they are. Collective."""
     with world.together():
         distinct = inputs.factorized(np.ravel(y), "y")[0]
-    if not world.max(not all(isinstance(v, int | float) and 0 <= v <= 1 for v in distinct)):
+    shares = all(isinstance(v, int | float) and 0 <= v <= 1 for v in distinct)
+    if not world.max(not shares) and positive in (None, 1):
         return y, np.array([0, 1])
     found = {label for part in world.allgather(distinct[:3]) for label in part}
-    classes = sorted(found, key=lambda label: (isinstance(label, str), label))
+    classes = sorted(found, key=lambda label: (label == positive, isinstance(label, str), label))
     if len(classes) != 2:
         raise InputError(f"The logistic model needs two classes, but y holds {some(classes)}.")
+    zero, one = classes
+    if positive not in (None, one):
+        raise InputError(f"positive is {positive!r}, but y holds {zero!r} and {one!r}.")
+    said = f"The positive class of y is {one!r}, against {zero!r}"
+    notes.say(said + (f"; positive={zero!r} reverses that." if positive is None else "."))
+    if positive is None and max(classes, key=lambda c: positiveness(class_key(str(c)))) == zero:
+        notes.warn(f"{said}, though the command line would take {zero!r}. positive= settles it.")
     return is_positive(y, np.array(classes, dtype=object)), np.array(classes)
 
 
@@ -107,54 +142,42 @@ def _array(X: Any, device: str | int | None, count: int | None) -> Floats:
         table = _table(X)
         X = np.delete(table, _position(device, table.shape[1]), axis=1)
     x = inputs.numbers(X, "X", count)
-    return inputs.matrix(x, None, len(x))
+    if x.ndim > 2:
+        raise InputError(f"X has shape {x.shape}; give one row per observation.")
+    return x[:, None] if x.ndim == 1 else x
 
 
-def _levels(X: Any, name: str) -> set[str] | None:
-    """This rank's levels of a column, or None if it holds numbers."""
-    column = inputs.frame_column(X, name)
-    categorical = hasattr(X, "iloc") and name in X and X[name].dtype == "category"
-    if not categorical and column.dtype.kind not in "OU":
-        return None
-    distinct = inputs.factorized(column, f"Column {name!r} of X")[0]
-    texts = [label for label in distinct if isinstance(label, str)]
-    if not categorical and not texts:
-        return None
-    if not categorical and (
-        len(texts) < len(distinct) or 2 * sum(map(_is_number, texts)) > len(texts)
-    ):
-        raise InputError(
-            f"Column {name!r} of X holds numbers, but also text such as {texts[0]!r}. Convert it "
-            "to numbers, or to the type 'category'."
-        )
-    return set(inputs.names_of(distinct[: MOST_LEVELS + 1]))
+def _stack(X: Any, names: list[str], codes: Ints, devices: list[str]) -> Stack:
+    """These columns of a frame. Unlike a file's, its truth values are numbers."""
+    columns = {name: inputs.frame_series(X, name) for name in names}
+    for name, column in columns.items():
+        kind = str(getattr(column, "dtype", None) or column.type).lower()
+        if kind == "object":
+            kind = type(next(iter(column), None)).__name__.lower()
+        if kind.startswith(("bool", "date", "time", "duration")):
+            columns[name] = inputs.numbers(column, f"Column {name!r} of X")
+    if len(X) != len(codes):
+        raise InputError(f"X has {len(X):,} rows, but there are {len(codes):,} device ids.")
+    return Stack([frame_table("X", columns, len(X))], codes, devices)
 
 
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
+def _is_words(stack: Stack, name: str) -> bool:
+    """Whether at least half of a column's values are no numbers, as in 1, 2, few, many."""
+    cells = stack.tables[0].cells(name)
+    if not (parsed := cells.numbers()).bad.any():
         return False
-    return True
+    codes, labels = cells.labels()
+    return 2 * len(np.unique(codes[np.isnan(parsed.values)])) >= len(labels)
 
 
-def _predictor(name: str, found: list[set[str] | None], notes: Notes) -> Predictor:
-    levels = in_device_order(set().union(*filter(None, found)))
-    if len(levels) > MOST_LEVELS:
-        raise InputError(f"Column {name!r} of X has over {MOST_LEVELS} levels. Drop or encode it.")
-    if len(levels) > 1:
-        indicators = counted(len(levels) - 1, "indicator")
-        notes.say(f"Column {name!r} became {indicators} against the baseline {levels[0]}.")
-    return Predictor(name, tuple(levels) or None)
-
-
-def _encoded(X: Any, predictor: Predictor, count: int) -> Floats:
-    if predictor.levels is None:
-        return inputs.matrix(X, [predictor.column], count)
-    what = f"Column {predictor.column!r} of X"
-    distinct, codes = inputs.factorized(inputs.frame_column(X, predictor.column), what)
-    names = inputs.names_of(distinct)
-    if unseen := [name for name in names if name not in predictor.levels]:
-        raise InputError(f"{what} holds {some(unseen)}; the fit saw only {some(predictor.levels)}.")
-    indicators = np.array(names, dtype=object)[:, None] == np.array(predictor.indicated, object)
-    return inputs.numbers(indicators[codes], what, count)
+def _complete(stack: Stack, predictor: Predictor) -> Column:
+    name, levels, everything = predictor.column, predictor.levels, np.ones(len(stack), bool)
+    column: Column
+    if levels is None:
+        column = stack.finite_numbers(name, everything, "give a finite number.")
+        missing = np.isnan(column)
+    else:
+        column = known_levels(stack, predictor, Notes())
+        missing = column.satisfying(lambda label: label not in levels)
+    stack.refuse(missing, name, "drop or fill in rows with missing values.")
+    return column

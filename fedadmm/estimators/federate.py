@@ -13,7 +13,8 @@ from fedadmm.estimators import inputs
 from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.io.datasets.devices import with_neighbors
-from fedadmm.io.datasets.remarks import report_leaks
+from fedadmm.io.datasets.remarks import check_offset, report_columns, report_leaks
+from fedadmm.io.datasets.stack import Labels
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
@@ -33,6 +34,8 @@ class Arguments(NamedTuple):
     sample_weight: Any
     fold_by: Any
     ignore_weights: bool
+    positive: Any = None
+    baseline: Any = None
 
 
 class Federated(NamedTuple):
@@ -55,16 +58,15 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
     if model.vector_target:
         X, column = (X, column) if y is None else (y, None)
         y = np.zeros(len(codes))
-    design = Design.of(world, X, column, notes)
+    names = inputs.names_of(distinct)
+    design = Design.of(world, X, column, Labels(codes, names), given.baseline, notes)
     if model.binary:
-        y, classes = zeros_and_ones(world, y)
+        y, classes = zeros_and_ones(world, y, given.positive, notes)
+    elif given.positive is not None:
+        raise InputError(f"positive has no meaning for the {model.name} model. Leave it out.")
     with world.together():
         columns = _columns(given._replace(X=X, y=y), design, len(codes))
-    names, features = inputs.names_of(distinct), design.schema.features
-    ranks = world.allgather(features)
-    for rank, other in enumerate(ranks):
-        if other != ranks[0]:
-            raise InputError(f"X has other columns on rank {rank} than on rank 0. Pass the same.")
+    features = design.schema.features
     held = world.allgather(dict(zip(names, distinct, strict=True)))
     copies = world.size == 1 or (
         all(own.keys() == held[0].keys() for own in held)
@@ -88,6 +90,11 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
         rows = rows.keeping_rows(rows.weight > 0)
     if world.max(rows.y.any()):  # the mean model has no target
         report_leaks(world, rows.x, rows.y, features, notes, "drop it from X")
+    if design.named and not model.vector_target:
+        report_columns(world, rows.x, features, (), notes, "drop it from X")
+    if world.max(model.counts and given.offset is not None):
+        offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
+        check_offset(world, rows.y, offset, "The offset", notes)
     if copies and (found := stand_ins(columns["x"], names, codes)):
         notes.warn(
             "These predictors only say which device a row is on: "

@@ -15,6 +15,10 @@ def column_names(x: Any) -> list[str] | None:
 
 
 def frame_column(x: Any, name: str) -> NDArray[Any]:
+    return as_array(frame_series(x, name))
+
+
+def frame_series(x: Any, name: str) -> Any:
     names = column_names(x) or []
     if name not in names:
         known = f"Its columns are {some(names, 12)}." if names else "It has no column names."
@@ -22,7 +26,15 @@ def frame_column(x: Any, name: str) -> NDArray[Any]:
     if names.count(name) > 1:
         raise InputError(f"X has several columns called {name!r}. Give them different names.")
     labels = list(getattr(x, "column_names", None) or x.columns)
-    return np.asarray(x[labels[names.index(name)]])
+    return x[labels[names.index(name)]]
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """NumPy alone would make bytes of Arrow's UUIDs, and large integers of nanosecond times."""
+    if hasattr(getattr(values, "type", None), "extension_name"):
+        return np.fromiter(values.to_pylist(), object)
+    array = np.asarray(values)
+    return array.astype("M8[us]") if array.dtype == "M8[ns]" else array
 
 
 def numbers(values: Any, what: str, count: int | None = None) -> Floats:
@@ -61,24 +73,11 @@ def vector(values: Any, what: str, count: int) -> Floats | None:
     return array.reshape(count)
 
 
-def matrix(x: Any, columns: list[str] | None, count: int, what: str = "X") -> Floats:
-    """The named `columns` of a frame, or all of an array. A vector is one column."""
-    if columns is not None and column_names(x) is not None:
-        out = np.empty((count, len(columns)))
-        for j, name in enumerate(columns):
-            out[:, j] = numbers(frame_column(x, name), f"Column {name!r} of {what}", count)
-        return out
-    array = numbers(x, what, count)
-    if array.ndim > 2:
-        raise InputError(f"{what} has shape {array.shape}; give one row per observation.")
-    return array[:, None] if array.ndim == 1 else array
-
-
 def factorized(ids: Any, what: str = "devices") -> tuple[list[Any], Ints]:
     """The distinct ids, and each row's position among them."""
     # NumPy would turn a list's NaN into text beside strings, and its tuples into rows.
     plain = not isinstance(ids, list | tuple) or any(isinstance(i, list) for i in ids[:1])
-    array = np.asarray(ids) if plain else np.fromiter(ids, object, len(ids))
+    array = as_array(ids) if plain else np.fromiter(ids, object, len(ids))
     if array.ndim != 1:
         raise InputError(f"{what} has shape {array.shape}; give one id per row.")
     if array.dtype.kind in "iu" and len(array) and (array[1:] >= array[:-1]).all():

@@ -2,7 +2,8 @@
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -34,6 +35,15 @@ def check_memory(needed: float, task: str, remedy: str) -> None:
             f"{task} needs about {needed / 1e9:,.1f} GB of memory, and this machine has "
             f"{machine_memory() / 1e9:,.1f} GB. {remedy}"
         )
+
+
+@contextmanager
+def needing(package: str, what: str) -> Iterator[None]:
+    """Around the import of a library that is not installed by default."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(f'{what} needs {error.name}: pip install "{package}"') from None
 
 
 def check_count(count: int, most: int, things: str, place: str, remedy: str) -> None:

@@ -1,6 +1,7 @@
 """Names of devices and columns: cleaning them, matching them, and keeping them plain text."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -14,7 +15,10 @@ from fedadmm.model.graph import are_plain_numbers
 
 T = TypeVar("T")
 
-MISSING_LABELS = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "null", "?", "."])
+MISSING_LABELS = frozenset(["", "na", "n/a", "#n/a", "nan", "<na>", "null", "?", "."]).union(
+    ["#null!", "._"],
+    (f".{letter}" for letter in string.ascii_lowercase),  # SPSS, SAS and Stata
+)
 _TOTALS = ["total", "totals", "grand total", "subtotal", "sum", "average"]
 _PLACEHOLDERS = MISSING_LABELS.union(_TOTALS, ["-", "#ref!", "#value!", "#div/0!", "#name?"])
 _BLANKS = "\0\ufeff\u200b" + "".join(filter(str.isspace, map(chr, range(0x3001))))

@@ -51,6 +51,11 @@ class ReadingOptions(GraphFileOptions):
     categorical: tuple[str, ...] = option(
         (), COLUMNS, "predictors to turn into indicators though they hold numbers or many labels"
     )
+    baseline: tuple[str, ...] = option(
+        (),
+        replace(COLUMNS, metavar="COL=LEVEL,..."),
+        "the level that gets no indicator (default: the first in sorted order)",
+    )
     positive: str | None = option(None, NAME, "the label that a logistic model counts as 1")
     offset: str | None = option(None, COLUMN, "added to the linear predictor, as log exposure is")
     row_weight: str | None = option(None, COLUMN, "the rows' weights in their device's loss")

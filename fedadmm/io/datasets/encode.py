@@ -8,10 +8,10 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.datasets.missing import find_missing, refuse_or_report
-from fedadmm.io.datasets.predictors import agree_on_levels, design_matrix, read_predictors
-from fedadmm.io.datasets.remarks import report_columns, report_leaks
+from fedadmm.io.datasets.predictors import agree_on_predictors, design_matrix, read_predictors
+from fedadmm.io.datasets.remarks import check_offset, report_columns, report_leaks
 from fedadmm.io.datasets.roles import Roles
-from fedadmm.io.datasets.schema import Predictor, Schema
+from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack
 from fedadmm.io.names import loose_column, shown
 from fedadmm.model.base import Model
@@ -64,13 +64,11 @@ def encode(
         classes = agree_on_classes(world, stack, *how)
         positive = class_key(classes[1])
         y = y.satisfying(lambda label: class_key(label) == positive).astype(np.float64)
+    baselines = dict(pair.partition("=")[::2] for pair in options.baseline)
     schema = Schema(
         model=model.name,
-        predictors=tuple(
-            agree_on_levels(world, stack, name, column, keep, name in roles.categorical, notes)
-            if isinstance(column, Labels)
-            else Predictor(name)
-            for name, column in read.predictors.items()
+        predictors=agree_on_predictors(
+            world, stack, read.predictors, keep, roles.categorical, baselines, notes
         ),
         device=roles.device,
         target=roles.target,
@@ -81,6 +79,8 @@ def encode(
     with world.together():
         x = design_matrix(schema.predictors, read.predictors, rows)
     y = np.zeros(len(rows)) if y is None else y[rows]
+    if model.counts and roles.offset and read.offset is not None:
+        check_offset(world, y, read.offset[rows], f"The offset {roles.offset!r}", notes)
     _remark(world, x, y, model, schema, options, notes)
     return Rows.grouped(
         device[rows],
@@ -174,7 +174,7 @@ def _remark(
     if not model.vector_target:
         asked = {loose_column(name) for name in options.features}
         chosen = {name for name in schema.features if loose_column(name) in asked}
-        report_columns(world, x, schema.features, chosen, notes)
+        report_columns(world, x, schema.features, chosen, notes, "leave it out with --ignore")
         report_leaks(world, x, y, schema.features, notes, "leave its column out with --ignore")
     least_squares = model.quadratic and model.linear_predictor
     if least_squares and not world.max(((y != 0) & (y != 1)).any()):
@@ -190,6 +190,10 @@ def class_key(label: str) -> str:
         return f"{float(label.replace(',', '.').replace('−', '-')) + 0:.15g}"
     except ValueError:
         return label.casefold()
+
+
+def is_numeric(label: str) -> bool:
+    return class_key(label).lstrip("-")[:1].isdigit()
 
 
 def agree_on_classes(
@@ -226,7 +230,7 @@ def agree_on_classes(
             f"Column {name!r} is {shown(seen[keys[0]][1])} in every row; a logistic model needs "
             "both classes. Check --target."
         )
-    keys.sort(key=_positiveness)
+    keys.sort(key=positiveness)
     if positive is not None:
         if class_key(positive) not in keys:
             held = some(repr(seen[key][1]) for key in keys)
@@ -236,10 +240,15 @@ def agree_on_classes(
     if keys != ["0", "1"]:
         advice = "" if positive else f"; --positive={shlex.quote(zero)} reverses that"
         notes.say(f"The positive class of {name!r} is {one!r}, against {zero!r}{advice}.")
+    declared = next(filter(None, world.allgather(stack.declared(name))), [])
+    order = [label for label in declared if label in (zero, one)]
+    if positive is None and (order == [one, zero] or (one < zero and not is_numeric(one))):
+        who = "Its declared order makes" if order == [one, zero] else "The Python estimators make"
+        notes.warn(f"{who} {zero!r} the positive class of {name!r}. --positive settles it.")
     return zero, one
 
 
-def _positiveness(key: str) -> tuple[float, str]:
+def positiveness(key: str) -> tuple[float, str]:
     """Yes goes after no, a larger number after a smaller, and other labels by the alphabet."""
     try:
         return float(key), key

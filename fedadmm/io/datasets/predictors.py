@@ -1,22 +1,22 @@
 """Agree across ranks on what each predictor is, and build the matrix x."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.datasets.schema import Predictor
-from fedadmm.io.datasets.stack import Column, Labels, Stack
+from fedadmm.io.datasets.stack import Column, Labels, Stack, spelled_alike
 from fedadmm.io.limits import MOST_COLUMNS, check_count, check_memory
-from fedadmm.io.names import shown, warn_of_lookalikes
+from fedadmm.io.names import loose_column, match_names, shown, warn_of_lookalikes
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
 
 MOST_LEVELS = 100
 """Of a text column that --categorical does not name."""
-_REMEDY = "Leave it out with --ignore; or name it in --categorical to get its indicators."
 _TOP_ROWS = 20_000
 _BLOCK_CELLS = 1 << 17
 _NUMBER_WITH_UNIT = re.compile(r"[^\w\s]?\s?-?[0-9][0-9.,]*\s?[^\w\s+]?|\([0-9.,]+\)")
@@ -26,6 +26,8 @@ def read_predictors(
     world: World, stack: Stack, names: Sequence[str], categorical: frozenset[str], keep: Flags
 ) -> dict[str, Column]:
     """A column is numeric if all ranks hold only numbers in it, and text if they hold none."""
+    declared = world.max([bool(stack.declared(name)) for name in names])
+    categorical |= {name for name, so in zip(names, declared, strict=True) if so}
     with world.together():
         for name in names:
             if name not in categorical:
@@ -40,12 +42,14 @@ def read_predictors(
             if numbers:
                 values, bad = parsed[name]
                 others = f" ({words:,} are not)" if words > 1 else ""
+                way = "name it in --categorical or --ignore"
+                way = "give it the type 'category'" if stack.is_frame else way
                 stack.refuse(
                     bad & keep,
                     name,
                     f"that is not a number, as {counted(numbers, 'other cell')} of the column "
                     f"{'is' if numbers == 1 else 'are'}{others}. Correct it; or, if the "
-                    "column holds labels, name it in --categorical or --ignore.",
+                    f"column holds labels, {way}.",
                 )
                 stack.refuse(np.isinf(values) & keep, name, "give a finite number.")
             columns[name] = stack.labels(name) if words else parsed[name][0]
@@ -58,49 +62,118 @@ def _refuse_plain_ids(stack: Stack, name: str) -> None:
         if len(table) > _TOP_ROWS:
             top = table.cells(name).keeping(np.arange(len(table)) < _TOP_ROWS)
             if top.numbers().bad.all() and len(top.labels()[1]) > _TOP_ROWS // 10:
-                raise _id_error(name, f"over {_TOP_ROWS // 10:,} different values")
+                raise InputError(
+                    _like_ids(stack, name, f"over {_TOP_ROWS // 10:,} different values")
+                )
 
 
-def _id_error(name: str, values: str) -> InputError:
-    return InputError(
+def _like_ids(stack: Stack, name: str, values: str) -> str:
+    return (
         f"Column {name!r} is text with {values}: an id, a date or a label rather than a "
-        f"predictor. {_REMEDY}"
+        f"predictor. {_remedy(stack)}"
     )
 
 
-def agree_on_levels(
-    world: World, stack: Stack, name: str, labels: Labels, keep: Flags, asked: bool, notes: Notes
-) -> Predictor:
-    """The levels of a text column on all ranks. Unless they were `asked` for, refuse ids."""
-    own = labels.used(keep)
+def _remedy(stack: Stack) -> str:
+    if stack.is_frame:
+        return "Drop it from X, or encode it yourself."
+    return "Leave it out with --ignore; or name it in --categorical to get its indicators."
+
+
+def agree_on_predictors(
+    world: World,
+    stack: Stack,
+    columns: Mapping[str, Column],
+    keep: Flags,
+    asked: Collection[str],
+    baselines: Mapping[str, str],
+    notes: Notes,
+) -> tuple[Predictor, ...]:
+    """What each column is on all ranks. `baselines` are the first levels that the user chose."""
+    chosen = {loose_column(name): level for name, level in baselines.items()}
+    predictors = []
+    for name, column in columns.items():
+        levels = None
+        if isinstance(column, Labels):
+            declared = next(filter(None, world.allgather(stack.declared(name))), [])
+            found = _levels(world, stack, name, column, keep, name in asked, bool(declared), notes)
+            baseline = chosen.pop(loose_column(name), None)
+            levels = _baseline_first(stack, name, found, declared, baseline, notes)
+        predictors.append(Predictor(name, levels))
+    if strays := [name for name in baselines if loose_column(name) in chosen]:
+        raise InputError(f"--baseline names {strays[0]!r}, which is no predictor with levels.")
+    return tuple(predictors)
+
+
+def _levels(
+    world: World,
+    stack: Stack,
+    name: str,
+    labels: Labels,
+    keep: Flags,
+    asked: bool,
+    declared: bool,
+    notes: Notes,
+) -> list[str]:
+    """Unless its levels were `asked` for, doubt a column of ids: a file's mere text is refused."""
+    own = labels.used(keep & ~labels.missing())
     most = MOST_COLUMNS if asked else MOST_LEVELS
     tally = [keep.sum(), np.count_nonzero(stack.counts(keep)), _varies_within(stack, labels, keep)]
     rows, devices, varying = world.sum(np.array(tally)).astype(int).tolist()
     too_many = bool(world.max(len(own) > most))  # known before any value leaves its rank
-    levels = [] if too_many else sorted(set().union(*world.allgather(own)))
-    if asked and (too_many or len(levels) > most):
+    levels = [] if too_many else in_device_order(set().union(*world.allgather(own)))
+    too_many |= len(levels) > most
+    if asked and too_many:
         raise InputError(f"Column {name!r} has more than {most:,} levels. Leave it out.")
-    if not asked and (too_many or len(levels) > min(most, max(rows // 2, 5))):
+    doubt, examples = "", some(map(shown, levels), 3)
+    if too_many or len(levels) > max(rows // 2, 5):
         count = f"{len(levels):,}" if levels else "too many"
-        raise _id_error(name, f"{count} different values in {counted(rows, 'row')}")
-    if not asked and not varying and devices == len(levels) > 2:
-        raise InputError(
-            f"Column {name!r} has one value per device ({some(map(shown, levels), 3)}): another "
-            f"name for the devices rather than a predictor. {_REMEDY}"
+        doubt = _like_ids(stack, name, f"{count} different values in {counted(rows, 'row')}")
+    elif not varying and devices == len(levels) > 2:
+        doubt = (
+            f"Column {name!r} has one value per device ({examples}): another name for the devices "
+            f"rather than a predictor. {_remedy(stack)}"
         )
-    if not asked and len(levels) > 1 and all(map(_NUMBER_WITH_UNIT.fullmatch, levels)):
-        raise InputError(
-            f"Column {name!r} holds {some(map(shown, levels), 3)}. Write them as plain numbers; or "
-            "name the column in --categorical to get its indicators, or in --ignore."
-        )
-    predictor = Predictor(name, tuple(levels := in_device_order(levels)))
+    elif not declared and len(levels) > 1 and all(map(_NUMBER_WITH_UNIT.fullmatch, levels)):
+        doubt = f"Column {name!r} holds {examples}. Write them as plain numbers. {_remedy(stack)}"
+    if doubt and not asked:
+        if too_many or not (declared or stack.is_frame):
+            raise InputError(doubt)
+        notes.warn(doubt)
     warn_of_lookalikes(levels, f"Levels of {name!r}", notes)
+    return levels
+
+
+def _baseline_first(
+    stack: Stack,
+    name: str,
+    levels: list[str],
+    declared: list[str],
+    chosen: str | None,
+    notes: Notes,
+) -> tuple[str, ...]:
+    """The baseline is the `chosen` level, or else the first in sorted order."""
+    if chosen is not None:
+        if (at := int(match_names([chosen], levels)[0])) < 0:
+            raise InputError(f"--baseline is {chosen!r}, but {name!r} holds {some(levels, 12)}.")
+        levels.insert(0, levels.pop(at))
+    elif levels:
+        in_a_file = {spelled_alike(level): level for level in levels[::-1]}
+        other = next((n for n in declared if n in levels), in_a_file[in_device_order(in_a_file)[0]])
+        way = f"baseline={ {name: other}!r}"
+        way = way if stack.is_frame else f"--baseline {shlex.quote(f'{name}={other}')}"
+        if other != levels[0]:
+            whose = "its declared order" if declared else "the command line"
+            notes.warn(
+                f"The baseline of {name!r} is {levels[0]!r}, the first in sorted order, though "
+                f"{whose} puts {other!r} first; {way} takes that."
+            )
     if len(levels) > 1:
         notes.say(
             f"Column {name!r} became {counted(len(levels) - 1, 'indicator')} "
             f"({some(levels[1:])}) against the baseline {levels[0]}."
         )
-    return predictor
+    return tuple(levels)
 
 
 def _varies_within(stack: Stack, labels: Labels, keep: Flags) -> bool:

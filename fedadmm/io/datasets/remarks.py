@@ -1,4 +1,4 @@
-"""Report predictors that cannot tell a model anything: constants, copies, ids and the target."""
+"""Report columns that are likely mistakes: constants, copies, ids, the target, an exposure."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,17 +7,24 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.errors import Notes, some
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.network.world import World
 
 _ENOUGH_ROWS = 10
+_LARGEST_LOG = 60  # of an exposure: 1e26
+_CLEAR_GAIN = 3  # in log-likelihood
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|fips|geoid|zip|zipcode|postcode|code|key|index|idx|rownum)$)|[a-z](ID|Id)$"
 )
 
 
 def report_columns(
-    world: World, x: Floats, features: Sequence[str], chosen: Collection[str], notes: Notes
+    world: World,
+    x: Floats,
+    features: Sequence[str],
+    chosen: Collection[str],
+    notes: Notes,
+    remedy: str,
 ) -> None:
     """All of them are kept. Those that the user has `chosen` by name are not taken for ids."""
     high = world.max(x.max(axis=0, initial=-np.inf))
@@ -39,7 +46,7 @@ def report_columns(
     if equal := [" = ".join(names) for names in copies.values() if len(names) > 1]:
         notes.warn(
             f"Equal in every row: {some(equal)}. These predictors are kept, but the data determine "
-            "only the sum of their coefficients; --ignore leaves one out."
+            f"only the sum of their coefficients. If one is a mere copy, {remedy}."
         )
     suspects = [
         j
@@ -50,7 +57,7 @@ def report_columns(
     if ids := [features[j] for j, no in zip(suspects, fractional, strict=True) if not no]:
         notes.warn(
             f"Taken for a numeric predictor, but like an id or a row number: "
-            f"{some(map(repr, ids))}. If so, leave it out with --ignore."
+            f"{some(map(repr, ids))}. If so, {remedy}."
         )
 
 
@@ -65,6 +72,33 @@ def report_leaks(
             f"The target under another name: {some(map(repr, leaks))}. A model with such a "
             f"predictor predicts nothing; {remedy}."
         )
+
+
+def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Notes) -> None:
+    """Tell an exposure that was not logged: the counts then follow it, and not its exponential."""
+    low, high = np.array([-1, 1]) * world.max([-offset.min(initial=np.inf), offset.max(initial=0)])
+    doubt = (
+        f"{what} runs from {low:g} to {high:g}, and looks like an exposure that was not logged. "
+        "Give it as the exposure instead, or give its logarithm as the offset."
+    )
+    if low >= 0 and high > _LARGEST_LOG:
+        raise InputError(doubt)
+    if low < 0 or low == high or world.max(y[offset == 0].any()):
+        return
+    y, offset = y[offset > 0], offset[offset > 0]
+    rows, total, fractions = world.sum([len(y), y.sum(), np.count_nonzero(offset % 1)])
+    if not total:
+        return
+    # Logs of large exposures span a narrow range, in which a rate that falls with the exposure
+    # would pass for this mistake. So there the counts must not follow half the offset either.
+    rival = 0.5 if low > 4 else 1.0
+    etas = np.array([np.log(offset), offset - high, rival * (offset - high)])
+    means = np.exp(etas) * (total / world.sum(np.exp(etas).sum(axis=1)))[:, None]
+    loglik = world.sum(np.log(means) @ y)
+    dispersion = max(world.sum(((y - means[0]) ** 2 / means[0]).sum()) / rows, 1)
+    gain = (loglik[0] - loglik[1:].max()) / dispersion
+    if gain > (_CLEAR_GAIN if fractions else 0):  # a logarithm is seldom a whole number
+        notes.warn(doubt)
 
 
 def _differing(x: Floats, y: Floats) -> list[bool]:

@@ -18,7 +18,7 @@ from fedadmm.model.graph import in_device_order
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?[0-9]+)[.,]00?")
 
 
-def _spelled_alike(label: str) -> str:
+def spelled_alike(label: str) -> str:
     """R writes TRUE and 2 where pandas writes True and 2.0."""
     if label.lower() in ("true", "false", "yes", "no"):
         return label.lower()
@@ -32,12 +32,14 @@ class Labels:
 
     codes: Ints
     names: list[str]
+    absent: frozenset[str] = MISSING_LABELS
+    """The labels, in lower case, that mark a missing value."""
 
     def satisfying(self, test: Callable[[str], bool]) -> Flags:
         return np.array([test(name) for name in self.names], bool)[self.codes]
 
     def missing(self) -> Flags:
-        return self.satisfying(lambda name: name.lower() in MISSING_LABELS)
+        return self.satisfying(lambda name: name.lower() in self.absent)
 
     def used(self, keep: Flags) -> list[str]:
         counts = np.bincount(self.codes[keep], minlength=len(self.names))
@@ -93,12 +95,22 @@ class Stack:
 
     def labels(self, name: str) -> Labels:
         index: dict[str, int] = {}
-        joined = [np.zeros(0, np.int64)]
+        joined, spelled = [np.zeros(0, np.int64)], str if self.is_frame else spelled_alike
         for table in self.tables:
             codes, names = table.cells(name).labels()
-            shared = [index.setdefault(_spelled_alike(label), len(index)) for label in names]
+            shared = [index.setdefault(spelled(label), len(index)) for label in names]
             joined.append(np.array(shared, np.int64)[codes])
-        return Labels(np.concatenate(joined), list(index))
+        absent = frozenset([""]) if self.is_frame or self.declared(name) else MISSING_LABELS
+        return Labels(np.concatenate(joined), list(index), absent)
+
+    def declared(self, name: str) -> list[str]:
+        """The levels of a column that is declared categorical, in their order; else none."""
+        levels = next(filter(None, (table.cells(name).levels for table in self.tables)), {})
+        return list(levels.values() if self.is_frame else map(spelled_alike, levels.values()))
+
+    @property
+    def is_frame(self) -> bool:
+        return any(table.is_frame for table in self.tables[:1])
 
     def release(self) -> None:
         """Give the memory of the cells back. They cannot be read afterwards."""
@@ -130,7 +142,9 @@ class Stack:
         return np.cumsum([0, *map(len, self.tables)])
 
 
-_TABLE = re.compile(r"(?i)(.+)\.(csv|tsv|tab|txt|dat|parquet|pq|xlsx|xls|ods)(\.gz|\.bz2|\.xz)?")
+_TABLE = re.compile(
+    r"(?i)(.+)\.(csv|tsv|tab|txt|dat|parquet|pq|xlsx|xls|ods|dta|z?sav|sas7bdat|xpt)(\.gz|\.bz2|\.xz)?"
+)
 _LOOSE_SUFFIXES = ("txt", "dat")  # beside other tables, these are notes or graphs
 
 

@@ -180,7 +180,7 @@ def parquet_fields(path: str, notes: Notes) -> Fields:
 
 def workbook_fields(path: str, data: bytes, wanted: str | None, notes: Notes) -> Fields:
     """The sheet that is called edges or has a source and a target; failing that, the `wanted`."""
-    from fedadmm.io.tables.binary import one_sheet, read_sheets
+    from fedadmm.io.tables.workbook import one_sheet, read_sheets
 
     sheets = read_sheets(path, data)
     rows = {name: list(sheet.values()) for name, sheet in sheets.items()}

@@ -14,7 +14,9 @@ from fedadmm.io.names import cleaned, factorized
 from fedadmm.io.tables import arrow
 from fedadmm.io.tables.column import Numbers
 
-_MISSING_NUMBER = r"^(|na|n/a|n\.a\.|#n/a|[+-]?nan|<na>|null|none|missing|\\n|[?.–—-])$"
+_MISSING_NUMBER = (
+    r"^(|na|n/a|n\.a\.|#n/a|[+-]?nan|<na>|null|none|missing|\\n|[?–—-]|\.[a-z_]?|#null!)$"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class Cells:
     """The decimal mark that the rest of the file suggests."""
     decimal: str | None = None
     """The decimal mark that the user named."""
+    levels: dict[str, str] | None = None
+    """If the column is declared categorical, the label of each value, in the declared order."""
 
     def __getitem__(self, row: int) -> str:
         return self._text(self.array.slice(row, 1))[0]
@@ -35,9 +39,10 @@ class Cells:
 
     def labels(self) -> tuple[Ints, list[str]]:
         codes, distinct = arrow.factorized(self.array)
-        if not self.array.null_count and _are_clean(distinct):
+        if not self.array.null_count and not self.levels and _are_clean(distinct):
             return codes, distinct.to_pylist()
-        merged, names = factorized(self._text(distinct) + [""] * bool(self.array.null_count))
+        found = self._text(distinct) + [""] * bool(self.array.null_count)
+        merged, names = factorized(map(self.levels.get, found, found) if self.levels else found)
         return merged[codes], names
 
     def empty(self) -> Flags:

@@ -28,6 +28,9 @@ class Numbers:
 
 
 class StoredColumn(Protocol):
+    @property
+    def levels(self) -> dict[str, str] | None: ...
+
     def __getitem__(self, row: int) -> str:
         """A cell as text."""
 
@@ -51,6 +54,7 @@ class PlainColumn:
     j: int
     rows: Ints
     values: Floats
+    levels: None = None
 
     def __getitem__(self, row: int) -> str:
         return self._text()[row]

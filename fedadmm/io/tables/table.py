@@ -1,9 +1,11 @@
 """A table from a file in any of the formats that are read. pyarrow is imported on first use."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,12 @@ from fedadmm.options.reading import TableOptions
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 PARQUET_MAGIC = b"PAR1\x15"
+_PACKAGES = {
+    "dta": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
+    "sav": rb"\$FL[23]@",
+    "sas7bdat": rb"\0{12}\xc2\xea\x81\x60",
+    "xport": rb"HEADER RECORD\*{7}LIB",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +38,8 @@ class Table:
     unit: str = "line"
     takes_flags: bool = True
     """Whether --decimal reaches this table, so that a message may advise it."""
+    is_frame: bool = False
+    """Whether it is a data frame in Python, whose text is taken as it stands."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -95,7 +105,8 @@ class Table:
         return found[0]
 
     def positions(self, name: str) -> list[int]:
-        return self._exact.get(cleaned(name)) or self._loose.get(loose_column(name), [])
+        exact = self._exact.get(name) or self._exact.get(cleaned(name))
+        return exact or self._loose.get(loose_column(name), [])
 
     def keeping(self, keep: Flags) -> "Table":
         """The table with only these rows."""
@@ -117,7 +128,7 @@ def read_table(
     expected: Sequence[str] = (),
     options: TableOptions | None = None,
 ) -> Table:
-    """Read delimited text, Parquet or a workbook, known by its content and compressed or not.
+    """Read a table, whose format is known by its content, compressed or not.
 
     Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
     Without `options` no flag reaches the table, and no message advises one.
@@ -127,16 +138,42 @@ def read_table(
     return Table(path, *contents, takes_flags=options is not None)
 
 
+def frame_table(what: str, columns: dict[str, Any], count: int) -> Table:
+    """The `columns` of a data frame with `count` rows, which messages call `what`."""
+    import pyarrow as pa
+
+    from fedadmm.io.tables.typed import cells_of
+
+    stored: list[StoredColumn] = []
+    for name, column in columns.items():
+        try:
+            stored.append(cells_of(column))
+        except pa.ArrowException:
+            raise InputError(f"Column {name!r} of {what} holds neither numbers nor text.") from None
+    return Table(what, list(columns), stored, np.arange(count), "row", False, is_frame=True)
+
+
+def typed_format(data: bytes) -> str | None:
+    """The format of a file whose columns declare their types."""
+    if data.startswith(PARQUET_MAGIC):
+        return "parquet"
+    return next((form for form, magic in _PACKAGES.items() if re.match(magic, data)), None)
+
+
 def _read(
     path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None
 ) -> Contents:
     data = read_bytes(path)
-    if data.startswith((PARQUET_MAGIC, *WORKBOOK_MAGIC)):
-        from fedadmm.io.tables import binary
+    if form := typed_format(data):
+        from fedadmm.io.tables.typed import read_package, read_parquet
 
-        if data.startswith(PARQUET_MAGIC):
-            return binary.read_parquet(path, data, notes)
-        return binary.read_workbook(path, data, expected, options, notes)
+        if form == "parquet":
+            return read_parquet(path, data, notes)
+        return read_package(path, data, form, notes)
+    if data.startswith(WORKBOOK_MAGIC):
+        from fedadmm.io.tables.workbook import read_workbook
+
+        return read_workbook(path, data, expected, options, notes)
     data = as_text(path, data, notes, options)
     if not data or data.isspace():
         raise InputError(f"{path} is empty. Export it again.")

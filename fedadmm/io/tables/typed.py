@@ -1,0 +1,124 @@
+"""Tables whose columns declare their types: data frames, Parquet, and Stata, SPSS and SAS files."""
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedadmm.errors import InputError, Notes
+from fedadmm.io.limits import MOST_COLUMNS, check_count, check_memory, needing
+from fedadmm.io.names import cleaned
+from fedadmm.io.tables import arrow
+from fedadmm.io.tables.cells import Cells, as_cell
+from fedadmm.io.tables.column import Contents
+from fedadmm.io.tables.layout import tidied
+
+_FEWER = "Keep only the columns that you use."
+
+
+def cells_of(column: Any) -> Cells:
+    """A column of pandas, polars or Arrow, or a list, with each value as its user sees it."""
+    if hasattr(column, "iloc") and column.dtype == "category":
+        return _categorical(column.cat.codes.to_numpy(), list(column.cat.categories))
+    try:
+        streams = hasattr(column, "__arrow_c_stream__") and not hasattr(column, "iloc")
+        array = pa.chunked_array(column) if streams else pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # objects of several kinds
+        return _spelled(column)
+    if pa.types.is_dictionary(array.type):
+        whole = pa.chunked_array(arrow.chunks(array), array.type).combine_chunks()
+        codes = arrow.to_numpy(whole.indices, np.int64, -1)
+        return _categorical(codes, whole.dictionary.to_pylist())
+    if isinstance(array.type, pa.BaseExtensionType):  # UUIDs, periods, intervals
+        return _spelled(column if hasattr(column, "iloc") else array.to_pylist())
+    return _plain(array)
+
+
+def _plain(array: arrow.Array) -> Cells:
+    if pa.types.is_integer(array.type):
+        return Cells(array)
+    if pa.types.is_floating(array.type):
+        return Cells(pc.cast(array, pa.float64()))
+    text = pc.cast(array, pa.large_string())
+    if pa.types.is_timestamp(array.type):
+        text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
+    return Cells(text)
+
+
+def _spelled(values: Any) -> Cells:
+    gaps = values.isna() if hasattr(values, "isna") else [False] * len(values)
+    cells = ("" if gap else as_cell(value) for value, gap in zip(values, gaps, strict=True))
+    return Cells(arrow.from_strings(list(cells)))
+
+
+def _categorical(codes: Any, levels: list[Any]) -> Cells:
+    """A code of -1 is a missing value."""
+    names = [cleaned(str(one) if isinstance(one, bool) else as_cell(one)) for one in levels]
+    positions = arrow.from_numpy(codes.astype(np.int64) % (len(names) + 1))
+    return Cells(arrow.from_strings([*names, ""]).take(positions), levels={n: n for n in names})
+
+
+def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        rows, width = file.metadata.num_rows, file.metadata.num_columns
+        check_count(width, MOST_COLUMNS, "columns", path, _FEWER)
+        check_memory(24 * rows * width, f"Reading {path}", _FEWER)
+        stored = file.read(use_threads=False)
+        stored.validate(full=True)
+        fields = stored.schema  # in which categories that are numbers have become mere numbers
+        if written := (file.metadata.metadata or {}).get(b"ARROW:schema"):
+            fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+        columns = list(zip(stored.column_names, stored.columns, fields, strict=True))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None
+    names, cells = [], []
+    for name, column, field in columns:
+        try:
+            if "pandas." in f"{field.type} {field.metadata}":
+                with needing("pandas", f"Column {name!r} of {path}"):
+                    import pandas as pd
+                cells.append(
+                    cells_of(pd.read_parquet(io.BytesIO(data), columns=[name]).reset_index()[name])
+                )
+            elif pa.types.is_dictionary(field.type):
+                cells.append(cells_of(pc.dictionary_encode(column)))
+            elif isinstance(column.type, pa.BaseExtensionType):
+                cells.append(_spelled(column.to_pylist()))
+            else:
+                cells.append(_plain(column))
+            names.append("" if name.startswith("__index_level_") else cleaned(name))
+        except pa.ArrowException:
+            notes.warn(f"Left out column {name!r} of {path}: it holds neither numbers nor text.")
+    return tidied(path, names, cells, np.arange(1, len(stored) + 1), notes, unit="row")
+
+
+def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
+    """Every code for a missing value is one. A variable whose values all have labels is a factor."""
+    with needing("fedadmm[stats]", f"{path}, a file of Stata, SPSS or SAS,"):
+        import pyreadstat
+    try:
+        columns, about = getattr(pyreadstat, f"read_{form}")(io.BytesIO(data), output_format="dict")
+    except (
+        pyreadstat.ReadstatError,
+        pyreadstat.PyreadstatError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        raise InputError(f"{path} cannot be read ({error}). Export it as CSV.") from None
+    labels = about.variable_value_labels
+    cells = [_labelled(cells_of(columns[name]), labels.get(name, {})) for name in columns]
+    rows = np.arange(1, max(map(len, columns.values()), default=0) + 1)
+    return tidied(path, list(map(cleaned, columns)), cells, rows, notes, unit="row")
+
+
+def _labelled(cells: Cells, labels: Mapping[Any, str]) -> Cells:
+    levels = {as_cell(value): cleaned(label) for value, label in labels.items()}
+    complete = levels and set(cells.labels()[1]) <= {*levels, ""}
+    return Cells(cells.array, levels=levels) if complete else cells
