@@ -3,6 +3,7 @@
 examples:
   fedadmm graph borders.csv
   fedadmm graph borders.gal --json
+  fedadmm graph counties.shp --graph-id FIPS --out counties.edgelist
   fedadmm graph stations.csv --device station --nearest 4 --out stations.edgelist
   fedadmm graph schools.csv --device school --columns size,income --nearest 5 --out schools.edgelist
 """
@@ -11,6 +12,7 @@ import argparse
 import json
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,10 +52,13 @@ def _run(args: argparse.Namespace) -> None:
     if options.nearest:
         read = _build(args.file, options.nearest, options, notes)
     else:
-        for name in ("device", "columns", "distance"):
+        for name in ("columns", "distance"):
             if getattr(options, name):
                 raise InputError(f"{flag(name)} is for building a graph. Add --nearest K.")
+        options = replace(options, graph_id=options.graph_id or options.device)
         read = read_graph_file(args.file, notes, options)
+        if options.device and read.graph.outlines is None:
+            raise InputError("--device is for building a graph. Add --nearest K.")
     if out:
         write_graph(out, read.graph)
         notes.say(f"Wrote {out}.")

@@ -154,7 +154,7 @@ def _stack(X: Any, names: list[str], codes: Ints, devices: list[str]) -> Stack:
         kind = str(getattr(column, "dtype", None) or column.type).lower()
         if kind == "object":
             kind = type(next(iter(column), None)).__name__.lower()
-        if kind.startswith(("bool", "date", "time", "duration")):
+        if kind.removeprefix("sparse[").startswith(("bool", "complex", "date", "time", "duration")):
             columns[name] = inputs.numbers(column, f"Column {name!r} of X")
     if len(X) != len(codes):
         raise InputError(f"X has {len(X):,} rows, but there are {len(codes):,} device ids.")

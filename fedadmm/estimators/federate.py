@@ -67,7 +67,9 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
     with world.together():
         columns = _columns(given._replace(X=X, y=y), design, len(codes))
     features = design.schema.features
-    held = world.allgather(dict(zip(names, distinct, strict=True)))
+    first = np.zeros(len(names), np.int64)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    held = world.allgather({names[k]: distinct[k] for k in np.argsort(first).tolist()})
     copies = world.size == 1 or (
         all(own.keys() == held[0].keys() for own in held)
         and len(set(world.allgather(_digest(names, codes, *columns.values())))) == 1
@@ -79,7 +81,8 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
             labels |= own
         if not labels:
             raise InputError("There are no rows to fit.")
-        joined, labels = graph_on(given.graph, labels, given.ignore_weights, notes)
+        name = str(getattr(given.devices, "name", None) or design.device or "")
+        joined, labels = graph_on(given.graph, labels, given.ignore_weights, notes, name)
         owner = partition(joined, world.size) if copies else _holders(joined, held)
         return joined, labels, owner
 

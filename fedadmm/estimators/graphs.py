@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.estimators.inputs import factorized, name_of, names_of, numbers
-from fedadmm.io.datasets.devices import completed, joined_graph
+from fedadmm.estimators.inputs import column_names, factorized, frame_series, names_of, numbers
+from fedadmm.io.datasets.devices import completed, joined, joined_graph
+from fedadmm.io.graphs.areas import contiguity
+from fedadmm.io.graphs.formats import table_listing
 from fedadmm.io.graphs.listing import Listing, resolve
+from fedadmm.io.tables.table import frame_table
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.options.reading import ReadingOptions
 
@@ -20,66 +24,83 @@ LabelledEdges = tuple[list[Any], Ints, Floats | None]
 """Node labels, pairs of positions among them, and weights."""
 
 _FORMS = (
-    "graph must be a networkx graph, a path, rows of (source, target) or of (source, target, "
-    "weight), a square array or sparse matrix, or a mapping from each node to its neighbours."
+    "graph must be a networkx graph, a libpysal W or Graph, a GeoDataFrame of polygons, a path, "
+    "rows or a data frame of (source, target) or of (source, target, weight), a square array or "
+    "sparse matrix, or a mapping from each node to its neighbours."
 )
 
 
 def graph_on(
-    given: Any, labels: dict[str, Any], ignore_weights: bool, notes: Notes
+    given: Any, labels: dict[str, Any], ignore_weights: bool, notes: Notes, device: str = ""
 ) -> tuple[Graph, dict[str, Any]]:
-    """The graph on its nodes and the devices, and `labels` (by name) extended by the new nodes."""
+    """The graph on its nodes and the devices, and `labels` (by name) extended by the new nodes.
+
+    `labels` are in the order of their first rows. `device` is their column's name, if known.
+    """
+    options = ReadingOptions(data="the data", device=device, ignore_weights=ignore_weights)
+    nodes: dict[str, Any] = {}
     if given is None or isinstance(given, str | os.PathLike):
-        path = None if given is None else os.fspath(given)
-        options = ReadingOptions(data="the data", graph=path, ignore_weights=ignore_weights)
+        options = replace(options, graph=given and os.fspath(given))
         graph = completed(joined_graph(list(labels), options, notes), options, 0, 1)
-        return graph, _like(labels, {n: n for n in graph.names if n not in labels}) | labels
-    listed, pairs, weights = _pairs(given, labels)
-    everyone = labels
-    if listed != list(labels.values()):
-        names = names_of(listed)
-        _compare(names, labels, notes)
-        everyone = _like(labels, dict(zip(names, listed, strict=True))) | labels
-        index = {name: k for k, name in enumerate(everyone)}
-        pairs = np.array([index[name] for name in names], dtype=np.int64)[pairs]
-    listing = Listing("Python", list(everyone), pairs, weights, lambda k: f"graph, edge {k}")
-    return resolve("graph", listing, ignore_weights, notes).graph, everyone
+    else:
+        if hasattr(type(given), "geom_type"):
+            frame = given.to_frame("geometry") if given.ndim == 1 else given
+            listing = contiguity("the map", frame, options, labels, notes)
+        elif (columns := column_names(given)) and not _labels_both_sides(given):
+            table = frame_table(
+                "the graph", {n: frame_series(given, n) for n in columns}, len(given)
+            )
+            listing = table_listing(table, options, labels, notes)
+        else:
+            listed, pairs, weights = _pairs(given, labels, notes)
+            nodes = dict(zip(names := names_of(listed), listed, strict=True))
+            if len(nodes) < len(names):
+                twice = Counter(names).most_common(1)[0][0]
+                raise InputError(f"The graph has two nodes called {twice}. Keep one.")
+            listing = Listing("Python", names, pairs, weights, lambda k: f"graph, edge {k}")
+            listing = replace(listing, one_sided=_is_pysal(given))
+        read = resolve("the graph", listing, ignore_weights, notes).graph
+        graph = joined(read, in_device_order(labels), "the graph", options, notes)
+    new = {name: nodes.get(name, name) for name in graph.names if name not in labels}
+    if new and all(isinstance(label, int) for label in labels.values()):  # then "7" becomes 7
+        new |= {n: int(n) for n in new if n.isdecimal() and str(int(n)) not in labels}
+    return graph, labels | new
 
 
-def _like(labels: dict[str, Any], nodes: dict[str, Any]) -> dict[str, Any]:
-    """Where the data's ids are integers, nodes such as "7" become integers too."""
-    if not all(isinstance(label, int) for label in labels.values()):
-        return nodes
-    return nodes | {n: int(n) for n in nodes if n.isdecimal() and str(int(n)) not in labels}
+def _is_pysal(given: Any) -> bool:
+    return hasattr(given, "neighbors") and hasattr(given, "weights")
 
 
-def _compare(nodes: Sequence[str], labels: dict[str, Any], notes: Notes) -> None:
-    known = Counter(nodes)
-    if twice := [name for name, count in known.items() if count > 1]:
-        raise InputError(
-            f"The graph has two nodes called {twice[0]}, of different types. Keep one."
-        )
-    outside = [name for name in labels if name not in known]
-    if nodes and len(outside) == len(labels):
-        raise InputError(
-            f"No device is a node of the graph. The data have {some(labels, 3)}; the graph has "
-            f"{some(nodes, 3)}. Use the same ids in both."
-        )
-    if nodes and outside:
-        notes.warn(f"Not in the graph, and so without neighbours: {some(outside)}.")
+def _labels_both_sides(frame: Any) -> bool:
+    """Whether a frame is a matrix whose rows and columns have the same labels."""
+    if not hasattr(frame, "iloc") or len(frame) != len(frame.columns):
+        return False
+    rows, columns = names_of(list(frame.index)), names_of(list(frame.columns))
+    counting = rows == list(map(str, range(len(rows))))
+    if set(rows) != set(columns) and not counting and _is_adjacency(np.asarray(frame)):
+        raise InputError("The graph's data frame must label its rows and columns alike.")
+    return set(rows) == set(columns) and (not counting or _is_adjacency(np.asarray(frame)))
 
 
-def _pairs(given: Any, labels: dict[str, Any]) -> LabelledEdges:
+def _pairs(given: Any, labels: dict[str, Any], notes: Notes) -> LabelledEdges:
     if isinstance(given, Graph):
         return list(given.names), given.edges, given.weights
+    if _is_pysal(given):
+        lists, weights = given.neighbors, given.weights
+        return _from_neighbours({u: dict(zip(lists[u], weights[u], strict=True)) for u in lists})
     if hasattr(given, "adjacency") and hasattr(given, "nodes"):
         return _from_networkx(given)
-    if hasattr(given, "tocoo"):
-        return _from_matrix(given.tocoo(), _matrix_nodes(given.shape, labels))
     if isinstance(given, Mapping):
         return _from_neighbours(given)
+    if hasattr(given, "columns"):
+        place = {name: j for j, name in enumerate(names_of(list(given.columns)))}
+        order = [place[name] for name in names_of(list(given.index))]
+        return _from_matrix(numbers(given, "The graph's matrix")[:, order], list(given.index))
+    if hasattr(given, "tocoo"):
+        return _from_matrix(given, _matrix_nodes(given.shape, labels, notes))
     if hasattr(given, "shape") and _is_adjacency(np.asarray(given)):
-        return _from_dense(given, labels)
+        matrix = numbers(given, "The graph's matrix")
+        return _from_matrix(matrix, _matrix_nodes(matrix.shape, labels, notes))
     return _from_edges(given)
 
 
@@ -108,33 +129,39 @@ def _is_adjacency(array: NDArray[Any]) -> bool:
     return len(array) > 3 or bool((array == array.T).all() and not array.diagonal().any())
 
 
-def _from_dense(given: Any, labels: dict[str, Any]) -> LabelledEdges:
-    from scipy.sparse import coo_array
-
-    matrix = coo_array(numbers(given, "The graph's matrix"))
-    if not hasattr(given, "index"):
-        return _from_matrix(matrix, _matrix_nodes(matrix.shape, labels))
-    if list(map(name_of, given.index)) != list(map(name_of, given.columns)):
-        raise InputError("The graph's data frame must label its rows and columns alike.")
-    return _from_matrix(matrix, list(given.index))
-
-
-def _matrix_nodes(shape: tuple[int, ...], labels: dict[str, Any]) -> list[Any]:
-    """Rows stand for the devices in sorted order, or for the ids 0, 1, 2, ... if there are more."""
-    size = shape[0]
+def _matrix_nodes(shape: tuple[int, ...], labels: dict[str, Any], notes: Notes) -> list[Any]:
+    """Rows stand for the devices in device order, or for the ids 0, 1, 2, ... if there are more."""
+    size, order = shape[0], in_device_order(labels)
     if shape == (len(labels), len(labels)):
-        kinds = {isinstance(label, str) for label in labels.values()}
-        return sorted(labels.values()) if len(kinds) == 1 else in_device_order(labels)
+        said = f"The graph's matrix was read in the sorted order of devices_ ({some(order)})"
+        nodes = [labels[name] for name in order]
+        by_value = set(map(type, nodes)) in ({int}, {float}, {tuple}) and nodes != sorted(nodes)
+        if order == list(labels) and not by_value:
+            notes.say(f"{said}.")
+        else:
+            other = (
+                f"by value the ids run {some(sorted(nodes))}"
+                if by_value
+                else f"the rows run {some(labels)}"
+            )
+            notes.warn(
+                f"{said}, though {other}. It has no labels; pass a graph that has, "
+                "such as pandas.DataFrame(matrix, index=ids, columns=ids) or libpysal's W itself."
+            )
+        return nodes
     if shape == (size, size) and all(name.isdecimal() and int(name) < size for name in labels):
+        notes.say(f"The rows of the graph's matrix were taken for the ids 0 to {size - 1}.")
         return list(range(size))
     raise InputError(
         f"The graph's matrix has shape {shape}, but there are {counted(len(labels), 'device')}. "
-        "Give a row and a column to each, in sorted order."
+        "Give a row and a column to each, in the order of devices_."
     )
 
 
-def _from_matrix(matrix: Any, nodes: list[Any]) -> LabelledEdges:
-    matrix = matrix.copy()
+def _from_matrix(given: Any, nodes: list[Any]) -> LabelledEdges:
+    from scipy.sparse import coo_array
+
+    matrix = coo_array(given, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     pairs = np.column_stack([matrix.row, matrix.col]).astype(np.int64)
@@ -147,7 +174,10 @@ def _from_edges(given: Any) -> LabelledEdges:
         return [], np.zeros((0, 2), np.int64), None
     if edges.ndim != 2 or edges.shape[1] not in (2, 3):
         raise InputError(_FORMS)
-    nodes, codes = factorized(edges[:, :2].ravel(), "An edge's end")
+    try:
+        nodes, codes = factorized(edges[:, :2].ravel(), "An edge's end")
+    except TypeError:  # such as a list, which names no node
+        raise InputError(_FORMS) from None
     if edges.shape[1] == 2:
         return nodes, codes.reshape(-1, 2), None
     weights: Any = edges[:, 2]
@@ -160,7 +190,7 @@ def _as_rows(edges: Any) -> NDArray[Any]:
     """An array of objects, in which a node that is a tuple stays whole."""
     try:
         rows = [() if isinstance(edge, str) else tuple(edge) for edge in edges]
-    except TypeError:
+    except (TypeError, LookupError):
         raise InputError(_FORMS) from None
     widths = {len(row) for row in rows} or {2}
     if widths not in ({2}, {3}):

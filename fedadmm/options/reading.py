@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 from fedadmm.options.declare import COLUMN, COLUMNS, PATH, SWITCH, Kind, one_of, option, whole
 
-GRAPH_FORMAT = one_of("edgelist", "adjlist", "matrix", "mtx", "gal", "graphml", "gml", "census")
+GRAPH_FORMAT = one_of(
+    "edgelist", "adjlist", "matrix", "mtx", "gal", "gwt", "kwt", "inla", "graphml", "gml", "census"
+)
 DECIMAL = one_of("point", "comma")
 NAME = Kind("a name", "NAME", str)
 
@@ -14,7 +16,9 @@ class TableOptions:
     """Table format, where the data or the graph leave it open."""
 
     decimal: str | None = option(None, DECIMAL, "the decimal mark, for numbers such as 1,234")
-    sheet: str | None = option(None, NAME, "the sheet to read from a workbook")
+    sheet: str | None = option(
+        None, NAME, "the sheet to read from a workbook, or the layer of a map"
+    )
     encoding: str | None = option(
         None, NAME, "the files' text encoding, if not UTF-8, UTF-16 or Windows-1252"
     )
@@ -31,6 +35,11 @@ class GraphFileOptions(TableOptions):
     graph_header: str | None = option(
         None, one_of("yes", "no"), "whether an edge list's first line names its columns"
     )
+    graph_id: str | None = option(
+        None,
+        COLUMN,
+        "the column of a map that names its areas (default: as the data do)",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +49,7 @@ class ReadingOptions(GraphFileOptions):
     data: str | None = option(
         None,
         replace(PATH, metavar="FILE|DIR"),
-        "a table (CSV, TSV, Parquet, xlsx), or a folder with one table per device, named after it",
+        "a table (CSV, Parquet, xlsx, dta, ...), or a folder with one table per device, named after it",
     )
     device: str | None = option(None, COLUMN, "the column that names each row's device")
     target: tuple[str, ...] = option(
@@ -67,7 +76,9 @@ class ReadingOptions(GraphFileOptions):
         None, whole(0), "remove devices with fewer rows, together with their edges"
     )
     graph: str | None = option(
-        None, replace(PATH, metavar="FILE|complete"), "which devices are neighbours"
+        None,
+        replace(PATH, metavar="FILE|complete"),
+        "which devices are neighbours: edges, or a map",
     )
     owners: str | None = option(
         None,

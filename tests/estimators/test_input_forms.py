@@ -9,10 +9,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fedadmm import InputError, NetworkFusion
+from fedadmm.model.graph import in_device_order
 from tests.launch import python
 from tests.oracle import coefficients, draw, reference
 
-pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate", "ignore:Names in")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Solution may be inaccurate", "ignore:.*look alike", "ignore:The graph.s matrix"
+)
 
 CASE = draw()
 X, Y, IDS = CASE.x, CASE.y, CASE.device
@@ -113,7 +116,8 @@ def test_data(form, expected):
     ids=["text", "numbers", "tuples", "look-alikes"],
 )
 def test_devices_keep_their_ids_and_their_own_coefficients(labels, expected):
-    ids, order = [labels[u] for u in IDS], [labels.index(label) for label in sorted(labels)]
+    ids = [labels[u] for u in IDS]
+    order = [list(map(str, labels)).index(name) for name in in_device_order(map(str, labels))]
     for graph in (nx.relabel_nodes(network(), dict(enumerate(labels))), ADJACENCY[order][:, order]):
         found = fit(devices=ids, graph=graph)
         at = [labels.index(label) for label in found.devices_.tolist()]
@@ -129,7 +133,7 @@ def test_the_inputs_are_left_as_they_were():
 
 
 def test_a_device_outside_the_graph_is_named_and_a_node_without_rows_is_kept():
-    with pytest.warns(UserWarning, match="Not in the graph.*: 5"):
+    with pytest.warns(UserWarning, match=r"Not in the graph.* \(5\)"):
         found = fit(graph=[(0, 1), (1, 2), (2, 3), (3, 4), (4, 99)])
     assert found.devices_.tolist() == [0, 1, 2, 3, 4, 5, 99]
     assert_allclose(found.coef_[-1], found.coef_[4])
@@ -154,7 +158,7 @@ def spoilt(values, at, value):
         ({"devices": spoilt(IDS, 2, np.nan)}, "devices is missing in row 2"),
         ({"devices": ["a"] * 149 + [np.nan]}, "devices is missing in row 149"),
         ({"devices": "site"}, "no column 'site'"),
-        ({"graph": [("a", "b")]}, "No device is a node of the graph"),
+        ({"graph": [("a", "b")]}, "No device of the data is a node of the graph"),
         ({"graph": [(0, 1, -1.0)]}, "edge 0.*-1"),
         ({"graph": [(0, 1, np.nan)]}, "weight"),
         ({"graph": [(0, 1), (1, 2, 3.0)]}, "graph must be"),

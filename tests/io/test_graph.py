@@ -115,6 +115,16 @@ def test_random_graphs_read_back(tmp_path, form):
         ('"from" "to"\n"1" "a" "b"\n"2" "b" "c"\n', "a-b b-c"),
         (",0,1\n0,a,b\n1,b,c\n", "a-b b-c"),
         ("0,1\n1,2\n", "0-1 1-2"),
+        ('"from" "to"\n"7" 1 2\n"3" 2 5\n', "1-2 2-5"),
+        ("from\tto\n2\ta\tb\n9\tb\tc\n", "a-b b-c"),
+        ("4\n1 2 2 3\n2 1 1\n3 1 1\n4 0\n", "1-2 1-3"),
+        ("0 3 towns KEY\na b 12.5\nb a 12.5\nb c 800\n", "a-b b-c"),
+        ("<a> <b>\n<b> graphml\n", "<a>-<b> <b>-graphml"),
+        ('Creator "y"\n  graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 ] ]', "1-2"),
+        ('"V1" "V2" "V3"\n"a" 0 1 0\n"b" 0.5 0 0.5\n"c" 0 1 0\n', "a-b b-c"),
+        ('"","V1","V2","V3"\n"1",0,1,0\n"2",1,0,1\n"3",0,1,0\n', "1-2 2-3"),
+        ("     [,1] [,2] [,3]\n[1,]    0    1    0\n[2,]    1    0    1\n[3,] 0 1 0\n", "1-2 2-3"),
+        ('"","a.b","X7"\n"a/b",0,1\n"7",1,0\n', "a/b-7"),
         ("0 1 1\n1 2 1\n2 0 1\n", "0-1 1-2 0-2"),
         ("% sym unweighted\n1 2 1 1100000000\n2 3 1 1200000000\n", "1-2 2-3"),
         ("a b {}\nb c {'color': 'red', 'max_weight': 3}\n", "a-b b-c"),
@@ -174,6 +184,9 @@ def test_forms_written_by_hand(tmp_path, text, edges):
         ('<!DOCTYPE graphml [<!ENTITY a "b">]><graphml/>', "declares an XML entity"),
         ('{"nodes": [], "links": []}', "is JSON"),
         ("*Vertices 2\n1 a\n2 b\n*Edges\n1 2\n", "Pajek"),
+        ("3\n1 2 2 3\n2 1 1\n", "announces 3 nodes and lists 2"),
+        ("5\n1 2 2 3\n2 1 1\n3 1 1\n4 1 5\n5 2 4\n", "line 6: an INLA graph"),
+        ('<gexf>\n<node id="1"/>\n</gexf>', "is XML"),
         ("% bip unweighted\n1 1\n1 2\n", "bipartite"),
     ],
 )
@@ -278,3 +291,60 @@ def test_a_file_without_edges_is_an_empty_graph(tmp_path):
     for text in ("", "# nothing\n", "source,target\n"):
         assert read(tmp_path, text, notes := Notes()).size == 0
         assert "names no nodes" in notes.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ohio Indiana\nNew York Vermont\n",
+        "4 4\n2 3\n1 3\n1 2 4\n3\n",  # METIS: line i lists the neighbours of i
+        "a b 0.5 0.25\nb c 0.75 2\n",
+        "1 2 3 4\n1 3 4 5\n",
+        "0 1 0 0\n1 0 1 0\n0 1 0 1\n0 0 1 0\n",
+    ],
+)
+def test_no_flag_is_advised_that_would_misread_the_file(tmp_path, text):
+    with pytest.raises(InputError) as error:
+        read(tmp_path, text)
+    assert "--graph-format" not in str(error.value)
+
+
+def test_geoda_weights(tmp_path):
+    text = "0 4 towns KEY\n1 1 1\n1 2 0.5\n2 1 0.25\n2 3 0.75\n"
+    kernel = read(tmp_path, text, graph_format="kwt")
+    assert edges_of(kernel) == {frozenset("12"): 0.5, frozenset("23"): 0.75}
+    distances = read(tmp_path, text, notes := Notes())
+    assert (distances.names, distances.weights.tolist()) == (list("1234"), [1, 1])
+    assert "for distances" in " ".join(notes.facts)
+
+
+def test_an_adjacency_list_of_a_grid_keeps_its_tuples(tmp_path):
+    nx.write_adjlist(grid := nx.grid_2d_graph(3, 3), tmp_path / "g.adjlist")
+    found = edges_of(read_graph(tmp_path / "g.adjlist"))
+    assert found == {frozenset(map(str, edge)): 1 for edge in grid.edges}
+
+
+@pytest.mark.parametrize(
+    ("key", "datum"),
+    [
+        ("attr.name='name'", "{}"),
+        ("attr.name='id'", "{}"),
+        (
+            "yfiles.type='nodegraphics'",
+            "<y:Shape><y:NodeLabel>{}<y:Model/></y:NodeLabel></y:Shape>",
+        ),
+    ],
+)
+def test_the_labels_of_igraph_and_yed(tmp_path, key, datum):
+    nodes = (
+        f"<node id='n{k}'><data key='d'>{datum.format(n)}</data></node>"
+        for k, n in enumerate("cab")
+    )
+    text = f"<graphml xmlns:y='y'><key id='d' for='node' {key}/><graph>{''.join(nodes)}"
+    graph = read(tmp_path, text + "<edge source='n0' target='n1'/></graph></graphml>")
+    assert (graph.names, edges_of(graph)) == (list("abc"), {frozenset("ac"): 1})
+
+
+def test_both_directions_of_a_symmetric_list_are_no_news(tmp_path):
+    read(tmp_path, "1 2\n2 1\n2 3\n3 2\n", notes := Notes())
+    assert notes == Notes()

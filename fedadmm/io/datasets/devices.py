@@ -1,6 +1,7 @@
 """Join the devices of the data and the nodes of the graph, and say which rank owns which."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,13 @@ def joined_graph(devices: Sequence[str], options: ReadingOptions, notes: Notes) 
     if options.graph in (None, "complete"):
         return Graph.from_pairs(devices)
     path = str(options.graph)
-    read = read_graph(path, notes, options, devices)
+    return joined(read_graph(path, notes, options, devices), devices, path, options, notes)
+
+
+def joined(
+    read: Graph, devices: list[str], path: str, options: ReadingOptions, notes: Notes
+) -> Graph:
+    """The graph that was `read` from `path`, extended to the `devices`, which are in order."""
     if list(read.names) == devices:
         return read
     if not read.size:
@@ -48,7 +55,11 @@ def joined_graph(devices: Sequence[str], options: ReadingOptions, notes: Notes) 
     names = in_device_order([*nodes, *outside])
     index = {name: u for u, name in enumerate(names)}
     renumber = np.array([index[name] for name in nodes])
-    return Graph.from_pairs(names, renumber[read.edges], read.weights)
+    graph = Graph.from_pairs(names, renumber[read.edges], read.weights)
+    if read.outlines is None:
+        return graph
+    drawn = np.array([nodes[read.index[name]] for name in read.outlines["device"]], dtype=object)
+    return replace(graph, outlines={**read.outlines, "device": drawn})
 
 
 def devices_to_keep(graph: Graph, sizes: Ints, options: ReadingOptions, notes: Notes) -> Flags:

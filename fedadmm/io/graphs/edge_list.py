@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.graphs.fields import MOST_TITLES, Fields, numbered
 from fedadmm.io.graphs.listing import Listing
+from fedadmm.io.graphs.neighbor_lists import adjacency_advice
 from fedadmm.io.names import match_names, shown
 from fedadmm.io.tables import arrow
 from fedadmm.io.tables.cells import is_number
@@ -83,8 +84,8 @@ def _check_widths(fields: Fields, most: int) -> None:
         raise InputError(
             f"{fields.where(i)}, has {fields.widths[i]} fields ({some(map(shown, fields.row(i)))}) "
             f"where at most {most} are expected. Put quotes around names with spaces or "
-            "separators, and name further columns in a header (source,target,weight,...). If each "
-            "line lists a device and all its neighbours, add --graph-format adjlist."
+            "separators, and name further columns in a header (source,target,weight,...)."
+            + adjacency_advice(fields)
         )
 
 
@@ -98,12 +99,15 @@ def _check_headless(fields: Fields, options: GraphFileOptions, most: int) -> Non
     words = long & np.isnan(fields.numbers(third)) & ~arrow.matching(third, "^(nan|na|)$")
     if (fields.widths == 2).any() or (words.any() and fields.separator == " "):
         i = int((words if words.any() else long).argmax())
+        ends = numbered(fields.column(0), fields.column(1))[1]
+        spare = set(numbered(third)[1]).isdisjoint(set(ends) - {""}) and (
+            long.all() or not words.any()
+        )
+        advice = " To use only the first two fields, add --graph-format edgelist --ignore-weights."
         raise InputError(
             f"{fields.where(i)}: it is not clear what the third field of "
             f"{some(map(shown, fields.row(i)))} is. Put quotes around names with spaces, or give "
-            "every edge a numeric weight. If each line lists a device and all its neighbours, add "
-            "--graph-format adjlist; to use only the first two fields, add --graph-format "
-            "edgelist --ignore-weights."
+            f"every edge a numeric weight.{adjacency_advice(fields) or advice * bool(spare)}"
         )
 
 
@@ -234,11 +238,14 @@ def _named_columns(fields: Fields, header: list[str], notes: Notes) -> tuple[int
 
 
 def _has_unnamed_index(fields: Fields, header: list[str]) -> bool:
-    """R's write.table and pandas' to_csv with spaces put no name above the row numbers."""
+    """R's write.table and pandas' to_csv with spaces put no name above the rows' names."""
     if not len(fields) or (fields.widths != len(header) + 1).any():
         return False
     index = fields.numbers(fields.column(0))
-    return index[0] in (0, 1) and bool((np.diff(index) == 1).all())
+    if index[0] in (0, 1) and (np.diff(index) == 1).all():
+        return True
+    beside_words = np.isfinite(index).all() and not _is_measure(fields, 1) | _is_measure(fields, 2)
+    return bool(fields.quoted or beside_words) and len(numbered(fields.column(0))[1]) == len(fields)
 
 
 def _is_measure(fields: Fields, j: int) -> bool:

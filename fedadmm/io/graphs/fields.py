@@ -30,6 +30,8 @@ class Fields:
     decimal: str | None = None
     """The mark that the user named, for numbers such as 1,234."""
     unit: str = "line"
+    quoted: bool = False
+    """Whether every line began with a quote, as those of R's write.table do."""
 
     @classmethod
     def of_rows(

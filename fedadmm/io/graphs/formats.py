@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fedadmm.errors import InputError, Notes
+from fedadmm.io.graphs.areas import SHAPEFILE_MAGIC, read_map
 from fedadmm.io.graphs.listing import GraphFile, Listing, resolve
 from fedadmm.io.names import warn_of_placeholders
-from fedadmm.io.tables.table import PARQUET_MAGIC, WORKBOOK_MAGIC
+from fedadmm.io.tables.table import WORKBOOK_MAGIC, Table, read_table, typed_format
 from fedadmm.io.text import as_text, check_line_lengths, read_bytes
 from fedadmm.model.graph import Graph
 from fedadmm.options.reading import GraphFileOptions
@@ -19,21 +20,22 @@ if TYPE_CHECKING:
     from fedadmm.io.graphs.fields import Fields
 
 _BEGINNINGS = {
-    "graphml": r"(?s)\A\s*<.*?graphml",
+    "graphml": r"(?s)\A\s*(?=<).*?<(!DOCTYPE |\w+:)?graphml\b",
+    "geojson": r'(?s)\A\s*\{.*?"type"\s*:\s*"(Feature|(Multi)?Polygon)',
     "mtx": r"(?i)\A\s*%+\s*MatrixMarket",
-    "gml": r"(?m)(\A\s*|^)graph\s*\[",
+    "gml": r'^\s*(\w+\s+("[^"\n]*"|[0-9.]+)\s+){0,2}graph\s*\[',
     "census": r'(?i)\A("[^"\n]*"\t[0-9]{5}\t"[^"\n]*"\t[0-9]{5}$|County Name\|County GEOID\|)',
 }
 _NOT_READ = {
     "JSON": r'\A\s*(\{\s*"|\[\s*[\[{])',
-    "XML, but not GraphML": r"\A\s*<[?!a-zA-Z][^\n]*>",
+    "XML, but not GraphML": r'(?s)\A\s*(<[?!]|<[a-zA-Z].*?(</\w+>|/>|="))',
     "a Pajek file": r"(?i)^\*vertices\s",
     "a Graphviz file": r"^\s*(strict\s+)?(di)?graph\b[^\n]*\{",
     "a DIMACS file": r"^p (edge|sp|col) [0-9]+ [0-9]+",
     "a bipartite network, whose two sides share their numbers": r"\A% bip\b",
 }
 _COMMENTED_HEADER = re.compile(r"(?i)# *source\W+target\b")
-_SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt)(\.gz|\.bz2|\.xz)?$")
+_SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt|kwt)(\.gz|\.bz2|\.xz)?$")
 
 
 def read_graph(
@@ -67,17 +69,22 @@ def _listing(
     path: str, options: GraphFileOptions, devices: Collection[str], notes: Notes
 ) -> Listing:
     from fedadmm.io.graphs import edge_list, markup, matrix, neighbor_lists
-    from fedadmm.io.graphs.split import parquet_fields, split_fields, workbook_fields
+    from fedadmm.io.graphs.split import split_fields, workbook_fields
 
     data = read_bytes(path)
-    if data.startswith(PARQUET_MAGIC):
-        return _from_fields(parquet_fields(path, notes), options, devices, notes)
+    zipped_map = data.startswith(b"PK") and b".shx" in data[-4096:].lower()
+    if zipped_map or data.startswith((SHAPEFILE_MAGIC, b"SQLite format 3")):
+        return read_map(path, data, options, devices, notes)
+    if typed_format(data):
+        return table_listing(read_table(path, notes), options, devices, notes)
     if data.startswith(WORKBOOK_MAGIC):
         fields = workbook_fields(path, data, options.sheet, notes)
         return _from_fields(fields, options, devices, notes)
     text = as_text(path, data, notes, options)
     head = text[: 1 << 13].decode(errors="ignore")
     form = options.graph_format or _recognized(path, head)
+    if form == "geojson":
+        return read_map(path, text, options, devices, notes)
     if form == "graphml":
         return markup.read_graphml(path, text, notes)
     if form == "gml":
@@ -93,13 +100,25 @@ def _listing(
             split_fields(path, text, notes, "\t" if "\t" in head else "|")
         )
     fields = split_fields(path, text, notes)
+    if form == "inla" or (not options.graph_format and neighbor_lists.counts_neighbors(fields)):
+        return neighbor_lists.read_inla(fields)
     if form == "adjlist":
         return neighbor_lists.read_adjacency_list(fields)
-    if form == "gwt":  # GeoDa's edge list, below a line of counts
-        fields = fields.keeping(slice(1, None))
+    if form in ("gwt", "kwt") or (form is None and neighbor_lists.is_geoda(fields)):
+        return neighbor_lists.read_geoda(fields, form == "kwt", devices, notes)
     if _COMMENTED_HEADER.match(head) and not edge_list.named_ends(fields.first):
         options = replace(options, graph_header=options.graph_header or "no")
     return _from_fields(fields, options, devices, notes, konect=bool(re.match(r"% a?sym\b", head)))
+
+
+def table_listing(
+    table: Table, options: GraphFileOptions, devices: Collection[str], notes: Notes
+) -> Listing:
+    """From a table whose first row is known to name its columns."""
+    from fedadmm.io.graphs.split import table_fields
+
+    options = replace(options, graph_header=options.graph_header or "yes")
+    return _from_fields(table_fields(table), options, devices, notes)
 
 
 def _recognized(path: str, head: str) -> str | None:
@@ -123,10 +142,11 @@ def _from_fields(
     from fedadmm.io.graphs import edge_list, matrix, neighbor_lists
 
     form, fields = options.graph_format, replace(fields, decimal=options.decimal)
-    if form is None and matrix.is_bare_matrix(fields):
+    if form is None and options.graph_header != "yes" and matrix.is_bare_matrix(fields):
+        other = ", or add --graph-format edgelist if it lists edges" * (len(fields) == 3)
         raise InputError(
             f"{fields.path} looks like an adjacency matrix without names. Put the devices' names "
-            "in a first row and column, or add --graph-format edgelist if it lists edges."
+            f"in a first row and column{other}."
         )
     if form in (None, "matrix") and (labelled := matrix.labelled_matrix(fields, notes)):
         return matrix.read_labelled_matrix(labelled, notes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.limits import check_graph_size
 from fedadmm.io.names import warn_of_lookalikes
@@ -24,6 +24,9 @@ class Listing:
     where: Callable[[int], str]
     """The place of a pair, for messages."""
     weight_source: str = "The values"
+    one_sided: bool = False
+    """Whether each end may give an edge a weight of its own, as adaptive kernels do."""
+    outlines: Columns | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +64,25 @@ def resolve(path: str, listing: Listing, ignore_weights: bool, notes: Notes) -> 
 
     weights = np.ones(len(starts))
     if listing.weights is not None and not ignore_weights:
-        weights = _agreed_weights(listing, listing.weights[listed], listed, new)
+        weights = _agreed_weights(path, listing, listed, new, notes)
     kept = weights > 0
     edges = np.column_stack(np.divmod(key[starts][kept], len(names)))
     forward = np.add.reduceat((u < v)[listed], starts, dtype=np.int64) if len(starts) else starts
     read = GraphFile(
-        Graph(names, edges, weights[kept]),
+        Graph(names, edges, weights[kept], listing.outlines),
         listing.format,
         self_loops=len(u) - len(listed),
         both_ways=int(((forward > 0) & (forward < np.diff(starts, append=len(key)))).sum()),
         duplicates=len(listed) - len(starts),
         zero_weights=int((~kept).sum()),
     )
-    _tell(path, read, listing.weight_source, notes)
+    _tell(path, read, listing, notes)
     return read
 
 
-def _agreed_weights(listing: Listing, weights: Floats, listed: Ints, new: Flags) -> Floats:
+def _agreed_weights(path: str, listing: Listing, listed: Ints, new: Flags, notes: Notes) -> Floats:
     """One weight for each run of equal pairs; `new` marks where a run begins."""
+    weights = np.asarray(listing.weights)[listed]
 
     def place(i: int) -> str:
         u, v = listing.pairs[listed[i]]
@@ -93,7 +97,13 @@ def _agreed_weights(listing: Listing, weights: Floats, listed: Ints, new: Flags)
             f"strongly two devices pull together, so it is finite and not negative. {_REMEDY}"
         )
     differs = ~new[1:] & ~np.isclose(weights[1:], weights[:-1], rtol=1e-9, atol=0)
-    if differs.any():
+    sources = listing.pairs[listed, 0]
+    if differs.any() and np.allclose(weights * np.bincount(sources)[sources], 1, rtol=0.01):
+        notes.say(f"The weights of {path} are row-standardized, so every edge got weight 1.")
+        return np.ones(new.sum())
+    if differs.any() and listing.one_sided:
+        notes.say(f"Where the ends of an edge weigh it differently in {path}, the larger counts.")
+    elif differs.any():
         i = int(differs.argmax())
         i, j = sorted([i, i + 1], key=lambda k: listed[k])
         raise InputError(
@@ -103,8 +113,10 @@ def _agreed_weights(listing: Listing, weights: Floats, listed: Ints, new: Flags)
     return np.maximum.reduceat(weights, np.flatnonzero(new)) if len(weights) else weights
 
 
-def _tell(path: str, read: GraphFile, weight_source: str, notes: Notes) -> None:
-    dropped = {"self-loop": read.self_loops, "repeated pair": read.duplicates}
+def _tell(path: str, read: GraphFile, listing: Listing, notes: Notes) -> None:
+    symmetric = read.both_ways == len(read.graph.edges) + read.zero_weights
+    repeated = read.duplicates - read.both_ways * (symmetric or listing.one_sided)
+    dropped = {"self-loop": read.self_loops, "repeated pair": repeated}
     if parts := [counted(count, noun) for noun, count in dropped.items() if count]:
         notes.say(f"Dropped from {path}: {', '.join(parts)}.")
     if read.zero_weights:
@@ -115,7 +127,7 @@ def _tell(path: str, read: GraphFile, weight_source: str, notes: Notes) -> None:
     weights = read.graph.weights
     if (weights != 1).any():
         notes.say(
-            f"{weight_source} of {path} gave the edge weights ({weights.min():g} to "
+            f"{listing.weight_source} of {path} gave the edge weights ({weights.min():g} to "
             f"{weights.max():g}); a larger weight pulls two devices closer. If these are "
             "distances or times, add --ignore-weights."
         )

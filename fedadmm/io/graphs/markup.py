@@ -33,6 +33,8 @@ def read_graphml(path: str, text: bytes, notes: Notes) -> Listing:
     names, defaults = {}, {}
     for key in root.iterfind(".//{*}key"):
         name = names[key.get("id")] = key.get("attr.name", key.get("id", "")).lower()
+        if name == "id":  # igraph's, which numbers the nodes anew
+            names[key.get("id")] = "stored id"
         if key.get("for") != "node" and is_weight(name) and (value := key.findtext("{*}default")):
             defaults[name] = value
 
@@ -40,11 +42,18 @@ def read_graphml(path: str, text: bytes, notes: Notes) -> Listing:
         data = ((one.get("key", ""), one.itertext()) for one in element.iterfind("{*}data"))
         return {names.get(key, key): "".join(parts) for key, parts in data} | element.attrib
 
-    nodes = [values(node) for node in root.iterfind(".//{*}node")]
+    def node_values(node: ElementTree.Element) -> dict[str, str]:
+        drawn = node.findtext("{*}data//{*}NodeLabel")  # yEd's
+        return values(node) | ({"label": drawn} if drawn else {})
+
     edges = [defaults | values(edge) for edge in root.iterfind(".//{*}edge")]
-    counting = all(re.fullmatch(r"n?[0-9]+", node.get("id", "")) for node in nodes)
-    generated = counting and [node["id"].lstrip("n") for node in nodes[:1]] in (["0"], ["1"])
-    return _listing(path, "GraphML", nodes, edges, ("name", "label") if generated else (), notes)
+    ends = {edge.get(end) for edge in edges for end in ("source", "target")}
+    nodes = [node_values(node) for node in root.iterfind(".//{*}node")]
+    nodes = [node for node in nodes if "yfiles.foldertype" not in node or node.get("id") in ends]
+    counting = all(re.fullmatch(r"n?[0-9]+(::n[0-9]+)*", node.get("id", "")) for node in nodes)
+    generated = counting and any(re.match("n|[01]$", node["id"]) for node in nodes[:1])
+    labels = ("name", "label", "stored id") if generated else ()
+    return _listing(path, "GraphML", nodes, edges, labels, notes)
 
 
 def read_gml(path: str, text: bytes, notes: Notes) -> Listing:
@@ -98,6 +107,8 @@ def _listing(
                 notes.say(f"Named the nodes of {path} by their {key}, not their id.")
             names = found
             break
+        if any(found):
+            notes.warn(f"Not every node of {path} has a {key} of its own, so those were not used.")
     pairs = np.array([index[name] for name in ends], np.int64).reshape(-1, 2)
     keys = {key for edge in edges for key in edge}
     weight = min(filter(is_weight, keys), key=lambda key: (key != "weight", key), default=None)

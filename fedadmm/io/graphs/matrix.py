@@ -1,5 +1,7 @@
 """Adjacency matrices: tables with the devices' names, and Matrix Market files."""
 
+import re
+
 import numpy as np
 
 from fedadmm.arrays import Floats
@@ -61,8 +63,11 @@ def _labels(fields: Fields) -> tuple[list[str], list[str]]:
     codes, names = Cells(fields.column(0)).labels()
     rows = [names[code] for code in codes[1:]]
     columns = fields.first[-len(rows) :]
-    if all(column == "X" + row for row, column in zip(rows, columns, strict=False)):
-        columns = [column[1:] for column in columns]  # R's way with names that are numbers
+    if columns in ([form.format(j + 1) for j in range(len(rows))] for form in ("V{}", "[,{}]")):
+        rows = [re.sub(r"^\[([0-9]+),\]$", r"\1", row) for row in rows]
+        return rows, rows if set(rows) != set(columns) else columns  # R had no names for these
+    if columns == [re.sub(r"[^\w.]", ".", re.sub(r"^(?=[\W\d_])", "X", row)) for row in rows]:
+        return rows, rows  # as R's make.names spells them
     return rows, columns
 
 

@@ -17,18 +17,17 @@ from fedadmm.io.tables import arrow
 from fedadmm.io.tables.cells import is_number
 from fedadmm.io.tables.delimited import SEPARATORS, records
 from fedadmm.io.tables.layout import is_blank
-from fedadmm.io.tables.table import read_table
+from fedadmm.io.tables.table import Table
 from fedadmm.io.text import line_count
 
 _SKIPPED = r"^($|[#%]|//|```|sep=.$)"
 _QUOTED = re.compile(r'"[^"]*"')
 _SAMPLE = 200
+_TUPLE = r'\([^()"]*,[^()"]*\)'
 _MEMORY_PER_LINE = 150
 _WEIGHT_ENTRY = r"""\{(?:.*,)?\s*['"]weight['"]\s*:\s*(?:np\.\w+\()?([^,})]*).*\}$"""
 # Edges as Python prints them or people draw them, and their plain form. Nothing is run.
 _REWRITES = (
-    # (0, 0) (0, 1): the nodes of networkx's grids
-    (r'^\s*(\([^()"]*\))([\s,;|])\s*(\([^()"]*\))', r'"\1"\2"\3"'),
     # (a, b) and [a, b],
     (r"^\s*[(\[]([^()\[\]]*,[^()\[\]]*)[)\]],?\s*$", r"\1"),
     # 'New York' 'Ohio'
@@ -54,16 +53,18 @@ def split_fields(path: str, text: bytes, notes: Notes, separator: str | None = N
         lines = _without_closing_comments(path, lines, numbers, separator, notes)
     if b"{" in text:
         lines = _without_dictionaries(lines, weighted=bool(re.search(rb"""['"]weight['"]""", text)))
+    quoted = bool(arrow.matching(lines[:_SAMPLE], '^"').all())
     if arrow.holds_byte(lines, b'"'):
         if _needs_its_quotes(lines, separator):
-            return _split_quoted(path, lines, numbers, separator)
+            return replace(_split_quoted(path, lines, numbers, separator), quoted=quoted)
         lines = pc.replace_substring(lines, '"', "")
     if separator == " ":
         split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
     else:
         split = pc.split_pattern(lines, separator)
     widths = arrow.to_numpy(pc.list_value_length(split), np.int64)
-    return Fields.trimmed(path, pc.list_flatten(split), widths, numbers, separator)
+    fields = Fields.trimmed(path, pc.list_flatten(split), widths, numbers, separator)
+    return replace(fields, quoted=quoted)
 
 
 def _tell_of_late_comments(path: str, lines: arrow.Array, kept: Flags, notes: Notes) -> None:
@@ -147,6 +148,8 @@ def _split_quoted(path: str, lines: arrow.Array, numbers: Ints, separator: str) 
 
 def _in_plain_notation(lines: arrow.Array) -> arrow.Array:
     """Undo each notation that most of the first lines are in."""
+    if arrow.matching(lines[:_SAMPLE], rf"^\s*{_TUPLE}[\s,;|]+{_TUPLE}").any():  # networkx's grids
+        lines = pc.replace_substring_regex(lines, _TUPLE, r'"\0"')
     for pattern, plain in _REWRITES:
         found = arrow.matching(lines[:_SAMPLE], pattern)
         if 2 * found.sum() > len(found):
@@ -162,8 +165,8 @@ def _without_dictionaries(lines: arrow.Array, weighted: bool) -> arrow.Array:
     return pc.replace_substring_regex(lines, others, r"\11" if weighted else "")
 
 
-def parquet_fields(path: str, notes: Notes) -> Fields:
-    table = read_table(path, notes)
+def table_fields(table: Table) -> Fields:
+    path = table.path
     if not table.columns:
         return Fields.of_rows(path, [], [])
     columns = []

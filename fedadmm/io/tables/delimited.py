@@ -37,7 +37,7 @@ def read_delimited(
     path: str, text: bytes, expected: Sequence[str], decimal: str | None, notes: Notes
 ) -> Contents:
     separator, sample = _sniff(path, text)
-    header, names = _header(sample, expected)
+    header, names = _header(text, separator, sample, expected)
     check_count(len(names), MOST_COLUMNS, "columns", path, "Keep only the columns that you use.")
     if above := sum(record.line < header.line for record in sample):
         notes.say(f"Skipped {counted(above, 'line')} above the column names in {path}.")
@@ -114,7 +114,9 @@ def _usual_width(sample: list[Record]) -> tuple[int, int]:
     return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _header(sample: list[Record], expected: Sequence[str]) -> tuple[Record, list[str]]:
+def _header(
+    text: bytes, separator: str, sample: list[Record], expected: Sequence[str]
+) -> tuple[Record, list[str]]:
     header = sample[find_header([record.cells for record in sample], expected)]
     names = column_names(header.cells)
     if names[0] == "#" and len(names) == len(sample[-1].cells) + 1:
@@ -123,9 +125,20 @@ def _header(sample: list[Record], expected: Sequence[str]) -> tuple[Record, list
     if body and all(len(cells) == len(names) + 1 for cells in body):
         if not any(cells[-1].strip() for cells in body):
             names.append("")
-        elif all(cells[0] == str(row) for row, cells in enumerate(body, 1)):
-            names.insert(0, "")  # R's write.table has no name above its row numbers
+        elif _are_row_names([cells[0] for cells in body], text, header.line, separator):
+            names.insert(0, "")
     return header, names
+
+
+def _are_row_names(cells: list[str], text: bytes, header: int, separator: str) -> bool:
+    """R's write.table has no name above them. They are in quotes, or numbers that rise."""
+    starts = (_start_of_line(text, header + k) for k in range(len(cells) + 1))
+    if all(text.startswith(b'"', start) for start in starts):
+        return len(set(cells)) == len(cells) and (separator != "," or "".join(cells).isdecimal())
+    steps = np.diff(
+        [0, *(int(cell) if cell.isdecimal() and len(cell) < 15 else 0 for cell in cells)]
+    )
+    return bool((steps == 1).all() or (separator != "," and (steps > 0).all()))
 
 
 def _read_regular(

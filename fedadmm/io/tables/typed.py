@@ -27,7 +27,7 @@ def cells_of(column: Any) -> Cells:
     try:
         streams = hasattr(column, "__arrow_c_stream__") and not hasattr(column, "iloc")
         array = pa.chunked_array(column) if streams else pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of several kinds
+    except (pa.ArrowException, TypeError, OverflowError):  # objects of several kinds
         return _spelled(column)
     if pa.types.is_dictionary(array.type):
         whole = pa.chunked_array(arrow.chunks(array), array.type).combine_chunks()
@@ -100,7 +100,7 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
 
 
 def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
-    """Every code for a missing value is one. A variable whose values all have labels is a factor."""
+    """A variable is categorical if all its values have labels."""
     with needing("fedadmm[stats]", f"{path}, a file of Stata, SPSS or SAS,"):
         import pyreadstat
     try:
