@@ -16,9 +16,7 @@ class TableOptions:
     """Table format, where the data or the graph leave it open."""
 
     decimal: str | None = option(None, DECIMAL, "the decimal mark, for numbers such as 1,234")
-    sheet: str | None = option(
-        None, NAME, "the sheet to read from a workbook, or the layer of a map"
-    )
+    sheet: str | None = option(None, NAME, "the workbook's sheet or the map's layer to read")
     encoding: str | None = option(
         None, NAME, "the files' text encoding, if not UTF-8, UTF-16 or Windows-1252"
     )

@@ -62,7 +62,8 @@ def test_a_frame_and_its_file_give_the_same_rows_and_notes(tmp_path):
     ],
 )
 def test_a_categorical_of_numbers_is_categorical(frame, tmp_path):
-    table = pa.table(frame).append_column("site", [SITE]).append_column("y", [Y])
+    table = frame.to_arrow() if isinstance(frame, pl.DataFrame) else pa.table(frame)
+    table = table.append_column("site", [SITE]).append_column("y", [Y])
     pq.write_table(table, tmp_path / "t.parquet")
     for found, _ in (from_python(frame), from_file(tmp_path / "t.parquet")):
         assert found.features == ("0=20", "0=30")
@@ -138,7 +139,7 @@ def test_ids_are_spelled_as_their_user_sees_them(ids, tmp_path):
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_an_edge_frame_is_read_by_its_column_names(kind):
-    edges = kind({"weight": [1, 0.1], "km": [5, 9], "source": [1, 2], "target": [2, 3]})
+    edges = kind({"weight": [1.0, 0.1], "km": [5, 9], "source": [1, 2], "target": [2, 3]})
     graph = from_python(Y, devices=[1, 2, 3] * 4, graph=edges)[0].graph
     assert edges_of(graph) == {frozenset("12"): 1, frozenset("23"): 0.1}
 

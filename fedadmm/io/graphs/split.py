@@ -21,7 +21,7 @@ from fedadmm.io.tables.table import Table
 from fedadmm.io.text import line_count
 
 _SKIPPED = r"^($|[#%]|//|```|sep=.$)"
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED = re.compile(r'"[^"]*"|\[,[0-9]+\]|\[[0-9]+,\]')  # or R's [,1] and [1,]
 _SAMPLE = 200
 _TUPLE = r'\([^()"]*,[^()"]*\)'
 _MEMORY_PER_LINE = 150
