@@ -18,6 +18,8 @@ class Expansions(NamedTuple):
     sizes: Ints
     mass: Floats
     dispersions: Floats
+    variances: Floats
+    """Of each column, for a mean."""
     points: Floats
     values: Floats
     gradients: Floats

@@ -1,9 +1,10 @@
 """The model and columns of one site, those of all sites together, and the map between the two."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +14,16 @@ from fedadmm.io.datasets.encode import class_key
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.limits import MOST_COLUMNS, check_count
 from fedadmm.io.names import loose_column, shown, suggestion
+from fedadmm.model import responses
 from fedadmm.model.base import Model
+from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import in_device_order
-from fedadmm.model.losses import LOSSES, Huber
 from fedadmm.options.declare import flag
 from fedadmm.problem.scaling import Scaling
 
-SETTINGS = ("huber_delta",)
+SETTINGS = ("huber_delta", "dispersion")
 """The options that belong to the loss itself."""
-ROLES = ("offset", "row_weight")
+ROLES = ("offset", "row_weight", *responses.ROLES)
 """The options that name a column other than the target and the predictors."""
 
 
@@ -35,19 +37,23 @@ class Setup:
     classes: tuple[str, ...] | None
     roles: dict[str, str]
     predictors: tuple[Predictor, ...]
+    lacking: tuple[str, ...] | None = None
+    """Those of several `classes` that only other sites have."""
 
     @cached_property
     def built(self) -> Model:
-        return model_for(self.model, self.settings)
+        return model_for(self.model, self.settings, self.classes)
 
     @cached_property
     def schema(self) -> Schema:
+        kept = {one.name for one in fields(Schema)}
+        roles: dict[str, Any] = {role: name for role, name in self.roles.items() if role in kept}
         return Schema(
             model=self.model,
             predictors=self.predictors,
             target=self.target,
-            offset=self.roles.get("offset"),
             classes=self.classes,
+            **roles,
         )
 
     @property
@@ -57,7 +63,7 @@ class Setup:
     @property
     def intercept(self) -> bool:
         """A site always summarizes with one if it can, so that the fit may have one or none."""
-        return self.built.linear_predictor
+        return self.built.regression and not self.built.censored
 
     @property
     def size(self) -> int:
@@ -71,7 +77,7 @@ class Setup:
 
     def check(self) -> None:
         model, columns = self.built, [loose_column(one.column) for one in self.predictors]
-        count = sum(len(one.names) for one in self.predictors)
+        count = sum(len(one.names) for one in self.predictors) * max(len(self.classes or ()) - 1, 1)
         check_count(count, MOST_COLUMNS, "predictors", "The model", "Leave columns out.")
         if len(set(columns)) < len(columns) or not all(columns):
             raise InputError("The predictors' names are not distinct. Rename the columns.")
@@ -79,8 +85,14 @@ class Setup:
             fitting = self.predictors == tuple(map(Predictor, self.target))
         else:
             fitting = len(self.target) == 1
-        if not fitting or len(self.classes or ()) != 2 * model.binary:
-            raise InputError(f"The target does not suit --model {self.model}. Summarize again.")
+        if model.multiclass:
+            fitting &= set(self.lacking or ()) < set(self.classes or ())
+        else:
+            labelled = model.binary and "trials" not in self.roles
+            fitting &= len(self.classes or ()) == 2 * labelled and not self.lacking
+        responses.check_roles(model, self.roles, flag)
+        if not (fitting and self.size):
+            raise InputError(f"The columns do not suit --model {self.model}. Check the flags.")
 
     def difference(self, other: "Setup", there: str) -> str | None:
         """What this has that cannot be fitted with `other`, which is `there`."""
@@ -113,19 +125,27 @@ class Setup:
         return {loose_column(one.column): one for one in self.predictors}
 
 
-def model_for(name: object, settings: Mapping[str, float]) -> Model:
+def model_for(
+    name: object, settings: Mapping[str, float], classes: tuple[str, ...] | None = None
+) -> Model:
     """A file can name only a built-in model, and no site can estimate what all must share."""
-    if not isinstance(name, str) or name not in LOSSES:
+    if not isinstance(name, str) or name not in MODELS or MODELS[name].kinked:
+        smooth = ", ".join(one for one, kind in MODELS.items() if not kind.kinked)
         given = shown(name) if isinstance(name, str) else type(name).__name__
-        raise InputError(f"Summaries serve the models {', '.join(LOSSES)}, and not {given}.")
-    model = LOSSES[name]()
-    if isinstance(model, Huber):
-        if not settings.get("huber_delta"):
-            raise InputError("All sites must use one threshold. Agree on a --huber-delta.")
-        return Huber(settings["huber_delta"])
-    for option in settings:
+        raise InputError(
+            f"A summary describes a loss by its slope and curvature. That serves the smooth models "
+            f"{smooth}, and not {given}."
+        )
+    model = model_of(name, classes)
+    for option in settings.keys() - model.settings.keys():
         raise InputError(f"{flag(option)} has no meaning for --model {name}. Leave it out.")
-    return model
+    for option in model.settings:
+        if not settings.get(option):
+            raise InputError(
+                f"All sites must use the same {flag(option)}, and no site can estimate it for "
+                "the others. Agree on one, as from a fit to the largest site's rows."
+            )
+    return type(model)(*settings.values()) if settings else model
 
 
 def common_setup(setups: dict[str, Setup]) -> Setup:
@@ -143,8 +163,10 @@ def common_setup(setups: dict[str, Setup]) -> Setup:
         return Predictor(one.column, tuple(in_device_order(levels)) or None)
 
     predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())
-    classes = _common_classes(setups) if setups[first].classes else None
-    common = replace(setups[first], predictors=predictors, classes=classes)
+    classes = setups[first].classes
+    if classes:
+        classes = (_all_classes if setups[first].built.multiclass else _two_classes)(setups)
+    common = replace(setups[first], predictors=predictors, classes=classes, lacking=None)
     common.check()
     return common
 
@@ -158,7 +180,20 @@ def _typical(setups: dict[str, Setup]) -> str:
     return next(place for place in setups if not setups[place].difference(setups[leader], ""))
 
 
-def _common_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
+def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
+    held = (set(one.classes or ()) - set(one.lacking or ()) for one in setups.values())
+    classes = distinct_classes(set().union(*held))
+    if len(classes) < 2:
+        raise InputError(f"The target is {shown(classes[0])} at every site. Check --target.")
+    return classes
+
+
+def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
+    spellings = {class_key(label): label for label in sorted(labels, reverse=True)}
+    return tuple(in_device_order(spellings.values()))
+
+
+def _two_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
     """A site that has both classes says which is positive. One that lacks a class has guessed."""
     pairs = {place: setup.classes or () for place, setup in setups.items()}
     counts = Counter(pairs.values())
@@ -226,7 +261,22 @@ class Placement:
             return self.loadings
         slopes = np.vstack([self.means - scaling.centre, self.loadings]) / scaling.scale
         matrix = np.column_stack([np.eye(len(slopes), int(scaling.intercept)), slopes])
-        return -matrix if self._reversed else matrix
+        if self.common.built.multiclass:
+            return np.kron(self._classes - self._classes.mean(axis=0), matrix)
+        return -matrix if self._reversed else matrix[0 if self.site.intercept else 1 :]
+
+    @property
+    def is_complete(self) -> bool:
+        """If not, the summary is of the choice among other classes than the fit has."""
+        if not self.common.built.multiclass:
+            return True
+        return bool(self._classes.any(axis=0).all() and self._classes.any(axis=1).all())
+
+    @cached_property
+    def _classes(self) -> Floats:
+        """1 where one of the site's classes is one of the common ones."""
+        own, common = (list(map(class_key, one.classes or ())) for one in (self.site, self.common))
+        return np.array([[a == b for b in common] for a in own], np.float64)
 
     @property
     def _reversed(self) -> bool:

@@ -24,6 +24,7 @@ from fedadmm.network.partition import partition
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
 from fedadmm.options.fit import FitOptions
+from fedadmm.problem.prepare import ClassScaling
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 
@@ -39,6 +40,7 @@ class _Site:
     """A summary as a function of the common θ, whose own coefficients are ``matrix @ θ``."""
 
     summary: Summary
+    placement: Placement
     matrix: Floats
 
     def step(self, theta: Floats) -> Floats:
@@ -53,12 +55,16 @@ class _Site:
         value = one.loss + step @ (gradient + one.gradient) / 2
         hessian = matrix.T @ one.hessian @ matrix
         hessian = (hessian + hessian.T) / 2
-        return one.rows, one.weight, one.dispersion, point, value, gradient @ matrix, hessian
+        variances = self.placement.variances if one.setup.built.vector_target else 0.0
+        scatter = one.dispersion, variances
+        return one.rows, one.weight, *scatter, point, value, gradient @ matrix, hessian
 
     def distance(self, theta: Floats) -> float:
         one = self.summary
-        unit = np.sqrt(one.dispersion) if one.setup.built.free_dispersion else 1.0
-        return float(np.linalg.norm(self.step(theta)) / max(unit, *one.setup.settings.values(), 0))
+        model, unit = one.setup.built, 1.0
+        if model.free_dispersion:  # then the coefficients have the response's units
+            unit = max([np.sqrt(one.dispersion), *model.settings.values()])
+        return float(np.linalg.norm(self.step(theta)) / unit)
 
     def next_point(self, theta: Floats) -> Floats:
         """θ or, if that is further than the quadratic model can be trusted, a point on the way."""
@@ -96,7 +102,8 @@ def fit_summaries(
     theta = task.federation.allgather(estimate.theta)
     steps = {graph.names[u]: site.distance(theta[u]) for u, site in sites.items()}
     estimate.details["exchange_step"] = step = max(steps.values())
-    if _is_settled(inbox, step, options, notes):
+    complete = all(site.placement.is_complete for site in sites.values())
+    if complete and _is_settled(inbox, step, options, notes):
         return result, None
     estimate.status = Status.EXCHANGE_NEEDED
     notes.say(
@@ -149,6 +156,8 @@ def _for_summaries(options: FitOptions, inbox: Inbox) -> FitOptions:
                 f"The summaries of {some(inbox.summaries)} were made with {flag(name)} {value}, "
                 f"not {given}. Say the same, or have the sites summarize again."
             )
+    if setup.built.censored and options.intercept not in (None, "none"):
+        raise InputError(f"The model {setup.model} has no intercept. Drop --intercept.")
     absent = options.availability is not None or options.schedule is not None
     needs = {
         f"--method {options.method}": (
@@ -157,6 +166,8 @@ def _for_summaries(options: FitOptions, inbox: Inbox) -> FitOptions:
         "--test-data": options.test_data is not None and "rows of the kind that were fitted",
         "--select-edges": options.select_edges and "each row's score, to test the edges",
         "--refit": options.refit and "each row's score, for its sandwich standard errors",
+        "--baseline-hazard": options.baseline_hazard and "each event's time",
+        "--quantile": options.quantile and "the rows on either side of the fit",
         "--diagnostics": options.diagnostics and "each row's score",
         "A stochastic solver, as with --batch-size or absent devices,": (
             (options.solver not in (None, "exact") or options.batch_size)
@@ -184,7 +195,11 @@ def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _
         weights = np.array([one.weight for one in summaries.values()])
         scaling = _pooled_scaling(placed, weights / weights.sum(), intercept)
     pairs = zip(summaries.items(), placed, strict=True)
-    return {graph.index[name]: _Site(one, at.matrix(scaling)) for (name, one), at in pairs}, scaling
+    if setup.built.multiclass:
+        scaling = ClassScaling(scaling.centre, scaling.scale, intercept)
+    return {
+        graph.index[name]: _Site(one, at, at.matrix(scaling)) for (name, one), at in pairs
+    }, scaling
 
 
 def _pooled_scaling(placed: list[Placement], shares: Floats, intercept: bool) -> Scaling:
@@ -201,7 +216,7 @@ def _task(
     owner = world.from_root(lambda: partition(graph, world.size))
     own, setup = np.flatnonzero(owner == world.rank).tolist(), inbox.setup
     count, p = len(own), next(iter(sites.values())).matrix.shape[1]
-    shapes = (), (), (p,), (), (p,), (p, p)
+    shapes = (), (), (p,), (p,), (), (p,), (p, p)
     terms = Expansions(np.zeros(count, np.int64), *(np.zeros((count, *one)) for one in shapes))
     with world.together(), np.errstate(over="ignore", invalid="ignore"):
         for k, u in enumerate(own):

@@ -197,6 +197,7 @@ def _setup(outer: "_Fields") -> Setup:
         settings={name: float(settings.numbers(name, least=0)) for name in settings.content},
         target=found.texts("target"),
         classes=found.optional("classes", found.texts),
+        lacking=found.optional("lacking", found.texts),
         roles={name: roles.text(name) for name in roles.content},
         predictors=tuple(
             Predictor(one.text("column"), one.optional("levels", one.texts))

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.datasets.encode import class_key
 from fedadmm.io.names import match_names, shown
-from fedadmm.io.summaries.design import Placement, Setup
+from fedadmm.io.summaries.design import Placement, Setup, distinct_classes
 from fedadmm.io.summaries.files import Request, Summary
 from fedadmm.kernels.dense import invert
 from fedadmm.model.graph import Graph
@@ -16,11 +16,8 @@ from fedadmm.model.risk import LossRisks
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
-from fedadmm.options.declare import checked
-from fedadmm.options.model import ModelOptions
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import minimize
-from fedadmm.problem.prepare import prepare
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.smooth import Regularized
 from fedadmm.problem.task import Task
@@ -34,20 +31,14 @@ def summarize(
 ) -> Summary:
     """Around the coefficients that `request` has for the site, or else around its own fit."""
     setup.check()
+    if reason := setup.built.objection(rows.y):
+        raise InputError(f"Device {site}: {reason}. Correct the target or change --model.")
     if request:
         _check_request(setup, request.setup)
     _check_counts(site, rows, setup, min_count)
-    federation = Federation(
-        Solo(), Graph.from_pairs([site]), np.zeros(1, np.int64), rows, setup.features
-    )
-    task = prepare(
-        federation, checked(ModelOptions, {"model": setup.model} | setup.settings), notes
-    )
-    moments = Scaling.pooled(task.world, rows, intercept=True)
-    constant = (rows.x == rows.x[0]).all(axis=0)
-    means = np.where(constant, rows.x[0], moments.centre)
-    spreads = np.where(constant, 0.0, moments.scale)
-
+    if request and setup.built.multiclass:
+        rows, setup = _with_classes(rows, setup, request.setup.classes or ())
+    task, means, spreads = _standardized(site, rows, setup)
     asked = _asked_point(site, setup, means, spreads, request, notes) if request else None
     if asked is None:
         point = _own_fit(task, _WEAK**2 if task.risk.quadratic else _FIRST / len(rows.y))
@@ -61,9 +52,6 @@ def summarize(
         raise InputError(
             f"The loss of {site} overflows. Check the units of its columns, and of any offset."
         )
-    varying = np.ones(len(gradient), bool)
-    if not setup.built.vector_target:  # all that a constant column adds is rounding error
-        varying = np.resize(np.append([True] * setup.intercept, ~constant), len(gradient)) > 0
     return Summary(
         site=site,
         setup=setup,
@@ -73,11 +61,41 @@ def summarize(
         means=means,
         spreads=spreads,
         dispersion=2 * float(loss) if task.risk.quadratic else _dispersion(task),
-        point=point[0] * varying,
+        point=point[0],
         loss=float(loss),
-        gradient=gradient * varying,
-        hessian=(hessian + hessian.T) / 2 * np.outer(varying, varying),
+        gradient=gradient,
+        hessian=(hessian + hessian.T) / 2,
     )
+
+
+def _with_classes(rows: Rows, setup: Setup, others: tuple[str, ...]) -> tuple[Rows, Setup]:
+    """The same rows, as choices among the classes of all sites."""
+    own = list(map(class_key, setup.classes or ()))
+    classes = distinct_classes([*others, *(setup.classes or ())])
+    keys = list(map(class_key, classes))
+    y = np.array([keys.index(key) for key in own], np.float64)[rows.y.astype(np.int64)]
+    lacking = tuple(label for label in classes if class_key(label) not in own)
+    return replace(rows, y=y, classes=classes), replace(
+        setup, classes=classes, lacking=lacking or None
+    )
+
+
+def _standardized(site: str, rows: Rows, setup: Setup) -> tuple[Task, Floats, Floats]:
+    """With the means and spreads. A constant column becomes exactly 0."""
+    constant = (rows.x == rows.x[0]).all(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = Scaling.pooled(Solo(), rows, intercept=True)
+    for j in np.flatnonzero(~np.isfinite(found.scale)):
+        raise InputError(f"Column {setup.features[j]!r} is too large to square. Use larger units.")
+    means = np.where(constant, rows.x[0], found.centre)
+    scaling = Scaling(means, found.scale, setup.intercept)
+    if setup.built.regression:
+        design = replace(scaling, intercept=True).design(rows.x)
+        rows = replace(rows, x=np.ascontiguousarray(design[:, 0 if setup.intercept else 1 :]))
+    alone = Federation(
+        Solo(), Graph.from_pairs([site]), np.zeros(1, np.int64), rows, setup.features
+    )
+    return Task(alone, setup.built, scaling), means, np.where(constant, 0.0, found.scale)
 
 
 def _own_fit(task: Task, pull: float) -> Floats:
@@ -119,7 +137,7 @@ def _check_request(setup: Setup, asked: Setup) -> None:
         raise InputError(f"This site {difference}. Correct the table or the flags.")
     known = set(map(class_key, asked.classes or ()))
     for label in setup.classes or ():
-        if label and class_key(label) not in known:
+        if setup.built.binary and label and class_key(label) not in known:
             raise InputError(
                 f"The target holds {shown(label)}, but the other sites have "
                 f"{some(map(shown, asked.classes or ()))}. Use their labels."
@@ -136,7 +154,7 @@ def _check_counts(site: str, rows: Rows, setup: Setup, least: int) -> None:
             f"{needed:,}"
         )
 
-    def rare(name: str, labels: tuple[str, ...], counts: Floats) -> None:
+    def rare(name: str, labels: tuple[str, ...], counts: Floats | Ints) -> None:
         for label, found in zip(labels, counts.astype(int).tolist(), strict=True):
             if 0 < found < least:
                 faults.append(f"{counted(found, 'row')} where {shown(name)} is {shown(label)}")
@@ -148,8 +166,11 @@ def _check_counts(site: str, rows: Rows, setup: Setup, least: int) -> None:
                 f"only {counted(others, 'row')} where {shown(name)} differs from the rest"
             )
 
-    if setup.classes and np.isin(rows.y, (0, 1)).all():
-        rare(setup.target[0], setup.classes, np.bincount(rows.y.astype(int), minlength=2))
+    if rows.event is not None and 0 < (events := np.count_nonzero(rows.event)) < least:
+        faults.append(f"only {counted(events, 'event')}")
+    if setup.classes and not (rows.y % 1).any():
+        found = np.bincount(rows.y.astype(int), minlength=len(setup.classes))
+        rare(setup.target[0], setup.classes, found)
     else:
         exceptional(setup.target[0], rows.y)
     for predictor, span in setup.spans():
