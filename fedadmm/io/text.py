@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,8 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[..., Any]] = {
     (b"\xfd7zXZ\x00",): lzma.open,
 }
 _BLOCK = 1 << 24
+_GARBLED = re.compile(r"\Aï»¿|\Aÿþ|\Aþÿ|(\x00[^\x00]){4}|\x00[\x01-\x06]".encode())
+"""A byte-order mark or UTF-16 read byte by byte, or binary data."""
 _MOST_MESS = 2.5  # tables stay below it; UTF-16 that is read byte by byte reaches about 4
 
 
@@ -81,11 +84,16 @@ def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) 
     readings = (one for match in found for one in (match, *match.submatch))
     match = min(readings, key=lambda match: order.get(match.encoding, 1), default=None)
     remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
-    if match is None:
+    if match is not None:
+        text = data if match.encoding == "utf_8" else str(match).encode()
+    # Most bytes pass for UTF-16 or Windows-1252, so a reading that garbles them is refused.
+    if match is None or _GARBLED.search(text, 0, 4096) or (b"\n" in data and b"\n" not in text):
         raise InputError(f"{path} is not text, or not readable text in {other}; {remedy}")
     if match.encoding not in order and not named:
         notes.say(f"{path} is not UTF-8 and was read as Windows-1252; if wrongly, {remedy}")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n").encode()
+    while text.startswith(codecs.BOM_UTF8):
+        text = text.removeprefix(codecs.BOM_UTF8)
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def line_count(text: bytes) -> float:
