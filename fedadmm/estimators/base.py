@@ -223,6 +223,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         """Scorers such as neg_log_loss call `predict_proba` only on a classifier."""
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         if self._is_classifier():
             tags.estimator_type, tags.regressor_tags = "classifier", None
             tags.classifier_tags = ClassifierTags(multi_class=False)

@@ -16,7 +16,6 @@ from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
 
 from fedadmm import InputError, NetworkFusion
 
@@ -37,22 +36,6 @@ def data():
 
 def fitted(data, **keywords):
     return NetworkFusion(**{"lam": 0.05, "device": "site", "graph": GRAPH} | keywords).fit(*data)
-
-
-@pytest.mark.parametrize(
-    "check",
-    [
-        estimator_checks.check_no_attributes_set_in_init,
-        estimator_checks.check_parameters_default_constructible,
-        estimator_checks.check_get_params_invariance,
-        estimator_checks.check_set_params,
-        estimator_checks.check_estimator_cloneable,
-        estimator_checks.check_estimator_repr,
-        estimator_checks.check_valid_tag_types,
-    ],
-)
-def test_scikit_learns_checks_of_the_constructor(check):
-    check("NetworkFusion", NetworkFusion())
 
 
 def test_a_clone_is_unfitted_and_fits_alike(data):

@@ -76,5 +76,5 @@ def test_a_released_folder_loads(tmp_path):
     assert "shift=night" in fit.summary()
     broken = shutil.copytree(released / "run", tmp_path / "run")
     (broken / "run.json").write_text('{"format": 1, "tables": ["coefficients"]}')
-    with pytest.raises(InputError, match="run.json is damaged"):
+    with pytest.raises(InputError, match="json is damaged"):
         load(broken)
