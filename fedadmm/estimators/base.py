@@ -56,6 +56,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     method: ClassVar[str]
     _row_columns: Mapping[str, str] = MappingProxyType({})
     """For each argument with a value per row, such as the offset, the column of X that held it."""
+    _order = 1
+    """-1 if the positive class is the first of ``classes_``, which scikit-learn wants sorted."""
     # With metadata routing on, pipelines and searches pass these along unasked.
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ("devices", "graph", "offset", "fold_by", "ignore_weights", "comm"), True
@@ -114,6 +116,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 sample_weight=sample_weight,
                 fold_by=fold_by,
                 ignore_weights=ignore_weights,
+                positive=params["positive"],
+                baseline=params["baseline"],
                 **per_row,
             )
             federation, design, labels, classes = federate(world, given, model, notes)
@@ -173,7 +177,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Floats:
         """The probabilities of ``classes_``, (N, 2)."""
         positive = self.predict(X, devices=devices, offset=offset, graph=graph)
-        return np.column_stack([1 - positive, positive])
+        return np.column_stack([1 - positive, positive][:: self._order])
 
     def score(
         self,
@@ -191,8 +195,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             y = self._design.matrix(X if y is None else y, len(predicted))
         elif y is None:
             raise InputError("y is missing. Only the mean model can do without it.")
-        elif hasattr(self, "classes_") and self.classes_.tolist() != [0, 1]:
-            y = is_positive(y, self.classes_)
+        elif hasattr(self, "classes_") and self.classes_[:: self._order].tolist() != [0, 1]:
+            y = is_positive(y, self.classes_[:: self._order])
         y = inputs.numbers(y, "y", len(predicted))
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
@@ -290,7 +294,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if self._design.named:
             self.feature_names_in_ = np.array(columns, dtype=object)
         if classes is not None:
-            self.classes_ = classes
+            self._order = -1 if result.loss.binary and classes[0] > classes[1] else 1
+            self.classes_ = classes[:: self._order]
         ties = self.settings_ | {"penalty": result.options.penalty or self.settings_["penalty"]}
         self._models = Models(
             result.graph.names,

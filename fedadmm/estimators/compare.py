@@ -25,6 +25,8 @@ def compare_methods(
     sample_weight: Any = None,
     fold_by: Any = None,
     ignore_weights: bool = False,
+    positive: Any = None,
+    baseline: Any = None,
     comm: Any = None,
     **settings: Any,
 ) -> Comparison:
@@ -37,6 +39,7 @@ def compare_methods(
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
     notes = Notes()
     given = Arguments(X, y, devices, graph, offset, sample_weight, fold_by, ignore_weights)
+    given = given._replace(positive=positive, baseline=baseline)
     with world_of(comm) as world:
         with world.together():
             options = checked(CompareOptions, settings)

@@ -25,6 +25,10 @@ _OF_DATA = {
     ),
     "graph": Keyword(Any, None, "the graph, if `fit` is given none"),
     "offset": Keyword(str | None, None, "the name of the column of X with each row's offset"),
+    "positive": Keyword(Any, None, "the label of y that a logistic model counts as 1"),
+    "baseline": Keyword(
+        Any, None, "for text or categorical columns of X, the level without an indicator, by column"
+    ),
 }
 _RELEASED_DEFAULTS = {"fedavg": {"local_steps": 5}}
 

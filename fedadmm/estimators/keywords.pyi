@@ -56,6 +56,8 @@ class Fusion:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -126,6 +128,8 @@ class Fusion:
         device: the name or position of the column of X with each row's device
         graph: the graph, if `fit` is given none
         offset: the name of the column of X with each row's offset
+        positive: the label of y that a logistic model counts as 1
+        baseline: for text or categorical columns of X, the level without an indicator, by column
         """
 
 class Local:
@@ -152,6 +156,8 @@ class Local:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -178,6 +184,8 @@ class Global:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -206,6 +214,8 @@ class Mixed:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -244,6 +254,8 @@ class FedAvg:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -274,6 +286,8 @@ class Weighted:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -310,6 +324,8 @@ class Knn:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 

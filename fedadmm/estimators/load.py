@@ -43,6 +43,8 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     classes = python.get("classes") or schema.classes or ((0, 1) if models.loss.binary else None)
     fit._keep(result_of(run, models), labels, classes and np.array(classes))
     fit._models = models
+    if fit._order < 0:
+        fit.set_params(positive=fit.classes_[0].item())
     return fit
 
 

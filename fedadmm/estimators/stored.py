@@ -41,7 +41,7 @@ def save(fit: Any, out: str, overwrite: bool, report: bool) -> list[str]:
 
 def _reading_of(fit: Any) -> dict[str, Any]:
     """How to read new rows: the schema of a fit to files, and what only Python can tell apart."""
-    design, classes = fit._design, getattr(fit, "classes_", np.array([])).tolist()
+    design, classes = fit._design, getattr(fit, "classes_", np.array([]))[:: fit._order].tolist()
     labelled = classes not in ([], [0, 1])
     schema = replace(
         design.schema,

@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_s
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fedadmm import InputError, NetworkFusion
+from fedadmm import InputError, NetworkFusion, load
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 GRAPH = nx.path_graph("abcd")
@@ -101,14 +101,14 @@ def test_text_and_categories_become_indicators(data, levels):
     assert fit.coef_names_.tolist() == list(dummies)
     np.testing.assert_allclose(fit.coef_[0], pooled.coef_, atol=1e-5)
     np.testing.assert_allclose(fit.predict(frame[:1]), pooled.predict(dummies[:1]), atol=1e-5)
-    with pytest.raises(InputError, match="'kind' of X holds pink; the fit saw only"):
+    with pytest.raises(InputError, match="'kind' is 'pink'; the fit saw only"):
         fit.predict(frame.assign(kind="pink"))
 
 
 def test_numbers_spoilt_by_text_do_not_become_indicators(data):
     frame, y = data
-    frame["age"] = ["31", "47", "n/a"] * 80
-    with pytest.raises(InputError, match="'age' of X holds numbers, but also text"):
+    frame["age"] = ["31", "47", "n.k."] * 80
+    with pytest.raises(InputError, match="'age' is 'n.k.'; that is not a number"):
         fitted((frame, y))
 
 
@@ -159,6 +159,18 @@ def test_the_logistic_model_takes_labels_and_probability_scorers(data):
         fit.score(frame, np.where(y == "yes", "Yes", "no"))
     fit.set_params(model="linear").fit(*data)
     assert is_regressor(fit) and not hasattr(fit, "predict_proba") and not hasattr(fit, "classes_")
+
+
+def test_the_positive_class_may_be_the_first_in_order(data, tmp_path):
+    frame, y = data[0], np.where(data[1] > 1, "dead", "well")
+    usual = fitted((frame, y), model="logistic")
+    fitted((frame, y), model="logistic", positive="dead").save(tmp_path, report=False)
+    fit = load(tmp_path)
+    assert fit.classes_.tolist() == ["dead", "well"]
+    np.testing.assert_allclose(fit.coef_, -usual.coef_, atol=1e-6)
+    np.testing.assert_allclose(fit.predict_proba(frame), usual.predict_proba(frame), atol=1e-6)
+    np.testing.assert_array_equal(fit.predict(frame), fit.predict_proba(frame)[:, 0])
+    assert fit.score(frame, y) == pytest.approx(usual.score(frame, y))
 
 
 def test_the_mean_model_takes_its_vectors_as_x_or_as_y(data):
