@@ -1,25 +1,30 @@
 """The round loop: the same for one process and many ranks, every node step and every absence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.admm.accelerate import Accelerator, relaxation
+from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.direct import direct_start
+from fedadmm.admm.ends import RELAXATION, Ends
 from fedadmm.admm.links import Links
 from fedadmm.admm.plan import Plan
-from fedadmm.admm.presence import Presence
+from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
-from fedadmm.admm.rho import EdgeAdapter, LevelAdapter
+from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import Monitor, check
-from fedadmm.admm.trace import RoundState, Trace
-from fedadmm.arrays import Floats
+from fedadmm.admm.trace import Trace
+from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, RunError, some
 from fedadmm.model.estimate import Status
+from fedadmm.model.protocols import RoundState
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
+from fedadmm.network.world import World
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.objective import Objective
@@ -64,11 +69,11 @@ class Run:
         kind, settings = plan.node_step, self.plan.settings
         accelerated = kind.accelerates(settings)
         self.problem = problem = Problem.of(task, objective, kind.whitens(settings), previous)
-        self.presence = Presence(task, plan.attendance, plan.absence, plan.seed)
+        self.presence = Presence(task, plan.attendance, plan.absence, plan.seed, plan.edge_schedule)
         self.round, self.participants = 0, self.presence.everyone
-        self.links = links = Links(problem, kind.first_rho(problem, settings))
+        self.links = links = self._links(kind.first_rho(problem, settings))
         adapter = EdgeAdapter if accelerated else LevelAdapter
-        self.adapter = adapter(links) if kind.adapts_rho(settings) else None
+        self.adapter = adapter(links) if kind.adapts_rho(settings) and plan.may_adapt_rho else None
 
         resumed = start if start and start.round else None
         solved = direct_start(problem) if accelerated and plan.joint and not resumed else None
@@ -78,74 +83,115 @@ class Run:
         self.nodes = kind(links, self.presence, settings, theta)
         self.monitor = Monitor(self.nodes, plan.tol, plan.rounds, due=1 if solved else 10)
         self.trace = Trace(self.nodes, self._reference(), _test_task(task, plan.test_data))
-        self.stopped = self._stop_asked = False
-        """Whether the callback has ended the run."""
+        self.stop_asked = self.stopped = False
+        """Whether this rank's callback has returned True, and whether that has ended the run."""
         # Only a resumed run keeps its ρ: one that suited the end of another solve can be slow here.
-        if resumed and self.adapter:
-            self.adapter.restore(resumed)
-        links.begin(theta, start)
         if resumed:
-            self.round = resumed.round
-            for part in (self.presence, self.nodes, self.monitor):
-                part.restore(resumed)
+            self.restore(resumed)
+            self.monitor.restore(resumed)
             self.trace.restore(resumed, self.edge_bytes() / self.round)
-        self.nodes.follow_rho()
+        else:
+            links.begin(theta, start)
+            self.nodes.follow_rho()
         self.accelerator = Accelerator(self.nodes) if accelerated else None
 
-    def advance(self) -> None:
-        """One round of FedADMM. An edge's dual step also forms the messages that it sends."""
-        self.round += 1
-        nodes, links, accelerator = self.nodes, self.links, self.accelerator
-        interior, cut = links.block.interior, links.block.cut
-        relax = relaxation(self.round) if accelerator else 1.0
+    def _links(self, rho: Floats) -> Links:
+        if not self.plan.independent_ends:
+            return Links(self.problem, rho)
+        return Ends(self.problem, rho, Delivery(self.problem, self.plan.channels, self.plan.seed))
 
-        self.participants = who = self.presence.next()
-        nodes.step(who, relax)
+    def restore(self, state: State) -> None:
+        """Go to the round of a `state`, with all that the next `step` depends on."""
+        self.round, self.nodes.theta = state.round, self.problem.inward(state.per_device["theta"])
+        if self.adapter:
+            self.adapter.restore(state)
+        self.links.begin(self.nodes.theta, state)
+        self.presence.restore(state)
+        self.nodes.restore(state)
+        self.nodes.follow_rho()
+
+    def advance(self) -> None:
+        self.step()
+        if self.plan.callback:
+            self.call_back(self.plan.callback)
+        self.review()
+
+    def step(self) -> None:
+        """One round of FedADMM. Unless it is accelerated, only neighbours communicate."""
+        self.participants = who = self.presence.next(self._round_state)
+        self.round += 1
+        nodes, links = self.nodes, self.links
+        relax = relaxation(self.round) if self.accelerator else 1.0
+        nodes.steps_of_round(who, relax)
+        if isinstance(links, Ends):
+            exact = self.plan.solver == "exact"
+            links.trade(self.round, nodes.theta, RELAXATION if exact else 1.0, who)
+        else:
+            self._trade(relax, who.live)
+        nodes.refresh(self.round)
+
+    def _trade(self, relax: float, live: Flags | None) -> None:
+        """The dual step, which also forms the messages; their exchange; and the edge step."""
+        links, theta, accelerator = self.links, self.nodes.theta, self.accelerator
+        interior, cut = links.block.interior, links.block.cut
         links.rhs.fill(0)
         if accelerator and self.round in accelerator.rounds:
-            links.dual_step(links.all, nodes.theta, relax, who.live)
+            links.dual_step(links.all, theta, relax, live)
             accelerator.extrapolate()
-            wait = links.exchange.start(who.live)
+            wait = links.exchange.start(live)
             wait()
             links.edge_step(links.all)
         elif cut.start == cut.stop:  # no message leaves this rank
-            links.dual_and_edge_step(interior, nodes.theta, relax, who.live)
+            links.dual_and_edge_step(interior, theta, relax, live)
         else:
-            links.dual_step(cut, nodes.theta, relax, who.live)
-            wait = links.exchange.start(who.live)
-            links.dual_and_edge_step(interior, nodes.theta, relax, who.live)
+            links.dual_step(cut, theta, relax, live)
+            wait = links.exchange.start(live)
+            links.dual_and_edge_step(interior, theta, relax, live)
             wait()
             links.edge_step(cut)
 
-        nodes.refresh(self.round)
-        self.monitor.observe(self.round, who)
-        if self.monitor.checked or self.round >= self.trace.due:
-            found = self.monitor.latest if self.checked else None
-            found = found or check(nodes, int(who.present.sum()))
-            self.trace.record(self.round, found, self.edge_bytes())
-        if self.plan.callback:
-            self._call_back(self.plan.callback)
+    def call_back(self, callback: Callable[[RoundState], object]) -> None:
+        answer = callback(self._round_state())
+        self.stop_asked |= isinstance(answer, bool | np.bool_) and bool(answer)
+
+    def review(self) -> None:
+        """Check, add to the trace and adapt ρ, each if it is due. Collective then."""
+        self.monitor.observe(self.round, self.participants)
+        if self.checked or self.round >= self.trace.due:
+            self._record()
+        if self.plan.callback and self.checked and not self.converged:
+            self.stopped = bool(self.task.world.max(self.stop_asked))
         if self.adapter and self.round >= self.adapter.due and not self.converged:
-            if self.adapter.update(self.round):
-                nodes.follow_rho()
-            if accelerator:
-                accelerator.restart(self.round, self.adapter.due)
+            self._adapt(self.adapter)
+
+    def _record(self) -> None:
+        with _uncounted(self.task.world):
+            found = self.monitor.latest if self.checked else None
+            found = found or check(self.nodes, int(self.participants.present.sum()))
+            self.trace.record(self.round, found, self.edge_bytes())
+
+    def _adapt(self, adapter: Adapter) -> None:
+        ends = self.links if isinstance(self.links, Ends) else None
+        if ends:
+            ends.align()
+        if adapter.update(self.round):
+            if ends:
+                ends.follow_rho(self.round, self.nodes.theta)
+            self.nodes.follow_rho()
+        if self.accelerator:
+            self.accelerator.restart(self.round, adapter.due)
 
     def edge_bytes(self) -> int:
         """The size of all messages so far, as if each device had its own rank. Collective."""
-        task = self.task
-        exchanges = self.round * len(task.graph.edges)
-        if not self.plan.settings.synchronous:
-            exchanges = int(task.world.sum(self.presence.exchanges))
-        return 2 * 8 * task.p * exchanges
+        task, size = self.task, 8 * self.task.p
+        if isinstance(self.links, Ends):
+            return int(task.world.sum(self.links.delivery.bytes.sum()))
+        if self.nodes.settings.synchronous:
+            return 2 * size * self.round * len(task.graph.edges)
+        return 2 * size * int(task.world.sum(self.presence.exchanges))
 
-    def _call_back(self, callback: Callable[[RoundState], object]) -> None:
-        task, present = self.task, self.participants.present.copy()
-        names, coef = task.graph.named(task.block.devices), task.scaling.user_units(self.theta())
-        answer = callback(RoundState(self.round, names, coef, present, task.world.bytes_sent))
-        self._stop_asked |= isinstance(answer, bool | np.bool_) and bool(answer)
-        if self.checked and not self.converged:
-            self.stopped = bool(task.world.max(self._stop_asked))
+    def _round_state(self) -> RoundState:
+        return round_state(self.task, self.round, self.theta(), self.participants)
 
     def _first_theta(self) -> Floats:
         problem, task = self.problem, self.task
@@ -161,9 +207,8 @@ class Run:
             return _in_order(given, task.columns)
         if given is None:
             return None
-        sent = task.world.bytes_sent
-        exact = solve(task, self.objective, Plan(tol=_EXACT))
-        task.world.bytes_sent = sent  # measuring is no part of the run
+        with _uncounted(task.world):
+            exact = solve(task, self.objective, Plan(tol=_EXACT))
         if not exact.converged:
             raise RunError(
                 "--reference exact could not find the minimiser precisely enough. Add a --ridge, "
@@ -177,6 +222,8 @@ class Run:
 
     @property
     def status(self) -> Status:
+        if self.stopped:
+            return Status.STOPPED
         return Status.CONVERGED if self.converged else Status.ROUND_LIMIT
 
     @property
@@ -205,6 +252,14 @@ class Run:
         state = self.state()
         state.round = 0
         return state
+
+
+@contextmanager
+def _uncounted(world: World) -> Iterator[None]:
+    """What is sent only to measure a run is no part of its traffic."""
+    sent = world.bytes_sent
+    yield
+    world.bytes_sent = sent
 
 
 def _in_order(reference: Reference, columns: tuple[str, ...]) -> Floats:

@@ -4,18 +4,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fedadmm.admm.channels import Late, Lossy, Quantized, channels_of
 from fedadmm.admm.nodes.base import NodeStep, Settings
+from fedadmm.admm.nodes.custom import ChambollePock, CustomStep, PrimalDualStep
 from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.nodes.saga import SagaStep
 from fedadmm.admm.nodes.sgd import SgdStep
+from fedadmm.admm.presence import weighting
 from fedadmm.errors import InputError
-from fedadmm.model.attendance import Attendance
+from fedadmm.model.attendance import Attendance, EdgeSchedule
+from fedadmm.model.protocols import Channel, Solver
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Reference, SideInputs
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.task import Task
 
-NODE_STEPS: dict[str, type[NodeStep]] = {"exact": ExactStep, "sgd": SgdStep, "saga": SagaStep}
+NODE_STEPS: dict[str, type[NodeStep]] = {
+    "exact": ExactStep,
+    "sgd": SgdStep,
+    "saga": SagaStep,
+    "primal-dual": PrimalDualStep,
+}
 
 Observer = Callable[[Any], None]
 """Called with the `Run` on every rank after every round. It may communicate, if all do so alike."""
@@ -23,7 +32,7 @@ Observer = Callable[[Any], None]
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    solver: str = "exact"
+    solver: str | Solver = "exact"
     rounds: int = NodeStep.default_rounds
     tol: float = 1e-8
     rho: float | None = None
@@ -42,6 +51,10 @@ class Plan:
     """The word exact stands for the minimiser."""
     test_data: Rows | None = None
     callback: Callable[[Any], Any] | None = None
+    local_steps: int = 1
+    channels: tuple[Channel, ...] = ()
+    edge_schedule: EdgeSchedule | None = None
+    asynchronous: bool = False
 
     @classmethod
     def of(
@@ -53,13 +66,15 @@ class Plan:
     ) -> "Plan":
         """From options that include SolverOptions, AbsenceOptions and a seed."""
         absent = attendance is not None
-        solver = options.solver or ("saga" if absent or options.batch_size else "exact")
-        NODE_STEPS[solver].refuse(options, idle=absent and options.absence == "idle")
+        by_steps = absent or options.batch_size or options.local_steps
+        solver = options.solver or ("saga" if by_steps else "exact")
+        node_step = cls(solver).node_step
+        node_step.refuse(options, idle=absent and options.absence == "idle")
         _refuse_contradictions(options, attendance)
         watched = options.start, options.reference, options.test_data, options.callback
         return cls(
             solver,
-            options.rounds or NODE_STEPS[solver].default_rounds,
+            options.rounds or node_step.default_rounds,
             options.tol,
             options.rho,
             options.step,
@@ -73,32 +88,66 @@ class Plan:
             reference=side.reference or options.reference,
             test_data=side.test_data,
             callback=options.callback,
+            local_steps=options.local_steps or 1,
+            channels=channels_of(options),
+            edge_schedule=side.edge_schedule,
+            asynchronous=options.asynchronous,
         )
 
     @property
     def node_step(self) -> type[NodeStep]:
-        return NODE_STEPS[self.solver]
+        return NODE_STEPS[self.solver] if isinstance(self.solver, str) else CustomStep
+
+    @property
+    def custom_solver(self) -> Solver | None:
+        if isinstance(self.solver, Solver):
+            return self.solver
+        return ChambollePock() if self.solver == "primal-dual" else None
+
+    @property
+    def independent_ends(self) -> bool:
+        """Whether each end of an edge moves when it hears from the other, as in `Ends`."""
+        custom = self.custom_solver
+        return bool(self.channels or self.asynchronous or (custom and custom.primal_dual))
+
+    @property
+    def may_adapt_rho(self) -> bool:
+        """Noise moves β and α/ρ alike under any ρ, so their balance says nothing about it."""
+        return all(isinstance(one, Lossy | Late | Quantized) for one in self.channels)
 
     @property
     def settings(self) -> Settings:
         offline = self.attendance is not None and self.absence.absence == "offline"
-        synchronous = not (offline or self.absence.message_loss)
-        return Settings(self.rho, self.step, self.batch_size, self.seed, self.joint, synchronous)
+        gaps = offline or self.absence.message_loss or self.edge_schedule or self.independent_ends
+        basic = self.rho, self.step, self.batch_size, self.seed, self.joint
+        return Settings(*basic, not gaps, self.local_steps, self.custom_solver)
 
     def sized_for(self, task: Task) -> "Plan":
         """With a batch size, if the node step draws minibatches. Collective."""
         return replace(self, batch_size=self.batch_size or self.node_step.default_batch_size(task))
 
     def chosen(self) -> dict[str, Any]:
-        chosen: dict[str, Any] = {"solver": self.solver, "rounds": self.rounds}
+        chosen: dict[str, Any] = {"rounds": self.rounds}
+        if isinstance(self.solver, str):
+            chosen["solver"] = self.solver
         if self.batch_size:
             chosen["batch_size"] = self.batch_size
         if self.node_step.weights_absence and self.attendance and self.absence.absence == "idle":
-            chosen["ipw"] = self.absence.ipw or "known"
+            chosen["ipw"] = weighting(self.attendance, self.absence)
         return chosen
 
 
 def _refuse_contradictions(options: Any, attendance: Attendance | None) -> None:
+    if options.solver == "exact" and options.local_steps:
+        raise InputError(
+            "--solver exact solves each device's problem in one step. Drop --local-steps, or use "
+            "--solver sgd or saga."
+        )
+    if options.asynchronous and (channels_of(options) or (attendance and attendance.process)):
+        raise InputError(
+            "With --asynchronous, messages are as late as the ranks make them. Drop it to "
+            "simulate delays, losses, noise, compression or absence of your own."
+        )
     if attendance is None:
         if options.burst or options.ipw or options.absence == "offline":
             raise InputError(
@@ -108,6 +157,8 @@ def _refuse_contradictions(options: Any, attendance: Attendance | None) -> None:
         return
     if options.burst and attendance.schedule is not None:
         raise InputError("A --schedule already fixes the bursts. Drop --burst.")
+    if options.burst and attendance.process:
+        raise InputError("Your own Availability already fixes the bursts. Drop burst=.")
     if options.absence == "offline" and options.ipw not in (None, "off"):
         raise InputError(
             "Offline devices need no weighting: their whole state waits for them, so weights of "

@@ -4,19 +4,22 @@ Presence is a function of the seed, the device and the round. A rank can therefo
 a neighbour is there without asking, which stands in for a time-out on a real network.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints
-from fedadmm.errors import InputError, some
+from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.kernels.streams import draw, stream_keys
-from fedadmm.model.attendance import Attendance
+from fedadmm.model.attendance import Attendance, EdgeSchedule
+from fedadmm.model.protocols import Availability, RoundState
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.task import Task
 
 _SHOWN_DEVICES, _SHOWN_SPANS = 200, 128
+_SELDOM = 10  # rounds
 
 
 class Participants(NamedTuple):
@@ -32,7 +35,12 @@ class Presence:
     """Draws the participants of rounds 1, 2, 3, ... in that order."""
 
     def __init__(
-        self, task: Task, attendance: Attendance | None, options: AbsenceOptions, seed: int
+        self,
+        task: Task,
+        attendance: Attendance | None,
+        options: AbsenceOptions,
+        seed: int,
+        edge_schedule: EdgeSchedule | None = None,
     ) -> None:
         block, self.task, self.options = task.block, task, options
         self.attendance = attendance
@@ -40,7 +48,9 @@ class Presence:
         count = len(block.devices)
         self.everyone = Participants(np.ones(count, dtype=bool), np.ones(count))
         self.offline = attendance is not None and options.absence == "offline"
-        self.weighted = attendance is not None and not self.offline and options.ipw != "off"
+        self.idle = attendance is not None and not self.offline
+        self.ipw = weighting(attendance, options)
+        self._working = edge_schedule.on(block.pairs) if edge_schedule else None
         self.attended: Floats = np.zeros(count)
         """Rounds so far in which each own device was present."""
         self.exchanges = 0.0
@@ -69,17 +79,38 @@ class Presence:
         self._shown = np.flatnonzero(block.devices % stride == 0)
         self._span, self._marks = 1, [np.zeros(len(self._shown))]
 
-    def next(self) -> Participants:
+    def next(self, state: Callable[[], RoundState] | None = None) -> Participants:
+        """Only a user's process asks for the `state` of the run."""
+        if self.attendance and self.attendance.process and state:
+            self._ask(self.attendance.process, state())
         who = self._draw()
         if who.live is not None:
             self.exchanges += self.task.block.share @ who.live
         return who
+
+    def _ask(self, process: Availability, state: RoundState) -> None:
+        """Take this round's chances. Offline, neighbours on other ranks must learn them."""
+        block, count = self.task.block, len(self.attended)
+        given = np.asarray(process.probability(state) if count else 1, dtype=np.float64)
+        if given.shape not in ((), (count,)) or not ((given >= 0) & (given <= 1)).all():
+            raise InputError(
+                f"{type(process).__name__}.probability must return a number from 0 to 1, or one "
+                f"for each of state.devices, but after round {state.round} it gave {given}."
+            )
+        self._chance = np.ones(len(self._watched))
+        self._chance[:count] = given
+        self._pi = np.where(self._chance > 0, self._chance, 1.0)[:count]
+        if self.offline:
+            self._chance[count:] = block.from_neighbours(self._chance[block.ends[block.cut, 0]])
 
     def _draw(self) -> Participants:
         self.round += 1
         live = None
         if self.options.message_loss:
             live = draw(self._edge_keys, self.round) >= self.options.message_loss
+        if self._working is not None:
+            working = self._working[(self.round - 1) % len(self._working)]
+            live = np.ascontiguousarray(working) if live is None else live & working
         if self.attendance is None:
             return self.everyone if live is None else self.everyone._replace(live=live)
         there = self._there(self.attendance)
@@ -94,14 +125,14 @@ class Presence:
         return Participants(present, present / self.propensity(), None, live)
 
     def restore(self, state: State) -> None:
-        for _ in range(state.round):
+        while self.round < state.round:
             self.next()
 
     def propensity(self) -> Floats | float:
         """The π_u by which gradients are divided: known, estimated, or 1 without weighting."""
-        if not self.weighted:
+        if self.ipw == "off":
             return 1.0
-        if self.options.ipw == "estimated":
+        if self.ipw == "estimated":
             return np.maximum(self.attended, 1) / max(self.round, 1)
         return self._pi
 
@@ -110,12 +141,32 @@ class Presence:
         count = len(self.attended)
         if self.attendance is None or self.offline:
             return np.zeros(count)
+        if self.attendance.process:  # nothing limits its absences
+            return np.full(count, np.inf)
         if self.attendance.schedule is not None:
             return np.array(
                 [_mean_age(self.attendance.schedule[:, u]) for u in self._watched[:count]]
             )
         returns = self._pi if self.options.burst is None else self._returns[:count]
         return (1 - self._pi) / returns
+
+    def caution(self, notes: Notes) -> None:
+        """After a run that did not converge: name the devices that hardly took part. Collective."""
+        if self.attendance is None:
+            return
+        rounds, filled = counted(self.round, "round"), self.task.sizes > 0
+        remedy = "Raise their --availability, or --rounds."
+        if never := self.task.names_where(filled & (self.attended == 0)):
+            notes.warn(
+                f"Never present in {rounds}: {some(never)}. Their coefficients owe nothing to "
+                f"their own rows. {remedy}"
+            )
+        rare = (self.attended > 0) & (self.attended < min(_SELDOM, self.round / 20))
+        if seldom := self.task.names_where(filled & rare):
+            notes.warn(
+                f"Present in fewer than {_SELDOM} of {rounds}: {some(seldom)}. Their rows have "
+                f"hardly been used. {remedy}"
+            )
 
     def history(self) -> Columns:
         """On the root: the share of each span of rounds that a sample of devices attended."""
@@ -150,6 +201,19 @@ class Presence:
             self._marks.append(self.attended[self._shown])
             if len(self._marks) > _SHOWN_SPANS:
                 self._span, self._marks = 2 * self._span, self._marks[::2]
+
+
+def round_state(task: Task, round: int, theta: Floats, who: Participants) -> RoundState:
+    """What a user's callback or process is shown. `theta` is in the task's units."""
+    names, coef = task.graph.named(task.block.devices), task.scaling.user_units(theta)
+    return RoundState(round, names, coef, who.present.copy(), task.world.bytes_sent)
+
+
+def weighting(attendance: Attendance | None, options: AbsenceOptions) -> str:
+    """The --ipw in force. The long-run π of a user's process is not known."""
+    if attendance is None or options.absence == "offline":
+        return "off"
+    return options.ipw or ("estimated" if attendance.process else "known")
 
 
 def _require_meetings(task: Task, schedule: Flags) -> None:

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from fedadmm.arrays import Floats
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints
+from fedadmm.network.block import Block
 
 
 @dataclass
@@ -22,3 +25,11 @@ class State:
     common: dict[str, Floats] = field(default_factory=dict)
     """The same on every rank."""
     round: int = 0
+    per_end: dict[str, Floats] = field(default_factory=dict)
+    """The first axis follows `end_numbers`."""
+
+
+def end_numbers(block: Block) -> Ints:
+    """A rank's own ends of edges: 2e for the first end of the graph's edge e, 2e + 1 the other."""
+    numbers = 2 * block.edges[:, None] + (block.turned[:, None] ^ np.array([False, True]))
+    return np.asarray(numbers[block.ends >= 0])

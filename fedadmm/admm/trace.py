@@ -1,28 +1,14 @@
-"""What a run shows of itself on the way: the rows of trace.csv, and a callback's view."""
-
-from typing import NamedTuple
+"""The rows of trace.csv."""
 
 import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import TRACE, Check
-from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.arrays import Columns, Floats
 from fedadmm.problem.task import Task
 
 _WHOLE = ("round", "present", "edge_bytes")
-
-
-class RoundState(NamedTuple):
-    """What a callback is shown after each round. Arrays follow `devices`, which are this rank's."""
-
-    round: int
-    devices: list[str]
-    coef: Floats
-    """The solver's answer so far, in the user's units, with any intercept first."""
-    present: Flags
-    bytes_sent: int
-    """All that this rank has sent to other ranks, set-up and checks included."""
 
 
 def next_mark(round: int) -> int:

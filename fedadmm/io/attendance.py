@@ -1,8 +1,8 @@
-"""Who is present when, from --availability and --schedule."""
+"""Who is present when, from --availability, --schedule and --edge-schedule."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,14 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.names import MISSING_LABELS, match_names, shown
 from fedadmm.io.tables.table import Table, read_table
-from fedadmm.model.attendance import Attendance
+from fedadmm.model.attendance import Attendance, EdgeSchedule, edge_positions
+from fedadmm.model.graph import Graph
+from fedadmm.model.protocols import Availability
 from fedadmm.options.solver import AbsenceOptions
 
 _LARGEST_SCHEDULE = 2_000_000_000  # rounds times devices
 _MEANT_AS_A_NUMBER = re.compile(r"[-+0-9.,/% ]+|nan|inf")
+_ENDS = ("source", "target")
 _ANSWERS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
@@ -30,6 +33,8 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
             never = some(names[int(u)] for u in np.flatnonzero(~schedule.any(axis=0)))
             raise InputError(f"--schedule never has these devices present: {never}. Add them.")
         return Attendance(schedule.mean(axis=0), schedule=schedule)
+    if isinstance(given, Availability):
+        return Attendance(np.ones(len(names)))
     path = isinstance(given, str)
     if path and (os.path.exists(given) or not _MEANT_AS_A_NUMBER.fullmatch(given)):
         table = read_table(given, notes, expected=("device", "probability"))
@@ -39,6 +44,34 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
             f"--availability is {given}; give a probability above 0 and at most 1, such as 0.7."
         )
     return _from_python(given, names, notes)
+
+
+def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
+    """From a path; from Python also 0s and 1s with a row per round and a column per edge."""
+
+    def name(e: int) -> str:
+        return " to ".join(graph.named(graph.edges[e]))
+
+    if isinstance(given, str):
+        table = read_table(given, notes, expected=("round", "source", "target"))
+        ends = [_known(table.text(end), graph.names, table.path, notes) for end in _ENDS]
+        pairs = np.column_stack(ends)
+        edges = edge_positions(graph, pairs)
+        for row in np.flatnonzero((edges < 0) & (pairs >= 0).all(axis=1)):
+            raise InputError(
+                f"{table.where(int(row))}: the graph has no edge between "
+                f"{' and '.join(graph.named(pairs[row]))}. Add it there, or remove this line."
+            )
+        working = _from_log(table, edges, len(graph.edges), lambda e: f"the edge {name(e)}")
+    else:
+        working = _zeros_and_ones(given, "edge_schedule", len(graph.edges))
+    if not working.any(axis=0).all():
+        never = some(map(name, np.flatnonzero(~working.any(axis=0)).tolist()))
+        raise InputError(
+            f"--edge-schedule never has these edges working: {never}. Add them, or remove them "
+            "from the graph."
+        )
+    return EdgeSchedule(graph, working)
 
 
 def _from_table(table: Table, names: Sequence[str], notes: Notes) -> Attendance:
@@ -73,7 +106,8 @@ def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
         probability = np.broadcast_to(np.asarray(given, dtype=np.float64), len(names)).copy()
     except (ValueError, TypeError):
         raise InputError(
-            f"availability must be a number, a path, a mapping by device, or {len(names)} numbers."
+            f"availability must be a number, a path, a mapping by device, {len(names)} numbers, or "
+            "an instance of a subclass of fedadmm.Availability."
         ) from None
     _check_probabilities(probability, names, ["availability"] * len(names))
     return Attendance(probability, group)
@@ -126,27 +160,35 @@ def _check_probabilities(probability: Floats, names: Sequence[str], places: list
 
 def _schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
     if isinstance(given, str):
-        return _from_log(read_table(given, notes, expected=("round", "device")), names, notes)
+        table = read_table(given, notes, expected=("round", "device"))
+        devices = _known(table.text("device"), names, table.path, notes)
+        return _from_log(table, devices, len(names), lambda u: f"device {names[u]}")
+    matrix = _zeros_and_ones(given, "schedule", len(names))
+    if hasattr(given, "columns"):
+        matrix = matrix[:, _rows_of(list(map(str, given.columns)), names, "schedule", notes)]
+    return matrix
+
+
+def _zeros_and_ones(given: Any, keyword: str, width: int) -> Flags:
     try:
         matrix = np.asarray(given, dtype=np.float64)
     except (ValueError, TypeError):
         matrix = np.empty(0)
-    if matrix.ndim != 2 or matrix.shape[1] != len(names) or not np.isin(matrix, (0, 1)).all():
-        raise InputError(f"schedule must be a path, or 0s and 1s of shape (T, {len(names)}).")
-    if hasattr(given, "columns"):
-        matrix = matrix[:, _rows_of(list(map(str, given.columns)), names, "schedule", notes)]
+    if matrix.ndim != 2 or matrix.shape[1] != width or not np.isin(matrix, (0, 1)).all():
+        raise InputError(f"{keyword} must be a path, or 0s and 1s of shape (T, {width}).")
     return matrix.astype(bool)
 
 
-def _from_log(table: Table, names: Sequence[str], notes: Notes) -> Flags:
-    rounds, present = _rounds(table, len(names)), _present(table)
-    devices = _known(table.text("device"), names, table.path, notes)
-    schedule = np.zeros((rounds.max(initial=0) + 1, len(names)), dtype=bool)
-    there = (devices >= 0) & present
-    schedule[rounds[there], devices[there]] = True
-    for row in np.flatnonzero((devices >= 0) & ~present & schedule[rounds, devices]):
+def _from_log(table: Table, listed: Ints, count: int, name: Callable[[int], str]) -> Flags:
+    """`listed` numbers each line's device or edge among `count`; -1 skips the line."""
+    rounds, present = _rounds(table, count), _present(table)
+    schedule = np.zeros((rounds.max(initial=0) + 1, count), dtype=bool)
+    there = (listed >= 0) & present
+    schedule[rounds[there], listed[there]] = True
+    denied = np.flatnonzero((listed >= 0) & ~present)
+    for row in denied[schedule[rounds[denied], listed[denied]]]:
         raise InputError(
-            f"{table.where(int(row))}: device {names[devices[row]]} is listed as both absent and "
+            f"{table.where(int(row))}: {name(listed[row])} is listed as both absent and "
             "present in this round. Keep one of the lines."
         )
     return schedule
@@ -169,7 +211,7 @@ def _present(table: Table) -> Flags:
         # Taking every line for a presence would be wrong in silence if another column denies it.
         for name in table.columns:
             answers = {_ANSWERS.get(cell.lower()) for cell in table.text(name)}
-            if answers == {0, 1} and name.lower() not in ("round", "device"):
+            if answers == {0, 1} and name.lower() not in ("round", "device", *_ENDS):
                 raise InputError(
                     f"{table.path}: if the column {name!r} says who was there, call it present. "
                     "Otherwise remove it."

@@ -1,13 +1,18 @@
 """Read what the options name besides the data and the graph, so that no fit opens a file."""
 
 from dataclasses import fields, replace
+from functools import partial
 
 from fedadmm.errors import Notes
 from fedadmm.io.datasets.schema import Schema
+from fedadmm.model.protocols import Availability
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions
 from fedadmm.options.reading import TableOptions
+from fedadmm.options.solver import AbsenceOptions
+
+_ABSENCE = {"availability", "schedule"}
 
 
 def read_side_inputs(
@@ -24,6 +29,11 @@ def read_side_inputs(
     side = _about_devices(federation, options, notes)
     if not isinstance(options, FitOptions) or options.method != "fusion":
         return side
+    if options.edge_schedule is not None:
+        from fedadmm.io.attendance import read_edge_schedule
+
+        read = partial(read_edge_schedule, options.edge_schedule, federation.graph, notes)
+        side = replace(side, edge_schedule=federation.world.from_root(read))
     exact = isinstance(options.reference, str) and options.reference == "exact"
     if options.reference is not None and not exact:
         from fedadmm.io.experiment import read_reference
@@ -44,8 +54,9 @@ def _about_devices(
         used = OPTIONS_OF[options.method]
     else:
         used = OPTIONS_OF["knn"] if "knn" in (options.methods or METHODS) else ()
+        used += tuple(_ABSENCE)
     given = {one.name for one in fields(options) if getattr(options, one.name) is not None}
-    given &= {"availability", "schedule", "ranking", "coordinates", "weights"}.intersection(used)
+    given &= {*_ABSENCE, "ranking", "coordinates", "weights"}.intersection(used)
     if isinstance(options.ranking, str) and options.ranking in ("graph", "estimated"):
         given.discard("ranking")
     if not given:
@@ -54,15 +65,14 @@ def _about_devices(
     filled = federation.gather(federation.rows.sizes > 0)
     attendance = ranking = coordinates = weights = None
     with world.together():
-        if world.is_root and isinstance(options, FitOptions):
-            if given & {"availability", "schedule"}:
-                from fedadmm.io.attendance import read_attendance
+        if world.is_root and isinstance(options, AbsenceOptions) and given & _ABSENCE:
+            from fedadmm.io.attendance import read_attendance
 
-                attendance = read_attendance(options, names, notes)
-            if "weights" in given:
-                from fedadmm.io.pairs import read_weights
+            attendance = read_attendance(options, names, notes)
+        if world.is_root and isinstance(options, FitOptions) and "weights" in given:
+            from fedadmm.io.pairs import read_weights
 
-                weights = read_weights(options.weights, names, filled, notes)
+            weights = read_weights(options.weights, names, filled, notes)
         if world.is_root and given & {"ranking", "coordinates"}:
             from fedadmm.io.ranking import read_coordinates, read_ranking
 
@@ -73,4 +83,7 @@ def _about_devices(
             else:
                 depth = max(m, ranking_depth(len(names)))
                 ranking = read_ranking(options.ranking, names, filled, depth, m, notes)
-    return SideInputs(world.broadcast(attendance), ranking, coordinates, weights)
+    attendance = world.broadcast(attendance)
+    if attendance and isinstance(process := getattr(options, "availability", None), Availability):
+        attendance = replace(attendance, process=process)  # each rank keeps its own
+    return SideInputs(attendance, ranking, coordinates, weights)

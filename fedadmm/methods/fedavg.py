@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.presence import Presence
+from fedadmm.admm.presence import Presence, round_state
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.errors import Notes, RunError
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.methods import extremes
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.estimate import Estimate, Status
+from fedadmm.model.protocols import RoundState
 from fedadmm.options.fit import FitOptions
+from fedadmm.options.methods import FedAvgOptions
 from fedadmm.problem.fits import null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
@@ -41,6 +43,8 @@ def fit_fedavg(
         trace.append((number, value, slope / (start[1] or 1.0), step, present))
         if converged := trace[-1][2] <= options.tol:
             break
+    if not converged:
+        server.presence.caution(notes)
     least = float(server.pooled.evaluate(pooled_fit(task, objective)[None])[0][0])
     excess = max(value - least, 0.0)
     if excess > _NEAR * max(start[0] - least, 1e-3 * abs(least)):
@@ -56,7 +60,7 @@ def fit_fedavg(
         number,
         value,
         tables={"trace": table},
-        chosen={"rounds": limit},
+        chosen={"rounds": limit, "local_steps": server.local_steps},
         details={"excess_objective": excess},
     )
 
@@ -71,10 +75,11 @@ class _Server:
         self.pooled, self.theta = extremes.pooled_risk(task, objective), null_fit(task)
         self.presence = Presence(task, attendance, replace(options, absence="idle"), options.seed)
         self.keys = stream_keys(options.seed, "fedavg", task.federation.devices)
-        self.steps = 0
+        self.steps, self.local_steps = 0, options.local_steps or FedAvgOptions.local_steps
+        self.who = self.presence.everyone
         self.smoothness = _smoothness(task, options.batch_size) + objective.ridge
         # Local steps drift, and samples are noisy: either error goes only with a falling step.
-        plain = options.local_steps == 1 and not options.batch_size and attendance is None
+        plain = self.local_steps == 1 and not options.batch_size and attendance is None
         self.decay = 0.0 if plain else self._convexity() / 4
 
     def measure(self) -> tuple[float, float]:
@@ -84,10 +89,11 @@ class _Server:
 
     def advance(self) -> tuple[float, int]:
         """One round. Returns its step size and the number of devices present."""
-        options, who = self.options, self.presence.next()
+        self.who = self.presence.next(self._state)
+        options, who = self.options, self.who
         step = options.step or 1 / (self.smoothness + self.decay * self.steps)
         local = self.task.everywhere(self.theta)
-        for _ in range(options.local_steps):
+        for _ in range(self.local_steps):
             self.steps += 1
             local -= step * self._gradients(local, who.present)
         weight = self.pooled.parts.share * who.gain
@@ -95,9 +101,13 @@ class _Server:
         *move, total, present = self.task.world.sum(own)
         if options.ipw != "off":
             # Weights of 1/π sum to 1 only on average. They are cut only where they could overshoot.
-            total = max(1.0, total * min(1.0, options.local_steps * step * self.smoothness))
+            total = max(1.0, total * min(1.0, self.local_steps * step * self.smoothness))
         self.theta = self.theta + np.array(move) / (total or 1.0)
         return step, int(present)
+
+    def _state(self) -> RoundState:
+        task = self.task
+        return round_state(task, self.presence.round, task.everywhere(self.theta), self.who)
 
     def _gradients(self, theta: Floats, present: Flags) -> Floats:
         risk, batch = self.task.risk, self.options.batch_size

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.model.attendance import Attendance
+from fedadmm.model.attendance import Attendance, EdgeSchedule
 from fedadmm.model.rows import Rows
 
 _RANKED_PAIRS = 5_000_000  # about so many are ranked when m is still to be chosen
@@ -27,6 +27,7 @@ class SideInputs:
     weights: Any = None  # a sparse matrix
     reference: Reference | None = None
     test_data: Rows | None = None  # of this rank's devices
+    edge_schedule: EdgeSchedule | None = None
 
 
 NO_SIDE_INPUTS = SideInputs()

@@ -3,7 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from fedadmm.options.declare import PATH, Kind, either, number, one_of, option, or_object, whole
+from fedadmm.model.protocols import Channel, Solver
+from fedadmm.options.declare import (
+    PATH,
+    SWITCH,
+    Kind,
+    either,
+    number,
+    one_of,
+    option,
+    or_object,
+    whole,
+)
 
 
 def _function(given: Any) -> Any:
@@ -12,8 +23,24 @@ def _function(given: Any) -> Any:
     return given
 
 
+def _instance_of(base: type) -> Kind:
+    def convert(given: Any) -> Any:
+        if not isinstance(given, base):
+            raise TypeError
+        return given
+
+    return Kind(f"an instance of a subclass of fedadmm.{base.__name__}", FROM_PYTHON, convert)
+
+
+def _bits(given: Any) -> int:
+    if (bits := int(whole().convert(given))) > 32:
+        raise ValueError
+    return bits
+
+
 FROM_PYTHON = ""
 """The metavar of a keyword that has no flag."""
+_SOLVERS = one_of("exact", "sgd", "saga", "primal-dual")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +71,50 @@ class ExperimentOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SolverOptions(ExperimentOptions):
+class ChannelOptions:
+    """Imperfect messages."""
+
+    delay: int = option(0, whole(0), "each message arrives 0 to N rounds late")
+    one_way_loss: float = option(
+        0.0, number(0, 0.99), "chance that a message is lost, each direction on its own"
+    )
+    compress_bits: int | None = option(
+        None,
+        Kind("a whole number from 1 to 32", "B", _bits),
+        "send B bits a number, of the change since the last message",
+    )
+    noise: float = option(
+        0.0,
+        number(),
+        "add Gaussian noise of this standard deviation to messages; no privacy guarantee",
+    )
+    edge_schedule: Any = option(
+        None,
+        or_object(PATH),
+        "replay a table of the edges that work, with the columns round, source, target and "
+        "optionally present",
+    )
+    channel: Any = option(None, _instance_of(Channel), "your own Channel, after those above")
+    asynchronous: bool = option(
+        False,
+        SWITCH,
+        "let each rank go on with the messages that it has; such runs do not repeat bit for bit",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolverOptions(ChannelOptions, ExperimentOptions):
     """The solver."""
 
-    solver: str | None = option(
+    solver: Any = option(
         None,
-        one_of("exact", "sgd", "saga"),
-        "full node solves, the published stochastic steps, or variance-reduced ones (default: "
-        "exact; saga with --batch-size or absent devices)",
+        replace(_SOLVERS, convert=either(_SOLVERS, _instance_of(Solver)).convert),
+        "full node solves, the published stochastic steps, variance-reduced ones, or Chambolle "
+        "and Pock's method (default: exact; saga with --batch-size, --local-steps or absent "
+        "devices)",
+    )
+    local_steps: int | None = option(
+        None, whole(), "steps that a device takes in each round (default: 1; for FedAvg, 5)"
     )
     batch_size: int | None = option(
         None,
@@ -112,8 +175,8 @@ Options = TypeVar("Options", bound=SolverOptions)
 
 def without_objects(options: Options) -> Options:
     """With the names of their types in place of objects that a result must not carry around."""
-    names = "reference", "test_data", "callback"
-    given = {name: getattr(options, name) for name in names}
+    names = "reference", "test_data", "callback", "solver", "channel", "availability"
+    given = {name: getattr(options, name, None) for name in names}
     named: dict[str, Any] = {
         name: f"<{type(one).__name__}>"
         for name, one in given.items()

@@ -14,6 +14,7 @@ from fedadmm.admm.rho import uniform_rho
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
+from fedadmm.model.protocols import Solver
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.task import Task
 
@@ -27,6 +28,8 @@ class Settings(NamedTuple):
     seed: int
     joint: bool
     synchronous: bool  # whether every edge trades its messages in every round
+    local_steps: int = 1
+    solver: Solver | None = None
 
 
 def spacing(round: int) -> int:
@@ -86,6 +89,15 @@ class NodeStep(ABC):
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         self.problem, self.links, self.presence = links.problem, links, presence
         self.settings, self.theta = settings, theta
+        self.batch = 0
+        """The number of the minibatch that the present step draws."""
+
+    def steps_of_round(self, who: Participants, relax: float) -> None:
+        """All local steps, between which the edges stand still."""
+        last = self.presence.round * self.settings.local_steps
+        for batch in range(last - self.settings.local_steps + 1, last + 1):
+            self.batch = batch
+            self.step(who, relax)
 
     @abstractmethod
     def step(self, who: Participants, relax: float) -> None:

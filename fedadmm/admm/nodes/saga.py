@@ -64,7 +64,7 @@ class SagaStep(SolvingStep):
         change = self.risk.batch_gradients(
             self.theta,
             self.keys,
-            self.presence.round,
+            self.batch,
             self.settings.batch_size,
             present,
             self.table,
@@ -103,6 +103,8 @@ class SagaStep(SolvingStep):
             notes.say(
                 "saga is unbiased without weights, so --ipw has no effect. It is for --solver sgd."
             )
+        if self.risk.model.vector_target:
+            notes.say("For means, saga uses all rows in each step, whatever the --batch-size.")
 
     def save(self, state: State) -> None:
         super().save(state)

@@ -71,7 +71,7 @@ class SgdStep(NodeStep):
         moved = 1.0 if who.moving is None else who.moving
         self.steps += moved
         gradient = self.risk.batch_gradients(
-            self.theta, self.keys, self.presence.round, self.settings.batch_size, who.present
+            self.theta, self.keys, self.batch, self.settings.batch_size, who.present
         )
         gradient += self.terms.shrinkage(self.theta)
         gradient *= (self.terms.share * who.gain)[:, None]
@@ -103,7 +103,7 @@ class SgdStep(NodeStep):
         absence, rounds = self.presence.options, self.presence.round
         if absence.ipw == "off" and absence.absence == "idle":
             notes.warn("With --ipw off, sgd is biased: often absent devices count for too little.")
-        slow = self.problem.task.names_where(self._rounds_needed() > max(rounds, 1000))
+        slow = self.problem.task.names_where(self._steps_needed() > max(self.batch, 1000))
         if slow and self.settings.step is None:
             notes.warn(
                 f"After {counted(rounds, 'round')}, sgd may still be far from the minimiser on "
@@ -111,12 +111,12 @@ class SgdStep(NodeStep):
                 "exact, or raise --rounds."
             )
 
-    def _rounds_needed(self) -> Floats:
-        """Per device, roughly the round from which the start is forgotten along every direction."""
+    def _steps_needed(self) -> Floats:
+        """Per device, roughly the step from which the start is forgotten along every direction."""
         share = np.where(self.smoothness > 0, self.terms.share, 1)
-        rounds = 5 * self.smoothness / share / self.presence.propensity() / self.convexity
+        steps = 5 * self.smoothness / share / self.presence.propensity() / self.convexity
         trending = self.lead**2 @ self.problem.norm > (_SETTLED * self.problem.scale) ** 2
-        needed: Floats = np.maximum(rounds, trending * (self.presence.round + 1))
+        needed: Floats = np.maximum(steps, trending * (self.batch + 1))
         return needed
 
     def save(self, state: State) -> None:

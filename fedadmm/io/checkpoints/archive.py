@@ -1,8 +1,8 @@
 """Checkpoint files: NumPy archives with a JSON header, and no pickles.
 
-``checkpoint.npz`` holds the state per device and per edge, in the graph's order. State per row
-stays with its rank, in a shard that is written first and that the header names. Replacing
-``checkpoint.npz`` therefore moves from one whole checkpoint to the next.
+``checkpoint.npz`` holds the state per device, per edge and per end of an edge, in the graph's
+order. State per row stays with its rank, in a shard that is written first and that the header
+names. Replacing ``checkpoint.npz`` therefore moves from one whole checkpoint to the next.
 """
 
 import json
@@ -23,7 +23,7 @@ from fedadmm.io.write import atomic
 
 FORMAT = 1
 CHECKPOINT = "checkpoint.npz"
-_PARTS = ("per_device", "per_edge", "common")
+_PARTS = ("per_device", "per_edge", "per_end", "common")
 
 
 @dataclass(frozen=True, eq=False)

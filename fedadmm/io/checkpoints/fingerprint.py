@@ -15,7 +15,7 @@ from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.options.declare import declarations, flag, settings
 
-_MAY_CHANGE = ("rounds", "tol")  # they only say when to stop
+_MAY_CHANGE = ("rounds", "tol", "asynchronous")  # they do not bear on what a state means
 _BATCH_CELLS = 1 << 15
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fedadmm.admm.loop import Run
-from fedadmm.admm.state import State
+from fedadmm.admm.state import State, end_numbers
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.checkpoints import archive as files
@@ -40,12 +40,13 @@ class Checkpoints:
         digests = data.gather(self.digests)
         per_device = {name: data.gather(values) for name, values in state.per_device.items()}
         per_edge = _joined(world.gather((task.block.edges[once], _picked(state.per_edge, once))))
+        per_end = _joined(world.gather((end_numbers(task.block), state.per_end)))
         tag = world.broadcast(os.urandom(4).hex()) if state.per_row else None
         with world.together():
             if tag and len(data.rows.y):
                 path = files.shard_path(self.folder, tag, world.rank)
                 files.write_shard(path, data.devices, data.rows.sizes, state.per_row)
-        whole = State(per_device, per_edge, {}, state.common, state.round)
+        whole = State(per_device, per_edge, {}, state.common, state.round, per_end)
         checkpoint = Checkpoint(whole, self.fingerprint, digests, task.graph.edges, data.owner, tag)
         world.from_root(lambda: files.write_checkpoint(self.folder, checkpoint))
         files.remove_shards(self.folder, but=tag)
@@ -62,7 +63,7 @@ class Checkpoints:
             return None
         edges, owner, tag = layout
         block = Block(replace(data, graph=Graph(data.graph.names, edges, np.ones(len(edges)))))
-        wanted = world.gather((data.devices, block.edges))
+        wanted = world.gather((data.devices, block.edges, end_numbers(block)))
         state = world.scatter([_part(saved.state, *which) for which in wanted] if saved else None)
         if tag and not self._add_rows(state, owner, tag):
             notes.warn(
@@ -118,9 +119,9 @@ class Checkpoints:
         return True
 
 
-def _part(state: State, devices: Ints, edges: Ints) -> State:
+def _part(state: State, devices: Ints, edges: Ints, ends: Ints) -> State:
     per_device, per_edge = _picked(state.per_device, devices), _picked(state.per_edge, edges)
-    return replace(state, per_device=per_device, per_edge=per_edge, per_row={})
+    return State(per_device, per_edge, {}, state.common, state.round, _picked(state.per_end, ends))
 
 
 def _picked(arrays: dict[str, Floats], which: Any) -> dict[str, Floats]:
@@ -162,6 +163,8 @@ class Schedule:
         self.polled = time.monotonic()
         self.due = self.polled + INTERVAL_SECONDS
         self.checks, self.checks_per_poll = 0, 1
+        self.round: int | None = None
+        """That of the last call. Rounds may pass between calls."""
 
     def __call__(self, run: Run) -> None:
         if run.round > run.plan.rounds:
@@ -172,7 +175,8 @@ class Schedule:
         if run.finished:
             return
         asked, late = self._poll(run) if run.checked else (False, False)
-        if asked or late or (self.every and run.round % self.every == 0):
+        before, self.round = self.round or run.round - 1, run.round
+        if asked or late or (self.every and run.round // self.every > before // self.every):
             began = time.monotonic()
             self.checkpoints.save(run.task, run.state())
             spent = time.monotonic() - began
