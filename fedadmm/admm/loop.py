@@ -11,6 +11,7 @@ from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import RELAXATION, Ends
 from fedadmm.admm.links import Links
+from fedadmm.admm.nodes.kinks import FOR_KINKS
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
@@ -67,6 +68,7 @@ class Run:
     ) -> None:
         self.task, self.objective, self.plan = task, objective, plan.sized_for(task)
         kind, settings = plan.node_step, self.plan.settings
+        kind = FOR_KINKS.get(kind, kind) if task.model.kinked else kind
         accelerated = kind.accelerates(settings)
         self.problem = problem = Problem.of(task, objective, kind.whitens(settings), previous)
         self.presence = Presence(task, plan.attendance, plan.absence, plan.seed, plan.edge_schedule)

@@ -106,8 +106,8 @@ def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
         probability = np.broadcast_to(np.asarray(given, dtype=np.float64), len(names)).copy()
     except (ValueError, TypeError):
         raise InputError(
-            f"availability must be a number, a path, a mapping by device, {len(names)} numbers, or "
-            "an instance of a subclass of fedadmm.Availability."
+            "availability must be a number, a path, a mapping by device, a fedadmm.Availability, "
+            f"or {len(names)} numbers."
         ) from None
     _check_probabilities(probability, names, ["availability"] * len(names))
     return Attendance(probability, group)

@@ -115,6 +115,9 @@ class CustomStep(SolvingStep):
         return _Anchored(self.problem.smooth, theta, weight).hessians(theta)
 
     def prox(self, centre: Floats, weight: Floats | float) -> Floats:
+        model = self.problem.task.model
+        remedy = "Use --solver exact"
+        model.require(not model.kinked, type(self.solver).__name__, "a smooth loss", remedy)
         if self.settings.batch_size or self.presence.idle:
             raise InputError(
                 f"{type(self.solver).__name__} calls prox, which uses all rows in every round. "
@@ -130,7 +133,7 @@ class CustomStep(SolvingStep):
         return f"Shorten the steps of {type(self.solver).__name__}."
 
 
-class PrimalDualStep(CustomStep):
+class ChambollePockStep(CustomStep):
     default_rounds = SolvingStep.default_rounds
     stochastic = weights_absence = False
     if_slow = "give another --rho"

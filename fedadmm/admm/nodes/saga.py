@@ -43,7 +43,7 @@ class SagaStep(SolvingStep):
         sizes = self.risk.sizes
         self.fraction = np.minimum(settings.batch_size, sizes) / np.maximum(sizes, 1)
         self.bounds = self.risk.row_bounds(theta)
-        self.table = np.zeros_like(self.bounds)
+        self.table = self.risk.blank_table()
         self.memory = np.zeros_like(theta)
         """The mean of the remembered gradients."""
         self.centre, self.slope = theta, np.zeros_like(theta)
@@ -59,7 +59,8 @@ class SagaStep(SolvingStep):
         self.move(self.centre + self.system.solve(descent), who, relax)
 
     def _loss_gradient(self, present: Flags) -> Floats:
-        if self.risk.model.vector_target:  # the full gradient costs less than a minibatch
+        model = self.risk.model
+        if model.vector_target or not model.minibatches:  # a mean's full gradient costs less
             return self.risk.evaluate(self.theta)[1]
         change = self.risk.batch_gradients(
             self.theta,

@@ -36,13 +36,8 @@ class SgdStep(NodeStep):
         problem = self.problem
         self.terms, self.risk = problem.terms, problem.terms.risk
         self.keys = stream_keys(settings.seed, "minibatch", problem.block.devices)
-        curvatures = np.linalg.eigvalsh(problem.hessian)
-        weakest = curvatures[curvatures > 1e-10 * curvatures[-1]].min(initial=problem.norm.max())
-        self.convexity = problem.world.broadcast(float(weakest))
+        self.convexity, curvature = self._curvatures()
         """μ: the least curvature of the pooled loss."""
-        bounds = self.risk.row_bounds(self.start(problem))
-        whole = np.linalg.eigvalsh(self.risk.bounding_hessians(bounds))[:, -1].astype(float)
-        curvature = self.risk.batch_curvature(bounds, settings.batch_size, None, whole)
         self.smoothness = self.terms.share * (curvature + self.terms.stiffness().max(axis=1))
         """L_u: the most curvature that a minibatch is expected to have."""
         self.steps = np.zeros(len(theta))
@@ -51,6 +46,18 @@ class SgdStep(NodeStep):
         self.scatter = np.zeros(len(theta))
         self.lead = np.zeros_like(theta)
         """The mean of θ − average. Noise cancels in it, and a trend does not."""
+
+    def _curvatures(self) -> tuple[float, Floats | float]:
+        """μ, and the curvature of each device's minibatches, unless the model states its own."""
+        problem = self.problem
+        if (stated := problem.task.model.smoothness) is not None:
+            return 0.0, stated
+        curvatures = np.linalg.eigvalsh(problem.hessian)
+        weakest = curvatures[curvatures > 1e-10 * curvatures[-1]].min(initial=problem.norm.max())
+        bounds = self.risk.row_bounds(self.start(problem))
+        whole = np.linalg.eigvalsh(self.risk.bounding_hessians(bounds))[:, -1].astype(float)
+        batch = self.risk.batch_curvature(bounds, self.settings.batch_size, None, whole)
+        return problem.world.broadcast(float(weakest)), batch
 
     def follow_rho(self) -> None:
         self.load = self.problem.block.at_devices(self.links.edges.rho)[:, None]
@@ -103,6 +110,8 @@ class SgdStep(NodeStep):
         absence, rounds = self.presence.options, self.presence.round
         if absence.ipw == "off" and absence.absence == "idle":
             notes.warn("With --ipw off, sgd is biased: often absent devices count for too little.")
+        if not self.convexity:  # then no number of rounds can be foretold
+            return
         slow = self.problem.task.names_where(self._steps_needed() > max(self.batch, 1000))
         if slow and self.settings.step is None:
             notes.warn(
