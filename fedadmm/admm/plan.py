@@ -6,7 +6,7 @@ from typing import Any
 
 from fedadmm.admm.channels import Late, Lossy, Quantized, channels_of
 from fedadmm.admm.nodes.base import NodeStep, Settings
-from fedadmm.admm.nodes.custom import ChambollePock, CustomStep, ChambollePockStep
+from fedadmm.admm.nodes.custom import ChambollePock, ChambollePockStep, CustomStep
 from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.nodes.saga import SagaStep
 from fedadmm.admm.nodes.sgd import SgdStep
