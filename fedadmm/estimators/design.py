@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
 from fedadmm.io.datasets.encode import class_key, positiveness
@@ -35,9 +35,9 @@ class Design:
         world: World,
         X: Any,
         device: str | int | None,
-        devices: Labels,
-        baseline: Mapping[Any, Any] | None,
         notes: Notes,
+        devices: Labels | None = None,
+        baseline: Mapping[Any, Any] | None = None,
     ) -> "Design":
         """A frame is read as a table from a file is. Collective."""
         stack = None
@@ -49,7 +49,7 @@ class Design:
             else:
                 device = names[_position(device, len(names))] if isinstance(device, int) else device
                 names = [name for name in names if name != device]
-                stack = _stack(X, names, devices.codes, devices.names)
+                stack = _stack(X, names, devices or _one_device(len(X)))
         ranks = world.allgather((names, [n for n in names if stack and _is_words(stack, n)]))
         for rank, (other, _) in enumerate(ranks):
             if other != ranks[0][0]:
@@ -70,7 +70,7 @@ class Design:
     def matrix(self, X: Any, count: int) -> Floats:
         predictors = self.schema.predictors
         if self.named and inputs.column_names(X) is not None:
-            stack = _stack(X, [one.column for one in predictors], np.zeros(count, np.int64), [""])
+            stack = _stack(X, [one.column for one in predictors], _one_device(count))
             columns = {one.column: _complete(stack, one) for one in predictors}
             return design_matrix(predictors, columns, np.arange(count))
         if any(predictor.levels for predictor in predictors):
@@ -147,7 +147,11 @@ def _array(X: Any, device: str | int | None, count: int | None) -> Floats:
     return x[:, None] if x.ndim == 1 else x
 
 
-def _stack(X: Any, names: list[str], codes: Ints, devices: list[str]) -> Stack:
+def _one_device(count: int) -> Labels:
+    return Labels(np.zeros(count, np.int64), [""])
+
+
+def _stack(X: Any, names: list[str], devices: Labels) -> Stack:
     """These columns of a frame. Unlike a file's, its truth values are numbers."""
     columns = {name: inputs.frame_series(X, name) for name in names}
     for name, column in columns.items():
@@ -156,9 +160,9 @@ def _stack(X: Any, names: list[str], codes: Ints, devices: list[str]) -> Stack:
             kind = type(next(iter(column), None)).__name__.lower()
         if kind.removeprefix("sparse[").startswith(("bool", "complex", "date", "time", "duration")):
             columns[name] = inputs.numbers(column, f"Column {name!r} of X")
-    if len(X) != len(codes):
+    if len(X) != len(codes := devices.codes):
         raise InputError(f"X has {len(X):,} rows, but there are {len(codes):,} device ids.")
-    return Stack([frame_table("X", columns, len(X))], codes, devices)
+    return Stack([frame_table("X", columns, len(X))], codes, devices.names)
 
 
 def _is_words(stack: Stack, name: str) -> bool:

@@ -59,7 +59,7 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
         X, column = (X, column) if y is None else (y, None)
         y = np.zeros(len(codes))
     names = inputs.names_of(distinct)
-    design = Design.of(world, X, column, Labels(codes, names), given.baseline, notes)
+    design = Design.of(world, X, column, notes, Labels(codes, names), given.baseline)
     if model.binary:
         y, classes = zeros_and_ones(world, y, given.positive, notes)
     elif given.positive is not None:

@@ -40,7 +40,7 @@ def graph_on(
     options = ReadingOptions(data="the data", device=device, ignore_weights=ignore_weights)
     nodes: dict[str, Any] = {}
     if given is None or isinstance(given, str | os.PathLike):
-        options = replace(options, graph=given and os.fspath(given))
+        options = replace(options, graph=None if given is None else os.fspath(given))
         graph = completed(joined_graph(list(labels), options, notes), options, 0, 1)
     else:
         if hasattr(type(given), "geom_type"):

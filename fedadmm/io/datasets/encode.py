@@ -45,8 +45,12 @@ def encode(
     options: ReadingOptions,
     model: Model,
     notes: Notes,
+    whole: bool = True,
 ) -> tuple[Rows, Schema]:
-    """The rows of the devices that this rank `own`s. Those under --min-rows are left without."""
+    """The rows of the devices that this rank `own`s. Those under --min-rows are left without.
+
+    If the data are not `whole`, other sites may hold the levels and the class that these lack.
+    """
     keep = _of_large_devices(world, stack, np.ones(len(stack), bool), options)
     read = _read_columns(world, stack, roles, model, keep)
     keep = _usable_rows(world, stack, read, roles, keep, options, notes)
@@ -61,14 +65,15 @@ def encode(
     y, classes = read.target, None
     if isinstance(y, Labels):
         how = (roles.target[0], y, keep, options.positive, notes)
-        classes = agree_on_classes(world, stack, *how)
+        classes = agree_on_classes(world, stack, *how, whole)
         positive = class_key(classes[1])
         y = y.satisfying(lambda label: class_key(label) == positive).astype(np.float64)
     baselines = dict(pair.partition("=")[::2] for pair in options.baseline)
+    told = notes if whole else Notes()
     schema = Schema(
         model=model.name,
         predictors=agree_on_predictors(
-            world, stack, read.predictors, keep, roles.categorical, baselines, notes
+            world, stack, read.predictors, keep, roles.categorical, baselines, told
         ),
         device=roles.device,
         target=roles.target,
@@ -204,8 +209,9 @@ def agree_on_classes(
     keep: Flags,
     positive: str | None,
     notes: Notes,
+    whole: bool = True,
 ) -> tuple[str, str]:
-    """The labels that stand for 0 and 1."""
+    """The labels that stand for 0 and 1. Unless the data are `whole`, one may be empty."""
     counts = np.bincount(labels.codes[keep], minlength=len(labels.names))
     own: dict[str, tuple[int, str]] = {}
     for k in np.flatnonzero(counts)[:1000]:
@@ -225,6 +231,9 @@ def agree_on_classes(
                 f"a logistic model takes two labels, and the commonest are {seen[keys[0]][1]!r} "
                 f"and {seen[keys[1]][1]!r}. Correct the column, or choose another --model.",
             )
+    if len(keys) < 2 and not whole:
+        is_one = keys[0] == class_key(positive) if positive else positiveness(keys[0])[0] > 0
+        return ("", seen[keys[0]][1]) if is_one else (seen[keys[0]][1], "")
     if len(keys) < 2:
         raise InputError(
             f"Column {name!r} is {shown(seen[keys[0]][1])} in every row; a logistic model needs "

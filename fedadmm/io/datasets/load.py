@@ -32,7 +32,7 @@ from fedadmm.network.partition import partition
 from fedadmm.network.world import Solo, World
 from fedadmm.options.reading import ReadingOptions
 
-__all__ = ["NewRows", "load", "read_new_rows"]
+__all__ = ["NewRows", "load", "load_site", "read_new_rows"]
 
 
 def load(
@@ -54,6 +54,18 @@ def load(
     for warning in said.warnings:
         notes.warn(warning)
     return federation, schema
+
+
+def load_site(
+    name: str, options: ReadingOptions, model: Model, notes: Notes
+) -> tuple[Rows, Schema]:
+    """One device's own table, read where no other device's can be seen."""
+    check_options(options, model)
+    alone, tables = Solo(), {name: _table(str(options.data), options, notes)}
+    device = _redundant_device_column(alone, tables, options)
+    roles = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
+    stack, graph, own = Stack.of_files(tables), Graph.from_pairs([name]), np.ones(1, bool)
+    return encode(alone, stack, roles, graph, own, options, model, notes, whole=False)
 
 
 def _load_file(
