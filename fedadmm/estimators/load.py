@@ -31,7 +31,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     record, schema = run.record, _schema(run)
     python, models = record.get("python", {}), Models.of_run(run, schema)
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
-    fit = kind()
+    fit: DeviceEstimator = kind()
     fit._device = python.get("device", schema.device)
     fit._row_columns = {n: column for n in _ROW_COLUMNS if (column := getattr(schema, n, None))}
     given = _keywords(record["settings"]) | {"device": fit._device} | dict(fit._row_columns)

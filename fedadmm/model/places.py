@@ -11,7 +11,7 @@ def places(names: Sequence[str], points: Floats | None, given: object) -> dict[s
     """The table `places`, if the `points` that were read from `given` lie on a plane or a globe."""
     if points is None:
         return {}
-    devices = {"device": np.array(names, dtype=object)}
+    devices: Columns = {"device": np.array(names, dtype=object)}
     if points.shape[1] == 3 and np.allclose(np.linalg.norm(points, axis=1), 1):
         x, y, z = points.T
         east, north = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).round(9)

@@ -1,5 +1,7 @@
 """The devices where they are: as areas if the graph came from polygons, or else as points."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
@@ -38,8 +40,9 @@ def _map(ax: Axes, found: Findings, values: Floats, colours: str, label: str) ->
         fill_areas(ax, found, shades(values, colours))
     elif found.has("places"):
         width = float(np.clip(90 / np.sqrt(len(values)), 1.2, 14))
-        look = {"edgecolors": "#0003", "linewidths": width / 20, "rasterized": len(values) > 1500}
-        ax.scatter(*points(found).T, width**2, shades(values, colours), **look)  # type: ignore[misc, arg-type]
+        look: dict[str, Any] = {"edgecolors": "#0003", "linewidths": width / 20}
+        x, y = points(found).T
+        ax.scatter(x, y, width**2, shades(values, colours), rasterized=len(x) > 1500, **look)
         _frame(ax)
     else:
         raise InputError(

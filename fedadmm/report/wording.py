@@ -143,13 +143,13 @@ def leading(found: Findings) -> list[int]:
     is_slope = np.isin(np.arange(len(z)), found.slopes)
     rank = np.argsort(found.by_variation)
     detected = differing(found)
-    return np.lexsort((rank, -z * ~detected, ~is_slope, ~detected)).tolist()
+    return list(map(int, np.lexsort((rank, -z * ~detected, ~is_slope, ~detected))))
 
 
 def _tested(found: Findings) -> list[str]:
     """A sentence for each of the leading terms, with its interval and its test."""
     mean, lower, upper, p = map(found.by_term, ("mean", "lower", "upper", "p_varies"))
-    detected, said = differing(found), []
+    detected, said = differing(found), list[str]()
     known = [j for j in leading(found) if np.isfinite(mean[j])]
     worthy = [j for j in known if detected[j] or j in found.slopes] or known
     among, alike = f"between the {noun(found)}", ""
