@@ -24,9 +24,12 @@ if TYPE_CHECKING:
     from fedadmm.model.losses import Loss
     from fedadmm.model.neural import TorchRisk
     from fedadmm.model.penalties import Penalty
+    from fedadmm.model.protocols import Availability, Channel, Solver
 
 __version__ = "0.1.0"
 __all__ = [
+    "Availability",
+    "Channel",
     "FedAvg",
     "FedKNN",
     "GlobalModel",
@@ -38,6 +41,7 @@ __all__ = [
     "Penalty",
     "Risk",
     "RunError",
+    "Solver",
     "TorchRisk",
     "WeightedMEstimator",
     "compare_methods",
@@ -50,6 +54,8 @@ __all__ = [
 # Loaded on first use: every rank imports this file, and few of them need scikit-learn.
 _MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
 _HOMES = {
+    "Availability": "model.protocols",
+    "Channel": "model.protocols",
     "FedAvg": "estimators.methods",
     "FedKNN": "estimators.methods",
     "GlobalModel": "estimators.methods",
@@ -61,6 +67,7 @@ _HOMES = {
     "Penalty": "model.penalties",
     "Risk": "model.base",
     "RunError": "errors",
+    "Solver": "model.protocols",
     "TorchRisk": "model.neural",
     "WeightedMEstimator": "estimators.methods",
     "compare_methods": "estimators.compare",

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from fedadmm.cli.main import COMMANDS
-from fedadmm.options.declare import declarations, flag
+from fedadmm.options.declare import SWITCH, declarations, flag
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.reading import ReadingOptions
 from tests.launch import ENV, ROOT, mpirun, python
@@ -77,7 +77,9 @@ def test_the_command_line_page_gets_every_flag_and_its_check_finds_a_missing_one
     """Whether the committed page is up to date is for .ci/run to say, like its formatting."""
     script = runpy.run_path(str(ROOT / "scripts" / "write_command_line.py"))
     text, copy = script["page"](), tmp_path / "command-line.md"
-    for name in [*declarations(ReadingOptions), *declarations(FitOptions)]:
+    for name, one in (declarations(ReadingOptions) | declarations(FitOptions)).items():
+        if not one.kind.metavar and one.kind is not SWITCH:
+            continue  # it takes an object, so it is a keyword only
         assert re.search(rf"^\| `({flag(name)}|{flag('no_' + name)})[ `]", text, re.MULTILINE), name
     copy.write_text(text, encoding="utf-8")
     script["check"](copy)

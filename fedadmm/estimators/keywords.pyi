@@ -17,7 +17,15 @@ class Fusion:
         test_data: Any = None,
         start: str | None = None,
         callback: Any = None,
-        solver: str | None = None,
+        delay: int = 0,
+        one_way_loss: float = 0.0,
+        compress_bits: int | None = None,
+        noise: float = 0.0,
+        edge_schedule: Any = None,
+        channel: Any = None,
+        asynchronous: bool = False,
+        solver: Any = None,
+        local_steps: int | None = None,
         batch_size: int | None = None,
         rounds: int | None = None,
         tol: float = 1e-08,
@@ -77,8 +85,19 @@ class Fusion:
             pooled for exact, otherwise null)
         callback: called on every rank after every round, with its state; True ends the run at its
             next check
-        solver: full node solves, the published stochastic steps, or variance-reduced ones (default:
-            exact; saga with --batch-size or absent devices)
+        delay: each message arrives 0 to N rounds late
+        one_way_loss: chance that a message is lost, each direction on its own
+        compress_bits: send B bits a number, of the change since the last message
+        noise: add Gaussian noise of this standard deviation to messages; no privacy guarantee
+        edge_schedule: replay a table of the edges that work, with the columns round, source, target
+            and optionally present
+        channel: your own Channel, after those above
+        asynchronous: let each rank go on with the messages that it has; such runs do not repeat bit
+            for bit
+        solver: full node solves, the published stochastic steps, variance-reduced ones, or
+            Chambolle and Pock's method (default: exact; saga with --batch-size, --local-steps or
+            absent devices)
+        local_steps: steps that a device takes in each round (default: 1; for FedAvg, 5)
         batch_size: rows per stochastic step (default: 10; for saga, at least a tenth of the largest
             device)
         rounds: the most rounds to run (default: 10,000 for sgd, otherwise 100,000)
@@ -238,7 +257,7 @@ class FedAvg:
         weighting: str | None = None,
         standardize: bool = True,
         seed: int = 0,
-        local_steps: int = 5,
+        local_steps: int | None = 5,
         folds: int | None = None,
         diagnostics: bool = False,
         coordinates: Any = None,
@@ -257,10 +276,7 @@ class FedAvg:
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
-        """The keywords are the flags of ``fedadmm fit``.
-
-        local_steps: gradient steps that a device takes in each round
-        """
+        """The keywords are the flags of ``fedadmm fit``."""
 
 class Weighted:
     method: ClassVar[str]
