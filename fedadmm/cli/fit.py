@@ -21,8 +21,8 @@ from fedadmm.cli.job import run_fit
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes, summary
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked
-from fedadmm.options.fit import FitOptions
+from fedadmm.options.declare import checked, declarations
+from fedadmm.options.fit import FitOptions, warn_of_idle_defaults
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.summaries import SummariesOptions
@@ -74,6 +74,8 @@ def run(args: argparse.Namespace, world: World) -> int:
     reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
     output, faults = checked(OutputOptions, given), checked(FaultOptions, given)
     with closing(Progress(world, output.quiet)) as progress:
+        typed = (name for name in declarations(FitOptions) if given.get(name) is not None)
+        warn_of_idle_defaults(options, typed, progress.early)
         result = run_fit(
             world, reading, options, output, progress.observers, faults, progress.early
         )
