@@ -8,7 +8,7 @@ from typing import Any
 from fedadmm.cli.job import holding, write_result
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes, summary
-from fedadmm.errors import InputError, Notes
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.datasets.devices import completed, joined_graph
 from fedadmm.io.run_folder import claim, open_run
 from fedadmm.io.summaries.exchange import fit_summaries
@@ -31,11 +31,18 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
     if not (out := output.out):
         raise InputError("Say where the results go: --out DIR.")
     inputs = [path for path in (folder, reading.graph) if path]
-    spared = world.from_root(
-        lambda: claim(out, output.overwrite or _is_waiting(out), False, inputs)
-    )
+    waiting = 0 if output.overwrite else world.from_root(lambda: _provisional_exchange(out))
+    spared = world.from_root(lambda: claim(out, output.overwrite or waiting > 0, False, inputs))
     with holding(world, out), closing(Progress(world, output.quiet)) as progress:
         inbox, graph, notes = world.from_root(lambda: _read(folder, reading))
+        if inbox.number < waiting:
+            raise InputError(
+                f"Stale: the summaries of {some(inbox.summaries, 12)} in {folder} are of exchange "
+                f"{inbox.number}, and {out} has seen exchange {waiting}. Put the latest answers "
+                "there, or start again with --overwrite."
+            )
+        if inbox.number == waiting:
+            notes.say(f"No summary in {folder} answers the request that was in {out}.")
         options = replace(options, model=given["model"])
         result, request = fit_summaries(world, inbox, graph, options, notes, progress.observers)
         world.from_root(lambda: leave_request(out, request.to_json() if request else None))
@@ -58,7 +65,7 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
 
 
 def _refuse_strays(given: dict[str, Any]) -> None:
-    kept = {"graph", *declarations(GraphFileOptions)}
+    kept = {"graph", "baseline", *declarations(GraphFileOptions)}
     for name in declarations(ReadingOptions):
         if name not in kept and given[name] is not None:
             raise InputError(
@@ -70,15 +77,16 @@ def _refuse_strays(given: dict[str, Any]) -> None:
             raise InputError(f"{flag(name)} does not apply to --summaries. Leave it out.")
 
 
-def _is_waiting(out: str) -> bool:
-    """A provisional run is there to be replaced."""
-    with suppress(InputError):
-        return bool(open_run(out).record.get("status") == Status.EXCHANGE_NEEDED)
-    return False
+def _provisional_exchange(out: str) -> int:
+    """The exchange of the run in `out`, if that is provisional and there to be replaced, or 0."""
+    with suppress(InputError, KeyError, TypeError, ValueError):
+        if (record := open_run(out).record)["status"] == Status.EXCHANGE_NEEDED:
+            return int(record["exchange"])
+    return 0
 
 
 def _read(folder: str, reading: ReadingOptions) -> tuple[Inbox, Graph, Notes]:
     notes, reading = Notes(), replace(reading, data=folder)
-    inbox = read_inbox(folder, notes)
+    inbox = read_inbox(folder, dict(pair.partition("=")[::2] for pair in reading.baseline), notes)
     graph = joined_graph(list(inbox.summaries), reading, notes)
     return inbox, completed(graph, reading, len(inbox.setup.features), 1), notes

@@ -130,7 +130,7 @@ class Fitted(NamedTuple):
 
 def fitted(summaries: Sources, graph: Any, ignore_weights: bool, options: FitOptions) -> Fitted:
     notes = Notes()
-    inbox = read_inbox(summaries, notes)
+    inbox = read_inbox(summaries, {}, notes)
     joined, _ = graph_on(graph, {name: name for name in inbox.summaries}, ignore_weights, notes)
     result, request = fit_summaries(Solo(), inbox, joined, options, notes)
     schema, classes = inbox.setup.schema, inbox.setup.classes

@@ -1,6 +1,6 @@
 """Options of a site that summarizes its rows, and of whoever fits the summaries."""
 
-from dataclasses import dataclass, field, fields, make_dataclass, replace
+from dataclasses import dataclass, fields, make_dataclass, replace
 
 from fedadmm.options.declare import PATH, option, whole
 from fedadmm.options.model import ModelOptions
@@ -31,15 +31,17 @@ class SummariesOptions:
     )
 
 
-def of_a_site(*more: str) -> type:
-    """Those options of a fit that bear on one site's table and loss, as a group of their own."""
-    names = {"model", "target", "features", "ignore", "categorical", "positive", "device", *more}
-    chosen = [
-        (one.name, one.type, field(default=one.default, metadata=one.metadata))
-        for one in (*fields(ModelOptions), *fields(ReadingOptions))
-        if one.name in names or one.name == "drop_missing"
-    ]
-    about = {"__doc__": "Model and columns, which all sites must share."}
-    return make_dataclass(
-        "SiteOptions", chosen, bases=(TableOptions,), namespace=about, frozen=True
-    )
+def of_a_site(shared: tuple[str, ...], roles: tuple[str, ...]) -> type:
+    """Those options of a fit that bear on one site's table and loss, as a group of their own.
+
+    The `shared` ones, which a fit to rows can estimate, here have no default.
+    """
+    names = ["model", *shared, "target", "features", "ignore", "categorical", "positive", *roles]
+    known = {one.name: one for one in (*fields(ModelOptions), *fields(ReadingOptions))}
+    chosen = []
+    for one in (known[name] for name in (*names, "device", "drop_missing") if name in known):
+        declared = one.metadata["option"]
+        text = declared.help.partition(" (default")[0] if one.name in shared else declared.help
+        chosen.append((one.name, one.type, option(one.default, declared.kind, text)))
+    about = {"__doc__": "Model and columns."}
+    return make_dataclass("Site", chosen, bases=(TableOptions,), namespace=about, frozen=True)

@@ -13,7 +13,7 @@ from fedadmm.errors import InputError, some
 from fedadmm.io.datasets.encode import class_key
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.limits import MOST_COLUMNS, check_count
-from fedadmm.io.names import loose_column, shown, suggestion
+from fedadmm.io.names import loose_column, match_names, shown, suggestion
 from fedadmm.model import responses
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
@@ -88,8 +88,7 @@ class Setup:
         if model.multiclass:
             fitting &= set(self.lacking or ()) < set(self.classes or ())
         else:
-            labelled = model.binary and "trials" not in self.roles
-            fitting &= len(self.classes or ()) == 2 * labelled and not self.lacking
+            fitting &= len(self.classes or ()) == 2 * model.binary and not self.lacking
         responses.check_roles(model, self.roles, flag)
         if not (fitting and self.size):
             raise InputError(f"The columns do not suit --model {self.model}. Check the flags.")
@@ -178,6 +177,19 @@ def _typical(setups: dict[str, Setup]) -> str:
         leader = leader if lead else place
         lead += -1 if setup.difference(setups[leader], "") else 1
     return next(place for place in setups if not setups[place].difference(setups[leader], ""))
+
+
+def with_baselines(setup: Setup, baselines: Mapping[str, str]) -> Setup:
+    """With these levels of these columns first."""
+    predictors = setup._columns()
+    for name, level in baselines.items():
+        if not ((one := predictors.get(loose_column(name))) and one.levels):
+            raise InputError(f"--baseline names {name!r}, which is no predictor with levels.")
+        levels = list(one.levels)
+        if (at := int(match_names([level], levels)[0])) < 0:
+            raise InputError(f"--baseline is {level!r}, but {name!r} holds {some(levels, 12)}.")
+        predictors[loose_column(name)] = replace(one, levels=(levels.pop(at), *levels))
+    return replace(setup, predictors=tuple(predictors.values()))
 
 
 def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:

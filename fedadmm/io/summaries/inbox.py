@@ -5,11 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.names import loose, shown, warn_of_lookalikes
-from fedadmm.io.summaries.design import Setup, common_setup
+from fedadmm.io.names import loose, loose_column, shown, warn_of_lookalikes
+from fedadmm.io.summaries.design import Setup, common_setup, with_baselines
 from fedadmm.io.summaries.files import Exchange, Source, Summary, read_summary, site_of
 from fedadmm.model.graph import in_device_order
+
+_ODD = np.log(24)
 
 Sources = str | os.PathLike[str] | Mapping[str, Source] | Iterable[Source]
 """A folder; or summaries, in a list or by the names of their sites."""
@@ -28,7 +32,7 @@ class Inbox:
         return self.exchange.number if self.exchange else 1
 
 
-def read_inbox(sources: Sources, notes: Notes) -> Inbox:
+def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> Inbox:
     summaries: dict[str, Summary] = {}
     places: dict[str, str] = {}
     for name, source, place in _listed(sources, notes):
@@ -41,6 +45,7 @@ def read_inbox(sources: Sources, notes: Notes) -> Inbox:
     summaries = {name: summaries[name] for name in in_device_order(summaries)}
     _refuse_repeats(summaries, places)
     setup = common_setup({places[name]: one.setup for name, one in summaries.items()})
+    setup = with_baselines(setup, baselines)
     for one in setup.predictors:
         warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
         if one.levels and len(one.levels) > 1:
@@ -48,6 +53,7 @@ def read_inbox(sources: Sources, notes: Notes) -> Inbox:
                 f"Column {one.column!r} became {counted(len(one.indicated), 'indicator')} "
                 f"({some(one.indicated)}) against the baseline {one.levels[0]}."
             )
+    _warn_of_other_units(summaries, notes)
     return Inbox(summaries, setup, _latest_exchange(summaries, places, notes))
 
 
@@ -98,6 +104,28 @@ def _refuse_repeats(summaries: dict[str, Summary], places: dict[str, str]) -> No
                     f"{places[name]} repeats {places[first]}: they summarize the same site, which "
                     "would count twice. Keep the newer, under the site's name."
                 )
+
+
+def _warn_of_other_units(summaries: dict[str, Summary], notes: Notes) -> None:
+    """Other units move a column's size and its spread alike."""
+    columns: dict[str, dict[str, tuple[float, float]]] = {}
+    for name, one in summaries.items():
+        for predictor, span in one.setup.spans():
+            mean, spread = one.means[span.start], one.spreads[span.start]
+            if spread and not predictor.levels:
+                scales = columns.setdefault(loose_column(predictor.column), {})
+                scales[f"{name} ({shown(predictor.column)})"] = np.hypot(mean, spread), spread
+    odd = []
+    for scales in columns.values():
+        logs = np.log(list(scales.values()))
+        gaps = logs - np.sort(logs, axis=0)[len(logs) // 2]
+        odd += [k for k, gap in zip(scales, gaps, strict=True) if _ODD < max(gap.min(), -gap.max())]
+    if odd:
+        notes.warn(
+            f"Values on a wholly other scale than at other sites: {some(odd)}. That can distort "
+            "every site's fit. Check the units, and look for a number that stands for a missing "
+            "value."
+        )
 
 
 def _latest_exchange(

@@ -1,0 +1,93 @@
+"""Summarize one site's table in a small JSON file, for fedadmm fit --summaries.
+
+The summary holds averages over the rows and no row, and begins by saying so in plain words. Its
+file's name is the site's name in the graph. With --from, the request supplies the flags that all
+sites must share.
+
+examples:
+  fedadmm summarize --data leeds.csv --target sick --model logistic --out inbox/leeds.json
+  fedadmm summarize --data leeds.csv --from request.json --out inbox/leeds.json
+
+exit status: 0 written, 1 failure, 2 bad input, or too few rows to keep them private
+"""
+
+import argparse
+import os
+from contextlib import suppress
+from typing import Any
+
+from fedadmm.cli.arguments import add_options
+from fedadmm.cli.summary import print_notes
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.io.datasets.load import load_site
+from fedadmm.io.names import shown
+from fedadmm.io.summaries.design import ROLES, SETTINGS, Setup, model_for
+from fedadmm.io.summaries.files import read_request, read_summary, site_of, write_json
+from fedadmm.io.summaries.site import summarize
+from fedadmm.network.world import World
+from fedadmm.options.declare import checked
+from fedadmm.options.model import ModelOptions
+from fedadmm.options.reading import ReadingOptions
+from fedadmm.options.summaries import SummarizeOptions, of_a_site
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --data FILE --target COL [--from FILE] --out SITE.json [FLAGS]"
+    parser.add_argument("--data", metavar="FILE", required=True, help="this site's table")
+    parser.add_argument("--out", metavar="SITE.json", required=True, help="the summary to write")
+    parser.add_argument("--from", dest="request", metavar="FILE", help="the request to answer")
+    add_options(parser, SummarizeOptions)
+    add_options(parser, of_a_site(SETTINGS, ROLES))
+
+
+def run(args: argparse.Namespace, world: World) -> int:
+    world.from_root(lambda: _summarize(args))
+    return 0
+
+
+def _summarize(args: argparse.Namespace) -> None:
+    site, notes = site_of(args.out), Notes()
+    _spare(args.out)
+    request = read_request(args.request, args.request) if args.request else None
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    given = (_flags_of(request.setup) if request else {}) | given
+    reading, options = checked(ReadingOptions, given), checked(ModelOptions, given)
+    if request and options.model != request.setup.model:
+        raise InputError(f"{args.request} asks for --model {request.setup.model}. Drop --model.")
+    settings = {name: getattr(options, name) for name in SETTINGS if name in given}
+    model = model_for(options.model, settings)
+    rows, schema = load_site(site, reading, model, notes)
+    roles = {name: getattr(reading, name) for name in ROLES if name in given}
+    classes = schema.classes or ("0", "1") if model.binary else rows.classes or None
+    setup = Setup(options.model, settings, schema.target, classes, roles, schema.predictors)
+    min_count = checked(SummarizeOptions, given).min_count
+    summary = summarize(site, rows, setup, request, min_count, notes)
+    with suppress(OSError):  # then the writing says why
+        os.makedirs(os.path.dirname(args.out) or ".", exist_ok=True)
+    write_json(args.out, summary.to_json())
+    if request:  # someone else chose them
+        columns = [*setup.target, *(one.column for one in setup.predictors), *roles.values()]
+        notes.say(f"As requested, it covers {some(map(shown, dict.fromkeys(columns)), 50)}.")
+    print_notes(notes)
+    print(
+        f"Summarized {counted(summary.rows, 'row')} of {site} in {args.out}, for exchange "
+        f"{request.exchange.number if request else 1}. Its first lines say what it holds."
+    )
+
+
+def _spare(out: str) -> None:
+    try:
+        if os.path.exists(out) and os.path.getsize(out):
+            read_summary(out, out)
+    except InputError:
+        raise InputError(f"{out} exists, and is no summary. Remove it, or change --out.") from None
+
+
+def _flags_of(setup: Setup) -> dict[str, Any]:
+    flags = {"model": setup.model, "target": setup.target, **setup.settings, **setup.roles}
+    if not setup.built.vector_target:
+        flags["features"] = [one.column for one in setup.predictors]
+        flags["categorical"] = [one.column for one in setup.predictors if one.levels]
+    if setup.built.binary and setup.classes and setup.classes != ("0", "1"):
+        flags["positive"] = setup.classes[1]
+    return flags
