@@ -51,7 +51,7 @@ def explain_colours(ax: Axes, found: Findings) -> None:
 
 
 def read_values(found: Findings, j: int) -> Floats:
-    return as_read(found, j, found.coefficients[:, j])
+    return np.where(found.regular, as_read(found, j, found.coefficients[:, j]), np.nan)
 
 
 def gradient(values: Floats, colours: str = "viridis") -> ScalarMappable:

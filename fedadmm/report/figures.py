@@ -48,7 +48,7 @@ def coefficients(ax: Axes, found: Findings) -> None:
     """A cell per device and coefficient: its departure from the mean over all devices."""
     shown = found.order[evenly(len(found.order), MOST_DEVICES)]
     columns = found.most_varied(MOST_COLUMNS)
-    cells = (found.effects[shown] - found.effects.mean(axis=0))[:, columns].T
+    cells = (found.effects[shown] - found.effects[found.regular].mean(axis=0))[:, columns].T
     reach = max(
         float(np.quantile(np.abs(cells), 0.995)), 1e-9 * np.abs(found.effects).max(), 1e-300
     )

@@ -130,9 +130,16 @@ class Findings:
 
     @property
     def stopped_short(self) -> bool:
-        """The sgd solver and FedAvg have no tolerance that they could miss."""
-        exempt = self.noisy or self.record["method"] == "fedavg"
-        return self.record["status"] == "round_limit" and not exempt
+        """Whether a tolerance was missed. FedAvg has none, and a solver that has one warns."""
+        warned = any(text.startswith("Not converged") for text in self.record["warnings"])
+        by_newton = self.record["method"] not in ("fusion", "fedavg")
+        return self.record["status"] == "round_limit" and (warned or by_newton)
+
+    @cached_property
+    def regular(self) -> Flags:
+        """All but the odd devices that were fitted alone, which would dwarf every comparison."""
+        odd = self.record.get("left_out")
+        return ~np.isin(self.names, odd) if odd else np.ones(len(self.clusters), bool)
 
     def name(self, u: int) -> str:
         """One device's, as a label."""
@@ -257,22 +264,24 @@ class Findings:
     @cached_property
     def contrast(self) -> Floats:
         """Each device's place along the direction in which the models differ most."""
-        centred = self.effects - self.effects.mean(axis=0)
-        sample = centred[evenly(len(centred), 1000)]
+        centred = self.effects - self.effects[self.regular].mean(axis=0)
+        sample = centred[self.regular][evenly(int(self.regular.sum()), 1000)]
         direction = np.linalg.svd(sample, full_matrices=False)[2][0]
         place: Floats = centred @ direction * np.sign(direction[np.abs(direction).argmax()])
         return place
 
     @cached_property
     def order(self) -> Ints:
-        """The devices with each cluster together, and similar clusters side by side."""
+        """The regular devices with each cluster together, and similar clusters side by side."""
         place = np.bincount(self.clusters, self.contrast) / np.maximum(self.sizes, 1)
-        return np.lexsort((self.clusters, place[self.clusters]))
+        order = np.lexsort((self.clusters, place[self.clusters]))
+        return order[self.regular[order]]
 
     @cached_property
     def by_variation(self) -> Ints:
         """The columns, from that in which the devices differ most; if alike, from the largest."""
-        return np.lexsort((-np.abs(self.effects).mean(axis=0), -self.effects.std(axis=0).round(12)))
+        effects = self.effects[self.regular]
+        return np.lexsort((-np.abs(effects).mean(axis=0), -effects.std(axis=0).round(12)))
 
     def most_varied(self, most: int, *, slopes_only: bool = False) -> Ints:
         """The `most` columns that differ most among devices, in their own order."""

@@ -36,6 +36,7 @@ def estimated_slopes(found: Findings) -> Ints:
 
 def _of_devices(ax: Axes, found: Findings, j: int) -> None:
     order = np.argsort(found.coefficients[:, j], kind="stable")
+    order = order[found.regular[order]]
     shown = order[evenly(len(order), _MOST_DRAWN)]
     values = np.array([found.coefficients[shown, j], *(end[shown, j] for end in found.intervals)])
     average = np.array([found.by_term(name)[j] for name in ("mean", "lower", "upper")])

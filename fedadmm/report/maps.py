@@ -19,6 +19,11 @@ def has_map(found: Findings) -> bool:
     return found.has("outlines") or found.has("places")
 
 
+def height_over_width(found: Findings) -> float:
+    width, height = np.ptp(_projected(found["outlines" if found.has("outlines") else "places"]), 0)
+    return float(np.clip(height / (width or 1), 0.3, 1))
+
+
 def coefficient_map(ax: Axes, found: Findings, term: str | None = None) -> None:
     """Each device where it is, coloured by its coefficient of `term`, or of the most telling."""
     j = term_of_interest(found) if term is None else found.column(term)
@@ -28,10 +33,10 @@ def coefficient_map(ax: Axes, found: Findings, term: str | None = None) -> None:
 def uncertainty_map(ax: Axes, found: Findings, term: str | None = None) -> None:
     """Each device where it is, coloured by the standard error of that coefficient."""
     j = term_of_interest(found) if term is None else found.column(term)
-    errors = found.by_device("std_error")[:, j]
+    errors = np.where(found.regular, found.by_device("std_error")[:, j], np.nan)
     if np.isnan(errors).all():
         raise InputError("This run has no standard errors. Fit with --lam auto.")
-    what = f"log {ratio}" if (ratio := ratio_of(found, j)) else short(found.columns[j])
+    what = f"the log {ratio}" if (ratio := ratio_of(found, j)) else short(found.columns[j])
     _map(ax, found, errors, "magma_r", f"standard error of {what}")
 
 

@@ -54,7 +54,7 @@ def verdict(found: Findings, name: str) -> Html:
     title, sentences = wording.finding(found)
     converged = found.record["status"] == "converged"
     tone = "good" if converged else "bad" if found.stopped_short else "plain"
-    texts, numbers = [" ".join(sentences), " ".join(_sentences(found))], _figures(found)
+    texts, numbers = [*sentences, " ".join(_sentences(found))], _figures(found)
     return markup.header(
         f"fedadmm · {name}", title, texts, found.notes, markup.tiles(numbers), tone=tone
     )
@@ -63,6 +63,7 @@ def verdict(found: Findings, name: str) -> Html:
 def _sentences(found: Findings) -> list[str]:
     record, settings = found.record, found.settings
     predictors = counted(len(record["scaling"]["spread"]), "predictor")
+    predictors = "no predictors" if predictors.startswith("0") else predictors
     said = [f"The {record['model']} model with {predictors} was fitted by {_method(found)}."]
     if 1 < len(found.sizes) < len(found.names):
         alone = int((found.sizes == 1).sum())
@@ -158,10 +159,12 @@ def map_parts(found: Findings) -> Iterator[Html]:
         if np.isfinite(found.by_device("std_error")[:, j]).any():
             plots.append(partial(maps.uncertainty_map, term=found.columns[j]))
             text += ", and how uncertain it is"
-        yield picture(plots, found, 4.0, f"{text}.")
+        yield picture(plots, found, 1.0 + 3.6 * maps.height_over_width(found), f"{text}.")
 
 
 def graph_parts(found: Findings) -> Iterator[Html]:
+    if found.has("outlines") and not by_cluster(found):
+        return  # it would be the first of the maps
     what = "The areas" if found.has("outlines") else "The graph"
     what += ", with each device where it is" * (found.has("places") and not found.has("outlines"))
     text = f"{what}, coloured by cluster. Devices joined by fused edges have the same model."
@@ -170,7 +173,9 @@ def graph_parts(found: Findings) -> Iterator[Html]:
         text = f"{what}, coloured by the {wording.label_of(found, j)}."
     if not found.has("outlines") and len(found.ends) > network.MOST_EDGES:
         text += " Only a sample of the edges is drawn."
-    yield picture(network.network, found, 3.6 if len(found.names) <= 8 else 5.6, text)
+    height = 3.6 if len(found.names) <= 8 else 5.6
+    height = min(height, 0.6 + 8 * maps.height_over_width(found)) if maps.has_map(found) else height
+    yield picture(network.network, found, height, text)
 
 
 def coefficient_parts(found: Findings) -> Iterator[Html]:
@@ -179,7 +184,7 @@ def coefficient_parts(found: Findings) -> Iterator[Html]:
     if len(found.slopes) and not found.has("terms"):
         text = "Each dot is one cluster's coefficient, and the bar is the mean over all devices."
         yield picture(figures.effects, found, 0.8 + 0.17 * max(count, 4), text + cut)
-    if len(found.sizes) > 1:
+    if len(found.sizes) > 1 and len(found.columns) > 1:
         text = "Where the devices differ."
         if any(spread != 1 for spread in found.record["scaling"]["spread"]):
             text += " Slopes are per standard deviation"
@@ -247,6 +252,9 @@ def edge_parts(found: Findings) -> Iterator[Html]:
 
 
 def tuning_parts(found: Findings) -> Iterator[Html]:
+    if found.by_evidence:
+        yield tag("p", "How well each way for the devices to differ explains the data.")
+        yield _structures(found)
     plots: dict[Plot, str] = {}
     if figures.validation_matters(found) and not found.by_evidence:
         band = ", with one standard error" * found.has("validation")
@@ -261,10 +269,7 @@ def tuning_parts(found: Findings) -> Iterator[Html]:
     if figures.path_matters(found):
         text = "The path of each device, in the coefficient that differs most among them."
         yield picture(figures.path, found, 3.0, text)
-    if found.by_evidence:
-        yield tag("p", "How well each way for the devices to differ explains the data.")
-        yield _structures(found)
-    elif found.has("search"):
+    if found.has("search") and not found.by_evidence:
         search = found["search"]
         cells = [list(map(_value, search.text(name))) for name in search.columns]
         order = np.argsort(search.numbers("loss"), kind="stable")

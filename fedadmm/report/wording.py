@@ -33,7 +33,8 @@ def finding(found: Findings) -> Finding:
     sentences = _tested(found) if tested else _described(found)
     if odd := found.record.get("left_out"):
         verb = "is unlike the rest, and was" if len(odd) == 1 else "are unlike the rest, and were"
-        sentences.append(f"{some(map(short, odd))} {verb} fitted alone.")
+        who = f"{noun(found, len(odd)).capitalize()} {some(map(short, odd))}"
+        sentences.append(f"{who} {verb} fitted alone.")
     return Finding(title[0].upper() + title[1:], sentences)
 
 
@@ -78,7 +79,7 @@ def _title(found: Findings) -> str:
         return f"the {devices} do not differ detectably"
     if clusters == 1:
         return f"all {devices} share one model"
-    if structure in ("independent", "smooth") and found.has("terms"):
+    if found.has("terms") and (structure in ("independent", "smooth") or clusters >= count):
         return f"the {devices} {_difference(found)}"
     if clusters >= count:
         return f"the {devices} differ most in {_subject(found, int(found.by_variation[0]))}"
@@ -93,9 +94,12 @@ def _difference(found: Findings) -> str:
     if ranked := [j for j in found.by_variation.tolist() if detected[j]]:
         named = [_subject(found, j) for j in ranked[: 1 if len(ranked) > 2 else 2]]
         named += [f"{len(ranked) - 1} other coefficients"] * (len(ranked) > 2)
-        along = ", with neighbours alike" * (found.settings["structure"] == "smooth")
+        along = ", with neighbours alike" * (found.settings.get("structure") == "smooth")
         return f"differ in {' and '.join(named)}{along}"
     if not _chance_of_alike(found) < 1 - found.confidence:
+        p = np.nan_to_num(found.by_term("p_varies"), nan=1)
+        if p.min() < 1 - found.confidence:
+            return f"may differ in {_subject(found, int(p.argmin()))}"
         return "do not differ detectably"
     if most not in found.slopes:
         others = ", but not detectably in any effect" * bool(len(found.slopes))
@@ -112,6 +116,8 @@ def _chance_of_alike(found: Findings) -> float:
 
 def _subject(found: Findings, j: int) -> str:
     name = short(found.columns[j], 40)
+    if not len(found.slopes) and (ratio := ratio_of(found, j)):
+        return f"the {ratio}"
     if j not in found.slopes:
         return f"the intercept of {name.removesuffix(':intercept')}".removesuffix(" of intercept")
     if found.model and found.model.vector_target:
@@ -121,13 +127,16 @@ def _subject(found: Findings, j: int) -> str:
 
 def ratio_of(found: Findings, j: int) -> str | None:
     """What e^coefficient is called for this column, if it has a name."""
+    if found.ratio_name and not len(found.slopes):  # an intercept alone is a log rate, or log odds
+        return found.ratio_name.removesuffix(" ratio")
     return found.ratio_name if j in found.slopes else None
 
 
 def label_of(found: Findings, j: int) -> str:
     """For an axis that shows the column `as_read`."""
     name = short(found.columns[j])
-    return f"{ratio_of(found, j) or 'coefficient'} of {name}" if j in found.slopes else name
+    alone = ratio_of(found, j) or name
+    return f"{ratio_of(found, j) or 'coefficient'} of {name}" if j in found.slopes else alone
 
 
 def as_read(found: Findings, j: int, values: Floats) -> Floats:
@@ -142,8 +151,8 @@ def leading(found: Findings) -> list[int]:
         z = np.nan_to_num(np.abs(found.by_term("mean") / found.by_term("std_error")))
     is_slope = np.isin(np.arange(len(z)), found.slopes)
     rank = np.argsort(found.by_variation)
-    detected = differing(found)
-    return list(map(int, np.lexsort((rank, -z * ~detected, ~is_slope, ~detected))))
+    detected, suspected = differing(found), found.by_term("p_varies") < 1 - found.confidence
+    return list(map(int, np.lexsort((rank, -z * ~detected, ~is_slope, ~suspected, ~detected))))
 
 
 def _tested(found: Findings) -> list[str]:
@@ -151,11 +160,11 @@ def _tested(found: Findings) -> list[str]:
     mean, lower, upper, p = map(found.by_term, ("mean", "lower", "upper", "p_varies"))
     detected, said = differing(found), list[str]()
     known = [j for j in leading(found) if np.isfinite(mean[j])]
-    worthy = [j for j in known if detected[j] or j in found.slopes] or known
+    worthy = [j for j in known if p[j] < 1 - found.confidence or j in found.slopes] or known
     among, alike = f"between the {noun(found)}", ""
     for j in worthy[:_MOST_SENTENCES]:
         value, low, high = rounded(*as_read(found, j, np.array([mean[j], lower[j], upper[j]])))
-        value = f"{ratio_of(found, j) or ''} {value}".lstrip()
+        value = f"{found.ratio_name} {value}" if found.ratio_name and j in found.slopes else value
         interval = f" ({level(found)} interval {low} to {high})" * bool(low and high)
         if p[j] < 1 - found.confidence:
             verb = "differs" if detected[j] else "may differ"
@@ -170,13 +179,16 @@ def _tested(found: Findings) -> list[str]:
         else:
             text = f"is {value} on average{interval}"
         said.append(f"{_subject(found, j)} {text}.")
-    return [text[0].upper() + text[1:] if text.startswith("the ") else text for text in said]
+    said = [text[0].upper() + text[1:] if text.startswith("the ") else text for text in said]
+    return [
+        text.replace("odds differs", "odds differ").replace("odds does", "odds do") for text in said
+    ]
 
 
 def _described(found: Findings) -> list[str]:
     """Without intervals there is nothing to test, so this only says what the estimates are."""
     j = term_of_interest(found)
-    subject, ratio = _subject(found, j), ratio_of(found, j)
+    subject, ratio = _subject(found, j), found.ratio_name if j in found.slopes else None
     if span := _range(found, j):
         return [f"The estimates of {subject} run {span}{f' ({ratio}s)' * bool(ratio)}."]
     (value,) = rounded(*as_read(found, j, found.coefficients[:1, j]))
@@ -186,8 +198,7 @@ def _described(found: Findings) -> list[str]:
 def _range(found: Findings, j: int) -> str:
     """Empty if all devices have the same value."""
     values = found.coefficients[:, j]
-    if odd := found.record.get("left_out"):
-        values = np.where(np.isin(found.names, odd), np.median(values), values)
+    values = np.where(found.regular, values, np.median(values[found.regular]))
     ends = [int(values.argmin()), int(values.argmax())]
     if np.ptp(values) <= 1e-9 * np.abs(values).max():
         return ""
@@ -200,7 +211,10 @@ def _range(found: Findings, j: int) -> str:
 
 def term_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
     """The head and the rows, as text, for the `most` terms that have most to say."""
-    tested, ratio = np.isfinite(found.by_term("mean")).any(), found.ratio_name
+    tested, ratio = (
+        np.isfinite(found.by_term("mean")).any(),
+        ratio_of(found, len(found.columns) - 1),
+    )
     if tested:
         head = ["mean", f"{level(found)} interval"]
         values = np.array([found.by_term(name) for name in ("mean", "lower", "upper")])
@@ -211,7 +225,7 @@ def term_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
     for j in sorted(leading(found)[:most]):
         row = [short(found.columns[j], 28), *_with_span(values[:, j])]
         if ratio:
-            row += _with_span(as_read(found, j, values[:, j])) if j in found.slopes else ["", ""]
+            row += _with_span(as_read(found, j, values[:, j])) if ratio_of(found, j) else ["", ""]
         if tested:
             row += [*rounded(spread[j], digits=2), _p(p[j])]
         rows.append(row)

@@ -132,7 +132,7 @@ def test_devices_stand_where_they_are_even_across_the_date_line(varied):
     for plot, label in [
         (plots.network, "odds ratio of treatment"),
         (plots.coefficient_map, "odds ratio of treatment"),
-        (plots.uncertainty_map, "standard error of log odds ratio"),
+        (plots.uncertainty_map, "standard error of the log odds ratio"),
     ]:
         ax = drawn(plot, varied)
         x, y = ax.collections[-1].get_offsets().T
@@ -175,3 +175,22 @@ def test_a_curve_that_is_flat_is_left_out(run_on_five):
     """So strong a fusion leaves one model at every λ."""
     flags = ["--lam", 50, "--lam-path", "50,100,200,400"]
     assert "Tuning" not in run_on_five("fit", *flags).sections
+
+
+def test_a_disease_map_speaks_of_rates():
+    births, deaths = np.full(4, 1e5), np.array([100, 210, 400, 790])
+    fit = NetworkFusion(model="poisson", graph="complete")
+    fit.fit(np.empty((4, 0)), deaths, devices=CENTRES, offset=np.log(births))
+    sentence = finding(Findings.of(fit)).sentences[0]
+    assert sentence.startswith("The rate differs between the devices")
+    assert sentence.endswith("from 0.0010 in Leeds to 0.0079 in York.")
+
+
+def test_an_odd_device_is_named_and_sets_no_scale():
+    rng = np.random.default_rng(0)
+    x, site = rng.normal(size=(400, 1)), np.arange(400) % 8
+    y = (x[:, 0] * (1 + site / 2) + rng.normal(size=400)) * np.where(site == 3, 1000, 1)
+    with pytest.warns(UserWarning, match="other scale"):
+        fit = NetworkFusion(graph="complete").fit(x, y, devices=site)
+    assert "Device 3 is unlike the rest, and was fitted alone." in fit.summary()
+    assert drawn(plots.forest, fit, term="x0").get_xlim()[1] < 10
