@@ -10,14 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.errors import InputError, Notes
-from fedadmm.estimators import inputs, searches, stored
+from fedadmm.estimators import inputs, responses, searches, stored
 from fedadmm.estimators.design import device_ids, is_positive
 from fedadmm.estimators.experiment import for_experiment
 from fedadmm.estimators.federate import Arguments, federate
@@ -27,8 +26,9 @@ from fedadmm.io.models import Models
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods import dispatch
 from fedadmm.methods.result import Result
+from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import model_of
+from fedadmm.model.responses import ROLES, as_rows, check_roles, total_offset
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked
@@ -58,13 +58,16 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """For each argument with a value per row, such as the offset, the column of X that held it."""
     _order = 1
     """-1 if the positive class is the first of ``classes_``, which scikit-learn wants sorted."""
+    _has_exposure = False
     # With metadata routing on, pipelines and searches pass these along unasked.
     __metadata_request__fit: ClassVar = dict.fromkeys(
-        ("devices", "graph", "offset", "fold_by", "ignore_weights", "comm"), True
+        ("devices", "graph", "offset", "fold_by", "ignore_weights", "comm", *ROLES), True
     )
-    __metadata_request__predict: ClassVar = {"devices": True, "offset": True, "graph": True}
-    __metadata_request__predict_proba: ClassVar = __metadata_request__predict
-    __metadata_request__score: ClassVar = __metadata_request__predict | {"sample_weight": True}
+    __metadata_request__predict_proba: ClassVar = {"devices": True, "offset": True, "graph": True}
+    __metadata_request__predict: ClassVar = __metadata_request__predict_proba | {"exposure": True}
+    __metadata_request__score: ClassVar = __metadata_request__predict | dict.fromkeys(
+        ("sample_weight", *ROLES), True
+    )
 
     def fit(
         self,
@@ -74,6 +77,9 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         devices: Any = None,
         graph: Any = None,
         offset: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        event: Any = None,
         sample_weight: Any = None,
         fold_by: Any = None,
         ignore_weights: bool = False,
@@ -87,6 +93,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         graph : a networkx graph, rows of (source, target[, weight]), a sparse adjacency matrix
             over the sorted devices, the path of a graph file, or "complete".
         offset : (N,), or the name of a column of X that holds it; optional.
+        exposure, trials, event : likewise. The time or size at risk behind a count; the trials
+            whose successes y counts; and, for Cox's model, 1 where the time y is not censored.
         sample_weight : (N,), optional.
         fold_by : (N,), optional. Rows with equal values are held out together.
         comm : an mpi4py communicator, all of whose ranks call `fit`. Each passes the rows of its
@@ -97,7 +105,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         notes, params = Notes(), self.get_params(deep=False)
         devices = params["device"] if devices is None else devices
         graph = params["graph"] if graph is None else graph
-        per_row = {"offset": offset}
+        per_row = {"offset": offset, "exposure": exposure, "trials": trials, "event": event}
         per_row = {name: params[name] if one is None else one for name, one in per_row.items()}
         columns = {name: one for name, one in per_row.items() if isinstance(one, str)}
         with world_of(comm) as world:
@@ -121,12 +129,12 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 **per_row,
             )
             federation, design, labels, classes = federate(world, given, model, notes)
-            has_offset = per_row["offset"] is not None
-            options, schema = for_experiment(world, options, design, classes, has_offset)
+            passed = [name for name in per_row if per_row[name] is not None]
+            options, schema = for_experiment(world, options, design, classes, passed)
             side = read_side_inputs(federation, options, notes, schema)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
         self._design, self._row_columns = design, columns
-        self._has_offset = has_offset
+        self._has_offset, self._has_exposure = "offset" in passed, "exposure" in passed
         self._device = devices if isinstance(devices, str | int) else None
         self._keep(result, labels, classes)
         if world.is_root:
@@ -159,25 +167,61 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(
-        self, X: Any, *, devices: Any = None, offset: Any = None, graph: Any = None
-    ) -> Floats:
-        """The mean response of each row on its device: a probability, for the logistic model.
+        self,
+        X: Any,
+        *,
+        devices: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        graph: Any = None,
+    ) -> NDArray[Any]:
+        """The mean response of each row on its device.
 
-        `graph` joins devices that were not in the fit to those that were.
+        That is a probability for the logistic model, the likeliest class for the multinomial, and
+        the relative hazard for Cox's. `graph` joins devices that were not in the fit to those that
+        were.
         """
-        models, at = self._placed(X, devices, graph)
-        if self._result.loss.vector_target:
-            vectors = models.predict(at, np.empty(0))
-            return vectors[:, 0] if vectors.shape[1] == 1 else vectors
-        return models.predict(at, *self._rows(X, offset, len(at)))
+        predicted = self._predicted(X, devices, offset, exposure, graph)[1]
+        multiclass = self._result.loss.multiclass
+        return np.asarray(self.classes_[predicted.argmax(axis=1)] if multiclass else predicted)
 
     @available_if(lambda self: self._is_classifier())  # type: ignore[untyped-decorator]
     def predict_proba(
         self, X: Any, *, devices: Any = None, offset: Any = None, graph: Any = None
     ) -> Floats:
-        """The probabilities of ``classes_``, (N, 2)."""
-        positive = self.predict(X, devices=devices, offset=offset, graph=graph)
-        return np.column_stack([1 - positive, positive][:: self._order])
+        """The probabilities of ``classes_``, a column for each."""
+        chances = self._predicted(X, devices, offset, None, graph)[1]
+        return (
+            chances if chances.ndim > 1 else np.column_stack([1 - chances, chances][:: self._order])
+        )
+
+    def predict_interval(
+        self,
+        X: Any,
+        *,
+        devices: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        graph: Any = None,
+    ) -> Floats:
+        """(N, 2): limits for each row's mean response, at the fit's `confidence`.
+
+        For the multinomial model they are (N, K, 2), for the probability of each class.
+        """
+        models, at = self._placed(X, devices, graph)
+        limits = models.predict_interval(at, *self._rows(X, offset, exposure, len(at)))
+        return limits[:, 0] if limits.shape[1:] == (1, 2) else limits
+
+    def predict_survival(
+        self, X: Any, times: Any, *, devices: Any = None, offset: Any = None
+    ) -> Floats:
+        """(N, times): the chance of no event by then, from a Cox fit with ``baseline_hazard=True``.
+
+        It is NaN after the last follow-up of the row's device.
+        """
+        models, at = self._placed(X, devices, None)
+        times = inputs.numbers(np.ravel(times), "times")
+        return models.predict_survival(at, *self._rows(X, offset, None, len(at)), times)
 
     def score(
         self,
@@ -187,18 +231,35 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         *,
         devices: Any = None,
         offset: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        event: Any = None,
         graph: Any = None,
     ) -> float:
-        """R² of `predict`. For the logistic model that is the Brier skill score."""
-        predicted = self.predict(X, devices=devices, offset=offset, graph=graph)
-        if self._result.loss.vector_target:
-            y = self._design.matrix(X if y is None else y, len(predicted))
-        elif y is None:
+        """R² of `predict`, which for the logistic model is the Brier skill score.
+
+        The multinomial model has its accuracy, Cox's the concordance within devices, and the
+        quantile model the share of the pinball loss that it explains.
+        """
+        at, predicted = self._predicted(X, devices, offset, exposure, graph)
+        model, count = self._result.loss, len(at)
+        weight = inputs.vector(sample_weight, "sample_weight", count)
+        if model.vector_target:
+            y = self._design.matrix(X if y is None else y, count)
+            return responses.score(model, predicted, at, {"y": y, "weight": weight})
+        if y is None:
             raise InputError("y is missing. Only the mean model can do without it.")
+        if model.multiclass:
+            y = responses.class_numbers(y, self.classes_)
         elif hasattr(self, "classes_") and self.classes_[:: self._order].tolist() != [0, 1]:
             y = is_positive(y, self.classes_[:: self._order])
-        y = inputs.numbers(y, "y", len(predicted))
-        return float(r2_score(y, predicted, sample_weight=sample_weight))
+        given = {"trials": trials, "event": event}
+        given = {name: self._per_row(X, name, one, count) for name, one in given.items()}
+        check_roles(model, [name for name in given if given[name] is not None], "{}=".format)
+        columns = responses.checked_responses(model, given | {"y": y}, count)
+        if model.binary and given["trials"] is None and (reason := model.objection(np.ravel(y))):
+            raise InputError(f"y: {reason}. For counts of successes, pass trials=.")
+        return responses.score(model, predicted, at, as_rows(columns | {"weight": weight}))
 
     def summary(self) -> str:
         """The finding in plain words, a table of the terms, and how the fit went."""
@@ -230,14 +291,15 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         if self._is_classifier():
             tags.estimator_type, tags.regressor_tags = "classifier", None
-            tags.classifier_tags = ClassifierTags(multi_class=False)
+            tags.classifier_tags = ClassifierTags(multi_class=model_of(self.model).multiclass)
         return tags
 
     def _is_classifier(self) -> bool:
         try:
-            return model_of(self.model).binary
+            model = model_of(self.model)
         except InputError:  # `fit` reports it
             return False
+        return model.binary or model.multiclass
 
     def _table(self, name: str, remedy: str) -> Columns:
         check_is_fitted(self)
@@ -257,12 +319,30 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             models = models.extended(self._new_edges(graph, names, distinct), Notes())
         return models, models.positions(names, Notes(), "X", remedy)[codes]
 
-    def _rows(self, X: Any, offset: Any, count: int) -> tuple[Floats, Floats | None]:
-        """The predictors and the offsets of new rows."""
-        offset = self._per_row(X, "offset", offset, count)
-        if self._has_offset and offset is None:
+    def _predicted(
+        self, X: Any, devices: Any, offset: Any, exposure: Any, graph: Any
+    ) -> tuple[Ints, Floats]:
+        """Each row's device, and its mean response."""
+        models, at = self._placed(X, devices, graph)
+        predicted = models.predict(at, *self._rows(X, offset, exposure, len(at)))
+        single = models.loss.vector_target and predicted.shape[1] == 1
+        return at, predicted[:, 0] if single else predicted
+
+    def _rows(self, X: Any, offset: Any, exposure: Any, count: int) -> tuple[Floats, Floats | None]:
+        """The predictors of new rows, and their offsets with the log of any exposure."""
+        model = self._result.loss
+        if model.vector_target:
+            return np.empty((count, 0)), None
+        given = {"offset": offset, "exposure": exposure}
+        given = {name: self._per_row(X, name, one, count) for name, one in given.items()}
+        if self._has_offset and given["offset"] is None:
             raise InputError("The model was fitted with an offset. Pass offset=, zeros if none.")
-        return self._design.matrix(X, count), offset
+        if self._has_exposure and given["exposure"] is None:
+            raise InputError("The model was fitted with an exposure. Pass exposure=, 1s for rates.")
+        passed = [name for name in given if given[name] is not None]
+        check_roles(model, passed + ["event"] * model.censored, "{}=".format)
+        responses.checked_responses(model, given | {"y": np.zeros(count)}, count)
+        return self._design.matrix(X, count), total_offset(**given)
 
     def _per_row(self, X: Any, name: str, given: Any, count: int) -> Floats | None:
         """The values or the column that are `given`, or else the column that the fit read."""
@@ -281,9 +361,11 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         estimate, first = result.estimate, int(result.scaling.intercept)
         plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
         self.devices_: NDArray[Any] = np.array(labels) if plain else np.fromiter(labels, object)
-        self.coef_ = result.coefficients[:, first:]
-        self.intercept_ = result.coefficients[:, 0] if first else np.zeros(len(labels))
-        self.coef_names_ = np.array(result.columns[first:], dtype=object)
+        self._models = Models.of_result(result)
+        blocks, terms = self._models.blocks, result.loss.terms(result.columns)
+        self.coef_ = blocks[..., first:]
+        self.intercept_ = blocks[..., 0] if first else np.zeros(blocks.shape[:-1])
+        self.coef_names_ = np.array(terms[first : blocks.shape[-1]], dtype=object)
         self.clusters_ = result.clusters()
         self.status_, self.n_iter_ = str(estimate.status), estimate.rounds
         self.objective_ = estimate.objective
@@ -296,13 +378,6 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if classes is not None:
             self._order = -1 if result.loss.binary and classes[0] > classes[1] else 1
             self.classes_ = classes[:: self._order]
-        ties = self.settings_ | {"penalty": result.options.penalty or self.settings_["penalty"]}
-        self._models = Models(
-            result.graph.names,
-            result.columns,
-            result.coefficients,
-            result.loss,
-            result.scaling,
-            ties,
-        )
+        if "dispersion" in result.loss.settings:
+            self.dispersion_ = self.settings_["dispersion"]
         self._result = result

@@ -8,7 +8,7 @@ from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
-from fedadmm.model.losses import model_of
+from fedadmm.model.catalog import model_of
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
@@ -22,6 +22,9 @@ def compare_methods(
     devices: Any,
     graph: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    event: Any = None,
     sample_weight: Any = None,
     fold_by: Any = None,
     ignore_weights: bool = False,
@@ -39,7 +42,9 @@ def compare_methods(
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
     notes = Notes()
     given = Arguments(X, y, devices, graph, offset, sample_weight, fold_by, ignore_weights)
-    given = given._replace(positive=positive, baseline=baseline)
+    given = given._replace(
+        positive=positive, baseline=baseline, exposure=exposure, trials=trials, event=event
+    )
     with world_of(comm) as world:
         with world.together():
             options = checked(CompareOptions, settings)

@@ -12,11 +12,13 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
 from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
 from fedadmm.estimators.graphs import graph_on
+from fedadmm.estimators.responses import agree_on_classes, checked_responses, class_numbers
 from fedadmm.io.datasets.devices import with_neighbors
 from fedadmm.io.datasets.remarks import check_offset, report_columns, report_leaks
 from fedadmm.io.datasets.stack import Labels
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
+from fedadmm.model.responses import ROLES, as_rows, check_roles
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.partition import partition
@@ -36,6 +38,9 @@ class Arguments(NamedTuple):
     ignore_weights: bool
     positive: Any = None
     baseline: Any = None
+    trials: Any = None
+    exposure: Any = None
+    event: Any = None
 
 
 class Federated(NamedTuple):
@@ -44,7 +49,7 @@ class Federated(NamedTuple):
     labels: list[Any]
     """The user's id for each device."""
     classes: Any
-    """The labels for 0 and 1, if the target is binary."""
+    """The labels for 0 and 1, if the target is binary, or those of several classes."""
 
 
 def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Federated:
@@ -54,18 +59,23 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
         distinct, codes = inputs.factorized(device_ids(X, given.devices))
         if y is None and not model.vector_target:
             raise InputError("y is missing. Only the mean model can do without it.")
+        passed = [name for name in ("offset", *ROLES) if getattr(given, name) is not None]
+        check_roles(model, passed, "{}=".format)
     column = given.devices if isinstance(given.devices, str | int) else None
     if model.vector_target:
         X, column = (X, column) if y is None else (y, None)
         y = np.zeros(len(codes))
     names = inputs.names_of(distinct)
     design = Design.of(world, X, column, notes, Labels(codes, names), given.baseline)
-    if model.binary:
+    if model.binary and given.trials is None:
         y, classes = zeros_and_ones(world, y, given.positive, notes)
     elif given.positive is not None:
         raise InputError(f"positive has no meaning for the {model.name} model. Leave it out.")
+    elif model.binary or model.multiclass:
+        classes = agree_on_classes(world, y) if model.multiclass else np.array([0, 1])
+        y = class_numbers(y, classes) if model.multiclass else y
     with world.together():
-        columns = _columns(given._replace(X=X, y=y), design, len(codes))
+        columns = _columns(given._replace(X=X, y=y), design, model, len(codes))
     features = design.schema.features
     first = np.zeros(len(names), np.int64)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
@@ -88,14 +98,18 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
 
     joined, labels, owner = world.from_root(arrange)
     device = codes if names == joined.names else _positions(joined, names)[codes]
-    rows = Rows.grouped(device, joined.size, **columns).keeping_devices(owner == world.rank)
+    named = tuple(inputs.names_of(np.asarray(classes).tolist())) if model.multiclass else ()
+    rows = Rows.grouped(device, joined.size, **columns, classes=named)
+    rows = rows.keeping_devices(owner == world.rank)
+    if given.exposure is not None and rows.offset is not None:
+        rows = rows.keeping_rows(rows.offset > -np.inf)
     if rows.weight is not None:
         rows = rows.keeping_rows(rows.weight > 0)
     if world.max(rows.y.any()):  # the mean model has no target
         report_leaks(world, rows.x, rows.y, features, notes, "drop it from X")
     if design.named and not model.vector_target:
         report_columns(world, rows.x, features, (), notes, "drop it from X")
-    if world.max(model.counts and given.offset is not None):
+    if world.max(model.counts and given.offset is not None and given.exposure is None):
         offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
         check_offset(world, rows.y, offset, "The offset", notes)
     if copies and (found := stand_ins(columns["x"], names, codes)):
@@ -108,7 +122,7 @@ def federate(world: World, given: Arguments, model: Model, notes: Notes) -> Fede
     return Federated(Federation(world, joined, owner, rows, features), design, list(ids), classes)
 
 
-def _columns(given: Arguments, design: Design, count: int) -> dict[str, Any]:
+def _columns(given: Arguments, design: Design, model: Model, count: int) -> dict[str, Any]:
     """The fields of `Rows`, checked."""
     weight = inputs.vector(given.sample_weight, "sample_weight", count)
     if weight is not None and (weight < 0).any():
@@ -118,13 +132,9 @@ def _columns(given: Arguments, design: Design, count: int) -> dict[str, Any]:
         levels, level = inputs.factorized(given.fold_by, "fold_by")
         keys = [zlib.crc32(inputs.name_of(one).encode()) for one in levels]
         group = inputs.numbers(np.array(keys)[level], "fold_by", count).astype(np.int64)
-    return {
-        "x": design.matrix(given.X, count),
-        "y": inputs.vector(given.y, "y", count),
-        "offset": inputs.vector(given.offset, "offset", count),
-        "weight": weight,
-        "group": group,
-    }
+    x, responses = design.matrix(given.X, count), ("y", "offset", *ROLES)
+    columns = checked_responses(model, {name: getattr(given, name) for name in responses}, count)
+    return {"x": x, **as_rows(columns | {"weight": weight}), "group": group}
 
 
 def _digest(names: list[str], *arrays: Floats | Ints | None) -> bytes:

@@ -25,6 +25,9 @@ _OF_DATA = {
     ),
     "graph": Keyword(Any, None, "the graph, if `fit` is given none"),
     "offset": Keyword(str | None, None, "the name of the column of X with each row's offset"),
+    "exposure": Keyword(str | None, None, "likewise, for the exposure behind a count"),
+    "trials": Keyword(str | None, None, "likewise, for the trials whose successes y counts"),
+    "event": Keyword(str | None, None, "likewise, for whether the time y ended in the event"),
     "positive": Keyword(Any, None, "the label of y that a logistic model counts as 1"),
     "baseline": Keyword(
         Any, None, "for text or categorical columns of X, the level without an indicator, by column"

@@ -64,6 +64,9 @@ class Fusion:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -147,6 +150,9 @@ class Fusion:
         device: the name or position of the column of X with each row's device
         graph: the graph, if `fit` is given none
         offset: the name of the column of X with each row's offset
+        exposure: likewise, for the exposure behind a count
+        trials: likewise, for the trials whose successes y counts
+        event: likewise, for whether the time y ended in the event
         positive: the label of y that a logistic model counts as 1
         baseline: for text or categorical columns of X, the level without an indicator, by column
         """
@@ -175,6 +181,9 @@ class Local:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -203,6 +212,9 @@ class Global:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -233,6 +245,9 @@ class Mixed:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -273,6 +288,9 @@ class FedAvg:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -302,6 +320,9 @@ class Weighted:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -340,6 +361,9 @@ class Knn:
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:

@@ -29,7 +29,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     if "coefficients" not in run:
         raise InputError(f"{run.path} holds no coefficients. Name the --out folder of a fit.")
     record, schema = run.record, _schema(run)
-    python, models = record.get("python", {}), Models.of_run(run, schema)
+    python, models = record.get("python", {}), Models.of_run(run, schema, model)
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
     fit: DeviceEstimator = kind()
     fit._device = python.get("device", schema.device)
@@ -38,11 +38,10 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     given |= {} if model is None else {"model": model}
     fit.set_params(**{name: given[name] for name in given.keys() & fit.get_params(deep=False)})
     fit._design = Design(schema, python.get("named", True), fit._device)
-    fit._has_offset = schema.offset is not None
+    fit._has_offset, fit._has_exposure = schema.offset is not None, schema.exposure is not None
     labels = list(map(int if python.get("whole_ids") else str, models.names))
     classes = python.get("classes") or schema.classes or ((0, 1) if models.loss.binary else None)
     fit._keep(result_of(run, models), labels, classes and np.array(classes))
-    fit._models = models
     if fit._order < 0:
         fit.set_params(positive=fit.classes_[0].item())
     return fit

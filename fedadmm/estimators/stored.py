@@ -7,6 +7,7 @@ import numpy as np
 
 from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
+from fedadmm.estimators.inputs import names_of
 from fedadmm.io.models import Models
 from fedadmm.io.run_folder import RunFolder, claim
 from fedadmm.io.summaries.files import leave_request
@@ -42,14 +43,15 @@ def save(fit: Any, out: str, overwrite: bool, report: bool) -> list[str]:
 def _reading_of(fit: Any) -> dict[str, Any]:
     """How to read new rows: the schema of a fit to files, and what only Python can tell apart."""
     design, classes = fit._design, getattr(fit, "classes_", np.array([]))[:: fit._order].tolist()
-    labelled = classes not in ([], [0, 1])
+    labelled = fit._result.loss.multiclass or classes not in ([], [0, 1])
+    needed = {"offset": fit._has_offset, "exposure": fit._has_exposure}
     schema = replace(
         design.schema,
         model=fit._result.loss.name,
         device=design.device if isinstance(design.device, str) else "device",
         target=design.schema.target or ("y",),
-        classes=tuple(map(str, classes)) if labelled else None,
-        **({"offset": "offset"} if fit._has_offset else {}) | fit._row_columns,
+        classes=tuple(names_of(classes)) if labelled else None,
+        **{name: name for name in needed if needed[name]} | fit._row_columns,
     )
     python = {
         "named": design.named,

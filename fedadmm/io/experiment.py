@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.datasets.new_rows import read_new_rows
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.names import loose_column, match_names
 from fedadmm.io.run_folder import open_run
 from fedadmm.io.tables.table import read_table
-from fedadmm.model.losses import model_of
+from fedadmm.model.catalog import model_of
+from fedadmm.model.responses import as_rows, check_values
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.network.federation import Federation
@@ -87,18 +88,32 @@ def read_test_rows(
 
 
 def _read(path: str, schema: Schema, reading: TableOptions | None, notes: Notes) -> HeldOut:
-    """The target and the row weights are read as further predictors."""
-    vectors, weight = model_of(schema.model).vector_target, getattr(reading, "row_weight", None)
-    more = {} if vectors else {"y": Predictor(_target(path, schema, notes), schema.classes)}
-    if weight:
-        more["weight"] = Predictor(weight)
+    """The target, the row weights, trials and events are read as further predictors."""
+    model, weight = model_of(schema.model), getattr(reading, "row_weight", None)
+    more = {}
+    if not model.vector_target:
+        labels = None if schema.trials else schema.classes
+        more["y"] = Predictor(_target(path, schema, notes), labels)
+    named = {"weight": weight, "trials": schema.trials, "event": schema.event}
+    for role, name in named.items():
+        if name:
+            more[role] = Predictor(name, schema.event_labels if role == "event" else None)
     wider = replace(schema, model="linear", predictors=(*schema.predictors, *more.values()))
-    found, p = read_new_rows(path, wider, notes, options=reading), len(schema.features)
-    columns = {"x": found.x[:, :p], "y": np.zeros(len(found.x)), "offset": found.offset}
-    columns |= dict(zip(more, found.x[:, p:].T, strict=True))
-    for row in np.flatnonzero(found.x[:, -1] < 0) if weight else ():
+    found = read_new_rows(path, wider, notes, options=reading)
+    ends = np.cumsum([len(schema.features), *(len(one.names) for one in more.values())])
+    x, *parts = np.split(found.x, ends[:-1], axis=1)
+    columns: dict[str, Any] = {"y": np.zeros(len(x)), "offset": found.offset}
+    for role, part in zip(more, parts, strict=True):  # indicators give the number of their level
+        columns[role] = part @ np.arange(1, part.shape[1] + 1)
+
+    def refuse(wrong: Flags, role: str, problem: str) -> None:
+        for row in np.flatnonzero(wrong):
+            raise InputError(f"{found.where(row)}, column {more[role].column!r}: {problem}")
+
+    check_values(model, columns, refuse)
+    for row in np.flatnonzero(columns["weight"] < 0) if weight else ():
         raise InputError(f"{found.where(row)}: {weight!r} is negative; a weight cannot be.")
-    return HeldOut(found.devices, columns)
+    return HeldOut(found.devices, {"x": x, **as_rows(columns)})
 
 
 def _target(path: str, schema: Schema, notes: Notes) -> str:
@@ -106,7 +121,7 @@ def _target(path: str, schema: Schema, notes: Notes) -> str:
     if schema.target:
         return schema.target[0]
     known = [schema.device or "device", *(predictor.column for predictor in schema.predictors)]
-    known += [schema.offset] if schema.offset else []
+    known += filter(None, (schema.offset, schema.exposure, schema.trials, schema.event))
     taken = set(map(loose_column, known))
     rest = [name for name in read_table(path, notes).columns if loose_column(name) not in taken]
     if len(rest) != 1:
@@ -127,4 +142,6 @@ def _by_device(rows: HeldOut, federation: Federation, source: str, notes: Notes)
             "remove their rows."
         )
     grouped = Rows.grouped(device, graph.size, **rows.columns)
+    if grouped.offset is not None:  # rows without exposure say nothing
+        grouped = grouped.keeping_rows(grouped.offset > -np.inf)
     return grouped if grouped.weight is None else grouped.keeping_rows(grouped.weight > 0)

@@ -17,6 +17,7 @@ from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import Graph
+from fedadmm.model.quantile import Quantile
 from fedadmm.model.rows import Rows
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.scaling import Scaling
@@ -67,6 +68,8 @@ class Models:
                 "Python, with fedadmm.load(folder, model=...)."
             )
         loss = model_of(model or record["model"], schema.classes)
+        if isinstance(loss, Quantile):
+            loss = Quantile(record["settings"]["quantile"])
         intercept = record["settings"]["intercept"] != "none"
         columns = loss.parameters(schema.features, intercept).names
         if absent := [name for name in ("device", *columns) if name not in table]:
@@ -151,7 +154,7 @@ class Models:
             )
         if not (times >= 0).all():
             raise InputError(f"A time must be a number of at least 0, not {times.min():g}.")
-        names, steps, heights = (np.asarray(column) for column in self.hazards.values())
+        names, steps, heights = (np.asarray(one) for one in self.hazards.values())
         devices, firsts, counts = np.unique(names, return_index=True, return_counts=True)
         spans = dict(zip(devices.tolist(), map(slice, firsts, firsts + counts), strict=True))
         cumulative = np.zeros((len(self.names), len(times)))
@@ -222,7 +225,9 @@ class Models:
         if self.settings["intercept"] in ("free", "smooth"):
             outside.append("intercept")
         prefixes = tuple(f"{name}=" for name in outside)
-        return np.array([not f"{term}=".startswith(prefixes) for term in self.loss.terms(self.columns)])
+        return np.array(
+            [not f"{term}=".startswith(prefixes) for term in self.loss.terms(self.columns)]
+        )
 
 
 def _matrices(column: Callable[[str], Any], p: int) -> Floats:

@@ -1,14 +1,15 @@
 """Trials, exposures and events: the columns that complete a response, from files or from Python."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
-from fedadmm.errors import InputError
+from fedadmm.errors import InputError, some
 from fedadmm.model.base import Model
 
 ROLES = ("trials", "exposure", "event")
+MOST_CLASSES = 100
 
 Refuse = Callable[[Flags, str, str], None]
 """``refuse(wrong, role, problem)`` raises an InputError that names the first wrong row, if any."""
@@ -39,7 +40,7 @@ def check_roles(model: Model, given: Collection[str], spelled: Callable[[str], s
         )
 
 
-def check_values(columns: Mapping[str, Floats | None], refuse: Refuse) -> None:
+def check_values(model: Model, columns: Mapping[str, Floats | None], refuse: Refuse) -> None:
     """`columns` are y and the `ROLES`. Missing values pass."""
     y, (trials, exposure, event) = columns["y"], map(columns.get, ROLES)
     assert y is not None
@@ -50,19 +51,20 @@ def check_values(columns: Mapping[str, Floats | None], refuse: Refuse) -> None:
     if exposure is not None:
         refuse(exposure < 0, "exposure", "an exposure cannot be negative. A log is an offset.")
         refuse((exposure == 0) & (y > 0), "exposure", "a count above 0 needs an exposure above 0.")
-    if event is not None:
+    if model.censored:
         refuse(y < 0, "y", "a time cannot be negative.")
+    if event is not None:
         refuse(np.abs(event * (event - 1)) > 0, "event", "give 1 for an event, or 0 if censored.")
 
 
-def informative(columns: Mapping[str, Floats | None]) -> Flags:
-    """The rows that have trials and exposure. The others say nothing, and are to be dropped."""
-    y = columns["y"]
-    assert y is not None
-    keep = np.ones(len(y), bool)
-    for size in (columns.get("trials"), columns.get("exposure")):
-        keep &= True if size is None else size != 0
-    return keep
+def check_classes(classes: Sequence[str], what: str) -> None:
+    if len(classes) < 2:
+        raise InputError(f"{what} holds only {some(classes)}; a model needs two classes or more.")
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"{what} has over {MOST_CLASSES} different values, such as {some(classes, 3)}. Join "
+            "the rare classes or, for a measurement, choose another model."
+        )
 
 
 def as_rows(columns: Mapping[str, Floats | None]) -> dict[str, Floats | None]:

@@ -10,12 +10,15 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.datasets.missing import find_missing, refuse_or_report
 from fedadmm.io.datasets.predictors import agree_on_predictors, design_matrix, read_predictors
 from fedadmm.io.datasets.remarks import check_offset, report_columns, report_leaks
+from fedadmm.io.datasets.responses import class_key as class_key
+from fedadmm.io.datasets.responses import read_classes, read_events, read_proportions
 from fedadmm.io.datasets.roles import Roles
 from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack
 from fedadmm.io.names import loose_column, shown
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
+from fedadmm.model.responses import as_rows, check_values
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
@@ -34,6 +37,9 @@ class _Read:
     offset: Floats | None
     weight: Floats | None
     group: Labels | None
+    trials: Floats | None
+    exposure: Floats | None
+    event: Labels | None
 
 
 def encode(
@@ -62,8 +68,15 @@ def encode(
     if (np.diff(device[rows]) < 0).any():
         rows = rows[np.argsort(device[rows], kind="stable")]
 
-    y, classes = read.target, None
-    if isinstance(y, Labels):
+    y = read.target
+    classes: tuple[str, ...] | None = None
+    event, event_labels = None, None
+    if roles.event and read.event:
+        how_read = roles.event, read.event, keep, options.positive
+        event, event_labels = read_events(world, stack, *how_read, whole)
+    if isinstance(y, Labels) and model.multiclass:
+        y, classes = read_classes(world, roles.target[0], y, keep, whole)
+    elif isinstance(y, Labels):
         how = (roles.target[0], y, keep, options.positive, notes)
         classes = agree_on_classes(world, stack, *how, whole)
         positive = class_key(classes[1])
@@ -79,21 +92,26 @@ def encode(
         target=roles.target,
         offset=roles.offset,
         classes=classes,
+        trials=roles.trials,
+        exposure=roles.exposure,
+        event=roles.event,
+        event_labels=event_labels,
     )
     stack.release()
     with world.together():
         x = design_matrix(schema.predictors, read.predictors, rows)
     y = np.zeros(len(rows)) if y is None else y[rows]
-    if model.counts and roles.offset and read.offset is not None:
+    if model.counts and roles.offset and not roles.exposure and read.offset is not None:
         check_offset(world, y, read.offset[rows], f"The offset {roles.offset!r}", notes)
     _remark(world, x, y, model, schema, options, notes)
+    more = {name: getattr(read, name) for name in ("offset", "weight", "trials", "exposure")}
+    more = {name: one[rows] for name, one in (more | {"event": event}).items() if one is not None}
     return Rows.grouped(
         device[rows],
         int(own.sum()),
         x=x,
-        y=y,
-        offset=None if read.offset is None else read.offset[rows],
-        weight=None if read.weight is None else read.weight[rows],
+        **as_rows(more | {"y": y}),
+        classes=classes if model.multiclass else (),
         group=None if read.group is None else group_codes(world, read.group, rows),
     ), schema
 
@@ -116,26 +134,38 @@ def _read_columns(world: World, stack: Stack, roles: Roles, model: Model, keep: 
     def numbers(name: str, advice: str = "") -> Floats:
         return stack.finite_numbers(name, keep, f"give a finite number.{advice}")
 
+    def refuse(wrong: Flags, role: str, problem: str) -> None:
+        stack.refuse(wrong & keep, getattr(roles, role, name), problem)
+
     name = roles.target[0]
     target: Column | None = None
     predictors: dict[str, Column] = {}
     with world.together():
         if model.vector_target:
             predictors = {name: numbers(name) for name in roles.target}
-        elif model.binary:
+        elif model.multiclass or (model.binary and not roles.trials):
             target = stack.labels(name)
         else:
-            target = numbers(name, " If the column holds two labels, use --model logistic.")
+            advice = " If the column holds two labels, use --model logistic."
+            target = numbers(name, "" if roles.trials or roles.event else advice)
             if model.counts:
                 stack.refuse((target < 0) & keep, name, "a Poisson count cannot be negative.")
+        trials = numbers(roles.trials) if roles.trials else None
+        exposure = numbers(roles.exposure) if roles.exposure else None
+        if isinstance(target, np.ndarray):
+            check_values(model, {"y": target, "trials": trials, "exposure": exposure}, refuse)
         offset = numbers(roles.offset) if roles.offset else None
         weight = numbers(roles.row_weight) if roles.row_weight else None
         if weight is not None and roles.row_weight:
             stack.refuse((weight < 0) & keep, roles.row_weight, "a weight cannot be negative.")
+    if model.binary and roles.row_weight and not roles.trials:
+        proportions = read_proportions(world, stack, name, keep)
+        target = target if proportions is None else proportions
     if not model.vector_target:
         predictors = read_predictors(world, stack, roles.predictors, roles.categorical, keep)
     group = stack.labels(roles.fold_by) if roles.fold_by else None
-    return _Read(predictors, target, offset, weight, group)
+    event = stack.labels(roles.event) if roles.event else None
+    return _Read(predictors, target, offset, weight, group, trials, exposure, event)
 
 
 def _usable_rows(
@@ -148,18 +178,23 @@ def _usable_rows(
     notes: Notes,
 ) -> Flags:
     """Those rows to `keep` that are complete and have weight."""
-    names = roles.target[0], roles.offset, roles.row_weight, roles.fold_by
-    others = zip(names, (read.target, read.offset, read.weight, read.group), strict=True)
+    sizes = (
+        (roles.row_weight, read.weight),
+        (roles.trials, read.trials),
+        (roles.exposure, read.exposure),
+    )
+    others = [(roles.target[0], read.target), (roles.offset, read.offset), *sizes]
+    others += [(roles.fold_by, read.group), (roles.event, read.event)]
     columns = {name: one for name, one in others if name and one is not None} | read.predictors
     if roles.device:  # only an empty cell is a missing name: NA may be Namibia
         columns[roles.device] = np.where(stack.nameless(), np.nan, 0)
     if missing := find_missing(world, stack, columns, keep):
         refuse_or_report(missing, options.drop_missing, notes)
         keep = keep & ~missing.own
-    if read.weight is not None:
-        if weightless := int(world.sum((keep & (read.weight == 0)).sum())):
-            notes.say(f"Dropped the rows whose {roles.row_weight!r} is 0: {weightless:,} of them.")
-        keep = keep & (read.weight > 0)
+    for name, size in sizes:
+        if size is not None and (weightless := int(world.sum((keep & (size == 0)).sum()))):
+            notes.say(f"Dropped the rows whose {name!r} is 0: {weightless:,} of them.")
+            keep = keep & (size > 0)
     return keep
 
 
@@ -187,14 +222,6 @@ def _remark(
             f"{schema.target[0]!r} holds only 0 and 1, and is fitted by least squares. To model "
             "its probability, add --model logistic."
         )
-
-
-def class_key(label: str) -> str:
-    """``Yes`` and ``yes`` are one class, and so are ``1``, ``+1`` and ``1.0``."""
-    try:
-        return f"{float(label.replace(',', '.').replace('−', '-')) + 0:.15g}"
-    except ValueError:
-        return label.casefold()
 
 
 def is_numeric(label: str) -> bool:
@@ -229,7 +256,8 @@ def agree_on_classes(
                 labels.satisfying(lambda label: class_key(label) not in keys[:2]) & keep,
                 name,
                 f"a logistic model takes two labels, and the commonest are {seen[keys[0]][1]!r} "
-                f"and {seen[keys[1]][1]!r}. Correct the column, or choose another --model.",
+                f"and {seen[keys[1]][1]!r}. Correct the column. For more classes use --model "
+                "multinomial; counts of successes need --trials, and proportions --row-weight.",
             )
     if len(keys) < 2 and not whole:
         is_one = keys[0] == class_key(positive) if positive else positiveness(keys[0])[0] > 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -115,7 +115,7 @@ def known_levels(stack: Stack, predictor: Predictor, notes: Notes) -> Labels:
         if len(matches) == 1:
             notes.say(f"Took {name!r} in column {predictor.column!r} for {matches[0]!r}.")
         names.append(matches[0] if len(matches) == 1 else name)
-    labels = Labels(labels.codes, names)
+    labels = replace(labels, names=names)
     unseen = labels.satisfying(lambda name: name not in known) & ~labels.missing()
     stack.refuse(
         unseen,

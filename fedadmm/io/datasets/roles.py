@@ -7,6 +7,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.names import loose_column, shown, suggestion
 from fedadmm.io.tables.table import Table
 from fedadmm.model.base import Model
+from fedadmm.model.responses import ROLES, check_roles
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
 from fedadmm.options.reading import ReadingOptions
@@ -23,6 +24,9 @@ class Roles:
     offset: str | None
     row_weight: str | None
     fold_by: str | None
+    trials: str | None = None
+    exposure: str | None = None
+    event: str | None = None
 
 
 def check_options(options: ReadingOptions, model: Model) -> None:
@@ -33,8 +37,10 @@ def check_options(options: ReadingOptions, model: Model) -> None:
         raise InputError(
             f"--model {model.name} takes one --target column; only mean takes several."
         )
+    check_roles(model, [name for name in ("offset", *ROLES) if getattr(options, name)], flag)
+    labelled = model.censored or (model.binary and not options.trials)
     unused = ["features", "offset", "categorical"] if model.vector_target else []
-    for name in unused + ["positive"] * (not model.binary):
+    for name in unused + ["positive"] * (not labelled):
         if getattr(options, name):
             raise InputError(f"{flag(name)} has no meaning for --model {model.name}. Leave it out.")
 
@@ -94,8 +100,10 @@ def _roles(
         )
     target, features = spelled("target"), spelled("features")
     for name in target:
-        if name in features or name in (device, spelled("offset"), spelled("row_weight")):
+        if name in features or name in (device, *map(spelled, ("offset", "row_weight", *ROLES))):
             raise InputError(f"Column {name!r} is the --target, and cannot have a second role.")
+    if spelled("event") in features:
+        raise InputError(f"Column {spelled('event')!r} is the --event, and cannot be a predictor.")
     if model.vector_target:
         predictors = target
     elif features:
@@ -116,6 +124,7 @@ def _roles(
         offset=spelled("offset"),
         row_weight=spelled("row_weight"),
         fold_by=spelled("fold_by"),
+        **{name: spelled(name) for name in ROLES},
     )
 
 
@@ -127,6 +136,7 @@ def _is_unnamed(name: str) -> bool:
 def _remaining(table: Table, device: str | None, options: ReadingOptions) -> tuple[str, ...]:
     """The columns that have no other role."""
     others = [device, *options.target, options.offset, options.row_weight, options.fold_by]
+    others += [getattr(options, name) for name in ROLES]
     taken = {j for name in (*others, *options.ignore) if name for j in table.positions(name)}
     names = [n for j, n in enumerate(table.columns) if j not in taken and not _is_unnamed(n)]
     return tuple(table.spelling(name) for name in names)
@@ -136,6 +146,7 @@ def _check_same_columns(
     table: Table, roles: Roles, first: str, options: ReadingOptions, model: Model
 ) -> None:
     needed = [*roles.target, *roles.predictors, roles.offset, roles.row_weight, roles.fold_by]
+    needed += [getattr(roles, name) for name in ROLES]
     remedy = "Give every file the same columns, or leave this one out with --ignore."
     for name in filter(None, needed):
         if name not in table:

@@ -10,8 +10,8 @@ from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.extremes import global_theta
-from fedadmm.model.estimate import Estimate
 from fedadmm.model.catalog import model_of
+from fedadmm.model.estimate import Estimate
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, CompareOptions, FitOptions
