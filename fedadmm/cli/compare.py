@@ -44,7 +44,8 @@ def run(args: argparse.Namespace, world: World) -> int:
     output = checked(OutputOptions, given)
     if reading.data is None:
         raise InputError("Say which data to compare the methods on: --data FILE or --data DIR.")
-    inputs = reading.data, reading.graph, reading.owners, options.ranking, options.coordinates
+    sides = ("ranking", "coordinates", "availability", "schedule")
+    inputs = reading.data, reading.graph, reading.owners, *map(given.get, sides)
     if out := output.out:
         world.from_root(lambda: _claim(out, output.overwrite, [path for path in inputs if path]))
     with holding(world, out):

@@ -6,14 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.errors import InputError, Notes, RunError, counted
+from fedadmm.admm.plan import Plan
+from fedadmm.errors import InputError, Notes, RunError, counted, some
 from fedadmm.methods.compare.outcome import Comparison, label_of
 from fedadmm.methods.compare.trial import Trial, blind_split, options_for, run_trial
 from fedadmm.methods.knn.ranking import is_estimated, ranking_of, ranks_nothing
 from fedadmm.model.graph import Graph
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.options.fit import METHODS, CompareOptions, check_method
+from fedadmm.options.declare import declarations, flag
+from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, changed, check_method
+from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
@@ -91,6 +94,7 @@ def _checked(
     """Refuse now what no split could mend, and give FedKNN a ranking if it has none."""
     if "fusion" in names or "fusion-es" in names:
         Objective.of(options).ties(task)
+    _check_absence(options, names, notes, side)
     if "knn" not in names:
         return options
     knn = options_for("knn", options)
@@ -104,6 +108,20 @@ def _checked(
     if not is_estimated(options):
         ranking_of(task, knn, Notes(), side, 2)
     return options
+
+
+def _check_absence(
+    options: CompareOptions, names: list[str], notes: Notes, side: SideInputs
+) -> None:
+    """Only the methods that work in rounds can miss any."""
+    fusion = options_for("fusion", options)
+    Plan.of(fusion, side.attendance)
+    given = [name for name in changed(fusion) if name in declarations(AbsenceOptions)]
+    for name in given:
+        users = [one for one in names if name in OPTIONS_OF.get(one.removesuffix("-es"), ())]
+        if not users:
+            raise InputError(f"{flag(name)} bears on none of these methods. Add fusion to them.")
+        notes.say(f"{flag(name)} applies to the final fits of {some(users)}, and to no other.")
 
 
 def _tell_once(warnings: list[str], label: str, notes: Notes) -> None:

@@ -55,6 +55,7 @@ def options_for(method: str, options: CompareOptions) -> FitOptions:
         given["ridge"] = None if by_rule else "auto"
     if name == "fusion":
         given |= {"select_edges": method != name and DEFAULT_LEVEL, "tol": _TOL}
+        given["local_steps"] = None  # in a comparison they are FedAvg's
     return FitOptions(method=name, **given)
 
 
