@@ -30,7 +30,8 @@ def finding(found: Findings) -> Finding:
     title = f"Not converged: {title}" if found.stopped_short else title
     title = f"Provisional: {title}" if found.record["status"] == "exchange_needed" else title
     tested = np.isfinite(found.by_term("mean")).any()
-    sentences = _tested(found) if tested else _described(found)
+    telling = dict.fromkeys([int(found.by_variation[0]), term_of_interest(found)])
+    sentences = _tested(found) if tested else [_described(found, j) for j in telling]
     if odd := found.record.get("left_out"):
         verb = "is unlike the rest, and was" if len(odd) == 1 else "are unlike the rest, and were"
         who = f"{noun(found, len(odd)).capitalize()} {some(map(short, odd))}"
@@ -78,7 +79,7 @@ def _title(found: Findings) -> str:
     if structure == "alike" and not differing(found).any():
         return f"the {devices} do not differ detectably"
     if clusters == 1:
-        return f"all {devices} share one model"
+        return f"{f'all {devices}' if count > 2 else f'both {noun(found)}'} share one model"
     if found.has("terms") and (structure in ("independent", "smooth") or clusters >= count):
         return f"the {devices} {_difference(found)}"
     if clusters >= count:
@@ -185,14 +186,13 @@ def _tested(found: Findings) -> list[str]:
     ]
 
 
-def _described(found: Findings) -> list[str]:
+def _described(found: Findings, j: int) -> str:
     """Without intervals there is nothing to test, so this only says what the estimates are."""
-    j = term_of_interest(found)
     subject, ratio = _subject(found, j), found.ratio_name if j in found.slopes else None
     if span := _range(found, j):
-        return [f"The estimates of {subject} run {span}{f' ({ratio}s)' * bool(ratio)}."]
+        return f"The estimates of {subject} run {span}{f' ({ratio}s)' * bool(ratio)}."
     (value,) = rounded(*as_read(found, j, found.coefficients[:1, j]))
-    return [f"The estimate of {subject} is {value}{f' ({ratio})' * bool(ratio)}."]
+    return f"The estimate of {subject} is {value}{f' ({ratio})' * bool(ratio)}."
 
 
 def _range(found: Findings, j: int) -> str:
