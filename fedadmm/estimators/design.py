@@ -42,8 +42,8 @@ class Design:
         """A frame is read as a table from a file is. Collective."""
         stack = None
         with world.together():
-            if not isinstance(baseline, Mapping | None):
-                raise InputError(f"baseline is {baseline!r}; give {{column: level}}.")
+            if baseline and not (isinstance(baseline, Mapping) and inputs.column_names(X)):
+                raise InputError("baseline takes {column: level}, for a data frame X.")
             if (names := inputs.column_names(X)) is None:
                 names = [f"x{j}" for j in range(_array(X, device, None).shape[1])]
             else:
@@ -53,12 +53,8 @@ class Design:
         ranks = world.allgather((names, [n for n in names if stack and _is_words(stack, n)]))
         for rank, (other, _) in enumerate(ranks):
             if other != ranks[0][0]:
-                raise InputError(
-                    f"X has other columns on rank {rank} than on rank 0. Pass the same."
-                )
+                raise InputError(f"X has other columns on rank {rank} than on rank 0.")
         if stack is None:
-            if baseline:
-                raise InputError("baseline is for the columns of a data frame, and X is none.")
             return cls(Schema(predictors=tuple(map(Predictor, names))), False, device)
         words = frozenset(name for _, found in ranks for name in found)
         keep = np.ones(len(stack), bool)
@@ -88,12 +84,10 @@ def device_ids(X: Any, devices: Any) -> Any:
             "Say which device each row belongs to: pass devices=, or keep them in a column of X "
             "and give its name or position as the estimator's keyword device=."
         )
-    if not isinstance(devices, str | int):
-        return devices
-    if isinstance(devices, str):
-        return inputs.frame_column(X, devices)
-    if names := inputs.column_names(X):
-        return inputs.frame_column(X, names[_position(devices, len(names))])
+    if isinstance(devices, int) and (names := inputs.column_names(X)):
+        devices = names[_position(devices, len(names))]
+    if not isinstance(devices, int):
+        return inputs.frame_column(X, devices) if isinstance(devices, str) else devices
     table = _table(X)
     return table[:, _position(devices, table.shape[1])]
 
@@ -162,7 +156,7 @@ def _stack(X: Any, names: list[str], devices: Labels) -> Stack:
             columns[name] = inputs.numbers(column, f"Column {name!r} of X")
     if len(X) != len(codes := devices.codes):
         raise InputError(f"X has {len(X):,} rows, but there are {len(codes):,} device ids.")
-    return Stack([frame_table("X", columns, len(X))], codes, devices.names)
+    return Stack([frame_table("X", columns)], codes, devices.names)
 
 
 def _is_words(stack: Stack, name: str) -> bool:

@@ -1,9 +1,9 @@
 """The forms that a graph takes in Python."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.estimators.inputs import column_names, factorized, frame_series, names_of, numbers
+from fedadmm.estimators.inputs import column_names, factorized, names_of, numbers
 from fedadmm.io.datasets.devices import completed, joined, joined_graph
 from fedadmm.io.graphs.areas import contiguity
 from fedadmm.io.graphs.formats import table_listing
@@ -43,22 +43,7 @@ def graph_on(
         options = replace(options, graph=None if given is None else os.fspath(given))
         graph = completed(joined_graph(list(labels), options, notes), options, 0, 1)
     else:
-        if hasattr(type(given), "geom_type"):
-            frame = given.to_frame("geometry") if given.ndim == 1 else given
-            listing = contiguity("the map", frame, options, labels, notes)
-        elif (columns := column_names(given)) and not _labels_both_sides(given):
-            table = frame_table(
-                "the graph", {n: frame_series(given, n) for n in columns}, len(given)
-            )
-            listing = table_listing(table, options, labels, notes)
-        else:
-            listed, pairs, weights = _pairs(given, labels, notes)
-            nodes = dict(zip(names := names_of(listed), listed, strict=True))
-            if len(nodes) < len(names):
-                twice = Counter(names).most_common(1)[0][0]
-                raise InputError(f"The graph has two nodes called {twice}. Keep one.")
-            listing = Listing("Python", names, pairs, weights, lambda k: f"graph, edge {k}")
-            listing = replace(listing, one_sided=_is_pysal(given))
+        listing, nodes = _listing(given, labels, options, notes)
         read = resolve("the graph", listing, ignore_weights, notes).graph
         graph = joined(read, in_device_order(labels), "the graph", options, notes)
     new = {name: nodes.get(name, name) for name in graph.names if name not in labels}
@@ -67,8 +52,24 @@ def graph_on(
     return graph, labels | new
 
 
-def _is_pysal(given: Any) -> bool:
-    return hasattr(given, "neighbors") and hasattr(given, "weights")
+def _listing(
+    given: Any, labels: dict[str, Any], options: ReadingOptions, notes: Notes
+) -> tuple[Listing, dict[str, Any]]:
+    """The pairs, and those nodes' labels that are not mere text."""
+    if hasattr(type(given), "geom_type"):
+        frame = given.to_frame("geometry") if given.ndim == 1 else given
+        return contiguity("the map", frame, options, labels, notes), {}
+    if column_names(given) and not _labels_both_sides(given):
+        return table_listing(frame_table("the graph", given), options, labels, notes), {}
+    if one_sided := hasattr(given, "neighbors") and hasattr(given, "weights"):  # libpysal's
+        lists, values = given.neighbors, given.weights
+        given = {u: dict(zip(lists[u], values[u], strict=True)) for u in lists}
+    listed, pairs, weights = _pairs(given, labels, notes)
+    nodes = dict(zip(names := names_of(listed), listed, strict=True))
+    if len(nodes) < len(names):
+        raise InputError(f"The graph has two nodes called {mode(names)}. Keep one.")
+    where = "graph, edge {}".format
+    return Listing("Python", names, pairs, weights, where, one_sided=one_sided), nodes
 
 
 def _labels_both_sides(frame: Any) -> bool:
@@ -85,13 +86,10 @@ def _labels_both_sides(frame: Any) -> bool:
 def _pairs(given: Any, labels: dict[str, Any], notes: Notes) -> LabelledEdges:
     if isinstance(given, Graph):
         return list(given.names), given.edges, given.weights
-    if _is_pysal(given):
-        lists, weights = given.neighbors, given.weights
-        return _from_neighbours({u: dict(zip(lists[u], weights[u], strict=True)) for u in lists})
     if hasattr(given, "adjacency") and hasattr(given, "nodes"):
-        return _from_networkx(given)
+        return _from_edges(given.edges(data="weight", default=1.0), given)
     if isinstance(given, Mapping):
-        return _from_neighbours(given)
+        return _from_edges(_neighbor_edges(given), given)
     if hasattr(given, "columns"):
         place = {name: j for j, name in enumerate(names_of(list(given.columns)))}
         order = [place[name] for name in names_of(list(given.index))]
@@ -104,22 +102,12 @@ def _pairs(given: Any, labels: dict[str, Any], notes: Notes) -> LabelledEdges:
     return _from_edges(given)
 
 
-def _from_networkx(graph: Any) -> LabelledEdges:
-    index = {node: k for k, node in enumerate(graph)}
-    edges = list(graph.edges(data="weight", default=1.0))
-    pairs = np.array([index[end] for edge in edges for end in edge[:2]], dtype=np.int64)
-    return list(index), pairs.reshape(-1, 2), numbers([edge[2] for edge in edges], "The weight")
-
-
-def _from_neighbours(neighbours: Mapping[Any, Any]) -> LabelledEdges:
-    """A collection of neighbours for each node, or a mapping from them to weights."""
-    edges = []
+def _neighbor_edges(neighbours: Mapping[Any, Any]) -> Iterable[tuple[Any, Any, Any]]:
+    """From a collection of neighbours for each node, or a mapping from them to weights."""
     for node, others in neighbours.items():
-        if isinstance(others, str) or not isinstance(others, Iterable):
+        if isinstance(others, str):
             raise InputError(_FORMS)
-        edges += [(node, v, others[v] if isinstance(others, Mapping) else 1.0) for v in others]
-    nodes, pairs, weights = _from_edges(edges)
-    return list(dict.fromkeys([*nodes, *neighbours])), pairs, weights
+        yield from ((node, v, others[v] if isinstance(others, Mapping) else 1.0) for v in others)
 
 
 def _is_adjacency(array: NDArray[Any]) -> bool:
@@ -136,17 +124,13 @@ def _matrix_nodes(shape: tuple[int, ...], labels: dict[str, Any], notes: Notes) 
         said = f"The graph's matrix was read in the sorted order of devices_ ({some(order)})"
         nodes = [labels[name] for name in order]
         by_value = set(map(type, nodes)) in ({int}, {float}, {tuple}) and nodes != sorted(nodes)
+        other = sorted(nodes) if by_value else labels
         if order == list(labels) and not by_value:
             notes.say(f"{said}.")
         else:
-            other = (
-                f"by value the ids run {some(sorted(nodes))}"
-                if by_value
-                else f"the rows run {some(labels)}"
-            )
             notes.warn(
-                f"{said}, though {other}. It has no labels; pass a graph that has, "
-                "such as pandas.DataFrame(matrix, index=ids, columns=ids) or libpysal's W itself."
+                f"{said}, though the {'ids' if by_value else 'rows'} run {some(other)}. Label it, "
+                "as in pandas.DataFrame(matrix, index=ids, columns=ids), or pass libpysal's W."
             )
         return nodes
     if shape == (size, size) and all(name.isdecimal() and int(name) < size for name in labels):
@@ -168,31 +152,28 @@ def _from_matrix(given: Any, nodes: list[Any]) -> LabelledEdges:
     return nodes, pairs, matrix.data.astype(np.float64)
 
 
-def _from_edges(given: Any) -> LabelledEdges:
-    edges = np.asarray(given) if hasattr(given, "shape") else _as_rows(given)
-    if not edges.size:
-        return [], np.zeros((0, 2), np.int64), None
-    if edges.ndim != 2 or edges.shape[1] not in (2, 3):
-        raise InputError(_FORMS)
+def _from_edges(given: Any, nodes: Iterable[Any] = ()) -> LabelledEdges:
+    """Rows of two ends and perhaps a weight, and further `nodes`. A tuple may be a node."""
     try:
-        nodes, codes = factorized(edges[:, :2].ravel(), "An edge's end")
-    except TypeError:  # such as a list, which names no node
+        edges = np.asarray(given) if hasattr(given, "shape") else _as_rows(given)
+        if edges.size and (edges.ndim != 2 or edges.shape[1] not in (2, 3)):
+            raise TypeError
+        edges = edges if edges.size else np.zeros((0, 2))
+        ends, codes = factorized(edges[:, :2].ravel(), "An edge's end")
+    except (TypeError, LookupError):
         raise InputError(_FORMS) from None
-    if edges.shape[1] == 2:
-        return nodes, codes.reshape(-1, 2), None
-    weights: Any = edges[:, 2]
+    weights: Any = edges[:, 2] if edges.shape[1] == 3 else np.ones(len(edges))
     if edges.dtype == object:  # networkx lists an edge's attributes there
         weights = [w.get("weight", 1.0) if isinstance(w, Mapping) else w for w in weights]
-    return nodes, codes.reshape(-1, 2), numbers(weights, "The weight")
+    return (
+        list(dict.fromkeys([*ends, *nodes])),
+        codes.reshape(-1, 2),
+        numbers(weights, "The weight"),
+    )
 
 
 def _as_rows(edges: Any) -> NDArray[Any]:
-    """An array of objects, in which a node that is a tuple stays whole."""
-    try:
-        rows = [() if isinstance(edge, str) else tuple(edge) for edge in edges]
-    except (TypeError, LookupError):
-        raise InputError(_FORMS) from None
-    widths = {len(row) for row in rows} or {2}
-    if widths not in ({2}, {3}):
-        raise InputError(_FORMS)
+    rows = [() if isinstance(edge, str) else tuple(edge) for edge in edges]
+    if (widths := {len(row) for row in rows} or {2}) not in ({2}, {3}):
+        raise TypeError
     return np.fromiter((cell for row in rows for cell in row), object).reshape(-1, widths.pop())

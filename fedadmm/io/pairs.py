@@ -10,7 +10,7 @@ from scipy.sparse import coo_array, csr_array, issparse
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.names import factorized, match_names, shown
-from fedadmm.io.tables.table import Table, read_table
+from fedadmm.io.tables.table import Table, frame_table, read_table
 
 CodedNames = tuple[Ints, list[str]]
 """Each entry's position among some names, and those names."""
@@ -57,17 +57,6 @@ class PairValues:
         other = "neighbour" if "neighbour" in table and "neighbor" not in table else "neighbor"
         ends = table.cells("device").labels(), table.cells(other).labels()
         return cls.of_labels(names, table.path, table.where, ends, table.numbers(column), notes)
-
-    @classmethod
-    def of_frame(
-        cls, frame: Any, source: str, column: str, names: Sequence[str], notes: Notes
-    ) -> "PairValues":
-        """From a data frame with the columns of `of_table`."""
-        if not {"device", "neighbor", column} <= set(frame.columns):
-            raise InputError(f"{source} needs the columns device, neighbor and {column}.")
-        ends = labels_of(frame["device"]), labels_of(frame["neighbor"])
-        values = as_numbers(frame[column], source)
-        return cls.of_labels(names, source, lambda i: f"{source}, row {i}", ends, values, notes)
 
     def refuse(self, wrong: Flags, problem: str) -> None:
         """Raise for the first wrong entry. `problem` may use {device}, {neighbor} and {value}."""
@@ -117,12 +106,11 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
     named rows and columns; or from a dense or sparse matrix in the devices' order.
     """
     if isinstance(given, str):
-        pairs = _of_file(given, names, notes)
-    elif hasattr(given, "columns") and "neighbor" in given.columns:
-        pairs = PairValues.of_frame(given, "weights", "weight", names, notes)
-    elif hasattr(given, "columns") and hasattr(given, "index"):
-        heads, matrix = (labels_of(given.index), labels_of(given.columns)), given.to_numpy()
-        pairs = _of_square(names, "weights", _row, heads, as_numbers(matrix, "weights"), notes)
+        pairs = _of_table(read_table(given, notes, expected=("device",)), names, notes)
+    elif hasattr(given, "columns"):
+        indexed = hasattr(given, "iloc") and not {"device", "neighbor"} & set(given.columns)
+        frame = given.rename_axis("device").reset_index() if indexed else given
+        pairs = _of_table(frame_table("weights", frame), names, notes)
     else:
         pairs = _of_matrix(given, names)
     usable = np.isfinite(pairs.values) & (pairs.values >= 0)
@@ -138,34 +126,24 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
     return csr_array((pairs.values, (pairs.devices, pairs.neighbors)), (len(names), len(names)))
 
 
-def _of_file(path: str, names: Sequence[str], notes: Notes) -> PairValues:
-    table = read_table(path, notes, expected=("device",))
+def _of_table(table: Table, names: Sequence[str], notes: Notes) -> PairValues:
     if "weight" in table or "neighbor" in table:
         return PairValues.of_table(table, "weight", names, notes)
     first = table.position("device") if "device" in table else 0
     columns = [name for k, name in enumerate(table.columns) if k != first]
     if len(columns) != len(table):
         raise InputError(
-            f"{path} needs the columns device, neighbor and weight; or a column of devices, and "
-            f"one column named after each. It has {counted(len(table), 'row')} and "
+            f"{table.path} needs the columns device, neighbor and weight; or a column of devices, "
+            f"and one column named after each. It has {counted(len(table), 'row')} and "
             f"{counted(len(columns), 'column')} of weights."
         )
-    heads = table.stored[first].labels(), (np.arange(len(columns)), columns)
-    matrix = np.column_stack([table.numbers(name) for name in columns])
-    return _of_square(names, path, table.where, heads, matrix, notes)
-
-
-def _of_square(
-    names: Sequence[str],
-    source: str,
-    where: Callable[[int], str],
-    heads: tuple[CodedNames, CodedNames],
-    matrix: Floats,
-    notes: Notes,
-) -> PairValues:
-    row, column = np.indices(matrix.shape).reshape(2, -1)
-    ends = (heads[0][0][row], heads[0][1]), (heads[1][0][column], heads[1][1])
-    return PairValues.of_labels(names, source, lambda i: where(row[i]), ends, matrix.ravel(), notes)
+    codes, labels = table.stored[first].labels()
+    values = np.column_stack([table.numbers(name) for name in columns]).ravel()
+    row, column = np.divmod(np.arange(len(values)), len(columns))
+    ends = (codes[row], labels), (column, columns)
+    return PairValues.of_labels(
+        names, table.path, lambda i: table.where(row[i]), ends, values, notes
+    )
 
 
 def _of_matrix(given: Any, names: Sequence[str]) -> PairValues:
@@ -173,7 +151,7 @@ def _of_matrix(given: Any, names: Sequence[str]) -> PairValues:
     if given.shape != (size, size):
         raise InputError(
             f"weights has shape {given.shape}; give a row and a column for each of the {size:,} "
-            "devices, in sorted order."
+            "devices, in the order of devices_."
         )
     matrix = coo_array(given, dtype=np.float64, copy=True)
     matrix.sum_duplicates()

@@ -12,7 +12,7 @@ from fedadmm.io.datasets.roles import device_column
 from fedadmm.io.datasets.stack import Stack
 from fedadmm.io.names import match_names, shown, warn_of_lookalikes
 from fedadmm.io.pairs import PairValues, as_numbers, labels_of, repeated
-from fedadmm.io.tables.table import Table, read_table
+from fedadmm.io.tables.table import Table, frame_table, read_table
 from fedadmm.model.graph import in_device_order, on_sphere
 from fedadmm.options.methods import KnnOptions
 from fedadmm.options.reading import NearestOptions
@@ -118,7 +118,7 @@ def read_ranking(
         table = read_table(given, notes, expected=("device", "neighbor", "rank"))
         pairs = PairValues.of_table(table, "rank", names, notes)
     elif hasattr(given, "columns"):
-        pairs = PairValues.of_frame(given, "ranking", "rank", names, notes)
+        pairs = PairValues.of_table(frame_table("ranking", given), "rank", names, notes)
     else:
         pairs = _of_lists(given, names, notes)
     lengths = _checked_lengths(pairs)

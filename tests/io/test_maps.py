@@ -79,6 +79,12 @@ def test_two_numberings_are_not_guessed_between(tmp_path):
         assert edges_of(read_graph(path, None, options, CODES)) == EDGES
 
 
+def test_names_that_match_by_chance_are_not_used():
+    for frame in (MAP[["geometry"]], MAP.assign(code=[1, 2, 3] + [99] * 10)):
+        with pytest.raises(InputError, match="not clear which column"):
+            areas.contiguity("m", frame, GraphFileOptions(), [*map(str, range(1, 14))], Notes())
+
+
 def test_what_is_no_usable_map_is_explained(tmp_path, monkeypatch):
     MAP.to_file(path := tmp_path / "m.gpkg", layer="areas")
     MAP.set_geometry(MAP.representative_point()).to_file(path, layer="points")

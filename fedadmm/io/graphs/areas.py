@@ -17,6 +17,7 @@ from fedadmm.options.reading import GraphFileOptions
 
 SHAPEFILE_MAGIC = b"\0\0\x27\x0a"
 _MOST_VERTICES = 200_000
+_ROW = "row number"
 
 
 def read_map(
@@ -32,7 +33,8 @@ def read_map(
         layers = geopandas.list_layers(source()).dropna().name.tolist()
         if len(layers) > 1 and options.sheet not in layers:
             raise InputError(f"{path} has the layers {some(layers, 10)}. Name one with --sheet.")
-        frame = geopandas.read_file(source(), layer=options.sheet if len(layers) > 1 else None)
+        layer = options.sheet if len(layers) > 1 else None
+        frame = geopandas.read_file(source(), layer=layer, on_invalid="ignore")
     except RuntimeError as error:
         raise InputError(f"{path} cannot be read as a map ({error}). Export it again.") from None
     return contiguity(path, frame, options, devices, notes)
@@ -49,16 +51,10 @@ def contiguity(
             f"{path} holds no polygons. For points, save their coordinates as a table, and build a "
             "graph with `fedadmm graph TABLE --device COL --nearest 4 --out FILE`."
         )
-    plain = frame.drop(columns=frame.geometry.name).select_dtypes(exclude="geometry")
-    columns = {
-        str(name): one.map(str, "ignore") if one.dtype == object else one
-        for name, one in plain.items()
-    }
-    if frame.index.name or not frame.index.equals(plain.reset_index(drop=True).index):
-        columns[str(frame.index.name or "index")] = frame.index.to_series()
-    elif not options.graph_id:
-        columns["row number"] = frame.index.to_series()
-    table = frame_table(path, columns, len(frame))
+    columns = dict(frame.select_dtypes(exclude="geometry").items())
+    counting = not frame.index.name and list(frame.index) == list(range(len(frame)))
+    columns[_ROW if counting else frame.index.name or "index"] = frame.index.to_series()
+    table = frame_table(path, columns)
     column = _naming_column(table, options, devices)
     if not all(names := table.text(column)):
         raise table.cell_error(names.index(""), column, "give every area a name.")
@@ -75,9 +71,8 @@ def contiguity(
             "To join them, write the edges with `fedadmm graph MAP --out FILE` and add to them."
         )
     axes = ("longitude", "latitude") if frame.crs and frame.crs.is_geographic else ("x", "y")
-    return Listing(
-        "map", names, pairs, None, lambda _: path, outlines=_outlines(names, shapes, axes)
-    )
+    outlines = _outlines(names, shapes, axes)
+    return Listing("map", names, pairs, None, lambda _: path, outlines=outlines)
 
 
 def _naming_column(table: Table, options: GraphFileOptions, devices: Collection[str]) -> str:
@@ -86,18 +81,19 @@ def _naming_column(table: Table, options: GraphFileOptions, devices: Collection[
         return table.columns[table.position(options.graph_id, "--graph-id")]
     texts = {name: table.text(name) for name in table.columns}
     if not devices:
-        whole = [n for n in texts if all(texts[n]) and not (table.parsed(n).values % 1 > 0).any()]
-        return max(
-            [n for n in whole if n != "row number"] or texts, key=lambda n: len(set(texts[n]))
-        )
+        whole = [n for n in texts if not (table.cells(n).numbers().values % 1 > 0).any()]
+        return max(whole or texts, key=lambda n: (all(texts[n]), n != _ROW, len(set(texts[n]))))
     matches = {name: match_names(text, list(devices)) for name, text in texts.items()}
     found = {name: len(set(match.tolist()) - {-1}) for name, match in matches.items()}
-    best = [name for name in found if found[name] == max(found.values())]
+    if _ROW in found:  # it serves only if it alone names them all
+        others = [count for name, count in found.items() if name != _ROW]
+        found[_ROW] *= found[_ROW] == len(devices) > max(others, default=0)
     device = loose_column(getattr(options, "device", None) or "")
     alike = [name for name in found if loose_column(name) == device and found[name]]
-    best = alike or [name for name in best if name != "row number"] or best
-    if not found[best[0]] or any((matches[name] != matches[best[0]]).any() for name in best):
-        examples = (f"{name} ({shown(texts[name][0])})" for name in best)
+    best = alike or [name for name in found if found[name] == max(found.values())]
+    few = not alike and 2 * found[best[0]] < min(len(devices), len(table))
+    if few or any((matches[name] != matches[best[0]]).any() for name in best):
+        examples = (f"{name} ({shown(texts[name][0])})" for name in (texts if few else best))
         raise InputError(
             f"It is not clear which column of {table.path} names the devices "
             f"({some(map(shown, devices), 3)}): {some(examples, 12)}. Name it with --graph-id; in "

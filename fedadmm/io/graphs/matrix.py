@@ -63,7 +63,8 @@ def _labels(fields: Fields) -> tuple[list[str], list[str]]:
     codes, names = Cells(fields.column(0)).labels()
     rows = [names[code] for code in codes[1:]]
     columns = fields.first[-len(rows) :]
-    if columns in ([form.format(j + 1) for j in range(len(rows))] for form in ("V{}", "[,{}]")):
+    counted_off = ([form.format(j + 1) for j in range(len(rows))] for form in ("V{}", "[,{}]"))
+    if [column.upper() for column in columns] in counted_off:
         rows = [re.sub(r"^\[([0-9]+),\]$", r"\1", row) for row in rows]
         return rows, rows if set(rows) != set(columns) else columns  # R had no names for these
     if columns == [re.sub(r"[^\w.]", ".", re.sub(r"^(?=[\W\d_])", "X", row)) for row in rows]:

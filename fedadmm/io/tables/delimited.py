@@ -123,7 +123,7 @@ def _header(
         names.pop(0)  # a header that is commented out, between spaces
     body = [record.cells for record in sample if record.line > header.line]
     if body and all(len(cells) == len(names) + 1 for cells in body):
-        if not any(cells[-1].strip() for cells in body):
+        if names[-1] and not any(cells[-1].strip() for cells in body):
             names.append("")
         elif _are_row_names([cells[0] for cells in body], text, header.line, separator):
             names.insert(0, "")

@@ -138,19 +138,16 @@ def read_table(
     return Table(path, *contents, takes_flags=options is not None)
 
 
-def frame_table(what: str, columns: dict[str, Any], count: int) -> Table:
-    """The `columns` of a data frame with `count` rows, which messages call `what`."""
-    import pyarrow as pa
-
+def frame_table(what: str, frame: Any) -> Table:
+    """A data frame, or a mapping from names to columns, which messages call `what`."""
     from fedadmm.io.tables.typed import cells_of
 
-    stored: list[StoredColumn] = []
-    for name, column in columns.items():
-        try:
-            stored.append(cells_of(column))
-        except pa.ArrowException:
-            raise InputError(f"Column {name!r} of {what} holds neither numbers nor text.") from None
-    return Table(what, list(columns), stored, np.arange(count), "row", False, is_frame=True)
+    labels = list(getattr(frame, "column_names", None) or getattr(frame, "columns", frame))
+    if len(set(labels)) < len(labels):
+        raise InputError(f"Several columns of {what} have one name. Give them different names.")
+    stored = [cells_of(frame[label], f"Column {label!r} of {what}") for label in labels]
+    rows = np.arange(len(stored[0].array) if stored else 0)
+    return Table(what, list(map(str, labels)), [*stored], rows, "row", False, is_frame=True)
 
 
 def typed_format(data: bytes) -> str | None:

@@ -20,30 +20,29 @@ from fedadmm.io.tables.layout import tidied
 _FEWER = "Keep only the columns that you use."
 
 
-def cells_of(column: Any) -> Cells:
+def cells_of(column: Any, what: str) -> Cells:
     """A column of pandas, polars or Arrow, or a list, with each value as its user sees it."""
-    if hasattr(column, "iloc") and column.dtype == "category":
+    pandas = hasattr(column, "iloc")
+    if pandas and column.dtype == "category":
         return _categorical(column.cat.codes.to_numpy(), list(column.cat.categories))
     try:
-        streams = hasattr(column, "__arrow_c_stream__") and not hasattr(column, "iloc")
+        streams = hasattr(column, "__arrow_c_stream__") and not pandas
         array = pa.chunked_array(column) if streams else pa.array(column, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):  # objects of several kinds
         return _spelled(column)
     if pa.types.is_dictionary(array.type):
         whole = pa.chunked_array(arrow.chunks(array), array.type).combine_chunks()
-        codes = arrow.to_numpy(whole.indices, np.int64, -1)
-        return _categorical(codes, whole.dictionary.to_pylist())
-    if isinstance(array.type, pa.BaseExtensionType):  # UUIDs, periods, intervals
-        return _spelled(column if hasattr(column, "iloc") else array.to_pylist())
-    return _plain(array)
-
-
-def _plain(array: arrow.Array) -> Cells:
-    if pa.types.is_integer(array.type):
-        return Cells(array)
-    if pa.types.is_floating(array.type):
-        return Cells(pc.cast(array, pa.float64()))
-    text = pc.cast(array, pa.large_string())
+        return _categorical(
+            arrow.to_numpy(whole.indices, np.int64, -1), whole.dictionary.to_pylist()
+        )
+    if isinstance(array.type, pa.BaseExtensionType) or (pandas and array.type.num_fields):
+        return _spelled(column if pandas else array.to_pylist())  # UUIDs, periods and tuples
+    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+        return Cells(array if pa.types.is_integer(array.type) else pc.cast(array, pa.float64()))
+    try:
+        text = pc.cast(array, pa.large_string())
+    except pa.ArrowException:
+        raise InputError(f"{what} holds neither numbers nor text.") from None
     if pa.types.is_timestamp(array.type):
         text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
     return Cells(text)
@@ -80,21 +79,17 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None
     names, cells = [], []
     for name, column, field in columns:
+        what = f"Column {name!r} of {path}"
+        if "pandas." in f"{field.type} {field.metadata}":  # periods and intervals
+            with needing("pandas", what):
+                import pandas as pd
+            column = pd.read_parquet(io.BytesIO(data), columns=[name]).reset_index()[name]
+        elif pa.types.is_dictionary(field.type):
+            column = pc.dictionary_encode(column)
         try:
-            if "pandas." in f"{field.type} {field.metadata}":
-                with needing("pandas", f"Column {name!r} of {path}"):
-                    import pandas as pd
-                cells.append(
-                    cells_of(pd.read_parquet(io.BytesIO(data), columns=[name]).reset_index()[name])
-                )
-            elif pa.types.is_dictionary(field.type):
-                cells.append(cells_of(pc.dictionary_encode(column)))
-            elif isinstance(column.type, pa.BaseExtensionType):
-                cells.append(_spelled(column.to_pylist()))
-            else:
-                cells.append(_plain(column))
+            cells.append(cells_of(column, what))
             names.append("" if name.startswith("__index_level_") else cleaned(name))
-        except pa.ArrowException:
+        except InputError:
             notes.warn(f"Left out column {name!r} of {path}: it holds neither numbers nor text.")
     return tidied(path, names, cells, np.arange(1, len(stored) + 1), notes, unit="row")
 
@@ -103,17 +98,13 @@ def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
     """A variable is categorical if all its values have labels."""
     with needing("fedadmm[stats]", f"{path}, a file of Stata, SPSS or SAS,"):
         import pyreadstat
+    damage = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError
     try:
         columns, about = getattr(pyreadstat, f"read_{form}")(io.BytesIO(data), output_format="dict")
-    except (
-        pyreadstat.ReadstatError,
-        pyreadstat.PyreadstatError,
-        ValueError,
-        OverflowError,
-    ) as error:
+    except damage as error:
         raise InputError(f"{path} cannot be read ({error}). Export it as CSV.") from None
     labels = about.variable_value_labels
-    cells = [_labelled(cells_of(columns[name]), labels.get(name, {})) for name in columns]
+    cells = [_labelled(cells_of(columns[name], name), labels.get(name, {})) for name in columns]
     rows = np.arange(1, max(map(len, columns.values()), default=0) + 1)
     return tidied(path, list(map(cleaned, columns)), cells, rows, notes, unit="row")
 
