@@ -59,6 +59,8 @@ def run_fit(
         if output.overwrite:
             checkpoints.clear()
         schedule = Schedule(checkpoints, faults.checkpoint_every, asked)
+        if options.asynchronous and world.size > 1:
+            schedule.due = 0  # at the first check: once a rank is gone, none can be written
         more = {
             "settings": settings(reading) | settings(faults),
             "schema": schema.to_json(),

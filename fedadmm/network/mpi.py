@@ -5,7 +5,7 @@ import pickle
 import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -20,7 +20,8 @@ from fedadmm.network.world import Mailbox, World
 T = TypeVar("T")
 Post = Callable[[Any], MPI.Request]
 
-_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _MAIL = range(1, 7)
+_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _MAIL, _DIRECT = range(1, 8)
+_FEW_RANKS = 32
 _SPIN_SECONDS = 0.002
 _NOTICE_SECONDS = 0.1  # a wait this long starts to look for ranks that have given up
 _SLOWEST_BYTES_PER_SECOND = 2e8
@@ -122,9 +123,19 @@ class MpiWorld(World):
 
     def _reduce(self, values: ArrayLike, op: MPI.Op) -> Floats:
         result = np.array(values, dtype=np.float64, order="C")
-        self._wait([self.comm.Iallreduce(MPI.IN_PLACE, result.reshape(-1), op)])
         self.bytes_sent += result.nbytes if self.size > 1 else 0
+        if self.meanwhile and self.size <= _FEW_RANKS:
+            return _combined(self._from_all(result), op)
+        self._wait([self.comm.Iallreduce(MPI.IN_PLACE, result.reshape(-1), op)])
         return result
+
+    def _from_all(self, values: Floats) -> Floats:
+        """Every rank's `values`, sent directly. A tree would wait for late ranks at each level."""
+        parts = np.tile(values.ravel(), (self.size, 1))
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        requests = [self.comm.Irecv(parts[rank], rank, _DIRECT) for rank in others]
+        self._wait(requests + [self.comm.Isend(parts[self.rank], rank, _DIRECT) for rank in others])
+        return parts.reshape(self.size, *values.shape)
 
     def _send(self, value: object, rank: int, tag: int = _OBJECT) -> None:
         data = pickle.dumps(value, protocol=5)
@@ -168,7 +179,7 @@ class MpiWorld(World):
         A large `payload` moves only while both ends poll, so it puts off the sleeping.
         """
         began = busy = time.monotonic()
-        spin = _SPIN_SECONDS + payload / _SLOWEST_BYTES_PER_SECOND
+        spin = _SPIN_SECONDS / (10 if self.meanwhile else 1) + payload / _SLOWEST_BYTES_PER_SECOND
         while not done():
             worked = self.meanwhile and self.meanwhile()
             now = time.monotonic()
@@ -186,6 +197,11 @@ class MpiWorld(World):
                 os.sched_yield()
             else:
                 time.sleep(min((now - busy) / 100, 0.005))
+
+
+def _combined(parts: Floats, op: MPI.Op) -> Floats:
+    """Rank after rank, so that any CPU gets the same bits."""
+    return np.array(reduce(np.add if op == MPI.SUM else np.maximum, parts))
 
 
 def _chunks(data: bytes | bytearray) -> list[memoryview]:
@@ -234,5 +250,4 @@ class UlfmWorld(MpiWorld):
 
     def _reduce(self, values: ArrayLike, op: MPI.Op) -> Floats:
         parts = self.gather(np.array(values, dtype=np.float64))
-        combine = np.sum if op == MPI.SUM else np.max
-        return self.broadcast(np.array(combine(parts, axis=0)) if parts else None)
+        return self.broadcast(_combined(np.array(parts), op) if parts else None)
