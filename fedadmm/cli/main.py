@@ -23,6 +23,7 @@ from fedadmm.network.world import World
 COMMANDS = {
     "fit": "fit one model per device and write a run folder",
     "predict": "predict new rows from a run folder",
+    "summarize": "summarize one site's table in a file, for fit --summaries",
     "graph": "say what a graph file holds, or build a graph from coordinates",
     "compare": "score every method on the same splits: is federation worth it?",
     "simulate": "write a simulated problem as ordinary input files",
@@ -114,7 +115,7 @@ def _dispatch(argv: list[str], world: World) -> int:
     if first in _HELP and argv[1:2] and argv[1] in COMMANDS:
         return _dispatch([*argv[1:], "--help"], world)
     if first in _HELP:
-        lines = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
+        lines = "\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items())
         return _show(OVERVIEW.format(commands=lines), world)
     if first == "--version":
         return _show(f"fedadmm {__version__}\n", world)
