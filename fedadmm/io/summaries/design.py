@@ -10,7 +10,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, some
-from fedadmm.io.datasets.encode import class_key
+from fedadmm.io.datasets.responses import class_key, in_class_order
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.limits import MOST_COLUMNS, check_count
 from fedadmm.io.names import loose_column, match_names, shown, suggestion
@@ -202,7 +202,7 @@ def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
 
 def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
     spellings = {class_key(label): label for label in sorted(labels, reverse=True)}
-    return tuple(in_device_order(spellings.values()))
+    return in_class_order(spellings.values())
 
 
 def _two_classes(setups: dict[str, Setup]) -> tuple[str, ...]:

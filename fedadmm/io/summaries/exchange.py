@@ -12,7 +12,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.limits import check_memory
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.io.summaries.design import SETTINGS, Placement
-from fedadmm.io.summaries.files import Exchange, Request, Summary
+from fedadmm.io.summaries.files import STRUCTURES, Exchange, Request, Summary
 from fedadmm.io.summaries.inbox import Inbox
 from fedadmm.methods.dispatch import fit
 from fedadmm.methods.result import Result
@@ -32,7 +32,7 @@ from fedadmm.problem.task import Task
 _SETTLED = 1e-3
 _SETTLED_CHOICE = 0.02  # with --lam auto, whose own choice is no finer
 _LONGEST_STEP = 4.0
-_PATIENCE = 8  # exchanges
+_PATIENCE = 10  # exchanges
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,8 @@ def fit_summaries(
     observers: Sequence[Observer] = (),
 ) -> tuple[Result, Request | None]:
     """Collective; every rank has all summaries. With the request, if another exchange is needed."""
-    options = _for_summaries(options, inbox)
+    choices = inbox.exchange.choices if inbox.exchange else ()
+    options = _without_cycle(_for_summaries(options, inbox), choices, notes)
     with world.together():
         sites, scaling = _sites(inbox, graph, options)
     if empty := [name for u, name in enumerate(graph.names) if u not in sites]:
@@ -119,15 +120,28 @@ def fit_summaries(
         )
     for u, site in sites.items():
         theta[u] = site.next_point(theta[u])
-    return result, _request(inbox, graph, scaling, theta, step)
+    if options.structure is None and (choice := estimate.chosen.get("structure")):
+        choices += (choice,) * (choices[-1:] != (choice,))
+    return result, _request(inbox, graph, scaling, theta, step, choices)
+
+
+def _without_cycle(options: FitOptions, choices: tuple[str, ...], notes: Notes) -> FitOptions:
+    """Summaries around one structure's fit may favour another, and those the first again."""
+    left_open = options.method == "fusion" and options.lam == "auto" and not options.structure
+    if not left_open or len(set(choices)) == len(choices):
+        return options
+    kept = max(choices[-2:], key=STRUCTURES.index)
+    notes.say(
+        f"The choice went back and forth between the structures {' and '.join(choices[-2:])}, so "
+        f"it now stays at --structure {kept}, under which the sites may differ more."
+    )
+    return replace(options, structure=kept)
 
 
 def _is_settled(inbox: Inbox, step: float, options: FitOptions, notes: Notes) -> bool:
-    if options.method != "fusion" or options.lam != "auto":
+    if options.method != "fusion" or not (options.lam == "auto" or options.structure):
         return step <= _SETTLED
-    # Between two choices that the data support equally, the exchanges could alternate for ever.
-    last = inbox.exchange
-    if last and last.number >= _PATIENCE / 2 and max(last.step / 2, _SETTLED_CHOICE) < step < 0.5:
+    if inbox.number >= _PATIENCE and _SETTLED_CHOICE < step < 0.5:  # as when clusters alternate
         notes.warn(
             "The choice of --lam auto changes from one exchange to the next, so the last was "
             f"kept. Its coefficients may be about {step**2:.1g} standardized units from those that "
@@ -137,12 +151,19 @@ def _is_settled(inbox: Inbox, step: float, options: FitOptions, notes: Notes) ->
     return step <= _SETTLED_CHOICE
 
 
-def _request(inbox: Inbox, graph: Graph, scaling: Scaling, theta: Floats, step: float) -> Request:
+def _request(
+    inbox: Inbox,
+    graph: Graph,
+    scaling: Scaling,
+    theta: Floats,
+    step: float,
+    choices: tuple[str, ...],
+) -> Request:
     points = scaling.user_units(theta)
     if inbox.setup.intercept and not scaling.intercept:
         points = np.insert(points, np.arange(0, points.shape[1], len(scaling.scale)), 0, axis=1)
     digest = hashlib.blake2b(points.tobytes(), digest_size=6).hexdigest()
-    exchange = Exchange(digest, inbox.number + 1, tuple(inbox.summaries), step)
+    exchange = Exchange(digest, inbox.number + 1, tuple(inbox.summaries), step, choices)
     return Request(inbox.setup, exchange, dict(zip(graph.names, points, strict=True)))
 
 

@@ -23,6 +23,9 @@ REQUEST = "request.json"
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """A file, or what `json.load` makes of it."""
 
+STRUCTURES = ("alike", "clusters", "smooth", "independent")
+"""From the one that lets sites differ least."""
+
 _T = TypeVar("_T")
 _LARGEST = 1e150  # so that a square is finite
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -39,6 +42,8 @@ class Exchange:
     """The sites whose summaries it was made from."""
     step: float
     """How far the fit lay from the points of those summaries."""
+    choices: tuple[str, ...]
+    """The structures that --lam auto has chosen so far, one for each change."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +218,11 @@ def _setup(outer: "_Fields") -> Setup:
 
 def _exchange(found: "_Fields") -> Exchange:
     step = float(found.numbers("step", least=0))
-    return Exchange(found.text("id"), found.whole("number", 2), found.texts("heard"), step)
+    choices = found.content.get("choices")
+    if not isinstance(choices, list) or not all(one in STRUCTURES for one in choices):
+        found.refuse("choices", "a list of structures")
+    heard = found.texts("heard")
+    return Exchange(found.text("id"), found.whole("number", 2), heard, step, tuple(choices))
 
 
 def _opened(source: Source, place: str, kind: str, form: Any, remedy: str) -> "_Fields":

@@ -119,7 +119,7 @@ def _warn_of_other_units(summaries: dict[str, Summary], notes: Notes) -> None:
     for scales in columns.values():
         logs = np.log(list(scales.values()))
         gaps = logs - np.sort(logs, axis=0)[len(logs) // 2]
-        odd += [k for k, gap in zip(scales, gaps, strict=True) if _ODD < max(gap.min(), -gap.max())]
+        odd += [k for k, gap in zip(scales, gaps, strict=True) if max(gap.min(), -gap.max()) > _ODD]
     if odd:
         notes.warn(
             f"Values on a wholly other scale than at other sites: {some(odd)}. That can distort "

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.encode import class_key
+from fedadmm.io.datasets.responses import class_key
 from fedadmm.io.names import match_names, shown
 from fedadmm.io.summaries.design import Placement, Setup, distinct_classes
 from fedadmm.io.summaries.files import Request, Summary
