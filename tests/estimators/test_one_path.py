@@ -209,6 +209,13 @@ def test_the_files_of_statistics_packages(form, tmp_path, monkeypatch):
         read_table(path)
 
 
+def test_a_labelled_indicator_keeps_its_coding(tmp_path):
+    frame = pd.DataFrame({"site": SITE, "y": [0, 1, 1] * 4, "x": Y})
+    labels = {"y": {0: "healthy", 1: "diseased"}}
+    pyreadstat.write_dta(frame, tmp_path / "t.dta", variable_value_labels=labels)
+    assert from_file(tmp_path / "t.dta", "logistic")[0].rows.y.tolist() == [0, 1, 1] * 4
+
+
 def is_doubted(y, offset):
     try:
         check_offset(Solo(), y, offset, "The offset", notes := Notes())

@@ -119,6 +119,7 @@ def test_random_graphs_read_back(tmp_path, form):
         ("from\tto\n2\ta\tb\n9\tb\tc\n", "a-b b-c"),
         ("4\n1 2 2 3\n2 1 1\n3 1 1\n4 0\n", "1-2 1-3"),
         ("0 3 towns KEY\na b 12.5\nb a 12.5\nb c 800\n", "a-b b-c"),
+        ("1 2 towns KEY\na b 12.5\n", "a-b"),
         ("<a> <b>\n<b> graphml\n", "<a>-<b> <b>-graphml"),
         ('Creator "y"\n  graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 ] ]', "1-2"),
         ('"V1" "V2" "V3"\n"a" 0 1 0\n"b" 0.5 0 0.5\n"c" 0 1 0\n', "a-b b-c"),

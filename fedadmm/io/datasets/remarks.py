@@ -12,7 +12,7 @@ from fedadmm.network.world import World
 
 _ENOUGH_ROWS = 10
 _LARGEST_LOG = 60  # of an exposure: 1e26
-_CLEAR_GAIN = 3  # in log-likelihood
+_CLEAR_GAIN = 2  # in log-likelihood
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|fips|geoid|zip|zipcode|postcode|code|key|index|idx|rownum)$)|[a-z](ID|Id)$"
 )
@@ -79,14 +79,14 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
     low, high = np.array([-1, 1]) * world.max([-offset.min(initial=np.inf), offset.max(initial=0)])
     doubt = (
         f"{what} runs from {low:g} to {high:g}, and looks like an exposure that was not logged. "
-        "Give it as the exposure instead, or give its logarithm as the offset."
+        "Give it as --exposure instead, or give its logarithm."
     )
     if low >= 0 and high > _LARGEST_LOG:
         raise InputError(doubt)
     if low < 0 or low == high or world.max(y[offset == 0].any()):
         return
     y, offset = y[offset > 0], offset[offset > 0]
-    rows, total, fractions = world.sum([len(y), y.sum(), np.count_nonzero(offset % 1)])
+    rows, total, fractions = world.sum([len(y), y.sum(), (offset % 1).sum()])
     if not total:
         return
     # Logs of large exposures span a narrow range, in which a rate that falls with the exposure

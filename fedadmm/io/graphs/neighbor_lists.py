@@ -60,7 +60,7 @@ def _whole(listing: Listing, fields: Fields, declared: str, listed: int) -> List
 def _declared(fields: Fields) -> str:
     """The number of nodes, alone or in GeoDa's line ``0 count layer key``; else nothing."""
     head = fields.first
-    declared = head[0] if len(head) == 1 else head[1] if head[:1] == ["0"] else ""
+    declared = head[0] if len(head) == 1 else head[1] if head[:1] in (["0"], ["1"]) else ""
     return declared if is_count(declared) else ""
 
 
@@ -72,11 +72,10 @@ def is_geoda(fields: Fields) -> bool:
 def read_geoda(fields: Fields, kernel: bool, devices: Collection[str], notes: Notes) -> Listing:
     """A count of nodes, then lines of two names and their distance, or their `kernel` weight."""
     body, declared = fields.keeping(slice(1, None)), _declared(fields)
-    if not declared or (body.widths != 3).any():
-        place = body.where(int((body.widths != 3).argmax())) if declared else fields.path
+    if (wrong := (body.widths < 2 + kernel) | (body.widths > 3)).any() or not declared:
         raise InputError(
-            f"{place}: "
-            "GeoDa's weights have the number of nodes, then two names and a number on each line."
+            f"{body.where(int(wrong.argmax())) if declared else fields.path}: GeoDa's weights have "
+            "the number of nodes, then two names and a number on each line."
         )
     ends, names = numbered(body.column(0), body.column(1))
     if len(names) < int(declared) <= MOST_DEVICES:  # nodes without neighbours are not listed
@@ -86,7 +85,7 @@ def read_geoda(fields: Fields, kernel: bool, devices: Collection[str], notes: No
             names = list(dict.fromkeys(names) | counting)
         notes.say(f"{fields.path} lists neighbours for only some of its {declared} nodes.")
     weights = body.weights(2)
-    if not kernel and (weights != 1).any():
+    if not kernel and (abs(weights - 1) > 0).any():
         notes.say(
             f"Took the third column of {fields.path} for distances, and gave every edge weight 1. "
             "If it holds weights, larger for closer pairs, add --graph-format kwt."

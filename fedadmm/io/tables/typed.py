@@ -95,7 +95,7 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
 
 
 def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
-    """A variable is categorical if all its values have labels."""
+    """A variable is categorical if each value has its own label, unless it is a 0/1 indicator."""
     with needing("fedadmm[stats]", f"{path}, a file of Stata, SPSS or SAS,"):
         import pyreadstat
     damage = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError
@@ -111,5 +111,6 @@ def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
 
 def _labelled(cells: Cells, labels: Mapping[Any, str]) -> Cells:
     levels = {as_cell(value): cleaned(label) for value, label in labels.items()}
-    complete = levels and set(cells.labels()[1]) <= {*levels, ""}
+    used = set(cells.labels()[1]) - {""} if levels else set()
+    complete = used - {"0", "1"} and len({levels[n] for n in used if n in levels}) == len(used)
     return Cells(cells.array, levels=levels) if complete else cells
