@@ -12,7 +12,7 @@ from fedadmm.network.world import World
 
 _ENOUGH_ROWS = 10
 _LARGEST_LOG = 60  # of an exposure: 1e26
-_CLEAR_GAIN = 2  # in log-likelihood
+_CLEAR_GAIN = 3  # in log-likelihood
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|fips|geoid|zip|zipcode|postcode|code|key|index|idx|rownum)$)|[a-z](ID|Id)$"
 )
