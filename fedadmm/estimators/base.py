@@ -156,12 +156,14 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             delattr(self, name)
         params = self.get_params(deep=False)
         options = checked(FitOptions, params | {"method": self.method})
-        found = fitted(
-            summaries, params["graph"] if graph is None else graph, ignore_weights, options
-        )
-        offset = found.design.schema.offset
+        graph = params["graph"] if graph is None else graph
+        labels = params["baseline"], params["positive"]
+        found = fitted(summaries, graph, ignore_weights, options, *labels)
+        schema = found.design.schema
+        columns = {role: name for role in ("offset", *ROLES) if (name := getattr(schema, role))}
         self._design, self._device, self.request_ = found.design, params["device"], found.request
-        self._has_offset, self._row_columns = bool(offset), {"offset": offset} if offset else {}
+        self._has_offset, self._has_exposure = "offset" in columns, "exposure" in columns
+        self._row_columns = columns
         self._keep(found.result, list(found.result.graph.names), found.classes)
         issue_warnings(found.result.notes)
         return self
