@@ -9,7 +9,7 @@ from fedadmm.errors import InputError
 from fedadmm.estimators import fusion, methods  # noqa: F401  (they define the estimators)
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.estimators.design import Design
-from fedadmm.estimators.stored import result_of
+from fedadmm.estimators.stored import given_options, result_of
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.models import Models
 from fedadmm.io.run_folder import RunFolder, open_run
@@ -22,8 +22,8 @@ _ROW_COLUMNS = ("offset", "exposure", "trials", "event")
 def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimator:
     """The fitted estimator that a run folder holds, whether `save` or ``fedadmm fit`` wrote it.
 
-    Its keywords are the settings that were in force. A folder holds no code, so a fit with a
-    `Loss` or `Risk` of your own needs that as `model` again.
+    Its keywords are those of that fit. A folder holds no code, so a fit with a `Loss`
+    or `Risk` of your own needs that as `model` again.
     """
     run = open_run(folder)
     if "coefficients" not in run:
@@ -34,7 +34,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     fit: DeviceEstimator = kind()
     fit._device = python.get("device", schema.device)
     fit._row_columns = {n: column for n in _ROW_COLUMNS if (column := getattr(schema, n, None))}
-    given = _keywords(record["settings"]) | {"device": fit._device} | dict(fit._row_columns)
+    given = _keywords(given_options(run)) | {"device": fit._device} | dict(fit._row_columns)
     given |= {} if model is None else {"model": model}
     fit.set_params(**{name: given[name] for name in given.keys() & fit.get_params(deep=False)})
     fit._design = Design(schema, python.get("named", True), fit._device)

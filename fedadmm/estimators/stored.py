@@ -62,6 +62,11 @@ def _reading_of(fit: Any) -> dict[str, Any]:
     return {"schema": schema.to_json(), "python": python}
 
 
+def given_options(run: RunFolder) -> dict[str, Any]:
+    """Those that the user set. An early folder has only the settings in force, which repeat it."""
+    return dict(run.record.get("given", run.record["settings"]))
+
+
 def result_of(run: RunFolder, models: Models) -> Result:
     """The fit whose `tables` and `record` the folder holds."""
     record, tables = run.record, {name: _columns(run, name) for name in run.record["tables"]}
@@ -78,7 +83,8 @@ def result_of(run: RunFolder, models: Models) -> Result:
         device_columns=devices,
         tables=tables,
         chosen={k: tuple(v) if isinstance(v, list) else v for k, v in record["settings"].items()},
-        details={key: record[key] for key in record if key not in ("format", "tables")},
+        details={key: record[key] for key in record if key not in ("format", "tables")}
+        | {"given": given_options(run)},
     )
     return Result(
         graph,

@@ -14,7 +14,7 @@ from fedadmm.io.run_folder import open_run
 from fedadmm.io.tables.table import Table
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
-from fedadmm.model.losses import LOSSES
+from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.report.style import short
 
 
@@ -106,8 +106,7 @@ class Findings:
     @cached_property
     def model(self) -> Model | None:
         """For its traits. A run folder does not hold a user's own model."""
-        kind = LOSSES.get(self.record["model"])
-        return kind() if kind else None
+        return model_of(self.record["model"]) if self.record["model"] in MODELS else None
 
     @property
     def ratio_name(self) -> str | None:

@@ -58,7 +58,7 @@ def _account(result: Result, found: Findings) -> str:
 
 
 def _data(result: Result) -> str:
-    graph, columns = result.graph, len(result.columns) - result.scaling.intercept
+    graph, columns = result.graph, len(result.scaling.scale)
     parts = [counted(graph.size, "device")]
     if len(graph.edges) or result.options.method == "fusion":
         parts.append(counted(len(graph.edges), "edge"))
@@ -70,7 +70,8 @@ def _data(result: Result) -> str:
 
 def _model(result: Result) -> str:
     settings = result.settings()
-    parts = [result.loss.name]
+    own = (f"{name.replace('_', ' ')} {settings[name]:.4g}" for name in result.loss.settings)
+    parts = [result.loss.name, *own]
     for name in ("ridge", "l1", "pull"):
         if isinstance(settings[name], float) and settings[name]:
             parts.append(f"{name} {settings[name]:.4g}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import some
+from fedadmm.model.catalog import MODELS
 from fedadmm.report.findings import Findings
 from fedadmm.report.style import short
 
@@ -41,7 +42,8 @@ def finding(found: Findings) -> Finding:
 
 def noun(found: Findings, count: int = 2) -> str:
     """What the user calls a device, if the name of its column says so."""
-    word = str(found.settings.get("device")).lower().removesuffix("_id").removesuffix("_name")
+    column = found.settings.get("device") or found.record.get("schema", {}).get("device")
+    word = str(column).lower().removesuffix("_id").removesuffix("_name")
     word = word if word in _PLURALS else "device"
     return word if count == 1 else _PLURALS[word]
 
@@ -116,14 +118,16 @@ def _chance_of_alike(found: Findings) -> float:
 
 
 def _subject(found: Findings, j: int) -> str:
-    name = short(found.columns[j], 40)
-    if not len(found.slopes) and (ratio := ratio_of(found, j)):
-        return f"the {ratio}"
+    name, model, of_class = found.columns[j], found.model, ""
+    if model and model.multiclass:  # the columns are CLASS:TERM
+        label, _, name = name.partition(":")
+        of_class = f" for class {short(label)}"
     if j not in found.slopes:
-        return f"the intercept of {name.removesuffix(':intercept')}".removesuffix(" of intercept")
-    if found.model and found.model.vector_target:
-        return f"the mean of {name}"
-    return f"the effect of {name}" if found.model and found.model.linear_predictor else name
+        return f"the {ratio_of(found, j) or 'intercept'}{of_class}"
+    if model and model.vector_target:
+        return f"the mean of {short(name, 40)}"
+    is_effect = found.record["model"] in MODELS or (model and model.linear_predictor)
+    return f"the {'effect of' if is_effect else 'parameter'} {short(name, 40)}{of_class}"
 
 
 def ratio_of(found: Findings, j: int) -> str | None:
@@ -180,7 +184,7 @@ def _tested(found: Findings) -> list[str]:
         else:
             text = f"is {value} on average{interval}"
         said.append(f"{_subject(found, j)} {text}.")
-    said = [text[0].upper() + text[1:] if text.startswith("the ") else text for text in said]
+    said = [text[0].upper() + text[1:] for text in said]
     return [
         text.replace("odds differs", "odds differ").replace("odds does", "odds do") for text in said
     ]
@@ -269,6 +273,8 @@ def rounded(*values: float, digits: int = 3, gap: float = 0.0) -> list[str]:
     if gap <= 1e-9 * largest:
         gap = largest / 10 ** (digits - 2)
     decimals = 1 - math.floor(math.log10(gap)) if gap else 0
+    if finite and 0.1 <= min(finite) < 1 and decimals == 1:
+        decimals = 2  # 0.6 says too little of a ratio
     form = ".3g" if decimals > 7 or largest >= 1e9 else f"z,.{max(decimals, 0)}f"
     # A ratio, or an interval that excludes 0, must not be rounded down to 0.
     least = 10.0 ** -max(decimals, 0) if finite and min(finite) > 0 else 0.0

@@ -28,6 +28,8 @@ def frame():
     [
         ("NetworkFusion", {"lam": 0.02, "model": "poisson", "offset": "log_time", "refit": True}),
         ("NetworkFusion", {"lam": 0.02, "model": "logistic"}),
+        ("NetworkFusion", {"model": "multinomial"}),
+        ("NetworkFusion", {"model": "negbin", "offset": "log_time", "lam": 0.05}),
         ("GlobalModel", {"intercept": "none"}),
         ("FedKNN", {"neighbors": 2}),
     ],
@@ -35,6 +37,7 @@ def frame():
 def test_a_saved_fit_comes_back_whole(frame, tmp_path, kind, keywords):
     X, y = frame
     y = np.where(y > 0, "yes", "no") if keywords.get("model") == "logistic" else y
+    y = np.minimum(y, 2) if keywords.get("model") == "multinomial" else y
     fit = getattr(fedadmm, kind)(device="site", graph=PATH, **keywords).fit(X, y)
     fit.save(tmp_path / "run", report=False)
     load(tmp_path / "run").save(tmp_path / "again", report=False)
@@ -43,7 +46,7 @@ def test_a_saved_fit_comes_back_whole(frame, tmp_path, kind, keywords):
     for name in [name for name in vars(fit) if name.endswith("_") and name != "tables_"]:
         np.testing.assert_equal(getattr(back, name), getattr(fit, name), name)
     assert back.tables_.keys() == fit.tables_.keys()
-    assert_array_equal(back.tables_["coefficients"]["rows"], fit.coef_[:, 0])
+    np.testing.assert_equal(back.tables_["coefficients"], fit.tables_["coefficients"])
     assert_array_equal(back.predict(X), fit.predict(X))
     new = {"X": X.assign(site=99), "graph": [(99, 1), (99, 10)]}
     assert_allclose(back.predict(**new), fit.predict(**new))

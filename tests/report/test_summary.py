@@ -194,3 +194,22 @@ def test_an_odd_device_is_named_and_sets_no_scale():
         fit = NetworkFusion(graph="complete").fit(x, y, devices=site)
     assert "Device 3 is unlike the rest, and was fitted alone." in fit.summary()
     assert drawn(plots.forest, fit, term="x0").get_xlim()[1] < 10
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"model": "cox", "event": "seen"}, "centres (p < 0.001): hazard ratio"),
+        ({"model": "multinomial"}, "The effect of treatment for class 0 differs"),
+        ({"model": "negbin", "dispersion": 0.5}, "rate ratio"),
+    ],
+)
+def test_the_other_models_are_worded_in_their_own_terms(keywords, words, tmp_path, page_of):
+    frame, y = trial([-2.5, -0.8, 0.8, 2.5], rows=150)
+    if "event" in keywords:
+        frame, y = frame.assign(seen=1), np.random.default_rng(0).exponential(1 + 20 * y)
+    y = np.where(frame.age > 70, 2, y) if keywords["model"] == "multinomial" else y
+    fit = NetworkFusion(device="centre", graph="complete", **keywords).fit(frame, y)
+    fit.save(tmp_path)
+    assert words in " ".join(fit.summary().split()) and words in page_of(tmp_path).text
+    assert "could not be drawn" not in page_of(tmp_path).text
