@@ -70,7 +70,11 @@ def _data(result: Result) -> str:
 
 def _model(result: Result) -> str:
     settings = result.settings()
-    own = (f"{name.replace('_', ' ')} {settings[name]:.4g}" for name in result.loss.settings)
+    own = (
+        f"{name.replace('_', ' ')} {settings[name]:.4g}"
+        for name in result.loss.settings
+        if settings[name]
+    )
     parts = [result.loss.name, *own]
     for name in ("ridge", "l1", "pull"):
         if isinstance(settings[name], float) and settings[name]:
