@@ -7,6 +7,8 @@ from fedadmm.arrays import Floats, Singles
 from fedadmm.kernels.edges import increments
 from fedadmm.network.world import World
 
+_BOLD = 10.0  # a correction of more than this many steps
+
 
 class Anderson:
     """Corrects the state toward the mixture of recent states whose residuals cancel best.
@@ -25,7 +27,7 @@ class Anderson:
 
     def forget(self) -> None:
         self.last: tuple[Singles, Singles] | None = None
-        self.count, self.best = 0, np.inf
+        self.count, self.best, self.bold = 0, np.inf, False
 
     def correction(self, step: Singles, residual: Singles) -> Singles:
         """What to subtract from the state, given its `step` since the last correction.
@@ -41,15 +43,16 @@ class Anderson:
         change = np.subtract(residual, self.last[1], out=self.changes[slot])
         recent = self.changes[:used]
         sums = self.world.sum(np.r_[recent @ residual, recent @ change, residual @ residual])
-        if not (np.isfinite(sums).all() and 0 < sums[-1] <= 4 * self.best):
+        if not (np.isfinite(sums).all() and 0 < sums[-1] <= (0.98 if self.bold else 4) * self.best):
             corrected = self.count and np.isfinite(sums).all()
             self.forget()
             return self.moves[slot].copy() if corrected else np.zeros_like(step)
         self.best, self.count = min(self.best, sums[-1]), self.count + 1
         self.gram[slot, :used] = self.gram[:used, slot] = sums[used:-1]
         gram = self.gram[:used, :used]
-        damping = np.diag(1e-6 * np.diag(gram) + 1e-10 * sums[-1])
+        damping = np.diag(1e-6 * np.diag(gram) + 1e-6 * sums[-1])
         weights = np.linalg.solve(gram + damping, sums[:used]).astype(np.float32)
+        self.bold = bool(np.abs(weights).sum() > _BOLD)
         self.last = weights @ self.moves[:used], residual
         return self.last[0]
 

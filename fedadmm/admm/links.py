@@ -4,6 +4,7 @@ import numpy as np
 
 from fedadmm.admm.exchange import Exchange
 from fedadmm.admm.problem import Problem
+from fedadmm.admm.scales import Scales
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.edges import Edges, Residuals, place, residuals, sweep, update_variables
@@ -30,6 +31,7 @@ class Links:
         self.rhs = np.zeros((len(self.block.devices), p))
         """Σ_v ρ(β_uv + α_uv/ρ) per own device, before the metric."""
         self.all = slice(0, count)
+        self.scales = Scales(problem)
         self.exchange = Exchange(self.block, self.edges.state)
 
     def dual_step(self, part: slice, theta: Floats, relax: float, live: Flags | None) -> None:
@@ -48,6 +50,14 @@ class Links:
 
     def residuals(self, theta: Floats) -> Residuals:
         return residuals(self.edges, theta, self.problem.norm)
+
+    def equal_ends(self, theta: Floats, values: Floats, slack: float) -> Flags:
+        """(E, p): where β_uv and β_vu agree to `slack` on both ends' scales. Collective."""
+        block, norm = self.block, self.problem.norm
+        lengths = self.scales.lengths(theta, values)[block.ends]
+        lengths[block.cut, 1] = block.from_neighbours(lengths[block.cut, 0])
+        allowed = np.outer(slack * lengths.min(axis=1), 1 / np.sqrt(norm))
+        return np.asarray(np.abs(self.residuals(theta).differences) <= allowed)
 
     def variables(self) -> Floats:
         """(E, 3, p): each edge's (β_uv + β_vu)/2, β_uv − β_vu and α_uv = −α_vu."""

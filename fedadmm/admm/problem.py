@@ -8,12 +8,13 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.forest import Forest, spanning_forest
 from fedadmm.model.penalties import soft_threshold
-from fedadmm.problem.fits import Pooled, device_terms, pooled_fit
+from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.smooth import Quadratic, Smooth
 from fedadmm.problem.task import Task
 
-_NULL = 1e-13  # curvature below this share of the largest is rounding error
+_BLURRED = 1e-10  # an eigenvalue below this share of the largest has lost most of its digits
+_NULL = 1e-20  # curvature below this share is rounding error in the rows themselves
 ROUND_ENOUGH = 4.0  # a ratio of curvatures that is not worth a change of metric
 
 
@@ -28,31 +29,29 @@ class Problem:
     def __init__(self, task: Task, objective: Objective, whiten: bool) -> None:
         self.task, self.world, self.block, self.whiten = task, task.world, task.block, whiten
         self.count = task.filled
-        world, share = task.world, objective.shares(task, total=task.filled)
+        share = objective.shares(task, total=task.filled)
         self.l1 = objective.l1 * np.outer(share, task.slopes) if objective.l1 else None
         self.terms = device_terms(task, objective, share)
-        pooled = pooled_fit(task, objective)
-        self.hessian = Pooled(world, self.terms).hessians(pooled[None])[0] / task.filled
-        """The mean Hessian at the pooled fit, in the task's basis."""
-        may_rotate = whiten and objective.rotation_invariant
-        mixable = objective.ties(task)[0] & task.slopes & may_rotate
-        found = world.broadcast(_eigenbasis(self.hessian, mixable) if world.is_root else None)
-        self.basis: Floats | None = found[0]
-        self.norm: Floats = found[1]
+        self.basis: Floats | None = None
+        self.norm = np.ones(task.p)
         """The pooled curvature along each column. Lengths are ‖x‖² = Σ_j norm_j·x_j²."""
-        self.pooled = pooled
-        if self.basis is not None:
-            self.terms, self.pooled = self.terms.rotated(self.basis), pooled @ self.basis
+        if getattr(task.model, "smoothness", None) is None:
+            self.pooled = pooled = pooled_fit(task, objective)
+            self.hessian = self._pooled_hessian()
+            """The mean Hessian at the pooled fit, in the task's basis."""
+            may_rotate = whiten and objective.rotation_invariant
+            self._choose_basis(objective.ties(task)[0] & task.slopes & may_rotate)
+        else:  # without Hessians, the start stands in for the pooled fit
+            self.pooled = pooled = null_fit(task)
         self.smooth: Smooth = self.terms
         if task.risk.quadratic:
             centre = np.broadcast_to(self.pooled, (task.count, task.p))
             self.smooth = Quadratic.of(self.terms, centre)
-        self.size = float(np.sqrt(self.norm @ self.pooled**2))
-        """The length of the pooled fit, which sets the level of rounding errors."""
-        self.scale = self._scale(task, pooled) + 1e-5 * self.size or 1.0
-        """How far one row moves a fit: the yardstick of the stopping rule."""
-        self.rounding = 1e-14 * (self.size + self.scale)
-        """A move of θ this short may be nothing but rounding error."""
+        size = float(np.sqrt(self.norm @ self.pooled**2))
+        self.scale = self._scale(task, pooled) + 1e-5 * size or 1.0
+        """How far one row moves the pooled fit. `Scales` has each device's own."""
+        self.least_scale = self._least_scale()
+        """What stands in for the length of a θ that tends to 0."""
         self._forest: Forest | None = None
         self._set_lam(objective)
 
@@ -78,6 +77,13 @@ class Problem:
         self.stiffness = self.count * stiffness
         self.metric = self._metric() if self.whiten else np.ones(self.task.p)
 
+    def strengths(self) -> tuple[Floats, Floats]:
+        """Per column, a and b such that an edge of weight 1 has |α| up to a + b·|difference|."""
+        lam = np.where(self.inside, self.lam, 0.0)
+        if self.objective.phi.fuses:
+            return lam, self.stiffness
+        return np.zeros_like(lam), self.stiffness + lam
+
     def forest(self) -> Forest:
         """A spanning forest of the edges inside this rank. Takes no communication."""
         block = self.block
@@ -85,6 +91,32 @@ class Problem:
             len(block.devices), block.ends[block.interior]
         )
         return self._forest
+
+    def _pooled_hessian(self) -> Floats:
+        total = Pooled(self.world, self.terms).hessians(self.pooled[None])[0]
+        return np.asarray(total / self.count)
+
+    def _choose_basis(self, mixable: Flags) -> None:
+        """Rotate the `mixable` columns if that helps, and take the curvature along each column."""
+        world = self.world
+        found = world.broadcast(_eigenbasis(self.hessian, mixable) if world.is_root else None)
+        self.basis, curvature = found
+        null = curvature == 0
+        if self.basis is not None:
+            self.terms, self.pooled = self.terms.rotated(self.basis), self.pooled @ self.basis
+            largest = curvature[mixable].max()
+            if curvature[mixable].min() < _BLURRED * largest:  # the rotated rows tell it precisely
+                curvature = world.max(np.diag(self._pooled_hessian()))
+            null = np.where(mixable, curvature < _NULL * largest, null)
+        self.norm = np.where(null, curvature[~null].mean() if not null.all() else 1.0, curvature)
+
+    def _least_scale(self) -> float:
+        """Under squared losses, the root mean square response of the quietest device."""
+        if not self.task.risk.quadratic:
+            return 1e-3 * self.scale
+        values = self.terms.risk.evaluate(np.zeros((self.task.count, self.task.p)))[0]
+        least = -self.world.max(-values[values > 0].min(initial=np.inf))
+        return float(min(np.sqrt(2 * least), self.scale))
 
     def _scale(self, task: Task, pooled: Floats) -> float:
         """√(Σℓ′²/Σℓ″) at the pooled fit: the residual standard deviation, for squared losses."""
@@ -118,16 +150,13 @@ class Problem:
 def _eigenbasis(hessian: Floats, mixable: Flags) -> tuple[Floats | None, Floats]:
     """An orthogonal basis that diagonalises the `mixable` columns, and the curvature along it."""
     basis, curvature = None, np.diag(hessian).copy()
-    null = curvature == 0
     if mixable.sum() > 1:
         among = np.ix_(mixable, mixable)
         values, vectors = np.linalg.eigh(hessian[among])
         # Columns on wildly different scales are better served by the diagonal alone.
-        used = curvature[mixable & ~null]
-        resolved = len(used) and used.min() > 1e3 * _NULL * used.max()
+        used = curvature[mixable & (curvature > 0)]
+        resolved = len(used) and used.min() > _BLURRED * used.max()
         if resolved and values[-1] > ROUND_ENOUGH * values[0]:
             basis = np.eye(len(hessian))
             basis[among], curvature[mixable] = vectors, values
-            null[mixable] = values < _NULL * values[-1]
-    curvature[null] = curvature[~null].mean() if not null.all() else 1.0
     return basis, curvature

@@ -17,6 +17,8 @@ from fedadmm.kernels.edges import Movement, update_variables
 
 _LARGEST_FACTOR = 3.0
 """The most that one update multiplies or divides an edge's ρ by. Larger factors overshoot."""
+_FAINT = 100.0
+"""No edge starts with a ρ above this many times its largest α over the scale of θ."""
 
 
 def rho_by_degree(problem: Problem) -> Floats:
@@ -87,21 +89,42 @@ class EdgeAdapter(Adapter):
     ρ rises on fused edges, where only α moves, and falls on those whose ends stay apart.
     """
 
+    def __init__(self, links: Links) -> None:
+        super().__init__(links)
+        # A device with few rows moves by α/ρ a round, so a faint edge starts with a small ρ.
+        problem, edges = self.problem, self.edges
+        linear, quadratic = problem.strengths()
+        wanted = _FAINT * (linear / problem.scale + quadratic / np.sqrt(problem.norm))
+        wanted /= np.sqrt(problem.norm)
+        if len(problem.task.graph.edges) and (tied := wanted > 0).any():
+            by_column = np.minimum(wanted[tied] * problem.task.graph.weights.max(), 1)
+            if by_column.min() * ROUND_ENOUGH**2 < by_column.max():
+                edges.metric[tied] *= by_column / by_column.max()
+            edges.rho *= np.clip(wanted.max() * edges.weights, 1e-100, 1)
+        self.lowest, self.lowest_metric = 1e-4 * edges.rho, 1e-3 * edges.metric
+
     def after(self, round: int) -> int:
         return round + max(6, round // 3) if round else 4
 
     def balance(self, movement: Movement) -> bool:
         problem, edges = self.problem, self.edges
+        assert self.seen is not None
+        middle, gap, alpha = self.seen.swapaxes(0, 1)
+        middle, gap = (np.einsum("ej,ej,j->e", x, x, edges.metric) for x in (middle, gap))
+        alpha = np.einsum("ej,ej,j->e", alpha, alpha, 1 / edges.metric)
         # At the level of rounding errors ρ eases off, since it magnifies them in α.
-        noise = edges.rho * problem.rounding**2
+        noise = 1e-28 * (edges.rho * (middle + gap + problem.least_scale**2) + alpha / edges.rho)
         beta_moved, alpha_moved = movement.by_edge
         wanted = edges.rho * balancing_factor((alpha_moved + noise / 4) / (beta_moved + noise))
         # On a proximal edge a large ρ keeps the two ends still, and not merely together.
         highest = np.where(edges.proximal, 1e4, 1e8) * self.first_rho
-        edges.rho[:] = self.links.exchange.agreed(np.clip(wanted, 1e-4 * self.first_rho, highest))
+        # Across a wide gap, the penalty's curvature is as low as α over that gap.
+        lowest = np.minimum(self.lowest, np.sqrt((1e-4 * alpha + 1e-300) / (gap + 1e-300)))
+        lowest = np.where(alpha > 0, lowest, self.lowest)
+        edges.rho[:] = self.links.exchange.agreed(np.clip(wanted, lowest, highest))
         if problem.task.p > 1:
             metric = edges.metric * self._by_column(*problem.world.sum(movement.by_column))
-            metric = np.clip(metric, 1e-3 * self.first_metric, 1e3 * self.first_metric)
+            metric = np.clip(metric, self.lowest_metric, 1e3 * self.first_metric)
             edges.metric[:] = problem.world.max(metric)  # equal to the last bit, on any CPUs
         return True
 

@@ -3,7 +3,7 @@
 The edge step always leaves α in the subdifferential of the penalty at β. Two conditions remain:
 θ_u = β_uv on every edge, and ∇f_u(θ_u) = Σ_v α_uv on every device. Both are checked as they stand,
 on all devices and with full gradients, so that neither small steps nor absence can pass for
-convergence.
+convergence. Each device is judged on its own scale: see `Scales`.
 
 The group lasso on a large graph leaves gaps of every size, down to far below the tolerance. Which
 way α points across such a gap hardly matters to θ, and takes very long to settle. So a long solve
@@ -19,18 +19,19 @@ from fedadmm.admm.nodes.base import NodeStep, spacing
 from fedadmm.admm.presence import Participants
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
-from fedadmm.arrays import Columns, Floats
+from fedadmm.arrays import Floats, inner
 from fedadmm.errors import RunError, some
 
 TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 _LONG = 100  # rounds
+_LARGE = 50  # devices
 
 
 class Check(NamedTuple):
     primal: float
-    """The largest ‖θ_u − β_uv‖ in the pooled curvature's norm, relative to `Problem.scale`."""
+    """The largest ‖θ_u − β_uv‖ in the pooled curvature's norm, relative to u's own scale."""
     dual: float
-    """The largest ‖∇f_u − Σα_uv‖ in the dual norm, relative to the typical size of α."""
+    """The largest ‖∇f_u − Σα_uv‖, relative to u's own α or to the noise in its gradient."""
     typical_dual: float
     """The root mean square of the same."""
     objective: float
@@ -39,7 +40,9 @@ class Check(NamedTuple):
     """The geometric mean over edges and columns."""
     present: int
     errors: Floats
-    """Per own device, the larger of its two relative residuals, roughly."""
+    """Per own device, the larger of its two relative residuals."""
+    lengths: Floats
+    """Per own device, the scale of its θ."""
 
     @property
     def residual(self) -> float:
@@ -53,7 +56,8 @@ class Monitor:
         self.nodes, self.tol, self.rounds, self.due = nodes, tol, rounds, due
         self.converged = self.checked = False
         self.latest: Check | None = None
-        self._drift = Drift(nodes.problem, tol) if nodes.accelerates(nodes.settings) else None
+        drifts = nodes.accelerates(nodes.settings) and nodes.problem.task.graph.size >= _LARGE
+        self._drift = Drift(nodes.problem, tol) if drifts else None
         self._rows: list[tuple[float, ...]] = []
 
     def observe(self, round: int, who: Participants) -> None:
@@ -61,19 +65,12 @@ class Monitor:
         self.checked = round >= self.due or round >= self.rounds
         if not self.checked:
             return
-        self.latest = found = check(self.nodes, int(who.present.sum()))
-        self._rows.append(
-            (round, found.primal, found.dual, found.objective, found.rho, found.present)
-        )
+        self.latest = found = check(self.nodes, int(who.present.sum()), self.tol)
+        self._rows = [*self._rows[-1:], (round, found.primal, found.dual)]
         self.converged = self.nodes.reaches_tolerance and found.residual <= self.tol
         if self._drift and not self.converged:
             self.converged = self._drift.settled(round, self.nodes.current(), found)
         self.due = self._next_check(round)
-
-    def trace(self) -> Columns:
-        table = np.array(self._rows).reshape(-1, len(TRACE))
-        kinds = {"round": np.int64, "present": np.int64}
-        return {name: table[:, j].astype(kinds.get(name, float)) for j, name in enumerate(TRACE)}
 
     def save(self, state: State) -> None:
         state.common["trace"] = np.array(self._rows)
@@ -94,35 +91,43 @@ class Monitor:
         return min(regular, int(now + needed) + 2)
 
 
-def check(nodes: NodeStep, present: int) -> Check:
-    """Both optimality conditions at the current iterate. Collective."""
-    problem, edges, theta = nodes.problem, nodes.links.edges, nodes.current()
-    world, block, scale = problem.world, problem.block, problem.scale
-    (values, gradients), found = nodes.evaluate(), nodes.links.residuals(theta)
-    primal = found.primal_residual
-    dual = problem.stationarity(theta, gradients - found.dual_sum) ** 2 @ (1 / problem.norm)
+def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
+    """Both optimality conditions at the current iterate. Collective.
+
+    A residual that rounding could explain comes out below `tol`, or below 1e-8 if that is less.
+    """
+    problem, links, theta = nodes.problem, nodes.links, nodes.current()
+    world, block, edges, scales = problem.world, problem.block, links.edges, links.scales
+    (values, gradients), found = nodes.evaluate(), links.residuals(theta)
+    lengths, rho = scales.lengths(theta, values), np.outer(block.at_devices(edges.rho), edges.metric)
+    unit = scales.gradients(lengths, found.dual_size)
+    unit += scales.rounding(theta, lengths, found.dual_size, rho) / (min(tol, 1e-8) or 1e-8)
+    imbalance = problem.stationarity(theta, gradients - found.dual_sum)
+    wild = ~(np.square(imbalance) @ (1 / problem.norm) < (1e30 * problem.scale) ** 2)
+    imbalance /= unit
+    primal, dual = found.primal_residual / lengths**2, inner(imbalance, imbalance)
     penalties = problem.objective.edge_terms(problem.task, found.differences)
     value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))
-    own: list[Any] = [value, found.dual_size.sum(), dual.sum(), primal.sum(), present]
-    value, alphas, duals, primals, everywhere, log_rho, count = world.sum(
+    wild |= ~np.isfinite(primal + dual)
+    own: list[Any] = [value, dual.sum(), wild.sum(), present]
+    value, duals, diverged, everywhere, log_rho, count = world.sum(
         [*own, block.share @ np.log(edges.rho), block.share.sum()]
     )
-    if not duals + primals < (1e30 * scale) ** 2:
-        names = some(problem.task.names_where(~(dual < (1e20 * scale) ** 2)))
+    if diverged:
+        names = some(problem.task.names_where(wild))
         raise RunError(f"The solver diverged on these devices: {names}. {nodes.if_diverged()}")
     worst_primal, worst_dual = np.sqrt(world.max([primal.max(initial=0), dual.max(initial=0)]))
-    # Weak edges may be all that determines a coefficient, so the residual must be small beside α.
-    unit = max(min(np.sqrt(alphas / problem.count), scale), 1e-3 * scale + 1e-5 * problem.size)
     return Check(
-        float(worst_primal / scale),
-        float(worst_dual / unit),
-        float(np.sqrt(duals / problem.count) / unit),
+        float(worst_primal),
+        float(worst_dual),
+        float(np.sqrt(duals / problem.count)),
         float(value / problem.count),
         nodes.settings.rho or float(np.exp(log_rho / max(count, 1) + np.log(edges.metric).mean())),
         int(everywhere),
-        np.sqrt(dual) / unit,
+        np.sqrt(np.maximum(primal, dual)),
+        lengths,
     )
 
 
@@ -147,6 +152,6 @@ class Drift:
         if mark is None:
             return False
         moved = np.square(np.subtract(theta, mark, out=mark), out=mark) @ problem.norm
-        self.drift = float(np.sqrt(problem.world.max(moved.max(initial=0))) / problem.scale)
+        self.drift = float(problem.world.max((np.sqrt(moved) / found.lengths).max(initial=0)))
         near = found.primal <= tol and max(found.typical_dual, found.dual / 10) <= np.sqrt(tol)
         return bool(near and self.drift <= min(100 * tol, before))

@@ -201,4 +201,4 @@ cdef class BoundEdges:
         kept = self.kept.copy()
         g.kept = vector(kept)
         residuals(&g, self.count, matrix(theta), vector(norm), matrix(differences),
-                  matrix(dual_sum), vector(primal_residual), vector(dual_size))
+                  matrix(dual_sum), vector(primal_residual), matrix(dual_size))

@@ -59,27 +59,25 @@ KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, 
 
 INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta, const double *norm,
                       double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
-    double h[p], d[p], dual_norm[p];
-    EACH(p, ON(dual_norm) = 1 / ON(norm));
+    double h[p], d[p], alpha[p];
     FOR_EVERY_EDGE(g, count, {
-        Sum dual = {0};
+        const double *a = g->state + 2 * e * p, *b = a + p;
         for (int side = 0; side < 2 && g->ends[2 * e + side] >= 0; side++) {
             Sum primal = {0};
             idx u = g->ends[2 * e + side];
-            const double *message = g->state + (2 * e + side) * p;
             EACH(p, lanes step = (1. - 2 * side) * (ON(d) - ON(h));
-                 lanes gap = ON(theta + u * p) - ON(message) - step;
-                 lanes alpha = g->rho[e] * ON(g->metric) * step;
-                 ON(dual_sum + u * p) += alpha;
-                 ADD(primal, ON(norm) * gap * gap), ADD(dual, ON(dual_norm) * alpha * alpha));
-            primal_residual[e] = side && primal_residual[e] > SUMMED(primal) ? primal_residual[e] : SUMMED(primal);
+                 lanes gap = ON(theta + u * p) - ON(a + side * p) - step;
+                 ON(alpha) = g->rho[e] * ON(g->metric) * step;
+                 ON(dual_sum + u * p) += ON(alpha);
+                 ADD(primal, ON(norm) * (gap * gap - 1e-30 * (ON(a) * ON(a) + ON(b) * ON(b)))));
+            for (idx j = 0; j < p; j++) dual_size[u * p + j] += fabs(alpha[j]);
+            if (!(SUMMED(primal) <= primal_residual[u])) primal_residual[u] = SUMMED(primal);
         }
-        dual_size[e] = SUMMED(dual);
         EACH(p, ON(differences + e * p) = 2 * ON(d));
     })
 }
 
-/* `dual_sum` enters as zeros. */
+/* The arrays per device enter as zeros. */
 KERNEL void residuals(const Edges *given, idx count, const double *theta, const double *norm,
                   double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
     Edges g = prepared(given);

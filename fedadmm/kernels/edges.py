@@ -36,8 +36,8 @@ class Edges:
 class Residuals(NamedTuple):
     differences: Floats  # (E, p) β_uv − β_vu
     dual_sum: Floats  # (V, p) Σ_v α_uv, which equals ∇f_u at the minimiser
-    primal_residual: Floats  # (E,) ‖θ_u − β_uv‖², the larger of own ends'
-    dual_size: Floats  # (E,) ‖α_uv‖² in the dual norm, summed over own ends
+    primal_residual: Floats  # (V,) the largest ‖θ_u − β_uv‖², less its messages' rounding
+    dual_size: Floats  # (V, p) Σ_v |α_uv|
 
 
 class Movement(NamedTuple):
@@ -91,7 +91,8 @@ def sweep(
 def residuals(edges: Edges, theta: Floats, norm: Floats) -> Residuals:
     """What the optimality conditions need from the edges, under ‖x‖² = Σ_j norm_j·x_j²."""
     count, _, p = edges.state.shape
-    found = Residuals(np.empty((count, p)), np.zeros(theta.shape), np.zeros(count), np.zeros(count))
+    sums = np.zeros((2, *theta.shape))
+    found = Residuals(np.empty((count, p)), sums[0], np.zeros(len(theta)), sums[1])
     if edges.compiled:
         edges.compiled.residuals(theta, norm, *found)
         return found
@@ -100,8 +101,10 @@ def residuals(edges: Edges, theta: Floats, norm: Floats) -> Residuals:
     edge, device = np.nonzero(own)[0], edges.ends[own]
     found.differences[:] = beta[:, 0] - beta[:, 1]
     np.add.at(found.dual_sum, device, alpha[own])
-    np.maximum.at(found.primal_residual, edge, (theta[device] - beta[own]) ** 2 @ norm)
-    np.add.at(found.dual_size, edge, alpha[own] ** 2 @ (1 / norm))
+    rounding = 1e-30 * np.square(edges.state).sum(axis=1)[edge]
+    gaps = ((theta[device] - beta[own]) ** 2 - rounding) @ norm
+    np.maximum.at(found.primal_residual, device, gaps)
+    np.add.at(found.dual_size, device, np.abs(alpha[own]))
     return found
 
 

@@ -69,8 +69,12 @@ class Regularized:
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """Quadratic functions by their Taylor terms at `centre`, so that no row is read again."""
+    """Quadratic functions by their Taylor terms at `centre`, so that rows are seldom read again.
 
+    Where a value is far below that at the centre, the terms cancel, and the `source` is asked.
+    """
+
+    source: Smooth
     centre: Floats  # (V, p)
     values: Floats
     gradients: Floats
@@ -80,13 +84,18 @@ class Quadratic:
     def of(cls, smooth: Regularized, centre: Floats) -> "Quadratic":
         values, gradients = smooth.evaluate(centre)
         bare = (smooth.share == 1).all() and not smooth.stiffness().any()  # then it takes no copy
-        return cls(centre, values, gradients, (smooth.risk if bare else smooth).hessians(centre))
+        curvatures = (smooth.risk if bare else smooth).hessians(centre)
+        return cls(smooth, centre, values, gradients, curvatures)
 
     def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
         at = slice(None) if which is None else which
         step = theta - self.centre[at]
         gradients = self.gradients[at] + apply(self.curvatures[at], step)
-        return self.values[at] + inner(step, gradients + self.gradients[at]) / 2, gradients
+        values = self.values[at] + inner(step, gradients + self.gradients[at]) / 2
+        if len(far := np.flatnonzero(values < 1e-4 * self.values[at])):
+            devices = far if which is None else which[far]
+            values[far], gradients[far] = self.source.evaluate(theta[far], devices)
+        return values, gradients
 
     def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
         return self.curvatures if which is None else self.curvatures[which]

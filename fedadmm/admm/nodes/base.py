@@ -135,8 +135,7 @@ class NodeStep(ABC):
         problem, task, phi = self.problem, self.problem.task, self.problem.objective.phi
         # A dual variable on the rim of its ball leaves a difference that only tends to zero.
         slack = min(tol, 1e-8) if tol and phi.fuses and problem.lam > 0 else 0.0
-        differences = np.abs(self.links.residuals(self.theta).differences)
-        own = differences <= slack * problem.scale / np.sqrt(problem.norm)
+        own = self.links.equal_ends(self.current(), self.evaluate()[0], slack)
         if not phi.coordinatewise:
             own[:, problem.inside] = own[:, problem.inside].all(axis=1, keepdims=True)
         equal = np.zeros((len(task.graph.edges) if task.world.is_root else 0, task.p), dtype=bool)

@@ -21,7 +21,7 @@ _TINY = np.finfo(float).tiny
 _PROGRESS = 1e-2  # a solve goes on until Newton's decrement has fallen to this share
 _FAITHFUL = 0.1  # a model is trusted as far as it should miss this share of the gradient's change
 _BOLDEST = 30.0  # but for no more than this many times the step on which it was last tried,
-_WIDEST = 0.05  # or this many of `Problem.scale`, since e^η is flat on one side alone
+_WIDEST = 0.05  # or this many of the device's scale, since e^η is flat on one side alone
 
 
 class ExactStep(SolvingStep):
@@ -69,7 +69,7 @@ class ExactStep(SolvingStep):
         self.smooth, self.point = self.problem.smooth, theta.copy()
         """`point` is where `values` and `gradients` were last taken."""
         self.values, self.gradients = self.smooth.evaluate(self.point)
-        self.radius = np.zeros(len(theta))
+        self.radius, self.scale = np.zeros(len(theta)), links.scales.lengths(theta, self.values)
         self._evaluated: tuple[Floats, Floats] | None = None
         self.accelerated = self.accelerates(settings)
         forest = self.problem.forest() if self.accelerated and settings.joint else None
@@ -78,6 +78,11 @@ class ExactStep(SolvingStep):
             self.joint, self.system = True, ForestSystem(links, forest, self.l1_rho)
         else:
             self.system = DeviceSystems(links, self.l1_rho)
+
+    def if_diverged(self) -> str:
+        if self.settings.rho:
+            return "Drop --rho, or add a --ridge."
+        return "Look for extreme values in their rows, or add a --ridge."
 
     def follow_rho(self) -> None:
         if self.sparsity is not None and self.accelerated:
@@ -108,7 +113,7 @@ class ExactStep(SolvingStep):
         if self.problem.task.risk.quadratic:
             self.point, self.gradients = self.current(), gradients
         else:
-            trusted = self.radius > 0
+            trusted, self.scale = self.radius > 0, self.links.scales.lengths(self.current(), values)
             self.point[trusted], self.values[trusted] = self.current()[trusted], values[trusted]
             self.gradients[trusted] = gradients[trusted]
             self.radius /= 2  # so that a model that circles a kink is tried again
@@ -128,7 +133,7 @@ class ExactStep(SolvingStep):
         """Solve on the devices `todo`, beginning with the model's `step`."""
         system, rhs, before = self.system, self.rhs(), self.gradients.copy()
         decrement = system.totals(inner(rhs - self.base, step))
-        goal = _PROGRESS * decrement + (1e-10 * self.problem.scale) ** 2
+        goal = _PROGRESS * decrement + system.totals((1e-10 * self.scale) ** 2)
         for attempt in range(_ATTEMPTS):
             self._search(step, decrement, rhs, todo)
             descent = rhs - self.base
@@ -152,7 +157,7 @@ class ExactStep(SolvingStep):
         change, missed = (np.sqrt(np.square(v) @ (1 / self.problem.norm)) for v in (change, missed))
         missed += change * (_FAITHFUL / _BOLDEST) + _TINY
         reach = _FAITHFUL * change / missed
-        radius = np.minimum(self._lengths(step) * reach, _WIDEST * self.problem.scale)
+        radius = np.minimum(self._lengths(step) * reach, _WIDEST * self.scale)
         self.radius[tried] = np.where(reach > 1, radius, 0.0)[tried]
 
     def _search(self, step: Floats, decrement: Floats, rhs: Floats, todo: Flags) -> None:
@@ -160,7 +165,7 @@ class ExactStep(SolvingStep):
         system = self.system
         slope = inner(self.base - self.gradients - rhs, step)
         bend = inner(system.times(step), step) / 2
-        rounding = 1e-12 * (np.abs(self.values) + self.problem.scale**2)
+        rounding = 1e-12 * (np.abs(self.values) + self.scale**2)
         values, gradients = self.values.copy(), self.gradients.copy()
 
         def change(length: float, pending: Flags) -> Floats:

@@ -18,7 +18,7 @@ class Sparsity:
         self.first_rho, self.scale = self.rho.copy(), np.ones(theta.shape)
         self.threshold = l1 / np.where(self.rho > 0, self.rho, 1)
         self.state = theta + self.threshold * np.sign(theta)
-        self.noise = np.square(problem.rounding) / problem.norm
+        self.norm, self.least = problem.norm, problem.least_scale
         self.seen: tuple[Floats, Floats] | None = None
 
     def copy(self) -> Floats:
@@ -40,8 +40,12 @@ class Sparsity:
                 (copy - self.seen[0]) ** 2,
                 ((dual - self.seen[1]) / self.scale) ** 2,
             )
-            ratio = (alpha_moved + self.noise) / (beta_moved + self.noise)
-            scale = np.clip(self.scale * balancing_factor(ratio), 1e-6, 1e4)
+            size = (np.sqrt(np.square(copy) @ self.norm)[:, None] + self.least) / np.sqrt(self.norm)
+            noise = np.square(1e-14 * size)
+            ratio = (alpha_moved + noise) / (beta_moved + noise)
+            # A threshold far above θ would round θ away.
+            lowest = np.clip(1e-2 * self.threshold * self.scale / size, 1e-30, 1)
+            scale = np.clip(self.scale * balancing_factor(ratio), lowest, 1e4)
             self.threshold *= self.scale / scale
             self.rho[:], self.state[:] = self.first_rho * scale, copy + dual / scale
             self.scale = scale

@@ -38,7 +38,7 @@ class DeviceSystems:
         return values
 
     def factor(self, hessians: Floats, which: Ints | None = None) -> None:
-        diagonal = self.jitter(hessians)
+        diagonal = self.jitter(hessians, which)
         diagonal += self.diagonal if which is None else self.diagonal[which]
         if which is None:
             vars(self).pop("inverses", None)  # so that old and new are never held together
@@ -54,10 +54,15 @@ class DeviceSystems:
         """origin + solve(metric∘rhs − base)."""
         return respond(self.inverses, self.links.edges.metric, rhs, base, origin)
 
-    def jitter(self, hessians: Floats) -> Floats:
-        """Keeps a singular system solvable. It shortens a step, and does not move a solution."""
-        diagonal: Floats = np.einsum("ujj->uj", hessians)
-        return JITTER * (diagonal + self.norm)
+    def jitter(self, hessians: Floats, which: Ints | None = None) -> Floats:
+        """Keeps a singular system solvable. It shortens a step, and does not move a solution.
+
+        It must not outweigh faint edges, which may be all that decides a coefficient.
+        """
+        own: Floats = np.einsum("ujj->uj", hessians)
+        edges = self.diagonal if which is None else self.diagonal[which]
+        most = JITTER * (own + self.norm)
+        return np.where(edges > 0, np.clip(1e-3 * edges, 1e-13 * own, most), most)
 
 
 class ForestSystem(DeviceSystems):

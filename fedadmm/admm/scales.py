@@ -1,0 +1,91 @@
+"""Each device's own scale, beside which its residuals are judged.
+
+Pooled scales serve a device that is like the rest. One that is far quieter is held to its own.
+"""
+
+import numpy as np
+
+from fedadmm.admm.problem import Problem
+from fedadmm.arrays import Floats, inner
+from fedadmm.model.risk import LossRisks
+from fedadmm.problem.smooth import Quadratic
+
+_ALIKE = 10.0  # a device within this factor of the pooled scale is like the rest
+_ROUNDING = 1e-13  # of a sum, relative to its terms
+
+
+class Scales:
+    """Takes no communication, and does not depend on the partition."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, task, block = problem, problem.task, problem.block
+        self.ample = task.sizes > 2 * task.p
+        """Devices with enough rows to show their own noise."""
+        self.curvature, self.natural = _curvatures(problem)
+        known = self.ample[:, None] & (self.curvature > 0)
+        least = np.minimum(_ALIKE**2 * self.curvature, problem.norm)
+        self.leverage = np.sqrt(np.where(known, least, problem.norm))
+        """The gradient that one unit of noise makes, per own device and column."""
+        self.faintest = np.full(task.count, np.inf)
+        """The least weight of each own device's edges."""
+        for side, part in enumerate((slice(None), block.interior)):
+            np.minimum.at(self.faintest, block.ends[part, side], block.weights[part])
+
+    def lengths(self, theta: Floats, values: Floats) -> Floats:
+        """The unit of each own device's θ, in the norm of `Problem`. `values` are f_u(θ_u).
+
+        It is the pooled residual standard deviation, unless the device's own is far smaller. One
+        that shows no noise level goes by the length of its θ.
+        """
+        problem = self.problem
+        size = np.sqrt(np.square(theta) @ problem.norm)
+        own = size + problem.least_scale
+        if problem.task.risk.quadratic:
+            noise = np.sqrt(2 * np.abs(values) / np.maximum(problem.terms.share, 1e-300))
+            own = np.where(self.ample, noise + 1e-5 * own, own)
+        return np.minimum(_ALIKE * own, problem.scale) + 1e-5 * size
+
+    def gradients(self, lengths: Floats, duals: Floats) -> Floats:
+        """The unit of ∇f_u − Σ_v α_uv per own device and column, given Σ_v |α_uv|.
+
+        Faint edges may be all that decides a coefficient, so the residual must be small beside
+        their α, and not only beside the noise in the device's gradient.
+        """
+        noise = np.minimum(lengths, _ALIKE * np.where(self.natural > 0, self.natural, np.inf))
+        return np.minimum(noise[:, None] * self.leverage, np.maximum(duals, self.weakest(lengths)))
+
+    def weakest(self, lengths: Floats) -> Floats:
+        """The least gradient that an edge or the l1 term can exert, per own device and column."""
+        problem = self.problem
+        linear, quadratic = problem.strengths()
+        edge = linear + np.outer(lengths, quadratic / np.sqrt(problem.norm))
+        edge = np.where(edge > 0, edge, np.inf) * self.faintest[:, None]
+        if problem.l1 is None:
+            return edge
+        return np.minimum(edge, np.where(problem.l1 > 0, problem.l1, np.inf))
+
+    def rounding(self, theta: Floats, lengths: Floats, duals: Floats, rho: Floats) -> Floats:
+        """What rounding alone may leave of that residual. `rho` is summed over a device's edges.
+
+        α is a difference of messages times ρ. That excuses no ρ so large that θ stands still.
+        """
+        norm, curvature = self.problem.norm, self.curvature
+        size = np.sqrt(inner(curvature * theta, theta)) + lengths + _ALIKE * self.natural
+        messages = np.sqrt(np.square(theta) @ norm)[:, None] / np.sqrt(norm) * np.minimum(rho, norm)
+        in_alpha = np.minimum(_ROUNDING * messages, 1e-3 * self.weakest(lengths))
+        return np.asarray(_ROUNDING * (np.sqrt(curvature) * size[:, None] + duals) + in_alpha)
+
+
+def _curvatures(problem: Problem) -> tuple[Floats, Floats]:
+    """The diagonal of each f_u's Hessian near its own fit, roughly.
+
+    Also the length of a step that changes η by 1, if that is the loss's natural unit, or else 0.
+    """
+    terms, risk, nothing = problem.terms, problem.terms.risk, np.zeros(problem.task.count)
+    if isinstance(problem.smooth, Quadratic):
+        return np.abs(np.einsum("ujj->uj", problem.smooth.curvatures)), nothing
+    if not (isinstance(risk, LossRisks) and risk.loss.self_concordant):
+        return np.outer(terms.share, problem.norm), nothing
+    bounds = risk.loss.curvature_bound(risk.rows.y)
+    diagonal = risk.means(bounds[:, None] * np.square(risk.rows.x)) + terms.stiffness()
+    return terms.share[:, None] * diagonal, np.sqrt(terms.share * risk.means(bounds))
