@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedadmm.admm.loop import Run
+from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes, counted, some
 from fedadmm.kernels.components import components
@@ -48,6 +49,12 @@ def finish(run: Run, notes: Notes) -> Estimate:
             f"{last.residual:.1e} against a tolerance of {plan.tol:g}. Furthest from "
             f"balance: {some(graph.named(worst))}. Raise --rounds, or {nodes.if_slow}.",
             unconverged=True,
+        )
+    if not run.converged:
+        run.presence.caution(notes)
+    if plan.tol != Plan.tol and not nodes.reaches_tolerance:
+        notes.warn(
+            "sgd runs all its --rounds, so --tol has no effect. Drop it, or use --solver saga."
         )
     nodes.caution(notes)
     return estimate

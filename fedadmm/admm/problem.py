@@ -35,7 +35,7 @@ class Problem:
         self.basis: Floats | None = None
         self.norm = np.ones(task.p)
         """The pooled curvature along each column. Lengths are ‖x‖² = Σ_j norm_j·x_j²."""
-        if getattr(task.model, "smoothness", None) is None:
+        if task.model.smoothness is None:
             self.pooled = pooled = pooled_fit(task, objective)
             self.hessian = self._pooled_hessian()
             """The mean Hessian at the pooled fit, in the task's basis."""

@@ -22,7 +22,7 @@ class Scales:
         self.ample = task.sizes > 2 * task.p
         """Devices with enough rows to show their own noise."""
         self.curvature, self.natural = _curvatures(problem)
-        known = self.ample[:, None] & (self.curvature > 0)
+        known = self.ample[:, None] & (self.curvature > 1e-16 * problem.norm)
         least = np.minimum(_ALIKE**2 * self.curvature, problem.norm)
         self.leverage = np.sqrt(np.where(known, least, problem.norm))
         """The gradient that one unit of noise makes, per own device and column."""

@@ -99,7 +99,10 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     problem, links, theta = nodes.problem, nodes.links, nodes.current()
     world, block, edges, scales = problem.world, problem.block, links.edges, links.scales
     (values, gradients), found = nodes.evaluate(), links.residuals(theta)
-    lengths, rho = scales.lengths(theta, values), np.outer(block.at_devices(edges.rho), edges.metric)
+    lengths, rho = (
+        scales.lengths(theta, values),
+        np.outer(block.at_devices(edges.rho), edges.metric),
+    )
     unit = scales.gradients(lengths, found.dual_size)
     unit += scales.rounding(theta, lengths, found.dual_size, rho) / (min(tol, 1e-8) or 1e-8)
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)

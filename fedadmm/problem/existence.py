@@ -13,8 +13,6 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.dense import apply, invert
-from fedadmm.model.quadratic import QuadraticRisks
-from fedadmm.model.risk import LossRisks
 from fedadmm.problem.newton import newton
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Groups, Task, once_per_task
@@ -29,6 +27,7 @@ def require_minimiser(task: Task, objective: Objective) -> None:
     ridged = objective.ridge > 0 or objective.l1 > 0
     if ridged or task.names_where(runaway_devices(task, replace(objective, ridge=1.0))):
         what = "all of one class" if task.model.binary else "all at the lowest value"
+        what = "never of some class" if task.model.multiclass else what
         cause = f"there are responses that are {what}, with nothing to hold their intercept"
         remedy = (
             "Add a weak --pull, such as 0.001, or tie them to other devices by edges and a fused "
@@ -53,9 +52,7 @@ def has_local_minimisers(task: Task, objective: Objective) -> bool:
 
 def runaway_devices(task: Task, objective: Objective) -> Flags:
     """Which own devices' coefficients have no finite optimum. Collective."""
-    if not task.model.linear_predictor:  # a mean exists, and of a user's risk nothing is known
-        return np.zeros(task.count, dtype=bool)
-    if isinstance(task.risk, QuadraticRisks):  # only the rows could tell
+    if not task.model.regression:  # a mean exists, and of a user's risk nothing is known
         return np.zeros(task.count, dtype=bool)
     if objective.prior:  # every coefficient is pulled to a finite centre
         return np.zeros(task.count, dtype=bool)
@@ -69,15 +66,12 @@ def runaway_devices(task: Task, objective: Objective) -> Flags:
 
 @once_per_task
 def _runs_off(task: Task, loose: Flags, tied: Flags, pooled: bool) -> Flags:
-    loss, runaway = task.by_row.loss, np.zeros(task.count, dtype=bool)
-    escape = loss.escape(task.rows.y)
-    if not (loose.any() and task.world.max(escape.any())):
+    runaway = np.zeros(task.count, dtype=bool)
+    if not (loose.any() and task.world.max(task.risk.may_run_off())):
         return runaway
     group = np.zeros(task.graph.size, np.int64) if pooled else task.graph.components
     groups = Groups(task, group if tied.any() else np.arange(task.graph.size))
-    # Offsets and row weights do not bear on existence.
-    x = np.ascontiguousarray(task.rows.x[:, loose])
-    risk = LossRisks(replace(task.rows, x=x, offset=None, weight=None), loss)
+    risk = task.risk.restricted(loose)  # offsets and row weights do not bear on existence
     start = np.zeros((task.count, len(tied)))
     first = np.einsum("ujj->uj", risk.hessians(start))
 
@@ -87,7 +81,7 @@ def _runs_off(task: Task, loose: Flags, tied: Flags, pooled: bool) -> Flags:
 
     def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
         step = _grouped_step(risk.hessians(theta), gradients, first, tied, groups)
-        strides = task.rows.sums((escape * risk.predictors(step) > 0.3) * 1.0)
+        strides = risk.strides(step)
         gain, striding = groups.sums(np.column_stack([-inner(gradients, step), strides])).T
         runaway[todo & (gain < 1e-9) & (strides > 0)] = True
         undecided = todo & (striding > 0) & (gain >= 1e-9)
