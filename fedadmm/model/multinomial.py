@@ -12,6 +12,8 @@ from fedadmm.model.base import Measure, Model, Parameters
 from fedadmm.model.risk import STRIDE, Risks, bare, grams
 from fedadmm.model.rows import Rows
 
+_ANCHOR = 1e-4  # of the mean curvature
+
 
 class Multinomial(Model):
     """log Σ_k e^η_k − η_y. Adding one vector to every class's coefficients changes nothing."""
@@ -48,7 +50,16 @@ class MultinomialRisks(Risks):
         return kernel.gradients(self._sample, self._chosen(devices), theta)
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
-        return kernel.hessians(self._sample, self._chosen(devices), theta)
+        """With a little curvature along equal shifts of all classes, where the risk has none.
+
+        That keeps rounding errors from growing there. No gradient points that way, so it moves no
+        minimiser.
+        """
+        hessians = kernel.hessians(self._sample, self._chosen(devices), theta)
+        blocks = hessians.reshape(len(theta), *[self._classes, self._width] * 2)
+        shifts = _ANCHOR / self._classes**2 * np.einsum("ukjkj->uj", blocks)
+        np.einsum("ukjlj->uklj", blocks)[...] += shifts[:, None, None, :]
+        return hessians
 
     def batch_gradients(self, theta: Floats, *batch: Any, **more: Any) -> Floats:
         return kernel.batch_gradients(self._sample, theta, *batch, **more)
