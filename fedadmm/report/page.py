@@ -95,7 +95,7 @@ def _method(found: Findings) -> str:
     settings, method = found.settings, found.record["method"]
     text = f"the {method} method"
     if method == "fusion":
-        text = wording.fusion_in_words(found)
+        text = wording.fusion_in_words(settings)
     elif method == "knn" and isinstance(settings["neighbors"], int):
         text = f"FedKNN with {counted(settings['neighbors'], 'neighbour')}"
     if found.by_evidence:

@@ -17,7 +17,7 @@ def summary(result: Result, device: object = None, most_terms: int = 15) -> str:
     found = Findings.in_memory(result, device)
     title, sentences = finding(found)
     opening = "\n".join(wrapped("", text) for text in [f"{title}.", *sentences])
-    return "\n\n".join([opening, _table(found, most_terms), _account(result, found)])
+    return "\n\n".join([opening, _table(found, most_terms), account(result)])
 
 
 def _table(found: Findings, most: int) -> str:
@@ -33,10 +33,10 @@ def _table(found: Findings, most: int) -> str:
     return "\n".join(lines)
 
 
-def _account(result: Result, found: Findings) -> str:
+def account(result: Result) -> str:
     """What was fitted to what, and how it went."""
     estimate, details = result.estimate, result.estimate.details
-    lines = {"data": _data(result), "model": _model(result), "method": _method(result, found)}
+    lines = {"data": _data(result), "model": _model(result), "method": _method(result)}
     if result.options.method == "knn":
         lines["nearest"] = _nearness(result.options)
     if selection := details.get("edge_selection"):
@@ -84,11 +84,11 @@ def _model(result: Result) -> str:
     return ", ".join(parts)
 
 
-def _method(result: Result, found: Findings) -> str:
+def _method(result: Result) -> str:
     settings = result.settings()
     match settings["method"]:
         case "fusion":
-            text = fusion_in_words(found)
+            text = fusion_in_words(settings)
             if settings["intercept"] in ("smooth", "free"):
                 text += f", {settings['intercept']} intercepts"
             return text + ", on top of the mixed model" * bool(settings["mixed_pull"])

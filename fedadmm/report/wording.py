@@ -1,7 +1,7 @@
 """What a fit found, in plain words and as a table, for the summary and the report alike."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -244,9 +244,8 @@ def _with_span(values: Floats) -> list[str]:
     return [value, f"{low} to {high}" if low != high else ""]
 
 
-def fusion_in_words(found: Findings) -> str:
+def fusion_in_words(settings: dict[str, Any]) -> str:
     """What draws the devices together."""
-    settings = found.settings
     lam = f"λ = {settings['lam']:.4g}"
     match settings.get("structure"):
         case "independent":
