@@ -19,13 +19,14 @@ from contextlib import closing
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import run_fit
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.summary import print_notes, summary
+from fedadmm.cli.summary import print_notes
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import FitOptions, warn_of_idle_defaults
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.summaries import SummariesOptions
+from fedadmm.report.summary import summary
 
 _USUAL = {
     *("data", "device", "target", "graph", "features", "ignore", "categorical", "drop_missing"),
