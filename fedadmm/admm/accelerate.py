@@ -3,6 +3,8 @@
 import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep
+from fedadmm.admm.nodes.exact import ExactStep
+from fedadmm.admm.polish import Polish, can_polish
 from fedadmm.arrays import Floats, Singles
 from fedadmm.kernels.edges import increments
 from fedadmm.network.world import World
@@ -13,9 +15,10 @@ _BOLD = 10.0  # a correction of more than this many steps
 class Anderson:
     """Corrects the state toward the mixture of recent states whose residuals cancel best.
 
-    ADMM never lets the residual grow. If it has grown after a correction, that is taken back, so
-    convergence is kept. One sum of 2·memory + 1 numbers crosses ranks. Steps carry their own
-    scale, so single precision is ample.
+    ADMM never lets the residual grow. A correction is taken back if the residual has grown after
+    it, or if it was a long one and the residual has not fallen. Once `stalled`, plain rounds should
+    follow. One sum of 2·memory + 1 numbers crosses ranks. Steps carry their own scale, so single
+    precision is ample.
     """
 
     def __init__(self, world: World, size: int, memory: int) -> None:
@@ -23,7 +26,17 @@ class Anderson:
         self.moves = np.empty((memory, size), dtype=np.float32)
         self.changes = np.empty((memory, size), dtype=np.float32)
         self.gram = np.zeros((memory, memory))
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin on another iteration, as after a change of ρ."""
+        self.least, self.idle = np.inf, 0
         self.forget()
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the residual has not reached a new low for as many steps as are remembered."""
+        return self.idle > self.memory
 
     def forget(self) -> None:
         self.last: tuple[Singles, Singles] | None = None
@@ -43,6 +56,8 @@ class Anderson:
         change = np.subtract(residual, self.last[1], out=self.changes[slot])
         recent = self.changes[:used]
         sums = self.world.sum(np.r_[recent @ residual, recent @ change, residual @ residual])
+        self.idle = 0 if sums[-1] < self.least else self.idle + 1
+        self.least = min(self.least, sums[-1])
         if not (np.isfinite(sums).all() and 0 < sums[-1] <= (0.98 if self.bold else 4) * self.best):
             corrected = self.count and np.isfinite(sums).all()
             self.forget()
@@ -84,10 +99,17 @@ class Accelerator:
         self.anderson: Anderson | None = None
         self.before: list[Floats] = []
         self.rounds = range(0)
+        self.nodes, self.polish_due = nodes, np.inf
+        if isinstance(nodes, ExactStep) and nodes.settings.joint and can_polish(self.links):
+            # By then the rounds have cost about as much as Newton's method will.
+            self.polish_due = 300 + (task.graph.size * task.p) ** 2 // 200
 
     def restart(self, round: int, until: int) -> None:
         """Forget the past, and plan for the rounds up to the next change of ρ."""
         self.before = []
+        if round >= self.polish_due:
+            self.polish_due = 3 * round
+            self._polish()
         if self.affordable and round >= _FIRST_ROUND:
             self.rounds = range(round + 1, until + 1, max(3, (until - round) // 12))
 
@@ -98,7 +120,7 @@ class Accelerator:
         assert self.anderson is not None
         unit, cut = self.problem.scale, len(self.parts[0])
         step, residual = np.empty((2, sum(map(len, self.parts))), np.float32)
-        increments(self.links.edges, self.before[0], unit, step, residual)
+        increments(self.links.edges, self.before[0], unit, step[:cut], residual[:cut])
         if self.sparsity is not None:
             step[cut:] = (self.parts[1] - self.before[1]) / unit
             residual[cut:] = step[cut:] * np.sqrt(self.sparsity.rho).ravel()
@@ -107,9 +129,29 @@ class Accelerator:
         for part, before, by in zip(self.parts, self.before, pieces, strict=False):
             part -= np.multiply(by, np.float64(unit), out=before)
             before[:] = part
+        if self.anderson.stalled:
+            self.rounds = range(0)
+
+    def _polish(self) -> None:
+        nodes, ends = self.nodes, self.links.block.ends
+        assert isinstance(nodes, ExactStep)
+        polish, edges = Polish(self.links, nodes.current()), self.links.edges
+        try:
+            found = polish.solution()
+        except np.linalg.LinAlgError:
+            return
+        if found is None:
+            return
+        # A far smaller ρ than Newton's method has used would magnify the rounding errors in α.
+        np.maximum(edges.rho, (polish.sigma / edges.metric).min(axis=1).clip(max=1), out=edges.rho)
+        middle = found.theta[ends].mean(axis=1)
+        self.links.place(np.stack([middle, found.gaps, found.alpha], axis=1))
+        if self.sparsity is not None:
+            self.sparsity.place(found.copy, found.l1_dual)
+        nodes.jump(found.theta)
 
     def _begin(self) -> None:
         self.before = [part.copy() for part in self.parts]
         if self.anderson is None:
             self.anderson = Anderson(self.problem.world, sum(map(len, self.parts)), _MEMORY)
-        self.anderson.forget()
+        self.anderson.restart()

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.forest import Forest, spanning_forest
+from fedadmm.model.losses import Loss
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
@@ -103,11 +104,15 @@ class Problem:
         self.basis, curvature = found
         null = curvature == 0
         if self.basis is not None:
-            self.terms, self.pooled = self.terms.rotated(self.basis), self.pooled @ self.basis
-            largest = curvature[mixable].max()
+            terms, largest = self.terms, curvature[mixable].max()
+            self.terms, self.pooled = terms.rotated(self.basis), self.pooled @ self.basis
             if curvature[mixable].min() < _BLURRED * largest:  # the rotated rows tell it precisely
                 curvature = world.max(np.diag(self._pooled_hessian()))
             null = np.where(mixable, curvature < _NULL * largest, null)
+            model = self.task.model
+            curved = model.quadratic or (isinstance(model, Loss) and model.self_concordant)
+            if curved and (null & mixable).any():  # the rows' rounding errors must not move θ there
+                self.terms = terms.rotated(self.basis * ~(null & mixable))
         self.norm = np.where(null, curvature[~null].mean() if not null.all() else 1.0, curvature)
 
     def _least_scale(self) -> float:

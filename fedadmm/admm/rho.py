@@ -2,7 +2,7 @@
 
 ADMM is fastest when β and α have equally far to go, in the norm that it contracts. How far they
 last went is the best guess of that, so ρ moves to make the two distances equal. Updates grow ever
-rarer, which keeps ADMM's convergence.
+rarer and at last ever smaller, so that ρ tends to a limit and ADMM's convergence is kept.
 """
 
 from abc import ABC, abstractmethod
@@ -17,6 +17,7 @@ from fedadmm.kernels.edges import Movement, update_variables
 
 _LARGEST_FACTOR = 3.0
 """The most that one update multiplies or divides an edge's ρ by. Larger factors overshoot."""
+_SETTLING = 5000  # rounds, after which the updates die away
 _FAINT = 100.0
 """No edge starts with a ρ above this many times its largest α over the scale of θ."""
 
@@ -115,7 +116,9 @@ class EdgeAdapter(Adapter):
         # At the level of rounding errors ρ eases off, since it magnifies them in α.
         noise = 1e-28 * (edges.rho * (middle + gap + problem.least_scale**2) + alpha / edges.rho)
         beta_moved, alpha_moved = movement.by_edge
-        wanted = edges.rho * balancing_factor((alpha_moved + noise / 4) / (beta_moved + noise))
+        factor = balancing_factor((alpha_moved + noise / 4) / (beta_moved + noise))
+        vigour = min(1.0, _SETTLING / self.due)
+        wanted = edges.rho * factor**vigour
         # On a proximal edge a large ρ keeps the two ends still, and not merely together.
         highest = np.where(edges.proximal, 1e4, 1e8) * self.first_rho
         # Across a wide gap, the penalty's curvature is as low as α over that gap.
@@ -123,7 +126,9 @@ class EdgeAdapter(Adapter):
         lowest = np.where(alpha > 0, lowest, self.lowest)
         edges.rho[:] = self.links.exchange.agreed(np.clip(wanted, lowest, highest))
         if problem.task.p > 1:
-            metric = edges.metric * self._by_column(*problem.world.sum(movement.by_column))
+            metric = (
+                edges.metric * self._by_column(*problem.world.sum(movement.by_column)) ** vigour
+            )
             metric = np.clip(metric, self.lowest_metric, 1e3 * self.first_metric)
             edges.metric[:] = problem.world.max(metric)  # equal to the last bit, on any CPUs
         return True

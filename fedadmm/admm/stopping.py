@@ -103,8 +103,11 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
         scales.lengths(theta, values),
         np.outer(block.at_devices(edges.rho), edges.metric),
     )
-    unit = scales.gradients(lengths, found.dual_size)
-    unit += scales.rounding(theta, lengths, found.dual_size, rho) / (min(tol, 1e-8) or 1e-8)
+    rounding = scales.rounding(theta, lengths, found.dual_size, rho) / (min(tol, 1e-8) or 1e-8)
+    unit = scales.gradients(lengths, found.dual_size) + rounding
+    # α's rounding errors reach β divided by ρ.
+    blur = np.sqrt(np.square(1e-2 * rounding / np.where(rho > 0, rho, np.inf)) @ problem.norm)
+    lengths += np.minimum(blur, 100 * lengths)
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)
     wild = ~(np.square(imbalance) @ (1 / problem.norm) < (1e30 * problem.scale) ** 2)
     imbalance /= unit

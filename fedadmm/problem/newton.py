@@ -1,6 +1,7 @@
 """The one damped Newton's method, on a batch of convex problems, and its line search."""
 
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,27 @@ def line_search(
         lengths[good] = length
         pending, length = pending & ~good, length / 3
     return lengths
+
+
+def slope_search(slope: Callable[[float], float]) -> float:
+    """A length up to 1 near the minimum of a convex function on a line, given its `slope`.
+
+    It reads no values, so a large constant in them does no harm.
+    """
+    low, high, first = 0.0, 1.0, slope(0.0)
+    if not first < 0:
+        return 0.0
+    if slope(high) <= -1e-3 * first:
+        return high
+    for _ in range(60):
+        length = high / 8 if low == 0 else (low + high) / 2
+        if not (found := slope(length)) <= 0:
+            high = length
+        elif found >= 0.3 * first:
+            return length
+        else:
+            low = length
+    return low
 
 
 def newton(
@@ -94,6 +116,8 @@ def minimize(
     If `smooth` sums over ranks, pass their `world`: all then follow the root's steps.
     """
     weights = np.broadcast_to(0.0 if l1 is None else l1, start.shape)
+    # If ten steps are not enough, the jitter may be outweighing a real but weak curvature.
+    jitters = (max(JITTER * 0.3 ** max(taken - 10, 0), 1e-14) for taken in count())
 
     def evaluate(theta: Floats, todo: Flags) -> tuple[Floats, Floats]:
         values, gradients = np.zeros(len(theta)), np.zeros(theta.shape)
@@ -103,7 +127,9 @@ def minimize(
 
     def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
         step, hessians = np.zeros(theta.shape), smooth.hessians(theta[todo], np.flatnonzero(todo))
-        step[todo] = _newton_step(hessians, gradients[todo], theta[todo], weights[todo])
+        step[todo] = _newton_step(
+            hessians, gradients[todo], theta[todo], weights[todo], next(jitters)
+        )
         gain = inner(weights, np.abs(theta) - np.abs(theta + step)) - inner(gradients, step)
         return (step, gain) if world is None else world.broadcast((step, gain))
 
@@ -114,13 +140,15 @@ def _any(flags: Flags, world: World | None) -> bool:
     return bool(flags.any() if world is None else world.max(flags.any()))
 
 
-def _newton_step(hessians: Floats, gradients: Floats, theta: Floats, l1: Floats) -> Floats:
+def _newton_step(
+    hessians: Floats, gradients: Floats, theta: Floats, l1: Floats, jitter: float
+) -> Floats:
     diagonal = np.einsum("ujj->uj", hessians)
     # A column with no curvature at all borrows the scale of the others.
     borrowed = diagonal.max(axis=1, keepdims=True)
     diagonal = np.where(diagonal > 0, diagonal, np.where(borrowed > 0, borrowed, 1.0))
     if not l1.any():
-        return -apply(invert(hessians, JITTER * diagonal), gradients)
+        return -apply(invert(hessians, jitter * diagonal), gradients)
     return _lasso_step(hessians, gradients, theta, l1, diagonal)
 
 

@@ -119,6 +119,15 @@ class ExactStep(SolvingStep):
             self.radius /= 2  # so that a model that circles a kink is tried again
         self._rebase()
 
+    def jump(self, theta: Floats) -> None:
+        """Go on from another θ, and under the links' ρ."""
+        self.theta, self.point, self._evaluated = theta, theta.copy(), None
+        self.values, self.gradients = self.smooth.evaluate(theta)
+        self.radius.fill(0)
+        self.system.follow_rho()
+        self.system.factor(self.smooth.hessians(theta))
+        self._rebase()
+
     def evaluate(self) -> tuple[Floats, Floats]:
         return self._evaluated or super().evaluate()
 

@@ -51,6 +51,10 @@ class Sparsity:
             self.scale = scale
         self.seen = copy, dual
 
+    def place(self, copy: Floats, dual: Floats) -> None:
+        """Set the state that stands for this copy and this subgradient of the l1 term."""
+        self.state[:] = copy + dual / np.where(self.rho > 0, self.rho, 1)
+
     def saved(self) -> Floats:
         """The state as it would be under the first ρ."""
         return self.state + (self.state - self.copy()) * (self.scale - 1)

@@ -1,0 +1,165 @@
+"""Newton's method on a whole small problem, for one process whose rounds are slow.
+
+This is the method of multipliers, with a semismooth Newton's method for its inner problems (Li, Sun
+and Toh's SSNAL). Collinear columns and faint edges cost it little. The rounds confirm its answer.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.admm.links import Links
+from fedadmm.arrays import Floats
+from fedadmm.model.penalties import PENALTIES, soft_threshold
+from fedadmm.problem.newton import slope_search
+
+LARGEST = 1000  # coefficients in all, since the Hessian is dense
+_STEPS, _INNER_STEPS = 300, 25
+_GOAL = 1e-10
+
+
+class Point(NamedTuple):
+    """θ, with what minimises the augmented Lagrangian there and the multipliers that follow."""
+
+    theta: Floats
+    gaps: Floats  # (E, p) β_uv − β_vu
+    alpha: Floats  # (E, p) α_uv
+    copy: Floats  # (V, p) θ after the l1 term's threshold
+    l1_dual: Floats  # (V, p) the subgradient of that term
+    values: Floats
+    gradient: Floats
+
+
+def can_polish(links: Links) -> bool:
+    problem, task = links.problem, links.problem.task
+    known = type(problem.objective.phi) in PENALTIES.values() and not task.model.kinked
+    small = task.graph.size * task.p <= LARGEST and len(task.graph.edges) * task.p**2 <= LARGEST**2
+    return known and small and task.world.size == 1
+
+
+class Polish:
+    def __init__(self, links: Links, theta: Floats) -> None:
+        self.problem = problem = links.problem
+        self.scales, self.weights = links.scales, links.edges.weights[:, None]
+        self.u, self.v = links.block.ends.T
+        self.l1 = np.zeros(theta.shape) if problem.l1 is None else problem.l1
+        values, gradients = problem.smooth.evaluate(theta)
+        self.alpha = links.variables()[:, 2]
+        self.l1_dual = np.clip(self._at_devices(self.alpha, -1) - gradients, -self.l1, self.l1)
+        # The penalty parameters start at the rows' curvature, or lower where α can only be small.
+        reach = np.outer(self.scales.lengths(theta, values), problem.norm**-0.5)
+        linear, quadratic = problem.strengths()
+        bend = self.weights * (linear / np.minimum(reach[self.u], reach[self.v]) + quadratic)
+        self.sigma = np.where(bend > 0, np.minimum(10 * bend, problem.norm), problem.norm)
+        self.l1_sigma = np.where(self.l1 > 0, np.minimum(10 * self.l1 / reach, problem.norm), 1.0)
+        self.start, self.damping = theta, 1e-6
+
+    def solution(self) -> Point | None:
+        """The best point that a bounded number of steps finds, or None if they gain nothing."""
+        point, best, steps = self.at(self.start), None, 0
+        least, before = self._error(point), [np.inf, np.inf]
+        while steps < _STEPS and least > _GOAL:
+            for _ in range(_INNER_STEPS):
+                point, steps = self._newton_step(point), steps + 1
+                imbalance, *violations = self._residuals(point)
+                if imbalance <= max(_GOAL, 1e-2 * max(v.max(initial=0) for v in violations)):
+                    break
+            if (error := self._error(point)) < least:
+                least, best = error, point
+            for sigma, now, then in zip(
+                (self.sigma, self.l1_sigma), violations, before, strict=True
+            ):
+                slow = (now > _GOAL) & (now > 0.1 * then)
+                sigma[slow] = np.minimum(10 * sigma[slow], 1e8 * self.problem.norm)
+            self.alpha, self.l1_dual, before = point.alpha, point.l1_dual, violations
+            point = self.at(point.theta)
+        return best
+
+    def at(self, theta: Floats) -> Point:
+        problem, inside = self.problem, self.problem.inside
+        z, reach = (
+            theta[self.u] - theta[self.v] - self.alpha / self.sigma,
+            self.weights / self.sigma,
+        )
+        gaps = z / (1 + problem.stiffness * reach)
+        gaps[:, inside] = problem.objective.phi.prox(z[:, inside], problem.lam * reach[:, inside])
+        alpha = self.sigma * (gaps - z)
+        shifted = theta + self.l1_dual / self.l1_sigma
+        l1_dual = np.clip(self.l1_sigma * shifted, -self.l1, self.l1)
+        values, gradients = problem.smooth.evaluate(theta)
+        gradient = gradients + l1_dual - self._at_devices(alpha, -1)
+        copy = soft_threshold(shifted, self.l1 / self.l1_sigma)
+        return Point(theta, gaps, alpha, copy, l1_dual, values, gradient)
+
+    def _newton_step(self, point: Point) -> Point:
+        """Damped as by Levenberg and Marquardt, since F is linear in some directions."""
+        (count, p), u, v = point.theta.shape, self.u, self.v
+        own, edges = np.arange(count), self._edge_hessians(point.gaps)
+        blocks = np.zeros((count, count, p, p))
+        blocks[own, own] = self.problem.smooth.hessians(point.theta) + self._at_devices(edges, 1)
+        blocks[u, v] = blocks[v, u] = -edges
+        hessian = blocks.swapaxes(1, 2).reshape(count * p, count * p)
+        l1_sigma = self.l1_sigma * (self.l1 > 0)
+        diagonal = np.einsum("jj->j", hessian)
+        diagonal += (l1_sigma * (point.copy == 0)).ravel()
+        ties = self._at_devices(self.sigma * self.problem.objective.tied(self.problem.task), 1)
+        ties += l1_sigma
+        diagonal *= 1 + 1e-14
+        diagonal += self.damping * np.where(ties > 0, ties, self.problem.norm).ravel()
+        root = np.sqrt(diagonal)
+        scaled = np.linalg.solve(hessian / np.outer(root, root), -point.gradient.ravel() / root)
+        step, tried = (scaled / root).reshape(count, p), {0.0: point}
+
+        def slope(length: float) -> float:
+            if length not in tried:
+                tried[length] = self.at(point.theta + length * step)
+            return float(np.vdot(tried[length].gradient, step))
+
+        length = slope_search(slope)
+        self.damping = float(np.clip(self.damping * (0.1 if length > 0.3 else 10), 1e-16, 1e-2))
+        return tried[length]
+
+    def _edge_hessians(self, gaps: Floats) -> Floats:
+        """(E, p, p): the penalty's curvature C and the parameters S in series, C(C + S)⁻¹S."""
+        problem, sigma, phi = self.problem, self.sigma, self.problem.objective.phi
+        inside, (linear, quadratic) = problem.inside & (problem.lam > 0), problem.strengths()
+        kink = (gaps == 0) & (linear > 0)
+        with np.errstate(divide="ignore"):
+            series = np.where(kink, sigma, 1 / (1 / sigma + 1 / (self.weights * quadratic)))
+        hessians = series[:, :, None] * np.eye(len(inside))
+        if phi.fuses and not phi.coordinatewise:
+            apart = np.flatnonzero(gaps[:, inside].any(axis=1))
+            gap, sigma = gaps[apart][:, inside], sigma[apart][:, inside]
+            length = np.linalg.norm(gap, axis=1, keepdims=True)
+            series = 1 / (1 / sigma + length / (problem.lam * self.weights[apart]))
+            along = series * gap  # the norm has no curvature along the gap
+            flat = along[:, :, None] * (along / (along * gap).sum(axis=1, keepdims=True))[:, None]
+            hessians[np.ix_(apart, inside, inside)] = (
+                series[:, :, None] * np.eye(inside.sum()) - flat
+            )
+        return np.asarray(hessians)
+
+    def _residuals(self, point: Point) -> tuple[float, Floats, Floats]:
+        """The worst relative imbalance, and the violation on each edge and on each device."""
+        scales, theta, norm = self.scales, point.theta, self.problem.norm
+        lengths = scales.lengths(theta, point.values)
+        duals, sigma = self._at_devices(np.abs(point.alpha), 1), self._at_devices(self.sigma, 1)
+        rounding = scales.rounding(theta, lengths, duals, sigma) / 20
+        rounding += 1e-15 * self._at_devices(self.sigma * np.abs(theta[self.u]), 1)
+        unit = scales.gradients(lengths, duals) + rounding / _GOAL
+        apart = np.sqrt(np.square(theta[self.u] - theta[self.v] - point.gaps) @ norm)
+        size = np.sqrt(np.square(theta) @ norm)
+        lengths += 1e-5 * size
+        on_edges = apart / (np.minimum(lengths[self.u], lengths[self.v]) + 1e-5 * size[self.v])
+        on_devices = np.sqrt(np.square(theta - point.copy) @ norm) / lengths
+        return float(np.abs(point.gradient / unit).max()), on_edges, on_devices
+
+    def _error(self, point: Point) -> float:
+        return float(np.max([np.max(part, initial=0) for part in self._residuals(point)]))
+
+    def _at_devices(self, values: Floats, sign: int) -> Floats:
+        """Sum over each device's edges, with `sign` where it is the second end."""
+        total = np.zeros((self.problem.task.count, *values.shape[1:]))
+        np.add.at(total, self.u, values)
+        np.add.at(total, self.v, sign * values)
+        return total
