@@ -152,10 +152,11 @@ def balance_flows(ends, capacity, mass, target, double tiny, idx patience, level
                            vector(room))
 
 
-def draw(const uint64_t[::1] keys, uint64_t counter, double[::1] out):
-    cdef idx u
-    for u in range(keys.shape[0]):
-        out[u] = uniform(keys[u], counter)
+def draw(const uint64_t[::1] keys, const idx[::1] counters, double[:, ::1] out):
+    cdef idx t, u
+    for t in range(counters.shape[0]):
+        for u in range(keys.shape[0]):
+            out[t, u] = uniform(keys[u], counters[t])
 
 
 def label_components(const idx[:, ::1] edges, idx[::1] parent):
@@ -202,3 +203,6 @@ cdef class BoundEdges:
         g.kept = vector(kept)
         residuals(&g, self.count, matrix(theta), vector(norm), matrix(differences),
                   matrix(dual_sum), vector(primal_residual), matrix(dual_size))
+
+
+include "rounds.pxi"

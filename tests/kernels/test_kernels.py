@@ -147,6 +147,7 @@ def test_total_variation(same, seed):
 def test_random_streams(same):
     keys = streams.stream_keys(2**63 - 1, "test", np.arange(100))
     same(lambda: [streams.draw(keys, counter) for counter in (0, 1, 2**40)], tolerance=0)
+    same(lambda: [streams.draw(keys, np.array([0, 1, 2**40]))], tolerance=0)
     assert streams.mix(0, 0)[0] == 0xE220A8397B1DCDAF  # SplitMix64's first output from 0
 
 

@@ -1,0 +1,120 @@
+/* The twins of the node steps in admm/nodes/sgd.py and saga.py, for many rounds in one call. */
+#pragma once
+#include "dense.h"
+#include "risk.h"
+
+/* What both steps read. f_u is share_u times: its mean loss, and a quadratic whose gradient is
+   stiffness_u∘θ + offset_u. */
+typedef struct {
+    Sample rows;
+    idx count, batch;
+    const uint64_t *keys;
+    const double *share, *stiffness, *offset, *rhs;
+    double *theta;
+    idx *picks;     /* room for a batch */
+    uint8_t *taken; /* a zero for each row of a device */
+    int offline;    /* whether absent devices stand still */
+} Devices;
+
+typedef struct {
+    const double *load, *smoothness, *l1; /* the last may be NULL */
+    double convexity, step;               /* a step of 0 is none */
+    double *steps, *average, *lead, *scatter;
+} Sgd;
+
+typedef struct {
+    const double *metric, *diagonal, *inverses, *fraction;
+    double *table, *memory, *centre, *slope;
+    const double *l1_rho, *threshold; /* these and the next are NULL without an l1 term */
+    double *l1_state;
+} Saga;
+
+INLINE double shrunk(double x, double by) { return x - (x > by ? by : x < -by ? -by : x); }
+
+KERNEL void slopes(const Sample *s, idx n, const double *eta, const double *y, double *slope) {
+    double value[CHUNK], curve[CHUNK];
+    loss_terms(s, n, eta, y, value, slope, curve);
+}
+
+/* As `batch_gradients`, for one device, and unrolled if p is small. */
+INLINE void minibatch(const Devices *d, idx p, idx u, idx number, double *table,
+                      double *restrict out) {
+    const Sample *s = &d->rows;
+    const double *theta = d->theta + u * p;
+    idx begin = s->starts[u], rows = s->starts[u + 1] - begin, size = smaller(d->batch, rows);
+    double eta[CHUNK], y[CHUNK], slope[CHUNK], share = 1. / size;
+    if (size < rows) sample(mix(d->keys[u], number), rows, size, d->taken, d->picks);
+    else for (idx i = 0; i < size; i++) d->picks[i] = i;
+    for (idx first = 0; first < size; first += CHUNK) {
+        idx n = smaller(CHUNK, size - first);
+        for (idx i = 0; i < n; i++) {
+            idx row = begin + d->picks[first + i];
+            Sum sum = {0};
+            EACH(p, ADD(sum, ON(s->x + row * p) * ON(theta)));
+            eta[i] = SUMMED(sum) + (s->offset ? s->offset[row] : 0), y[i] = s->y[row];
+        }
+        slopes(s, n, eta, y, slope);
+        for (idx i = 0; i < n; i++) {
+            idx row = begin + d->picks[first + i];
+            double fresh = slope[i] * weight_of(s, row), factor = table ? fresh - table[row] : fresh;
+            if (table) table[row] = fresh;
+            factor *= share;
+            EACH(p, ON(out) += factor * ON(s->x + row * p));
+        }
+    }
+}
+
+INLINE void sgd_step(const Devices *d, const Sgd *s, idx p, idx u, idx number, int present,
+                     double propensity) {
+    double gradient[p], *theta = d->theta + u * p, *average = s->average + u * p;
+    double t = ++s->steps[u], load = s->load[u], gain = present ? d->share[u] / propensity : 0;
+    double inverse = s->step ? t / s->step
+                             : s->smoothness[u] / propensity * sqrt(1 + t / 1000) + s->convexity / 2 * t;
+    double eta = 1 / (inverse + load), newest = 4 / (t + 3);
+    EACH(p, ON(gradient) = ON(d->stiffness + u * p) * ON(theta) + ON(d->offset + u * p));
+    if (present) minibatch(d, p, u, number, NULL, gradient);
+    EACH(p, ON(theta) -= eta * (gain * ON(gradient) + load * ON(theta) - ON(d->rhs + u * p)));
+    if (s->l1)
+        for (idx j = 0; j < p; j++) theta[j] = shrunk(theta[j], eta * s->l1[u * p + j]);
+    Sum scatter = {0};
+    EACH(p, lanes gap = ON(theta) - ON(average);
+         ON(average) += newest * gap;
+         ON(s->lead + u * p) += newest * (gap - ON(s->lead + u * p));
+         ADD(scatter, gap * gap));
+    s->scatter[u] += newest * (SUMMED(scatter) - s->scatter[u]);
+}
+
+INLINE void saga_step(const Devices *d, const Saga *s, idx p, idx u, idx number, int present) {
+    idx at = u * p;
+    double change[p], descent[p], step[p], *theta = d->theta + at, *centre = s->centre + at;
+    if (present) {
+        EACH(p, ON(change) = (lanes){0});
+        minibatch(d, p, u, number, s->table, change);
+        EACH(p, lanes shrinkage = ON(d->stiffness + at) * ON(theta) + ON(d->offset + at);
+             ON(s->slope + at) = d->share[u] * (ON(s->memory + at) + ON(change) + shrinkage);
+             ON(s->memory + at) += s->fraction[u] * ON(change);
+             ON(centre) = ON(theta));
+    }
+    EACH(p, ON(descent) = ON(s->metric) * ON(d->rhs + at) - ON(s->slope + at)
+                          - ON(s->diagonal + at) * ON(centre));
+    if (s->l1_state)
+        for (idx j = at; j < at + p; j++)
+            descent[j - at] += s->l1_rho[j] * (2 * shrunk(s->l1_state[j], s->threshold[j]) - s->l1_state[j]);
+    stored_product(s->inverses + u * stored(p), p, descent, step);
+    EACH(p, ON(theta) = ON(centre) + ON(step));
+    if (s->l1_state)
+        for (idx j = at; j < at + p; j++)
+            s->l1_state[j] += theta[j - at] - shrunk(s->l1_state[j], s->threshold[j]);
+}
+
+/* One step of every device, on its minibatch of this `number`. */
+KERNEL void sgd_steps(const Devices *d, const Sgd *s, idx number, const uint8_t *present,
+                      const double *propensity) {
+    WITH_WIDTH(d->rows.p, for (idx u = 0; u < d->count; u++) if (present[u] || !d->offline)
+                              sgd_step(d, s, p, u, number, present[u], propensity[u]));
+}
+
+KERNEL void saga_steps(const Devices *d, const Saga *s, idx number, const uint8_t *present) {
+    WITH_WIDTH(d->rows.p, for (idx u = 0; u < d->count; u++) if (present[u] || !d->offline)
+                              saga_step(d, s, p, u, number, present[u]));
+}
