@@ -23,7 +23,7 @@ class Quantile(Loss):
     """r·(τ − 1{r < 0}), with r = y − η. `scale` is the rough size of r, and moves no minimiser."""
 
     kernel = 5
-    kinked = True
+    kinked = likelihood = True  # that of the asymmetric Laplace distribution
     measure = Measure("pinball loss")
 
     def __init__(self, tau: float = 0.5, scale: float = 1.0) -> None:
@@ -98,7 +98,7 @@ class QuantileRisks(LossRisks):
     def smoothings(self, digits: int) -> Iterator[tuple[Risks, float]]:
         for width in 10.0 ** -np.arange(digits + 1):
             rounded = LossRisks(self.rows, self._model.rounded(width), self._intercept)
-            yield rounded, max(1e-4 * width, 1e-13)
+            yield rounded, 1e-3 * width
 
     def prox(self, centre: Floats, diagonal: Floats, theta: Floats, active: Ints) -> None:
         """As `kernels.quantile.prox`."""

@@ -139,26 +139,29 @@ def robust_scale(task: Task, efficiency: float) -> float:
     if not world.max(sizes.any()):
         return 1.0
     rounding = 1e-12 * _median(world, sizes[sizes > 0])
-    first = scale = _residual_scale(task, local)
+    first, theta = _residual_scale(task, local, np.zeros((task.count, task.p)))
+    scale = first
     for _ in range(_MOST_REFITS):
         if scale <= rounding:
             break
-        before, scale = scale, _residual_scale(task.with_model(Huber(efficiency * scale)), local)
+        before = scale
+        scale, theta = _residual_scale(task.with_model(Huber(efficiency * scale)), local, theta)
         if scale > 0.9 * before:
             return scale
     # Most rows can be fitted exactly, as when most responses are 0, and have no scale to give.
     return max(first, 1e3 * rounding)
 
 
-def _residual_scale(task: Task, local: bool) -> float:
+def _residual_scale(task: Task, local: bool, start: Floats) -> tuple[float, Floats]:
+    """With the fit that it comes from."""
     rows = task.rows
     if local:
-        theta = local_fits(task, Objective()).theta
+        theta = local_fits(task, Objective(), start).theta
     else:
         theta = np.tile(pooled_fit(task, Objective(weighting="sample")), (rows.count, 1))
     freedom = np.sqrt(1 - task.p / rows.sizes[rows.device]) if local else 1.0
     residuals = np.abs(rows.y - task.by_row.predictors(theta)) / freedom
-    return _median(task.world, residuals) / _NORMAL_MAD
+    return _median(task.world, residuals) / _NORMAL_MAD, theta
 
 
 def _median(world: World, values: Floats) -> float:

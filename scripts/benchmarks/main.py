@@ -8,12 +8,13 @@ from pathlib import Path
 import startup
 from bandwidth import bandwidth
 from cases import Case, cases
+from models import models
 from paths import paths
 from race import race
 from rounds import rounds
 from scale import ranks, scale
 
-PARTS = ("race", "rounds", "path", "bandwidth", "ranks", "scale", "startup")
+PARTS = ("race", "models", "rounds", "path", "bandwidth", "ranks", "scale", "startup")
 
 
 def main() -> None:
@@ -34,6 +35,7 @@ def main() -> None:
 
     runs = (
         lambda: race(chosen(), args.cut_pursuit),
+        models,
         lambda: rounds(chosen()),
         lambda: paths(case for case in chosen() if case.graph.size <= 2000),
         bandwidth,

@@ -14,6 +14,7 @@ from fedadmm.arrays import Floats
 from fedadmm.model.quantile import QuantileRisks
 
 _INERTIA = 1e-4  # ties θ to its last value, so that a device without edges has a prox too
+_STIFFER = 3  # near its minimum the risk bends more than its expectation, which sets the units
 
 
 class ProxStep(SolvingStep):
@@ -27,7 +28,7 @@ class ProxStep(SolvingStep):
 
     @classmethod
     def first_rho(cls, problem: Problem, settings: Settings) -> Floats:
-        return ExactStep.first_rho(problem, settings)
+        return ExactStep.first_rho(problem, settings) * (1 if settings.rho else _STIFFER)
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
