@@ -1,6 +1,7 @@
 """Turn a federation into a task: choose the model, check the rows, standardize."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.odd import warn_of_odd_devices
 from fedadmm.problem.scaling import Scaling
+from fedadmm.problem.spikes import without_spikes
 from fedadmm.problem.task import Task
 
 HUBER_EFFICIENCY = 1.345  # thresholds, in standard deviations, for 95% efficiency at the normal
@@ -46,6 +48,8 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     warn_of_odd_devices(task, notes)
     if isinstance(model, Risk):
         _check_start(task, model)
+    if options.model in ("huber", "quantile"):
+        task = without_spikes(task, partial(_median, world), notes)
     match options.model:
         case "huber":
             delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
