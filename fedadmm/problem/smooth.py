@@ -74,25 +74,25 @@ class Quadratic:
     Where a value is far below that at the centre, the terms cancel, and the `source` is asked.
     """
 
-    source: Smooth
     centre: Floats  # (V, p)
     values: Floats
     gradients: Floats
     curvatures: Floats  # (V, p, p)
+    source: Smooth | None = None
 
     @classmethod
     def of(cls, smooth: Regularized, centre: Floats) -> "Quadratic":
         values, gradients = smooth.evaluate(centre)
         bare = (smooth.share == 1).all() and not smooth.stiffness().any()  # then it takes no copy
         curvatures = (smooth.risk if bare else smooth).hessians(centre)
-        return cls(smooth, centre, values, gradients, curvatures)
+        return cls(centre, values, gradients, curvatures, smooth)
 
     def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
         at = slice(None) if which is None else which
         step = theta - self.centre[at]
         gradients = self.gradients[at] + apply(self.curvatures[at], step)
         values = self.values[at] + inner(step, gradients + self.gradients[at]) / 2
-        if len(far := np.flatnonzero(values < 1e-4 * self.values[at])):
+        if self.source and len(far := np.flatnonzero(values < 1e-4 * self.values[at])):
             devices = far if which is None else which[far]
             values[far], gradients[far] = self.source.evaluate(theta[far], devices)
         return values, gradients
