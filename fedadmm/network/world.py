@@ -74,9 +74,9 @@ class World(Protocol):
     def abort(self, status: int) -> NoReturn:
         """End every rank now, whatever it is doing."""
 
+    @abstractmethod
     def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
         """For the ranks that key `lengths`, which must name this one likewise."""
-        raise NotImplementedError("One process has no neighbouring ranks.")
 
     def wait_until(self, done: Callable[[], bool]) -> None:
         """Do what there is to do `meanwhile`, until `done`."""
@@ -162,6 +162,9 @@ class Solo(World):
         self, outgoing: Mapping[int, Floats], incoming: Mapping[int, Floats]
     ) -> Callable[[], None]:
         return lambda: None
+
+    def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
+        raise ValueError("One process has no neighbouring ranks.")
 
     def abort(self, status: int) -> NoReturn:
         raise SystemExit(status)
