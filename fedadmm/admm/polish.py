@@ -144,9 +144,8 @@ class Polish:
         scales, theta, norm = self.scales, point.theta, self.problem.norm
         lengths = scales.lengths(theta, point.values)
         duals, sigma = self._at_devices(np.abs(point.alpha), 1), self._at_devices(self.sigma, 1)
-        rounding = scales.rounding(theta, lengths, duals, sigma) / 20
-        rounding += 1e-15 * self._at_devices(self.sigma * np.abs(theta[self.u]), 1)
-        unit = scales.gradients(lengths, duals) + rounding / _GOAL
+        unit, rounding = scales.gradients(theta, lengths, duals, sigma)
+        unit += (rounding / 20 + 1e-15 * sigma * np.abs(theta)) / _GOAL
         apart = np.sqrt(np.square(theta[self.u] - theta[self.v] - point.gaps) @ norm)
         size = np.sqrt(np.square(theta) @ norm)
         lengths += 1e-5 * size

@@ -7,8 +7,8 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.forest import Forest, spanning_forest
-from fedadmm.model.losses import Loss
 from fedadmm.model.penalties import soft_threshold
+from fedadmm.model.risk import LossRisks
 from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.smooth import Quadratic, Smooth
@@ -94,8 +94,20 @@ class Problem:
         return self._forest
 
     def _pooled_hessian(self) -> Floats:
-        total = Pooled(self.world, self.terms).hessians(self.pooled[None])[0]
+        terms, risk = self.terms, self.terms.risk
+        total = Pooled(self.world, terms).hessians(self.pooled[None])[0]
+        if self.whiten and self.flat_in_parts:  # the pooled fit may lie where most rows are flat
+            bounding = risk.bounding_hessians(risk.row_bounds(self.task.everywhere(self.pooled)))
+            total += 1e-3 * self.world.sum(np.tensordot(terms.share, bounding, 1))
         return np.asarray(total / self.count)
+
+    @property
+    def flat_in_parts(self) -> bool:
+        """Whether the loss is smooth but may have no curvature at a row, as Huber's."""
+        model = self.task.model
+        if not isinstance(self.task.risk, LossRisks) or model.quadratic or model.kinked:
+            return False
+        return not self.task.risk.loss.self_concordant
 
     def _choose_basis(self, mixable: Flags) -> None:
         """Rotate the `mixable` columns if that helps, and take the curvature along each column."""
@@ -109,9 +121,8 @@ class Problem:
             if curvature[mixable].min() < _BLURRED * largest:  # the rotated rows tell it precisely
                 curvature = world.max(np.diag(self._pooled_hessian()))
             null = np.where(mixable, curvature < _NULL * largest, null)
-            model = self.task.model
-            curved = model.quadratic or (isinstance(model, Loss) and model.self_concordant)
-            if curved and (null & mixable).any():  # the rows' rounding errors must not move θ there
+            by_row = isinstance(terms.risk, LossRisks) and not self.task.model.kinked
+            if by_row and (null & mixable).any():  # the rows' rounding errors must not move θ there
                 self.terms = terms.rotated(self.basis * ~(null & mixable))
         self.norm = np.where(null, curvature[~null].mean() if not null.all() else 1.0, curvature)
 

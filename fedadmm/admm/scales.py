@@ -26,10 +26,15 @@ class Scales:
         least = np.minimum(_ALIKE**2 * self.curvature, problem.norm)
         self.leverage = np.sqrt(np.where(known, least, problem.norm))
         """The gradient that one unit of noise makes, per own device and column."""
-        self.faintest = np.full(task.count, np.inf)
-        """The least weight of each own device's edges."""
+        self._most_noise = np.where(self.natural > 0, _ALIKE * self.natural, np.inf)
+        self._roots = np.sqrt(self.curvature)
+        faintest = np.full(task.count, np.inf)  # the least weight of each own device's edges
         for side, part in enumerate((slice(None), block.interior)):
-            np.minimum.at(self.faintest, block.ends[part, side], block.weights[part])
+            np.minimum.at(faintest, block.ends[part, side], block.weights[part])
+        linear, quadratic = problem.strengths()
+        self._faintest, self._quadratic = faintest[:, None], quadratic / np.sqrt(problem.norm)
+        self._linear = np.where(linear + quadratic > 0, linear, np.inf)
+        self._l1 = np.inf if problem.l1 is None else np.where(problem.l1 > 0, problem.l1, np.inf)
 
     def lengths(self, theta: Floats, values: Floats) -> Floats:
         """The unit of each own device's θ, in the norm of `Problem`. `values` are f_u(θ_u).
@@ -43,37 +48,27 @@ class Scales:
         if problem.task.risk.quadratic:
             noise = np.sqrt(2 * np.abs(values) / np.maximum(problem.terms.share, 1e-300))
             own = np.where(self.ample, noise + 1e-5 * own, own)
-        return np.minimum(_ALIKE * own, problem.scale) + 1e-5 * size
+        return np.asarray(np.minimum(_ALIKE * own, problem.scale) + 1e-5 * size)
 
-    def gradients(self, lengths: Floats, duals: Floats) -> Floats:
-        """The unit of ∇f_u − Σ_v α_uv per own device and column, given Σ_v |α_uv|.
+    def gradients(
+        self, theta: Floats, lengths: Floats, duals: Floats, rho: Floats
+    ) -> tuple[Floats, Floats]:
+        """The unit of ∇f_u − Σ_v α_uv, and what rounding alone may leave of it.
 
-        Faint edges may be all that decides a coefficient, so the residual must be small beside
-        their α, and not only beside the noise in the device's gradient.
+        Both are per own device and column, as are `duals` = Σ_v |α_uv| and `rho` = Σ_v ρ_uv. Faint
+        edges may be all that decides a coefficient, so the residual must be small beside their α,
+        and not only beside the noise in the device's gradient.
         """
-        noise = np.minimum(lengths, _ALIKE * np.where(self.natural > 0, self.natural, np.inf))
-        return np.minimum(noise[:, None] * self.leverage, np.maximum(duals, self.weakest(lengths)))
-
-    def weakest(self, lengths: Floats) -> Floats:
-        """The least gradient that an edge or the l1 term can exert, per own device and column."""
-        problem = self.problem
-        linear, quadratic = problem.strengths()
-        edge = linear + np.outer(lengths, quadratic / np.sqrt(problem.norm))
-        edge = np.where(edge > 0, edge, np.inf) * self.faintest[:, None]
-        if problem.l1 is None:
-            return edge
-        return np.minimum(edge, np.where(problem.l1 > 0, problem.l1, np.inf))
-
-    def rounding(self, theta: Floats, lengths: Floats, duals: Floats, rho: Floats) -> Floats:
-        """What rounding alone may leave of that residual. `rho` is summed over a device's edges.
-
-        α is a difference of messages times ρ. That excuses no ρ so large that θ stands still.
-        """
-        norm, curvature = self.problem.norm, self.curvature
-        size = np.sqrt(inner(curvature * theta, theta)) + lengths + _ALIKE * self.natural
-        messages = np.sqrt(np.square(theta) @ norm)[:, None] / np.sqrt(norm) * np.minimum(rho, norm)
-        in_alpha = np.minimum(_ROUNDING * messages, 1e-3 * self.weakest(lengths))
-        return np.asarray(_ROUNDING * (np.sqrt(curvature) * size[:, None] + duals) + in_alpha)
+        norm, squares = self.problem.norm, np.square(theta)
+        weakest = (self._linear + lengths[:, None] * self._quadratic) * self._faintest
+        np.minimum(weakest, self._l1, out=weakest)
+        noise = np.minimum(lengths, self._most_noise)[:, None] * self.leverage
+        size = np.sqrt(inner(self.curvature, squares)) + lengths + _ALIKE * self.natural
+        # α is ρ times a difference of messages. That excuses no ρ so large that θ stands still.
+        messages = np.sqrt((squares @ norm)[:, None] / norm) * np.minimum(rho, norm)
+        rounding = _ROUNDING * (self._roots * size[:, None] + duals)
+        rounding += np.minimum(_ROUNDING * messages, 1e-3 * weakest)
+        return np.minimum(noise, np.maximum(duals, weakest)), rounding
 
 
 def _curvatures(problem: Problem) -> tuple[Floats, Floats]:
@@ -84,8 +79,9 @@ def _curvatures(problem: Problem) -> tuple[Floats, Floats]:
     terms, risk, nothing = problem.terms, problem.terms.risk, np.zeros(problem.task.count)
     if isinstance(problem.smooth, Quadratic):
         return np.abs(np.einsum("ujj->uj", problem.smooth.curvatures)), nothing
-    if not (isinstance(risk, LossRisks) and risk.loss.self_concordant):
+    if not isinstance(risk, LossRisks) or risk.loss.kinked or problem.task.model.smoothness:
         return np.outer(terms.share, problem.norm), nothing
     bounds = risk.loss.curvature_bound(risk.rows.y)
     diagonal = risk.means(bounds[:, None] * np.square(risk.rows.x)) + terms.stiffness()
-    return terms.share[:, None] * diagonal, np.sqrt(terms.share * risk.means(bounds))
+    natural = np.sqrt(terms.share * risk.means(bounds)) if risk.loss.self_concordant else nothing
+    return terms.share[:, None] * diagonal, natural

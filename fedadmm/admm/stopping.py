@@ -99,12 +99,11 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     problem, links, theta = nodes.problem, nodes.links, nodes.current()
     world, block, edges, scales = problem.world, problem.block, links.edges, links.scales
     (values, gradients), found = nodes.evaluate(), links.residuals(theta)
-    lengths, rho = (
-        scales.lengths(theta, values),
-        np.outer(block.at_devices(edges.rho), edges.metric),
-    )
-    rounding = scales.rounding(theta, lengths, found.dual_size, rho) / (min(tol, 1e-8) or 1e-8)
-    unit = scales.gradients(lengths, found.dual_size) + rounding
+    lengths = scales.lengths(theta, values)
+    rho = block.at_devices(edges.rho)[:, None] * edges.metric
+    unit, rounding = scales.gradients(theta, lengths, found.dual_size, rho)
+    rounding /= min(tol, 1e-8) or 1e-8
+    unit += rounding
     # α's rounding errors reach β divided by ρ.
     blur = np.sqrt(np.square(1e-2 * rounding / np.where(rho > 0, rho, np.inf)) @ problem.norm)
     lengths += np.minimum(blur, 100 * lengths)
@@ -112,7 +111,10 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     wild = ~(np.square(imbalance) @ (1 / problem.norm) < (1e30 * problem.scale) ** 2)
     imbalance /= unit
     primal, dual = found.primal_residual / lengths**2, inner(imbalance, imbalance)
-    penalties = problem.objective.edge_terms(problem.task, found.differences)
+    if problem.inside.all():
+        penalties = problem.objective.lam * edges.penalty.value(found.differences)
+    else:
+        penalties = problem.objective.edge_terms(problem.task, found.differences)
     value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))
