@@ -10,7 +10,7 @@ from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Floats
 from fedadmm.cli.job import write_result
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.summary import print_notes, summary
+from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.run_folder import claim
@@ -26,6 +26,7 @@ from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
+from fedadmm.report.summary import account
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import Simulation, simulate
 
@@ -73,7 +74,7 @@ def _rivals(federation: Federation, options: FitOptions) -> dict[str, Floats]:
 
 def _tell(problem: Simulation, result: Result, rivals: dict[str, Floats], out: str | None) -> None:
     options, clusters = result.options, counted(int(problem.clusters.max()) + 1, "true cluster")
-    print(f"A simulated network with {clusters}.{_dropouts(options)}\n\n{summary(result)}")
+    print(f"A simulated network with {clusters}.{_dropouts(options)}\n\n{account(result)}")
     if out is not None:
         print(f"{'written to':<11}{out}")
     print("\nMean squared error of the coefficients:")
