@@ -10,7 +10,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.names import MISSING_LABELS, match_names, shown
-from fedadmm.io.tables.table import Table, read_table
+from fedadmm.io.tables.table import Table, frame_table, read_table
 from fedadmm.model.attendance import Attendance, EdgeSchedule, edge_positions
 from fedadmm.model.graph import Graph
 from fedadmm.model.protocols import Availability
@@ -47,13 +47,16 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
 
 
 def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
-    """From a path; from Python also 0s and 1s with a row per round and a column per edge."""
+    """From a table; from Python also 0s and 1s with a row per round and a column per edge."""
 
     def name(e: int) -> str:
         return " to ".join(graph.named(graph.edges[e]))
 
-    if isinstance(given, str):
-        table = read_table(given, notes, expected=("round", "source", "target"))
+    if isinstance(given, str) or "round" in getattr(given, "columns", ()):
+        if isinstance(given, str):
+            table = read_table(given, notes, expected=("round", *_ENDS))
+        else:
+            table = frame_table("edge_schedule", given)
         ends = [_known(table.text(end), graph.names, table.path, notes) for end in _ENDS]
         pairs = np.column_stack(ends)
         edges = edge_positions(graph, pairs)
@@ -89,16 +92,13 @@ def _from_table(table: Table, names: Sequence[str], notes: Notes) -> Attendance:
 
 
 def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
-    group = None
     if hasattr(given, "columns"):
         if not {"device", "probability"} <= set(given.columns):
             raise InputError(
                 "As a data frame, availability needs the columns device and probability."
             )
-        rows = _rows_of(list(map(str, given["device"])), names, "availability", notes)
-        group = _groups(list(map(str, given["group"])), rows) if "group" in given.columns else None
-        given = np.asarray(given["probability"])[rows]
-    elif hasattr(given, "items"):
+        return _from_table(frame_table("availability", given), names, notes)
+    if hasattr(given, "items"):
         items = list(given.items())
         rows = _rows_of([str(name) for name, _ in items], names, "availability", notes)
         given = [items[row][1] for row in rows]
@@ -110,7 +110,7 @@ def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
             f"or {len(names)} numbers."
         ) from None
     _check_probabilities(probability, names, ["availability"] * len(names))
-    return Attendance(probability, group)
+    return Attendance(probability)
 
 
 def _groups(listed: list[str], rows: Ints) -> Ints:
@@ -119,7 +119,7 @@ def _groups(listed: list[str], rows: Ints) -> Ints:
     labels = (listed[row] for row in rows)
     return np.array(
         [
-            u if label.lower() in MISSING_LABELS or label == "None" else first.setdefault(label, u)
+            u if label.lower() in MISSING_LABELS else first.setdefault(label, u)
             for u, label in enumerate(labels)
         ]
     )

@@ -1,0 +1,58 @@
+"""A flag that is given is used, refused or warned of."""
+
+import numpy as np
+import pytest
+
+from fedadmm import FedAvg, InputError, NetworkFusion, compare_methods
+from tests.admm.support import fitted, small
+from tests.launch import ROOT
+from tests.methods.direct import draw
+from tests.runs import fit_here, record
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"solver": "exact", "local_steps": 5}, "Drop --local-steps"),
+        ({"solver": "primal-dual", "batch_size": 5}, "solves on all rows"),
+        ({"solver": "primal-dual", "availability": 0.5}, "--absence offline"),
+        ({"solver": object()}, "one of exact, sgd, saga, primal-dual"),
+        ({"channel": print}, "fedadmm.Channel"),
+        ({"compress_bits": 33}, "from 1 to 32"),
+        ({"delay": 10**9}, "shorter --delay"),
+        ({"delay": 2, "asynchronous": True}, "as late as the ranks make them"),
+    ],
+)
+def test_contradictions_are_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        fitted(small(), lam=0.01, **given)
+
+
+def test_fedavg_keeps_its_five_local_steps():
+    assert (FedAvg().local_steps, NetworkFusion().local_steps) == (5, None)
+    plain, five = (fitted(small(), method="fedavg", rounds=3, local_steps=n) for n in (None, 5))
+    assert np.array_equal(plain.coefficients, five.coefficients)
+    assert plain.settings()["local_steps"] == 5
+
+
+def test_a_flag_without_effect_is_named_even_at_its_default(tmp_path):
+    data = ROOT / "tests" / "fixtures" / "format-1"
+    flags = ["--data", data / "data.csv", "--graph", data / "graph.edgelist", "--lam", 0.01]
+    flags += ["--device", "site", "--target", "y", "--solver", "sgd", "--rounds", 10, "--no-report"]
+    assert fit_here(*flags, "--tol", 1e-8, "--absence", "idle", "--out", tmp_path) == 0
+    assert "This fit makes no use of --absence, --tol." in record(tmp_path)["warnings"]
+
+
+def test_a_comparison_takes_absence():
+    x, y, ids = draw("linear", drift=0.3)
+    how = {"devices": ids, "graph": "complete", "lam": 0.01, "ridge": 0, "splits": 2}
+    plain, absent = (
+        compare_methods(x, y, methods="fedavg,fusion", availability=chance, **how).trials
+        for chance in (None, 0.5)
+    )
+    assert absent["fusion"][0].loss == pytest.approx(plain["fusion"][0].loss, rel=1e-4)
+    assert absent["fusion"][0].loss != plain["fusion"][0].loss
+    assert absent["fedavg"][0].loss != plain["fedavg"][0].loss
+    assert absent["local"][0].loss == plain["local"][0].loss
+    with pytest.raises(InputError, match="bears on none"):
+        compare_methods(x, y, methods="global", availability=0.5, **how)
