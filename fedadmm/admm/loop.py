@@ -12,7 +12,7 @@ from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import RELAXATION, Ends
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.kinks import FOR_KINKS
-from fedadmm.admm.plan import Plan
+from fedadmm.admm.plan import Occasional, Plan
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter
@@ -49,7 +49,7 @@ def solve(
     run = Run(task, objective, plan, start, previous)
     with np.errstate(over="ignore", invalid="ignore"):  # the checks name a divergence
         while not run.finished:
-            run.advance()
+            run.advance(run.next_event())
             for observer in plan.observers:
                 observer(run)
     return run
@@ -96,6 +96,11 @@ class Run:
             links.begin(theta, start)
             self.nodes.follow_rho()
         self.accelerator = Accelerator(self.nodes) if accelerated else None
+        self._patient = [one for one in plan.observers if isinstance(one, Occasional)]
+        watched = plan.callback or len(self._patient) < len(plan.observers)
+        in_python = plan.independent_ends or (plan.attendance and plan.attendance.process)
+        self._skips = bool(self.nodes.compiled and not watched and not in_python)
+        """Whether the rounds between two events run in the compiled core."""
 
     def _links(self, rho: Floats) -> Links:
         if not self.plan.independent_ends:
@@ -112,8 +117,26 @@ class Run:
         self.nodes.restore(state)
         self.nodes.follow_rho()
 
-    def advance(self) -> None:
-        self.step()
+    def next_event(self) -> int:
+        """The next round after which there is more to do than another round."""
+        if not self._skips:
+            return self.round + 1
+        events = [self.monitor.due, self.plan.rounds, self.trace.due]
+        events += [
+            self.nodes.next_refresh(self.round),
+            self.adapter.due if self.adapter else np.inf,
+        ]
+        events += [observer.next_round(self.round) for observer in self._patient]
+        return max(int(min(events)), self.round + 1)
+
+    def advance(self, until: int = 0) -> None:
+        """One round, or several up to the round `until`, if that is a `next_event`."""
+        if until and self._skips:
+            self.nodes.run_span(self.presence.take(until - self.round))
+            self.round, self.participants = self.presence.round, self.presence.latest()
+            self.nodes.refresh(self.round)
+        else:
+            self.step()
         if self.plan.callback:
             self.call_back(self.plan.callback)
         self.review()
@@ -244,7 +267,7 @@ class Run:
     def state(self) -> State:
         """All that is needed to continue, on any number of ranks. Takes no communication."""
         state = State({}, round=self.round)
-        for part in (self.links, self.monitor, self.trace, self.nodes, self.adapter):
+        for part in (self.links, self.trace, self.nodes, self.adapter):
             if part:
                 part.save(state)
         return state

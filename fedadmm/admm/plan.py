@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from fedadmm.admm.channels import Late, Lossy, Quantized, channels_of
 from fedadmm.admm.nodes.base import NodeStep, Settings
@@ -28,6 +28,14 @@ NODE_STEPS: dict[str, type[NodeStep]] = {
 
 Observer = Callable[[Any], None]
 """Called with the `Run` on every rank after every round. It may communicate, if all do so alike."""
+
+
+@runtime_checkable
+class Occasional(Protocol):
+    """An observer that need not be called after every round. It always is after a check."""
+
+    def next_round(self, round: int) -> float:
+        """The first round after this one that it must see."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from fedadmm.problem.task import Task
 
 _SHOWN_DEVICES, _SHOWN_SPANS = 200, 128
 _SELDOM = 10  # rounds
+_DRAWN_AHEAD = 2**15  # numbers
 
 
 class Participants(NamedTuple):
@@ -31,8 +32,17 @@ class Participants(NamedTuple):
     live: Flags | None = None  # edges whose messages get through
 
 
+class Span(NamedTuple):
+    """The attendance of consecutive rounds, with a row for each."""
+
+    before: int  # the round before the first
+    present: Flags
+    propensity: Floats
+    live: Flags | None
+
+
 class Presence:
-    """Draws the participants of rounds 1, 2, 3, ... in that order."""
+    """Draws the participants of rounds 1, 2, 3, ... in that order, many rounds at a time."""
 
     def __init__(
         self,
@@ -51,10 +61,10 @@ class Presence:
         self.idle = attendance is not None and not self.offline
         self.ipw = weighting(attendance, options)
         self._working = edge_schedule.on(block.pairs) if edge_schedule else None
-        self.attended: Floats = np.zeros(count)
-        """Rounds so far in which each own device was present."""
-        self.exchanges = 0.0
-        """Edges that have traded messages so far. A cut edge counts half on each rank."""
+        self._uneven = bool(attendance or options.message_loss or edge_schedule)
+        self._drawn = Span(0, np.zeros((0, count), dtype=bool), np.zeros((0, count)), None)
+        self._attended, self._exchanges = np.zeros((1, count)), np.zeros(1)
+        """Running totals, before the rounds that are drawn and after each of them."""
         if options.message_loss:
             self._edge_keys = stream_keys(seed, "message loss", block.edges)
         if attendance is None:
@@ -77,20 +87,62 @@ class Presence:
             self._stays = 1 - self._returns * (1 - pi) / pi
         stride = -(-task.graph.size // _SHOWN_DEVICES)
         self._shown = np.flatnonzero(block.devices % stride == 0)
-        self._span, self._marks = 1, [np.zeros(len(self._shown))]
+        self._gap, self._marks = 1, [np.zeros(len(self._shown))]
+
+    @property
+    def attended(self) -> Floats:
+        """Rounds so far in which each own device was present."""
+        if self.attendance is None:
+            return self.everyone.gain * self.round
+        return np.asarray(self._attended[self.round - self._drawn.before])
+
+    @property
+    def exchanges(self) -> float:
+        """Edges that have traded messages so far. A cut edge counts half on each rank."""
+        if self._drawn.live is None:
+            return self.round * float(self.task.block.share.sum())
+        return float(self._exchanges[self.round - self._drawn.before])
 
     def next(self, state: Callable[[], RoundState] | None = None) -> Participants:
         """Only a user's process asks for the `state` of the run."""
+        if not self._uneven:
+            self.round += 1
+            return self.everyone
         if self.attendance and self.attendance.process and state:
             self._ask(self.attendance.process, state())
-        who = self._draw()
-        if who.live is not None:
-            self.exchanges += self.task.block.share @ who.live
-        return who
+        self._pass(1)
+        return self.latest()
+
+    def take(self, most: int) -> Span:
+        """Go on by at least one round, and by no more than `most`."""
+        rounds = self._pass(most)
+        before, present, propensity, live = self._drawn
+        live = None if live is None else live[rounds]
+        return Span(before + rounds.start, present[rounds], propensity[rounds], live)
+
+    def latest(self) -> Participants:
+        before, everyone, propensity, live = self._drawn
+        present = everyone[(row := self.round - before - 1)]
+        moving = present if self.offline else None
+        return Participants(
+            present, present / propensity[row], moving, None if live is None else live[row]
+        )
+
+    def _pass(self, most: int) -> slice:
+        """Returns the rows, among those drawn, of the rounds that it passes."""
+        first = self.round - self._drawn.before
+        if first >= len(self._drawn.present):
+            self._draw()
+            first = 0
+        last = min(first + most, len(self._drawn.present))
+        self.round += last - first
+        if self.attendance is not None:
+            self._mark()
+        return slice(first, last)
 
     def _ask(self, process: Availability, state: RoundState) -> None:
         """Take this round's chances. Offline, neighbours on other ranks must learn them."""
-        block, count = self.task.block, len(self.attended)
+        block, count = self.task.block, self.task.count
         given = np.asarray(process.probability(state) if count else 1, dtype=np.float64)
         if given.shape not in ((), (count,)) or not ((given >= 0) & (given <= 1)).all():
             raise InputError(
@@ -103,42 +155,44 @@ class Presence:
         if self.offline:
             self._chance[count:] = block.from_neighbours(self._chance[block.ends[block.cut, 0]])
 
-    def _draw(self) -> Participants:
-        self.round += 1
-        live = None
+    def _draw(self) -> None:
+        block, attendance, count = self.task.block, self.attendance, self.task.count
+        length = min(max(self.round, 64), _DRAWN_AHEAD // (count + len(block.edges) + 1)) or 1
+        rounds = self.round + 1 + np.arange(1 if attendance and attendance.process else length)
+        present, live = np.ones((len(rounds), count), dtype=bool), []
         if self.options.message_loss:
-            live = draw(self._edge_keys, self.round) >= self.options.message_loss
+            live.append(draw(self._edge_keys, rounds) >= self.options.message_loss)
         if self._working is not None:
-            working = self._working[(self.round - 1) % len(self._working)]
-            live = np.ascontiguousarray(working) if live is None else live & working
-        if self.attendance is None:
-            return self.everyone if live is None else self.everyone._replace(live=live)
-        there = self._there(self.attendance)
-        present = there[: len(self.attended)]
-        self.attended += present
-        self._mark()
-        if self.offline:
-            both = there[self._ends[:, 0]] & there[self._ends[:, 1]]
-            return Participants(
-                present, present.astype(float), present, both if live is None else both & live
-            )
-        return Participants(present, present / self.propensity(), None, live)
+            live.append(self._working[(rounds - 1) % len(self._working)])
+        if attendance is not None:
+            there = self._there(attendance, rounds)
+            present[:] = there[:, :count]
+            self._attended = np.vstack([self._attended[-1], present]).cumsum(axis=0)
+            if self.offline:
+                live.append(there[:, self._ends[:, 0]] & there[:, self._ends[:, 1]])
+        propensity = np.full(present.shape, self._pi if self.ipw == "known" else 1.0)
+        if self.ipw == "estimated":
+            propensity = np.maximum(self._attended[1:], 1) / rounds[:, None]
+        working = np.ascontiguousarray(np.all(live, axis=0)) if live else None
+        if working is not None:
+            self._exchanges = np.append(self._exchanges[-1], working @ block.share).cumsum()
+        self._drawn = Span(self.round, present, propensity, working)
 
     def restore(self, state: State) -> None:
+        if not self._uneven:
+            self.round = max(self.round, state.round)
         while self.round < state.round:
-            self.next()
+            self._pass(state.round - self.round)
 
     def propensity(self) -> Floats | float:
         """The π_u by which gradients are divided: known, estimated, or 1 without weighting."""
         if self.ipw == "off":
             return 1.0
-        if self.ipw == "estimated":
-            return np.maximum(self.attended, 1) / max(self.round, 1)
-        return self._pi
+        return np.asarray(self._drawn.propensity[self.round - self._drawn.before - 1])
 
     def staleness(self) -> Floats:
         """The mean age in rounds of each own device's last gradient, while its θ moves on."""
-        count = len(self.attended)
+        count = self.task.count
         if self.attendance is None or self.offline:
             return np.zeros(count)
         if self.attendance.process:  # nothing limits its absences
@@ -170,7 +224,7 @@ class Presence:
 
     def history(self) -> Columns:
         """On the root: the share of each span of rounds that a sample of devices attended."""
-        lasts = np.minimum(self._span * np.arange(len(self._marks) + 1), self.round)
+        lasts = np.minimum(self._gap * np.arange(len(self._marks) + 1), self.round)
         counts = np.diff([*self._marks, self.attended[self._shown]], axis=0)
         used = np.diff(lasts) > 0
         shares = (counts[used] / np.diff(lasts)[used, None]).T
@@ -186,21 +240,24 @@ class Presence:
             "present": shares[order].ravel(),
         }
 
-    def _there(self, attendance: Attendance) -> Flags:
-        if attendance.schedule is not None:
-            row: Flags = attendance.schedule[(self.round - 1) % len(attendance.schedule)]
-            return row[self._watched]
-        there = draw(self._keys, self.round) < self._chance
-        if self.options.burst is not None:
-            self._chance = np.where(there, self._stays, self._returns)
+    def _there(self, attendance: Attendance, rounds: Ints) -> Flags:
+        if (schedule := attendance.schedule) is not None:
+            return schedule[np.ix_((rounds - 1) % len(schedule), self._watched)]
+        draws = draw(self._keys, rounds)
+        if self.options.burst is None:
+            return draws < self._chance
+        there = np.empty(draws.shape, dtype=bool)
+        for row, numbers in zip(there, draws, strict=True):
+            row[:] = numbers < self._chance
+            self._chance = np.where(row, self._stays, self._returns)
         return there
 
     def _mark(self) -> None:
-        """Note the attendance at the end of each span, and double the span when marks pile up."""
-        if self.round % self._span == 0:
-            self._marks.append(self.attended[self._shown])
+        """Note the attendance every few rounds, and double the gap when marks pile up."""
+        while (due := self._gap * len(self._marks)) <= self.round:
+            self._marks.append(self._attended[due - self._drawn.before][self._shown])
             if len(self._marks) > _SHOWN_SPANS:
-                self._span, self._marks = 2 * self._span, self._marks[::2]
+                self._gap, self._marks = 2 * self._gap, self._marks[::2]
 
 
 def round_state(task: Task, round: int, theta: Floats, who: Participants) -> RoundState:

@@ -37,8 +37,6 @@ class Trace:
         """Collective, but a plain fit sends nothing."""
         row = [round, found.primal, found.dual, found.objective, found.rho, found.present]
         row.append(edge_bytes)
-        if not self.nodes.reaches_tolerance:  # then the iterate and the answer stay apart
-            row[TRACE.index("objective")] = self._objective(self.nodes.answer())
         if self.measured:
             row += self._measure(self.nodes.problem.outward(self.nodes.answer()))
             self.due = next_mark(round) if round < 100 else np.inf
@@ -52,15 +50,14 @@ class Trace:
         }
 
     def save(self, state: State) -> None:
-        state.common["history"] = np.array(self._rows)
+        table = np.array(self._rows).reshape(-1, len(self.columns))
+        state.common["trace"], state.common["measures"] = np.hsplit(table, [len(TRACE)])
 
     def restore(self, state: State, bytes_per_round: float) -> None:
-        """Format 1 kept no count of bytes, so its rows get the mean `bytes_per_round`."""
-        if "history" in state.common:
-            self._rows = state.common["history"].tolist()
-        else:
-            rows = state.common["trace"].tolist()
-            self._rows = [[*row, np.rint(row[0] * bytes_per_round)] for row in rows]
+        """Rows that were saved without a count of bytes get the mean `bytes_per_round`."""
+        checks = state.common["trace"].reshape(-1, len(TRACE))
+        measures = state.common.get("measures", np.rint(checks[:, :1] * bytes_per_round))
+        self._rows = np.hstack([checks, measures]).tolist()
         if self.measured:
             self.due = next_mark(state.round) if state.round < 100 else np.inf
 
@@ -72,15 +69,3 @@ class Trace:
         if self.test is not None:
             own.append(self.test.risk.excess(theta) @ self.test.shares("sample"))
         return list(task.world.sum(own))
-
-    def _objective(self, theta: Floats) -> float:
-        """F at θ, for which neighbours on different ranks show each other their θ."""
-        problem, block = self.nodes.problem, self.task.block
-        ends = theta[block.ends]
-        ends[block.cut, 1] = block.from_neighbours(ends[block.cut, 0])
-        penalties = problem.objective.edge_terms(self.task, ends[:, 0] - ends[:, 1])
-        value = problem.smooth.evaluate(theta)[0].sum()
-        if problem.l1 is not None:
-            value += np.vdot(problem.l1, np.abs(theta))
-        own = value / problem.count + penalties @ (block.weights * block.share)
-        return float(self.task.world.sum(own))

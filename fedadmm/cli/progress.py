@@ -57,6 +57,9 @@ class Progress:
             done, f"round {run.round:,}  objective {last.objective:.8g}  residual {residual:.1e}"
         )
 
+    def next_round(self, round: int) -> float:
+        return math.inf
+
     def close(self) -> None:
         if self.drawn:
             print("\r\033[K", end="", file=sys.stderr, flush=True)

@@ -30,11 +30,10 @@ def test_the_distance_is_that_of_a_fit_cut_short_there(solver):
     assert np.array_equal(trace["edge_bytes"], trace["round"] * per_round)
 
 
-def test_every_objective_in_the_trace_of_sgd_is_that_of_its_answer():
-    how = {"lam": LAM, "solver": "sgd", "l1": 0.01}
-    trace = fitted(small(), rounds=40, **how).tables()["trace"]
-    short = fitted(small(), rounds=20, **how).estimate.objective
-    assert trace["objective"][trace["round"] == 20] == pytest.approx(short, rel=1e-12)
+@pytest.mark.parametrize("solver", ["sgd", "saga"])
+def test_the_trace_ends_with_the_objective_that_is_reported(solver):
+    result = fitted(small(), lam=LAM, solver=solver, rounds=40)
+    assert result.tables()["trace"]["objective"][-1] == result.record()["objective"]
 
 
 def test_a_callback_sees_every_round_and_stops_the_run_at_its_next_check():
@@ -50,6 +49,7 @@ def test_a_callback_sees_every_round_and_stops_the_run_at_its_next_check():
     assert np.array_equal(seen[-1].coef, result.coefficients)
     present = np.mean([state.present for state in seen], axis=0)
     np.testing.assert_allclose(present, result.tables()["devices"]["present"])
+    assert result.estimate.status == "stopped"
     assert not result.notes.unconverged
 
 

@@ -37,7 +37,7 @@ def interrupted(tmp_path, data, monkeypatch):
     """Start a fit, press Ctrl-C in round 18 of its last solve, and return its folder."""
 
     def start(*flags, every=("--checkpoint-every", 7)):
-        observe = ranks.Schedule.__call__
+        observe, next_round = ranks.Schedule.__call__, ranks.Schedule.next_round
 
         def interrupt(schedule, run):
             observe(schedule, run)
@@ -46,6 +46,7 @@ def interrupted(tmp_path, data, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(ranks.Schedule, "__call__", interrupt)
+            patch.setattr(ranks.Schedule, "next_round", lambda *at: min(next_round(*at), 18))
             assert fit_here(*data, *flags, *every, "--out", tmp_path / "run") == 130
         return tmp_path / "run"
 
@@ -97,7 +98,13 @@ def test_another_number_of_ranks_resumes(tmp_path, data, flags, before, after):
 
 def test_resuming_repeats_no_round(data, interrupted, monkeypatch):
     out, rounds, advance = interrupted(*SGD.split()), [], Run.advance
-    monkeypatch.setattr(Run, "advance", lambda run: (advance(run), rounds.append(run.round)))
+
+    def counted(run, until):
+        before = run.round
+        advance(run, until)
+        rounds.extend(range(before + 1, run.round + 1))
+
+    monkeypatch.setattr(Run, "advance", counted)
     fit_here(*data, *SGD.split(), "--resume", "--out", out)
     assert rounds == list(range(15, 91))
 

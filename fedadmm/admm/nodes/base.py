@@ -8,7 +8,7 @@ import numpy as np
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.sparsity import Sparsity
 from fedadmm.admm.nodes.systems import DeviceSystems
-from fedadmm.admm.presence import Participants, Presence
+from fedadmm.admm.presence import Participants, Presence, Span
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import uniform_rho
 from fedadmm.admm.state import State
@@ -55,6 +55,8 @@ class NodeStep(ABC):
     joint = False
     """Whether this rank's devices are solved together."""
     sparsity: Sparsity | None = None
+    compiled: Any = None
+    """If set, `run_span` can do whole rounds."""
 
     @classmethod  # noqa: B027
     def refuse(cls, options: Any, idle: bool) -> None:
@@ -106,6 +108,14 @@ class NodeStep(ABC):
     @abstractmethod
     def follow_rho(self) -> None:
         """Take note of the links' ρ: before the first round, and whenever it changes."""
+
+    def run_span(self, span: Span) -> None:
+        """The node steps, exchanges and edge steps of these rounds, in the compiled core."""
+        raise NotImplementedError
+
+    def next_refresh(self, round: int) -> float:
+        """The first round after this one in which `refresh` has work to do, if `compiled`."""
+        return np.inf
 
     def refresh(self, round: int) -> None:  # noqa: B027
         """At the end of each round: renew, now and then, what is kept about the rows."""

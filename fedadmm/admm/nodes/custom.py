@@ -7,11 +7,11 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import Settings, SolvingStep
+from fedadmm.admm.nodes.stochastic import minibatch_keys
 from fedadmm.admm.presence import Participants, Presence
 from fedadmm.admm.rho import uniform_rho
 from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.errors import InputError
-from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.protocols import Nodes, Solver
 from fedadmm.problem.newton import minimize
 from fedadmm.problem.smooth import Smooth
@@ -73,7 +73,7 @@ class CustomStep(SolvingStep):
         super().__init__(links, presence, settings, theta)
         assert settings.solver is not None
         self.solver, self.who = settings.solver, presence.everyone
-        self.keys = stream_keys(settings.seed, "minibatch", self.problem.block.devices)
+        self.keys = minibatch_keys(self)
         self.rho = settings.rho or uniform_rho(self.problem)
         self.round, self.target, self.batches = 0, theta, 0
         self.memory: dict[str, Floats] = {}

@@ -4,13 +4,13 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import Settings, SolvingStep
+from fedadmm.admm.nodes.stochastic import compiled_rounds, minibatch_keys
 from fedadmm.admm.nodes.systems import DeviceSystems
-from fedadmm.admm.presence import Participants, Presence
+from fedadmm.admm.presence import Participants, Presence, Span
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
 from fedadmm.kernels.dense import invert
-from fedadmm.kernels.streams import stream_keys
 from fedadmm.problem.task import Task
 
 _REFRESH_ROUNDS = 50
@@ -39,14 +39,14 @@ class SagaStep(SolvingStep):
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
         self.terms, self.risk = self.problem.terms, self.problem.terms.risk
-        self.keys = stream_keys(settings.seed, "minibatch", self.problem.block.devices)
+        self.keys, self.compiled = minibatch_keys(self), compiled_rounds(self)
         sizes = self.risk.sizes
         self.fraction = np.minimum(settings.batch_size, sizes) / np.maximum(sizes, 1)
         self.bounds = self.risk.row_bounds(theta)
         self.table = self.risk.blank_table()
         self.memory = np.zeros_like(theta)
         """The mean of the remembered gradients."""
-        self.centre, self.slope = theta, np.zeros_like(theta)
+        self.centre, self.slope = theta.copy(), np.zeros_like(theta)
         """θ̄_u and g_u."""
         self.staleness = presence.staleness()
 
@@ -57,6 +57,16 @@ class SagaStep(SolvingStep):
         self.centre = np.where(present, self.theta, self.centre)
         descent = self.rhs() - self.slope - self.system.times(self.centre)
         self.move(self.centre + self.system.solve(descent), who, relax)
+
+    def run_span(self, span: Span) -> None:
+        self.theta, system, l1 = self.theta.copy(), self.system, self.sparsity
+        solve = self.problem.metric, system.diagonal, system.inverses
+        kept = self.fraction, self.table, self.memory, self.centre, self.slope
+        sparse = () if l1 is None else (l1.rho, l1.threshold, l1.state)
+        self.compiled.saga(span, self.theta, *solve, *kept, *sparse)
+
+    def next_refresh(self, round: int) -> float:
+        return np.inf if self.risk.quadratic else (round // _REFRESH_ROUNDS + 1) * _REFRESH_ROUNDS
 
     def _loss_gradient(self, present: Flags) -> Floats:
         model = self.risk.model

@@ -4,11 +4,11 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import NodeStep, Settings
-from fedadmm.admm.presence import Participants, Presence
+from fedadmm.admm.nodes.stochastic import compiled_rounds, minibatch_keys
+from fedadmm.admm.presence import Participants, Presence, Span
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import Notes, counted, some
-from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.penalties import soft_threshold
 
 _KEPT = ("steps", "average", "lead", "scatter")
@@ -35,7 +35,7 @@ class SgdStep(NodeStep):
         super().__init__(links, presence, settings, theta)
         problem = self.problem
         self.terms, self.risk = problem.terms, problem.terms.risk
-        self.keys = stream_keys(settings.seed, "minibatch", problem.block.devices)
+        self.keys, self.compiled = minibatch_keys(self), compiled_rounds(self)
         self.convexity, curvature = self._curvatures()
         """μ: the least curvature of the pooled loss."""
         self.smoothness = self.terms.share * (curvature + self.terms.stiffness().max(axis=1))
@@ -88,6 +88,13 @@ class SgdStep(NodeStep):
         self.move(theta if l1 is None else soft_threshold(theta, eta * l1), who, relax)
         self._average(moved * 4 / (self.steps + 3))
 
+    def run_span(self, span: Span) -> None:
+        self.theta = self.theta.copy()
+        rule = self.load, self.smoothness, self.problem.l1, self.convexity, self.settings.step or 0
+        self.compiled.sgd(
+            span, self.theta, *rule, self.steps, self.average, self.lead, self.scatter
+        )
+
     def _average(self, newest: Floats) -> None:
         """Weights that grow like t³ forget the start sooner than a plain average does."""
         gap = self.theta - self.average
@@ -112,7 +119,8 @@ class SgdStep(NodeStep):
             notes.warn("With --ipw off, sgd is biased: often absent devices count for too little.")
         if not self.convexity:  # then no number of rounds can be foretold
             return
-        slow = self.problem.task.names_where(self._steps_needed() > max(self.batch, 1000))
+        taken = rounds * self.settings.local_steps
+        slow = self.problem.task.names_where(self._steps_needed(taken) > max(taken, 1000))
         if slow and self.settings.step is None:
             notes.warn(
                 f"After {counted(rounds, 'round')}, sgd may still be far from the minimiser on "
@@ -120,12 +128,12 @@ class SgdStep(NodeStep):
                 "exact, or raise --rounds."
             )
 
-    def _steps_needed(self) -> Floats:
+    def _steps_needed(self, taken: int) -> Floats:
         """Per device, roughly the step from which the start is forgotten along every direction."""
         share = np.where(self.smoothness > 0, self.terms.share, 1)
         steps = 5 * self.smoothness / share / self.presence.propensity() / self.convexity
         trending = self.lead**2 @ self.problem.norm > (_SETTLED * self.problem.scale) ** 2
-        needed: Floats = np.maximum(steps, trending * (self.batch + 1))
+        needed: Floats = np.maximum(steps, trending * (taken + 1))
         return needed
 
     def save(self, state: State) -> None:

@@ -184,6 +184,9 @@ class Schedule:
         if asked and run.task.world.is_root:
             tell(f"Wrote the checkpoint of round {run.round:,}.")
 
+    def next_round(self, round: int) -> float:
+        return (round // self.every + 1) * self.every if self.every else np.inf
+
     def _poll(self, run: Run) -> tuple[bool, bool]:
         """Whether any rank's signal asks, and any rank's clock. They confer ten times a second."""
         self.checks += 1
