@@ -11,11 +11,13 @@ from fedadmm.kernels import backend
 from fedadmm.methods import baselines
 from fedadmm.methods.fedavg import fit_fedavg
 from fedadmm.methods.fusion import add_mixed_intervals, fit_fusion
+from fedadmm.methods.nuisance import baseline_hazards, with_dispersion
 from fedadmm.methods.result import Result
-from fedadmm.model.base import Model
+from fedadmm.model.base import Model, Risk
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.losses import Huber, Loss
+from fedadmm.model.losses import Loss
 from fedadmm.model.places import places
+from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
@@ -41,10 +43,12 @@ def fit(
             "To build it, install a C compiler and reinstall fedadmm."
         )
     task = data if isinstance(data, Task) else prepare(data, options, notes)
+    task = task if task is data else with_dispersion(task, options, notes)
     federation = task.federation
     estimate = estimate_of(task, options, notes, observers, start, side=side)
-    if isinstance(task.model, Huber):
-        estimate.chosen["huber_delta"] = task.model.delta
+    estimate.chosen |= task.model.settings
+    if options.baseline_hazard:
+        estimate.tables["baseline_hazard"] = baseline_hazards(task, estimate.theta)
     if not task.scaling.intercept:
         estimate.chosen["intercept"] = "none"
     estimate.tables |= places(task.graph.names, side.coordinates, options.coordinates)
@@ -77,9 +81,15 @@ def estimate_of(
     path: bool = True,
 ) -> Estimate:
     """Run the method that the options name. Without `path`, a tuned fusion saves no λ path."""
+    options = task.model.adapted(options)
     check_method(options, notes)
     if side.attendance is None and "availability" in OPTIONS_OF[options.method]:
         assert options.availability is options.schedule is None, "the side inputs were not read"
+    if isinstance(task.model, Quantile) and options.method not in ("fusion", "local", "global"):
+        notes.say(
+            f"--method {options.method} rounds the loss's kink, over 5% of a residual's size."
+        )
+        task = task.with_model(task.model.rounded(0.05))
     given = task, options, notes
 
     def fusion() -> Estimate:
@@ -127,17 +137,22 @@ def estimate_of(
 
 def _check_model(model: Model, options: FitOptions, solver: str | None = None) -> None:
     """Refuse what needs more than the value and gradient of a device's risk."""
+    own = isinstance(model, Risk)
     by_row = {
-        "The solver saga, which is the default with absent devices or batches,": solver == "saga",
+        "The solver saga, which is the default with absent devices or batches,": solver == "saga"
+        and not model.regression,
         "--select-edges": solver and options.select_edges,
         "--refit": solver and options.refit,
         f"--neighbors {options.neighbors}": options.neighbors in ("lepski", "formula"),
     }
     for name in filter(by_row.__getitem__, by_row):
-        remedy = "Choose otherwise, or write the model as a fedadmm.Loss"
+        remedy = "Choose otherwise" + ", or write the model as a fedadmm.Loss" * own
         model.require(isinstance(model, Loss), name, "a loss for each row", remedy)
-    if solver == "sgd" or (options.method == "fedavg" and options.batch_size):
+    if solver and options.refit:
+        model.require(not model.kinked, "--refit", "a smooth loss", "Use --lam auto for intervals")
+    if solver == "sgd" or ((solver or options.method == "fedavg") and options.batch_size):
         remedy = "If its risk is a mean over rows, set minibatches = True on it"
+        remedy = remedy if own else "Its rows depend on each other: drop --solver and --batch-size"
         model.require(model.minibatches, "A stochastic step", "minibatches", remedy)
 
 

@@ -9,8 +9,14 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.kernels.dense import invert
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
-from fedadmm.problem.fits import Pooled, device_terms, local_fits, null_fit, pooled_fit
-from fedadmm.problem.newton import minimize
+from fedadmm.problem.fits import (
+    Pooled,
+    device_terms,
+    local_fits,
+    minimize_terms,
+    null_fit,
+    pooled_fit,
+)
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
@@ -34,7 +40,7 @@ def fit_global(task: Task, objective: Objective, notes: Notes) -> Estimate:
     """One θ = argmin Σ c_u·M_u for all devices, by Newton rounds. Collective."""
     require_pooled_minimiser(task, objective)
     pooled, l1 = pooled_risk(task, objective), np.where(task.slopes, objective.l1, 0.0)
-    minimum = minimize(pooled, null_fit(task)[None], l1, world=task.world)
+    minimum = minimize_terms(pooled.parts, null_fit(task)[None], l1, task.world)
     if not objective.l1 and singular(pooled.hessians(minimum.theta))[0]:
         notes.warn(
             "The predictors are collinear, so these coefficients are one answer among many. "

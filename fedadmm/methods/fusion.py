@@ -10,8 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fedadmm.admm.finish import finish
-from fedadmm.admm.loop import solve
+from fedadmm.admm.asynchronous import final_estimate
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes, RunError, some
@@ -65,7 +64,7 @@ def fit_fusion(
         else tested.with_graph(tested.graph.keeping_edges(choice.kept))
     )
     objective = centred(solved, choice.objective)
-    estimate = finish(solve(solved, objective, plan, start), notes)
+    estimate = final_estimate(solved, objective, plan, start, notes)
     estimate.chosen |= vars(objective) | {"structure": choice.structure, "select_edges": False}
     del estimate.chosen["prior"]
     estimate.tables |= choice.tables

@@ -12,7 +12,7 @@ from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
 from fedadmm.options.declare import settings
-from fedadmm.options.fit import FitOptions
+from fedadmm.options.fit import FitOptions, changed
 from fedadmm.problem.scaling import Scaling
 
 
@@ -76,7 +76,7 @@ class Result:
 
     def record(self) -> dict[str, Any]:
         """The content of run.json. `rounds` are those run; the limit is among the `settings`."""
-        estimate, in_force = self.estimate, self.settings()
+        estimate, in_force, asked = self.estimate, self.settings(), settings(self.options)
         return {
             "status": str(estimate.status),
             "objective": estimate.objective,
@@ -90,6 +90,7 @@ class Result:
             "bytes_sent": self.bytes_sent,
             "seconds": round(self.seconds, 4),
             "backend": backend.name(),
+            "given": {name: asked[name] for name in changed(self.options)},
             **estimate.details,
             "warnings": self.notes.warnings,
             "notes": self.notes.facts,

@@ -1,6 +1,6 @@
 """The two ends of fusion: the pooled fit, and each device's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,9 @@ def device_terms(task: Task, objective: Objective, share: Floats | None = None) 
 
 def null_fit(task: Task) -> Floats:
     """The one θ from which every solver begins. Collective."""
-    return task.risk.start(task.world.sum)
+    start = task.risk.start(task.world.sum)
+    # A network's start is random, and each rank may have drawn its own.
+    return start if task.model.smoothness is None else task.world.broadcast(start)
 
 
 def pooled_fit(task: Task, objective: Objective) -> Floats:
@@ -58,9 +60,9 @@ def pooled_fit(task: Task, objective: Objective) -> Floats:
 
 @once_per_task
 def _pooled_fit(task: Task, ridge: float, l1: float, weighting: str) -> Floats:
-    pooled = Pooled(task.world, device_terms(task, Objective(ridge=ridge, weighting=weighting)))
+    terms = device_terms(task, Objective(ridge=ridge, weighting=weighting))
     weights = np.where(task.slopes, l1, 0.0)
-    minimum = minimize(pooled, null_fit(task)[None], weights, world=task.world)
+    minimum = minimize_terms(terms, null_fit(task)[None], weights, task.world, digits=4)
     return np.asarray(minimum.theta[0])
 
 
@@ -73,4 +75,17 @@ def local_fits(task: Task, objective: Objective, start: Floats | None = None) ->
     if start is None:
         start = task.everywhere(pooled_fit(task, objective))
     l1 = np.where(task.slopes, objective.l1 * filled[:, None], 0.0)
-    return minimize(device_terms(task, objective, filled), start, l1)
+    return minimize_terms(device_terms(task, objective, filled), start, l1)
+
+
+def minimize_terms(
+    terms: Regularized, start: Floats, l1: Floats, world: World | None = None, digits: int = 8
+) -> Minimum:
+    """Each term's minimum or, with a `world`, their sum's. Kinks are resolved to `digits`."""
+    steps = 0
+    for risk, tol in terms.risk.smoothings(digits):
+        parts = replace(terms, risk=risk)
+        smooth = parts if world is None else Pooled(world, parts)
+        start, converged, taken = minimize(smooth, start, l1, tol=tol, world=world)
+        steps += taken
+    return Minimum(start, converged, steps)

@@ -136,11 +136,11 @@ class Objective:
         """A name stands for its column, or for all indicator columns ``name=level``."""
         chosen = np.zeros(task.p, dtype=bool)
         for name in getattr(self, option):
-            hits = [column == name or column.startswith(f"{name}=") for column in task.columns]
+            hits = [term == name or term.startswith(f"{name}=") for term in task.terms]
             if not any(hits):
                 raise InputError(
                     f"{flag(option)} names {name!r}, which is no predictor. "
-                    f"Choose among {some(task.columns, 12)}."
+                    f"Choose among {some(dict.fromkeys(task.terms), 12)}."
                 )
             chosen |= hits
         return chosen

@@ -15,6 +15,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError
 from fedadmm.kernels.streams import mix, stream_keys
+from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.problem.task import Task
 
 
@@ -59,6 +60,12 @@ def split(task: Task, number: int, seed: int = 0) -> Split:
 
 def fold_labels(task: Task, count: int, seed: int = 0, purpose: str = "folds") -> Ints:
     """For each own row, its fold, below `count`. Collective."""
+    if isinstance(task.risk, QuadraticRisks):
+        raise InputError(
+            "With these settings the strengths are cross-validated, which needs rows, and "
+            "summaries hold none. Give numbers for --lam and --ridge; or leave out what else you "
+            "set of the objective, --folds and --lam-path, so that the marginal likelihood decides."
+        )
     grouped = task.world.max(task.rows.group is not None)
     return (_group_turns if grouped else _row_turns)(task, seed, purpose) % count
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.kernels.dense import apply, invert, pivots
+from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.fits import local_fits
 from fedadmm.problem.objective import Objective
@@ -133,10 +134,13 @@ def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
 
 def _column_precisions(task: Task, used: Flags) -> Floats | None:
     """One over the variance within devices of each column of a mean, unless they are much alike."""
-    if not isinstance(risk := task.risk, LossRisks):
+    if isinstance(risk := task.risk, QuadraticRisks):
+        variances = risk.terms.variances
+    elif isinstance(risk, LossRisks):
+        variances = risk.means((risk.targets - risk.means(risk.targets)[task.rows.device]) ** 2)
+    else:
         return None
-    gaps = risk.targets - risk.means(risk.targets)[task.rows.device]
-    own = np.append((risk.mass * used) @ risk.means(gaps**2), (task.sizes - 1) @ used)
+    own = np.append((risk.mass * used) @ variances, (task.sizes - 1) @ used)
     *squares, freedom = task.world.sum(own)
     if not 0 < min(squares) < max(squares) / (1 + 8 / np.sqrt(max(freedom, 1))):
         return None
