@@ -23,7 +23,9 @@ def terms_of(structures: Structures, confidence: float) -> tuple[Columns, Floats
     fit = Effects(like.likelihood, replace(like.beliefs, ridge=structures.least_ridge), like.centre)
     fit.z = like.z
     fit.settle()
-    units = task.scaling.to_user_units(task.p)
+    # An intercept is reported at predictors of 0, and tested once more at their means.
+    units, terms = task.scaling.to_user_units(task.p), slice(task.p)
+    units = np.vstack([units, units[~task.slopes] * ~task.slopes])
     prior = units**2 @ (1 / fit.pull)
     posterior = np.einsum("ujk,jk->uj", units @ fit.conditional, units)
     learnt = (
@@ -54,8 +56,9 @@ def terms_of(structures: Structures, confidence: float) -> tuple[Columns, Floats
         )
         reach, mean = stdtrit(df, (1 + confidence) / 2) * error, units @ fit.centre
     tail, spreads = (1 - confidence) / 2, np.sqrt(variances[:-1])
-    table: Columns = {
-        "term": list(task.columns),
+    p_varies = p[0].copy()
+    p_varies[terms][~task.slopes] = p[0, task.p :]
+    figures = {
         "mean": mean,
         "std_error": error,
         "lower": mean - reach,
@@ -63,9 +66,11 @@ def terms_of(structures: Structures, confidence: float) -> tuple[Columns, Floats
         "spread": _crossing(spreads, np.where(np.isnan(p), np.nan, -ratio[:-1]), -1.0),
         "spread_lower": _crossing(spreads, p, tail),
         "spread_upper": _crossing(spreads, p, 1 - tail),
-        "p_varies": p[0],
+        "p_varies": p_varies,
     }
-    return table, covariance + fit.scale * (units / fit.pull) @ units.T
+    table: Columns = {"term": list(task.columns)}
+    table |= {name: values[terms] for name, values in figures.items()}
+    return table, (covariance + fit.scale * (units / fit.pull) @ units.T)[terms, terms]
 
 
 def _sums(estimates: Floats, information: Floats, typical: Floats, variance: Floats) -> Floats:

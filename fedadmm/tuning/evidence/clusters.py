@@ -45,8 +45,10 @@ class ClusterSearch:
         self.relabel(labels)
         found: dict[bytes, tuple[float, Ints]] = {}
         for reward in _REWARDS:
+            fewest = len(labels) // 3
             while self.join(reward):
-                if 3 * self.labels.max() < len(labels):
+                if self.labels.max() < fewest:  # so that moves and joins cannot undo each other
+                    fewest = int(self.labels.max())
                     self.move()
             if self.labels.tobytes() not in found:
                 self.settle()

@@ -46,6 +46,7 @@ class Structures:
         # Under separation, a hundredth of one row keeps the slopes finite.
         self.least_ridge = 100 * weak * noise.information[task.slopes].min(initial=np.inf)
         self.least_ridge = self.least_ridge if weak and task.slopes.any() else 0.0
+        shared |= (task.filled == 1) & ~self.free  # one device cannot differ from others
         beliefs = Beliefs(self.least_ridge, np.select([shared, self.free], [SHARED, _FREE], np.nan))
         fit = Effects(Likelihood.at(task, noise, task.everywhere(pooled)), beliefs, pooled)
         ridged = ridged and task.slopes.sum() > _UNSHRUNK and not task.model.vector_target
