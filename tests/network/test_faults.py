@@ -49,6 +49,12 @@ def test_a_kill_loses_at_most_one_interval(tmp_path, seed):
     assert kill_and_resume(tmp_path, seed)["difference"] <= 1e-9
 
 
+def test_an_asynchronous_fit_outlives_a_rank(tmp_path, harmed):
+    harmed("KILL:2:12", "--survive", "--asynchronous", ulfm=True)
+    found = record(tmp_path / "run")
+    assert (found["status"], found["lost_devices"]) == ("converged", ["2", "6"])
+
+
 def test_a_frozen_rank_is_named_and_the_fit_resumes(tmp_path, flags, harmed):
     status, stderr = harmed("STOP:2:12", "--stall-seconds", 1, "--checkpoint-every", 5)
     assert (status, stderr.count("error:")) == (1, 1)

@@ -16,7 +16,8 @@ LAYOUT = struct.Struct("qq")
 
 
 def watch(folder, harms):
-    advance, file, first_rank, rounds = Run.advance, None, None, 0
+    method = "step" if "--asynchronous" in sys.argv else "advance"
+    advance, file, first_rank, rounds = getattr(Run, method), None, None, 0
 
     def watched(run):
         nonlocal file, first_rank, rounds
@@ -30,7 +31,7 @@ def watch(folder, harms):
             if (int(rank), int(when)) == (first_rank, rounds):
                 os.kill(os.getpid(), signal.Signals[f"SIG{name}"])
 
-    Run.advance = watched
+    setattr(Run, method, watched)
 
 
 if __name__ == "__main__":
