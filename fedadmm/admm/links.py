@@ -83,8 +83,8 @@ class Links:
         if start:
             self.edges.state[:] = theta[self.block.ends]
             self.exchange.start()()
-        elif len(theta):  # every device starts at the same θ, so no message is needed
-            self.edges.state[:] = theta[0]
+        else:  # neighbours start at the same θ, so no message is needed
+            self.edges.state[:] = theta[self.block.ends[:, :1]]
         self.edge_step(self.all)
 
     def save(self, state: State) -> None:

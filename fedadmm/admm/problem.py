@@ -12,10 +12,11 @@ from fedadmm.model.risk import LossRisks
 from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.smooth import Quadratic, Smooth
-from fedadmm.problem.task import Task
+from fedadmm.problem.task import Groups, Task
 
 _BLURRED = 1e-10  # an eigenvalue below this share of the largest has lost most of its digits
 _NULL = 1e-20  # curvature below this share is rounding error in the rows themselves
+_QUIET = 1e3
 ROUND_ENOUGH = 4.0  # a ratio of curvatures that is not worth a change of metric
 
 
@@ -51,8 +52,12 @@ class Problem:
         size = float(np.sqrt(self.norm @ self.pooled**2))
         self.scale = self._scale(task, pooled) + 1e-5 * size or 1.0
         """How far one row moves the pooled fit. `Scales` has each device's own."""
-        self.least_scale = self._least_scale()
+        self.least_scale = 1e-3 * self.scale
         """What stands in for the length of a θ that tends to 0."""
+        self.first_scales = np.full(task.count, self.scale)
+        """Per own device, how far it may have to go. Its whole component has the same."""
+        if task.risk.quadratic:
+            self._find_quiet_components()
         self._forest: Forest | None = None
         self._set_lam(objective)
 
@@ -126,13 +131,20 @@ class Problem:
                 self.terms = terms.rotated(self.basis * ~(null & mixable))
         self.norm = np.where(null, curvature[~null].mean() if not null.all() else 1.0, curvature)
 
-    def _least_scale(self) -> float:
-        """Under squared losses, the root mean square response of the quietest device."""
-        if not self.task.risk.quadratic:
-            return 1e-3 * self.scale
-        values = self.terms.risk.evaluate(np.zeros((self.task.count, self.task.p)))[0]
-        least = -self.world.max(-values[values > 0].min(initial=np.inf))
-        return float(min(np.sqrt(2 * least), self.scale))
+    def _find_quiet_components(self) -> None:
+        """Under squared losses, responses in one component may dwarf all those in another."""
+        task = self.task
+        squares = 2 * self.terms.risk.evaluate(np.zeros((task.count, task.p)))[0]
+        least = -self.world.max(-squares[squares > 0].min(initial=np.inf))
+        self.least_scale = float(min(np.sqrt(least), self.scale))
+        if _QUIET * self.least_scale < self.scale and task.graph.components.any():
+            sizes = np.sqrt(Groups(task, task.graph.components).sums(squares))
+            quiet = (sizes > 0) & (_QUIET * sizes < self.scale)
+            self.first_scales[quiet] = sizes[quiet]
+
+    def start(self) -> Floats:
+        """Per own device the pooled fit, or 0 in a component that is far quieter than the rest."""
+        return np.outer(self.first_scales == self.scale, self.pooled)
 
     def _scale(self, task: Task, pooled: Floats) -> float:
         """√(Σℓ′²/Σℓ″) at the pooled fit: the residual standard deviation, for squared losses."""

@@ -101,7 +101,8 @@ class EdgeAdapter(Adapter):
             by_column = np.minimum(wanted[tied] * problem.task.graph.weights.max(), 1)
             if by_column.min() * ROUND_ENOUGH**2 < by_column.max():
                 edges.metric[tied] *= by_column / by_column.max()
-            edges.rho *= np.clip(wanted.max() * edges.weights, 1e-100, 1)
+            quieter = problem.scale / problem.first_scales[edges.ends[:, 0]]
+            edges.rho *= np.clip(wanted.max() * quieter * edges.weights, 1e-100, 1)
         self.lowest, self.lowest_metric = 1e-4 * edges.rho, 1e-3 * edges.metric
 
     def after(self, round: int) -> int:

@@ -62,7 +62,7 @@ class ExactStep(SolvingStep):
 
     @classmethod
     def start(cls, problem: Problem) -> Floats:
-        return np.tile(problem.pooled, (problem.task.count, 1))
+        return problem.start()
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
