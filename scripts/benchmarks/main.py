@@ -13,8 +13,9 @@ from paths import paths
 from race import race
 from rounds import rounds
 from scale import ranks, scale
+from stalls import stalls
 
-PARTS = ("race", "models", "rounds", "path", "bandwidth", "ranks", "scale", "startup")
+PARTS = ("race", "models", "rounds", "path", "bandwidth", "ranks", "stalls", "scale", "startup")
 
 
 def main() -> None:
@@ -40,6 +41,7 @@ def main() -> None:
         lambda: paths(case for case in chosen() if case.graph.size <= 2000),
         bandwidth,
         ranks,
+        stalls,
         scale,
         startup.main,
     )
