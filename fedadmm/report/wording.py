@@ -78,10 +78,10 @@ def _title(found: Findings) -> str:
     devices, structure = f"{count:,} {noun(found, count)}", found.settings.get("structure")
     if count == 1:
         return f"one {noun(found, 1)} with its own model"
-    if structure == "alike" and not differing(found).any():
+    if structure == "alike" and found.has("terms") and not differing(found).any():
         return f"the {devices} do not differ detectably"
     if clusters == 1:
-        return f"{f'all {devices}' if count > 2 else f'both {noun(found)}'} share one model"
+        return f"{f'all {devices}' if count > 2 else f'both {noun(found)}'} share {_shared(found)}"
     if found.has("terms") and (structure in ("independent", "smooth") or clusters >= count):
         return f"the {devices} {_difference(found)}"
     if clusters >= count:
@@ -89,6 +89,17 @@ def _title(found: Findings) -> str:
     about = "about " * bool(found.record.get("clusters_approximate"))
     own = " in their slopes" * (found.settings.get("intercept") in ("free", "smooth"))
     return f"{devices} form {about}{clusters:,} clusters{own}"
+
+
+def _shared(found: Findings) -> str:
+    """What the devices of a single cluster have in common."""
+    own = ["the intercept"] * (found.settings.get("intercept") in ("free", "smooth"))
+    own += map(short, found.settings.get("free_columns") or ())
+    if own and np.ptp(found.coefficients[found.regular], axis=0).any():
+        return f"one model, apart from {some(own)}"
+    if (detected := np.flatnonzero(differing(found))).size:
+        return f"one model, though they differ in {_subject(found, int(detected[0]))}"
+    return "one model"
 
 
 def _difference(found: Findings) -> str:
@@ -215,10 +226,8 @@ def _range(found: Findings, j: int) -> str:
 
 def term_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
     """The head and the rows, as text, for the `most` terms that have most to say."""
-    tested, ratio = (
-        np.isfinite(found.by_term("mean")).any(),
-        ratio_of(found, len(found.columns) - 1),
-    )
+    tested = np.isfinite(found.by_term("mean")).any()
+    ratio = ratio_of(found, len(found.columns) - 1)
     if tested:
         head = ["mean", f"{level(found)} interval"]
         values = np.array([found.by_term(name) for name in ("mean", "lower", "upper")])

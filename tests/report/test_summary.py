@@ -213,3 +213,17 @@ def test_the_other_models_are_worded_in_their_own_terms(keywords, words, tmp_pat
     fit.save(tmp_path)
     assert words in " ".join(fit.summary().split()) and words in page_of(tmp_path).text
     assert "could not be drawn" not in page_of(tmp_path).text
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("keywords", "rest"),
+    [
+        ({"lam": 100}, ""),
+        ({"lam": 100, "intercept": "free"}, ", apart from the intercept"),
+        ({"structure": "alike"}, ", though they differ in the effect of treatment"),
+    ],
+)
+def test_one_model_that_was_imposed_is_not_passed_off_as_a_finding(keywords, rest):
+    title = finding(Findings.of(fitted([-2.5, -0.8, 0.8, 2.5], **keywords))).title
+    assert title == f"All 4 centres share one model{rest}"
