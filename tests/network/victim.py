@@ -19,9 +19,9 @@ def watch(folder, harms):
     method = "step" if "--asynchronous" in sys.argv else "advance"
     advance, file, first_rank, rounds = getattr(Run, method), None, None, 0
 
-    def watched(run):
+    def watched(run, *until):
         nonlocal file, first_rank, rounds
-        advance(run)
+        advance(run, *(() if harms else until))  # a harm needs its very round
         if file is None:
             first_rank = run.task.world.rank
             file = os.open(f"{folder}/rank-{first_rank}", os.O_WRONLY | os.O_CREAT)
