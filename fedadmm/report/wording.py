@@ -97,8 +97,8 @@ def _shared(found: Findings) -> str:
     own += map(short, found.settings.get("free_columns") or ())
     if own and np.ptp(found.coefficients[found.regular], axis=0).any():
         return f"one model, apart from {some(own)}"
-    if (detected := np.flatnonzero(differing(found))).size:
-        return f"one model, though they differ in {_subject(found, int(detected[0]))}"
+    if differing(found).any():
+        return f"one model, though they differ in {_subject(found, leading(found)[0])}"
     return "one model"
 
 
