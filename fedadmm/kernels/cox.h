@@ -2,35 +2,44 @@
 #pragma once
 #include "risk.h"
 
+enum { SPAN = 256 };
+
 INLINE void add_square(const double *v, double factor, idx p, double *h) {
     for (idx r = 0; r < p; r++) EACH(r + 1, ON(h + r * p) += factor * v[r] * ON(v));
 }
 
 /* Sums over one device's n rows from `begin`, with the Hessian's lower triangle if `h` is given.
-   `room` holds 4n + 3p numbers. */
+   `room` holds 5n + 3p numbers. */
 INLINE double partial_likelihood(const Sample *s, const double *event, idx begin, idx n,
                                  const double *theta, double *gradient, double *h, double *room) {
     idx p = s->p;
     const double *x = s->x + begin * p, *time = s->y + begin;
-    double *eta = room, *hazard = eta + n, *jump = hazard + n, *spared = jump + n;
+    double *eta = room, *level = eta + n, *hazard = level + n, *jump = hazard + n, *spared = jump + n;
     double *all = spared + n, *tied = all + p, *mean = tied + p;
     double top = -INFINITY, value = 0, total = 0, cumulative = 0;
     event += begin;
     dots(x, n, p, theta, eta);
     for (idx i = 0; i < n; i++) {
         eta[i] += s->offset ? s->offset[begin + i] : 0;
-        top = eta[i] > top ? eta[i] : top;
+        if (eta[i] > top + SPAN / 2) top = SPAN * rint(eta[i] / SPAN);
+        level[i] = top;
     }
+    for (idx i = n - 2; i >= 0; i--) level[i] = time[i] == time[i + 1] ? level[i + 1] : level[i];
 #pragma omp simd
-    for (idx i = 0; i < n; i++) hazard[i] = exp_inline(eta[i] - top < -600 ? -600 : eta[i] - top);
+    for (idx i = 0; i < n; i++) hazard[i] = exp_inline(eta[i] - level[i]);
     memset(jump, 0, sizeof(double) * (2 * n + p));
     for (idx first = 0, end = 0; first < n; first = end) {
         double ties = 0, weight = 0, ending = 0, spare = 0;
+        if (first && level[first] > level[first - 1]) {
+            double factor = exp(level[first - 1] - level[first]);
+            total *= factor;
+            EACH(p, ON(all) *= factor);
+        }
         if (h) memset(tied, 0, sizeof(double) * p);
         do {
             double w = weight_of(s, begin + end), own = hazard[end] *= w, died = event[end];
             total += own, ties += died, weight += died * w, ending += died * own;
-            value -= died * w * (eta[end] - top);
+            value -= died * w * (eta[end] - level[end]);
             if (h) EACH(p, ON(all) += own * ON(x + end * p); ON(tied) += died * own * ON(x + end * p));
         } while (++end < n && time[end] == time[first]);
         for (idx l = 0; l < ties; l++) {
@@ -44,6 +53,7 @@ INLINE double partial_likelihood(const Sample *s, const double *event, idx begin
         for (idx i = first; i < end; i++) spared[i] = event[i] * spare;
     }
     for (idx i = n - 1; i >= 0; i--) {
+        if (i + 1 < n && level[i] < level[i + 1]) cumulative *= exp(level[i] - level[i + 1]);
         double expected = hazard[i] * ((cumulative += jump[i]) - spared[i]);
         eta[i] = expected - event[i] * weight_of(s, begin + i);
         if (h) add_square(x + i * p, expected, p, h);

@@ -5,6 +5,7 @@ The l-th of d events at one time leaves l/d of each of them out of its risk set,
 their mean weight.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,15 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels import backend
 from fedadmm.kernels.risk import BLAS_WINS, Sample
 
-_DEEPEST = -600.0  # below a device's largest η; so no risk set's hazard is 0
+_SPAN = 256.0  # η is taken relative to the multiple of this that is nearest a risk set's largest
 
 
 class RiskSets(NamedTuple):
-    """One device's risk sets, one for each event."""
+    """Some of one device's risk sets, one for each of its `events`."""
 
+    level: float
     eta: Floats
-    """Per row, less `top`."""
-    top: float
+    """Per row, less the `level`."""
     hazard: Floats
     """Per row, its weight times e^eta."""
     events: Ints
@@ -32,16 +33,18 @@ class RiskSets(NamedTuple):
     weight: Floats
 
     @classmethod
-    def of(cls, data: Sample, event: Floats, rows: slice, theta: Floats) -> "RiskSets":
+    def of(cls, data: Sample, event: Floats, rows: slice, theta: Floats) -> Iterator["RiskSets"]:
+        """All of them, by level, so that no sum overflows or vanishes. One level is usual."""
         eta = data.x[rows] @ theta + (0.0 if data.offset is None else data.offset[rows])
-        top, weight, order = eta.max(), data.weights(rows), -data.y[rows]
-        events = np.flatnonzero(event[rows])
+        weight, order, events = data.weights(rows), -data.y[rows], np.flatnonzero(event[rows])
         first, end = (np.searchsorted(order, order[events], side) for side in ("left", "right"))
         _, opening, tie, ties = np.unique(first, True, True, True)
         left_out = (np.arange(len(events)) - opening[tie]) / ties[tie]
-        mean = (np.bincount(tie, weight[events]) / ties)[tie]
-        hazard = weight * np.exp(np.maximum(eta - top, _DEEPEST))
-        return cls(eta - top, top, hazard, events, first, end - 1, left_out, mean)
+        each = events, first, end - 1, left_out, (np.bincount(tie, weight[events]) / ties)[tie]
+        levels = _SPAN * np.rint(np.maximum.accumulate(eta)[end - 1] / _SPAN)
+        for level in np.unique(levels):
+            hazard = weight * np.exp(np.minimum(eta - level, _SPAN))
+            yield cls(level, eta - level, hazard, *(one[levels == level] for one in each))
 
     def sums(self, values: Floats) -> Floats:
         """Each risk set's sum of the hazard times per-row `values`, which are (n, k)."""
@@ -69,9 +72,11 @@ def gradients(data: Sample, event: Floats, devices: Ints, theta: Floats) -> tupl
         backend.core.cox_terms(data.arrays(), event, devices, theta, values, out, None)
         return values, out
     for k, rows in data.filled(devices):
-        sets, observed = RiskSets.of(data, event, rows, theta[k]), data.weights(rows) * event[rows]
-        values[k] = (sets.weight @ np.log(sets.totals()) - observed @ sets.eta) / len(observed)
-        out[k] = (sets.expected() - observed) @ data.x[rows] / len(observed)
+        x = data.x[rows]
+        for sets in RiskSets.of(data, event, rows, theta[k]):
+            own, weight = sets.events, data.weights(rows)[sets.events]
+            values[k] += (sets.weight @ np.log(sets.totals()) - weight @ sets.eta[own]) / len(x)
+            out[k] += (sets.expected() @ x - weight @ x[own]) / len(x)
     return values, out
 
 
@@ -84,8 +89,9 @@ def hessians(data: Sample, event: Floats, devices: Ints, theta: Floats) -> Float
         backend.core.cox_terms(data.arrays(), event, devices, theta, *unused, out)
         return out
     for k, rows in data.filled(devices):
-        sets, x = RiskSets.of(data, event, rows, theta[k]), data.x[rows]
-        root = x * np.sqrt(sets.expected())[:, None]
-        means = sets.sums(x) * (np.sqrt(sets.weight) / sets.totals())[:, None]
-        out[k] = (root.T @ root - means.T @ means) / len(x)
+        x = data.x[rows]
+        for sets in RiskSets.of(data, event, rows, theta[k]):
+            root = x * np.sqrt(sets.expected())[:, None]
+            means = sets.sums(x) * (np.sqrt(sets.weight) / sets.totals())[:, None]
+            out[k] += (root.T @ root - means.T @ means) / len(x)
     return out

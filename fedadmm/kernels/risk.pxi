@@ -102,7 +102,7 @@ def multinomial_batch_gradients(data, devices, rows, theta, table, out):
 
 def cox_terms(data, event, devices, theta, values, gradients, hessians):
     cdef Sample s = sample_of(data)
-    room = np.empty(4 * most_rows(&s, len(data[0]) - 1) + 3 * s.p)
+    room = np.empty(5 * most_rows(&s, len(data[0]) - 1) + 3 * s.p)
     partial_likelihoods(&s, vector(event), len(devices), indices(devices), matrix(theta),
                         vector(values), matrix(gradients),
                         <double *>NULL if hessians is None else stack(hessians), vector(room))

@@ -73,8 +73,8 @@ class CoxRisks(Risks):
         """A row's curvature is below its cumulative hazard, which is 1 in the mean at an event."""
         bounds = self._event.copy()
         for u, own in self._sample.filled(self._everyone):
-            sets = kernel.RiskSets.of(self._sample, self._event, own, theta[u])
-            bounds[own] += 1.5 * sets.expected() / self._sample.weights(own)
+            for sets in kernel.RiskSets.of(self._sample, self._event, own, theta[u]):
+                bounds[own] += 1.5 * sets.expected() / self._sample.weights(own)
         return bounds
 
     def bounding_hessians(self, bounds: Floats) -> Floats:
@@ -89,10 +89,13 @@ class CoxRisks(Risks):
     def baseline_hazard(self, u: int, theta: Floats) -> tuple[Floats, Floats]:
         """Device u's event times and its last time, with Efron's cumulative hazard at x = 0."""
         own = self.rows.of(u)
-        sets, times = kernel.RiskSets.of(self._sample, self._event, own, theta), self.rows.y[own]
-        distinct, at = np.unique(np.append(times[sets.events], times[0]), return_inverse=True)
-        jumps = np.bincount(at, np.append(sets.weight / sets.totals(), 0.0))
-        return distinct, np.cumsum(jumps) * np.exp(-sets.top - self._centre[u] @ theta)
+        times, shift = self.rows.y[own], self._centre[u] @ theta
+        distinct = np.union1d(times[self._event[own] > 0], times[:1])
+        jumps = np.zeros(len(distinct))
+        for sets in kernel.RiskSets.of(self._sample, self._event, own, theta):
+            sizes = sets.weight / sets.totals() * np.exp(-sets.level - shift)
+            np.add.at(jumps, np.searchsorted(distinct, times[sets.events]), sizes)
+        return distinct, np.cumsum(jumps)
 
     def _changes(self, steps: Floats) -> Floats:
         return inner(self.rows.x, steps[self.rows.device])
