@@ -7,7 +7,7 @@ from typing import Any
 
 from fedadmm.cli.job import holding, write_result
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.summary import print_notes, summary
+from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.datasets.devices import completed, joined_graph
 from fedadmm.io.run_folder import claim, open_run
@@ -21,6 +21,7 @@ from fedadmm.options.declare import checked, declarations, flag, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
+from fedadmm.report.summary import summary
 
 
 def run_exchange(world: World, given: dict[str, Any]) -> int:

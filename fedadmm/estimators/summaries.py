@@ -174,4 +174,4 @@ def fitted(
     named = schema.predictors != tuple(Predictor(f"x{j}") for j in range(len(schema.predictors)))
     labels = classes and np.array([*map(int, classes)] if are_plain_numbers(classes) else classes)
     design = Design(schema, named, None)
-    return Fitted(result, request and request.to_json(), design, labels)
+    return Fitted(result, request.to_json() if request else None, design, labels)

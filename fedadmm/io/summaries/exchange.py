@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -46,15 +47,22 @@ class _Site:
     def step(self, theta: Floats) -> Floats:
         return self.matrix @ theta - self.summary.point
 
-    def expansion(self) -> tuple[object, ...]:
+    def expansion(self) -> tuple[Any, ...]:
         """An entry of `Expansions`, at the θ that comes nearest to the summary's point."""
         one, matrix = self.summary, self.matrix
-        point = _least_squares(matrix, one.point)
+        point = np.zeros(matrix.shape[1])
+        if matrix[0, 0] == 1:  # or a large intercept would leak into slopes that the site lacks
+            point[0] = one.point[0]
+        point -= _least_squares(matrix, self.step(point))
         step = self.step(point)
         gradient = one.gradient + one.hessian @ step
         value = one.loss + step @ (gradient + one.gradient) / 2
         hessian = matrix.T @ one.hessian @ matrix
         hessian = (hessian + hessian.T) / 2
+        if one.setup.built.multiclass:  # hold equal shifts of all classes, which change no risk
+            count = len(self.placement.common.classes or ())
+            typical = np.diag(hessian).reshape(count, -1).mean(axis=0)
+            hessian += np.kron(np.ones((count, count)) / count, np.diag(typical))
         variances = self.placement.variances if one.setup.built.vector_target else 0.0
         scatter = one.dispersion, variances
         return one.rows, one.weight, *scatter, point, value, gradient @ matrix, hessian
@@ -95,7 +103,14 @@ def fit_summaries(
         )
     task = _task(world, inbox, graph, sites, scaling)
     side = read_side_inputs(task.federation, options, notes)
-    result = fit(task, options, notes, observers, side=side)
+    try:
+        result = fit(task, options, notes, observers, side=side)
+    except np.linalg.LinAlgError:  # raised on sums, and so on all ranks alike
+        largest = max(sites, key=lambda u: np.abs(sites[u].summary.hessian).max())
+        raise InputError(
+            "The summaries' numbers differ too much in size to be fitted together; the largest "
+            f"are those of {graph.names[largest]}. Check the sites' units, and summarize again."
+        ) from None
     estimate = result.estimate
     estimate.details["exchange"] = inbox.number
     if task.risk.quadratic:

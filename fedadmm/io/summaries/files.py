@@ -78,7 +78,7 @@ class Summary:
             "Together they tell as much as this site's regression table with the covariances of "
             "its columns. No noise is added, and whoever fits can read all of it.",
         ]
-        return {"format": FORMAT, "kind": "summary", "holds": holds} | _plain(self)
+        return {"format": FORMAT, "kind": "summary", "holds": holds, **_plain(self)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class Request:
             "The model, and each site's provisional coefficients. Each site answers with:",
             f"fedadmm summarize --data TABLE --from {REQUEST} --out SITE.json",
         ]
-        return {"format": FORMAT, "kind": "request", "holds": holds} | _plain(self)
+        return {"format": FORMAT, "kind": "request", "holds": holds, **_plain(self)}
 
 
 def site_of(path: str | os.PathLike[str]) -> str:
@@ -176,9 +176,15 @@ def _check_terms(summary: Summary, found: "_Fields") -> None:
     """Refuse numbers that no rows could have given."""
     if not _is_semidefinite(summary.hessian):
         found.refuse("hessian", "symmetric and positive semidefinite")
+    model, curvatures = summary.setup.built, np.diag(summary.hessian)
+    if not (model.counts or model.censored) and curvatures.max() > 1 + 1e-6:
+        found.refuse("hessian", "at most 1, as this model's is in standardized units")
+    steepest = 1 + 1e-6 if model.binary or model.multiclass else np.inf
+    if model.likelihood and (abs(summary.gradient) > np.where(curvatures, steepest, 1e-9)).any():
+        found.refuse("gradient", "what this model can have with this hessian")
     column = np.append(summary.gradient, 2 * summary.loss)
     squares = np.column_stack([np.vstack([summary.hessian, summary.gradient]), column])
-    if summary.setup.built.quadratic and not _is_semidefinite(squares):
+    if model.quadratic and not _is_semidefinite(squares):
         found.refuse("loss", "what a sum of squares with this gradient and hessian can be")
     for predictor, own in summary.setup.spans():
         shares = summary.means[own]

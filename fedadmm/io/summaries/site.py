@@ -160,13 +160,13 @@ def _check_counts(site: str, rows: Rows, setup: Setup, least: int) -> None:
                 faults.append(f"{counted(found, 'row')} where {shown(name)} is {shown(label)}")
 
     def exceptional(name: str, values: Floats) -> None:
-        others = np.count_nonzero(values != np.partition(values, count // 2)[count // 2])
+        others = int((values != np.partition(values, count // 2)[count // 2]).sum())
         if 0 < others < least and count >= 2 * least:
             faults.append(
                 f"only {counted(others, 'row')} where {shown(name)} differs from the rest"
             )
 
-    if rows.event is not None and 0 < (events := np.count_nonzero(rows.event)) < least:
+    if rows.event is not None and 0 < (events := int(rows.event.sum())) < least:
         faults.append(f"only {counted(events, 'event')}")
     if setup.classes and not (rows.y % 1).any():
         found = np.bincount(rows.y.astype(int), minlength=len(setup.classes))
