@@ -12,7 +12,7 @@ from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import RELAXATION, Ends
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.kinks import FOR_KINKS
-from fedadmm.admm.plan import Occasional, Plan
+from fedadmm.admm.plan import Plan
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter
@@ -96,11 +96,8 @@ class Run:
             links.begin(theta, start)
             self.nodes.follow_rho()
         self.accelerator = Accelerator(self.nodes) if accelerated else None
-        self._patient = [one for one in plan.observers if isinstance(one, Occasional)]
-        watched = plan.callback or len(self._patient) < len(plan.observers)
         in_python = plan.independent_ends or (plan.attendance and plan.attendance.process)
-        self._skips = bool(self.nodes.compiled and not watched and not in_python)
-        """Whether the rounds between two events run in the compiled core."""
+        self._compiled = bool(self.nodes.compiled and not in_python)
 
     def _links(self, rho: Floats) -> Links:
         if not self.plan.independent_ends:
@@ -119,24 +116,25 @@ class Run:
 
     def next_event(self) -> int:
         """The next round after which there is more to do than another round."""
-        if not self._skips:
-            return self.round + 1
         events = [self.monitor.due, self.plan.rounds, self.trace.due]
-        events += [
-            self.nodes.next_refresh(self.round),
-            self.adapter.due if self.adapter else np.inf,
-        ]
-        events += [observer.next_round(self.round) for observer in self._patient]
-        return max(int(min(events)), self.round + 1)
+        if self.adapter:
+            events.append(self.adapter.due)
+        for observer in self.plan.observers:
+            next_round = getattr(observer, "next_round", None)
+            events.append(next_round(self.round) if next_round else 0)
+        return max(0 if self.plan.callback else int(min(events)), self.round + 1)
 
     def advance(self, until: int = 0) -> None:
-        """One round, or several up to the round `until`, if that is a `next_event`."""
-        if until and self._skips:
-            self.nodes.run_span(self.presence.take(until - self.round))
-            self.round, self.participants = self.presence.round, self.presence.latest()
-            self.nodes.refresh(self.round)
-        else:
-            self.step()
+        """Go on to the round `until`, which must not lie past the `next_event`, or by one round."""
+        until, nodes = max(until, self.round + 1), self.nodes
+        while self.round < until:
+            if self._compiled:
+                last = int(min(until, nodes.next_refresh(self.round)))
+                nodes.run_span(self.presence.take(last - self.round))
+                self.round, self.participants = self.presence.round, self.presence.latest()
+                nodes.refresh(self.round)
+            else:
+                self.step()
         if self.plan.callback:
             self.call_back(self.plan.callback)
         self.review()

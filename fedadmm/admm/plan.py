@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from fedadmm.admm.channels import Late, Lossy, Quantized, channels_of
 from fedadmm.admm.nodes.base import NodeStep, Settings
@@ -27,15 +27,11 @@ NODE_STEPS: dict[str, type[NodeStep]] = {
 }
 
 Observer = Callable[[Any], None]
-"""Called with the `Run` on every rank after every round. It may communicate, if all do so alike."""
+"""Called with the `Run` on every rank after every round. It may communicate, if all do so alike.
 
-
-@runtime_checkable
-class Occasional(Protocol):
-    """An observer that need not be called after every round. It always is after a check."""
-
-    def next_round(self, round: int) -> float:
-        """The first round after this one that it must see."""
+One that has a method ``next_round(round)`` may be left out until the round that this returns, or
+until the next check or row of the trace.
+"""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Rounds in the compiled core take the steps of those in Python, which a callback forces."""
+"""Rounds in the compiled core take the steps of those in Python."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,9 @@ pytestmark = pytest.mark.skipif(not backend.core, reason="needs the compiled cor
 )
 def test_the_iterates_are_the_same(solver, model, shape, how, monkeypatch):
     how = how | {"lam": 0.01, "solver": solver, "rounds": 235, "tol": 0, "start": "null"}
-    in_python = fitted(small(model, **shape), callback=lambda state: None, **how)
+    with monkeypatch.context() as patch:
+        patch.setattr(backend.core, "Rounds", lambda *arguments: None)
+        in_python = fitted(small(model, **shape), **how)
     monkeypatch.delattr(Run, "step")
     compiled = fitted(small(model, **shape), **how)
     np.testing.assert_allclose(compiled.coefficients, in_python.coefficients, atol=1e-11)

@@ -96,9 +96,10 @@ class NodeStep(ABC):
 
     def steps_of_round(self, who: Participants, relax: float) -> None:
         """All local steps, between which the edges stand still."""
-        last = self.presence.round * self.settings.local_steps
-        for batch in range(last - self.settings.local_steps + 1, last + 1):
-            self.batch = batch
+        steps = self.settings.local_steps
+        self.batch = (self.presence.round - 1) * steps
+        for _ in range(steps):
+            self.batch += 1
             self.step(who, relax)
 
     @abstractmethod

@@ -75,6 +75,10 @@ class CustomStep(SolvingStep):
         self.solver, self.who = settings.solver, presence.everyone
         self.keys = minibatch_keys(self)
         self.rho = settings.rho or uniform_rho(self.problem)
+        model, name = self.problem.task.model, type(self.solver).__name__
+        model.require(
+            model.minibatches or not settings.batch_size, name, "minibatches", "Drop batch_size="
+        )
         self.round, self.target, self.batches = 0, theta, 0
         self.memory: dict[str, Floats] = {}
 
