@@ -24,6 +24,8 @@ class Expansions(NamedTuple):
     values: Floats
     gradients: Floats
     hessians: Floats
+    steering: Floats
+    """The Hessians for solvers, which may curve where the risk is flat. It moves no minimiser."""
 
 
 def no_rows(devices: int, columns: int) -> Rows:
@@ -49,13 +51,14 @@ class QuadraticRisks(Risks):
         return np.maximum(values, 0) if self.quadratic else values, gradients
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
-        return self.terms.hessians if devices is None else self.terms.hessians[devices]
+        return self.terms.steering if devices is None else self.terms.steering[devices]
 
     def rotated(self, basis: Floats) -> "QuadraticRisks":
         terms = self.terms._replace(
             points=self.terms.points @ basis,
             gradients=self.terms.gradients @ basis,
             hessians=basis.T @ self.terms.hessians @ basis,
+            steering=basis.T @ self.terms.steering @ basis,
         )
         return QuadraticRisks(terms, self.model)
 

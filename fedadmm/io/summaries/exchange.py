@@ -58,14 +58,14 @@ class _Site:
         gradient = one.gradient + one.hessian @ step
         value = one.loss + step @ (gradient + one.gradient) / 2
         hessian = matrix.T @ one.hessian @ matrix
-        hessian = (hessian + hessian.T) / 2
-        if one.setup.built.multiclass:  # hold equal shifts of all classes, which change no risk
+        hessian = steering = (hessian + hessian.T) / 2
+        if one.setup.built.multiclass:  # as `MultinomialRisks.hessians` does
             count = len(self.placement.common.classes or ())
             typical = np.diag(hessian).reshape(count, -1).mean(axis=0)
-            hessian += np.kron(np.ones((count, count)) / count, np.diag(typical))
+            steering = hessian + np.kron(np.full((count, count), 1e-4 / count), np.diag(typical))
         variances = self.placement.variances if one.setup.built.vector_target else 0.0
         scatter = one.dispersion, variances
-        return one.rows, one.weight, *scatter, point, value, gradient @ matrix, hessian
+        return one.rows, one.weight, *scatter, point, value, gradient @ matrix, hessian, steering
 
     def distance(self, theta: Floats) -> float:
         one = self.summary
@@ -252,7 +252,7 @@ def _task(
     owner = world.from_root(lambda: partition(graph, world.size))
     own, setup = np.flatnonzero(owner == world.rank).tolist(), inbox.setup
     count, p = len(own), next(iter(sites.values())).matrix.shape[1]
-    shapes = (), (), (p,), (p,), (), (p,), (p, p)
+    shapes = (), (), (p,), (p,), (), (p,), (p, p), (p, p)
     terms = Expansions(np.zeros(count, np.int64), *(np.zeros((count, *one)) for one in shapes))
     with world.together(), np.errstate(over="ignore", invalid="ignore"):
         for k, u in enumerate(own):
