@@ -57,7 +57,7 @@ class Polish:
     def solution(self) -> Point | None:
         """The best point that a bounded number of steps finds, or None if they gain nothing."""
         point, best, steps = self.at(self.start), None, 0
-        least, before = self._error(point), [np.inf, np.inf]
+        least, before = self._error(point), [np.array(np.inf)] * 2
         while steps < _STEPS and least > _GOAL:
             for _ in range(_INNER_STEPS):
                 point, steps = self._newton_step(point), steps + 1

@@ -136,7 +136,7 @@ class Problem:
         task = self.task
         squares = 2 * self.terms.risk.evaluate(np.zeros((task.count, task.p)))[0]
         least = -self.world.max(-squares[squares > 0].min(initial=np.inf))
-        self.least_scale = float(min(np.sqrt(least), self.scale))
+        self.least_scale = min(float(np.sqrt(least)), self.scale)
         if _QUIET * self.least_scale < self.scale and task.graph.components.any():
             sizes = np.sqrt(Groups(task, task.graph.components).sums(squares))
             quiet = (sizes > 0) & (_QUIET * sizes < self.scale)

@@ -72,9 +72,6 @@ class Monitor:
             self.converged = self._drift.settled(round, self.nodes.current(), found)
         self.due = self._next_check(round)
 
-    def save(self, state: State) -> None:
-        state.common["trace"] = np.array(self._rows)
-
     def restore(self, state: State) -> None:
         self._rows = [tuple(row) for row in state.common["trace"]]
         self.due = self._next_check(state.round)
