@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
-from fedadmm.io.datasets.encode import class_key, positiveness
+from fedadmm.io.datasets.encode import positiveness
 from fedadmm.io.datasets.new_rows import known_levels
 from fedadmm.io.datasets.predictors import agree_on_predictors, design_matrix, read_predictors
+from fedadmm.io.datasets.responses import class_key
 from fedadmm.io.datasets.schema import Predictor, Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack
 from fedadmm.io.tables.table import frame_table

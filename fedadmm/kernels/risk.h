@@ -225,7 +225,12 @@ KERNEL void batch_gradients(const Sample *s, idx count, const double *theta, con
             loss_terms(s, n, eta, y, value, slope, curve);
             for (idx i = 0; i < n; i++) {
                 idx row = begin + picks[first + i];
-                double fresh = s->weight ? slope[i] * s->weight[row] : slope[i];
+                double weight = weight_of(s, row);
+                if (table && s->loss == CHECK) { /* a step of delta on the row's dual variable */
+                    double moved = table[row] / weight + s->delta * (eta[i] - y[i]);
+                    slope[i] = fmin(fmax(moved, -s->tau), 1 - s->tau);
+                }
+                double fresh = slope[i] * weight;
                 double share = (table ? fresh - table[row] : fresh) / size;
                 if (table) table[row] = fresh;
 #pragma omp simd

@@ -31,7 +31,7 @@ class Quantile(Loss):
 
     @property
     def constants(self) -> tuple[float, float]:
-        return 0.0, self.tau
+        return _DUAL_STEP / self.scale, self.tau
 
     @property
     def settings(self) -> dict[str, float]:
@@ -117,8 +117,8 @@ class QuantileRisks(LossRisks):
 
         Unlike the signs of the residuals, these settle also on the rows that are fitted exactly.
         """
-        if table is None:
-            return super().batch_gradients(theta, keys, round, batch, present)
+        if table is None or self._sample.compiled():
+            return super().batch_gradients(theta, keys, round, batch, present, table)
         device, rows = minibatches(self.rows.starts, keys, round, batch, present)
         fresh, out = self._subgradients(theta[device], rows, table), np.zeros(theta.shape)
         change, table[rows] = (fresh - table[rows]) / np.bincount(device)[device], fresh

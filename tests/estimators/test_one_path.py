@@ -19,7 +19,7 @@ from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.io.datasets.load import load
 from fedadmm.io.datasets.remarks import check_offset
 from fedadmm.io.tables.table import read_table
-from fedadmm.model.losses import model_of
+from fedadmm.model.catalog import model_of
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import ReadingOptions
 from tests.io.test_graph import edges_of

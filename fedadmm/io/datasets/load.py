@@ -24,8 +24,8 @@ from fedadmm.io.datasets.stack import Stack, check_one_device, device_files, no_
 from fedadmm.io.names import loose, loose_column
 from fedadmm.io.tables.table import Table, read_table
 from fedadmm.model.base import Model
+from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import model_of
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.partition import partition
