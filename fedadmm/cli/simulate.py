@@ -14,11 +14,10 @@ import shlex
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.io.graphs.formats import read_graph
-from fedadmm.model.losses import model_of
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations, flag
-from fedadmm.options.studies import Scenario, SimulationFiles
+from fedadmm.options.declare import checked, declarations
+from fedadmm.options.studies import Scenario, SimulationFiles, refuse_idle_scenario
 from fedadmm.studies.simulation.simulate import (
     SimulatedFiles,
     Simulation,
@@ -41,7 +40,8 @@ def _run(args: argparse.Namespace) -> None:
     files, notes = checked(SimulationFiles, vars(args)), Notes()
     if not files.out:
         raise InputError("Say where the files go, as in: fedadmm simulate --out sim")
-    _refuse_idle_flags(args)
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    refuse_idle_scenario(given, generated=files.graph is None)
     graph = read_graph(files.graph, notes) if files.graph else None
     drawn = simulate(graph, **{name: getattr(args, name) for name in declarations(Scenario)})
     written = write_simulation(drawn, files.out, files.per_device, files.overwrite)
@@ -49,23 +49,6 @@ def _run(args: argparse.Namespace) -> None:
         tell(f"warning: {warning}")
     print(_summary(drawn, written))
     print(f"\nFit it with:\n  {shlex.join(_fit_command(drawn, written))}")
-
-
-def _refuse_idle_flags(args: argparse.Namespace) -> None:
-    """A flag without effect would leave the user believing in a problem that was not drawn."""
-    model, generated = args.model or Scenario.model, args.graph is None
-    noisy = model_of(checked(Scenario, vars(args)).model).free_dispersion
-    conditions = {
-        "devices": (generated, "without --graph"),
-        "topology": (generated, "without --graph"),
-        "corruption": (generated and args.topology in (None, "cliques"), "on generated cliques"),
-        "outliers": (model == "huber", "with --model huber"),
-        "noise": (noisy, "with linear, huber or mean"),
-        "noise_spread": (noisy, "with linear, huber or mean"),
-    }
-    for name, (applies, when) in conditions.items():
-        if getattr(args, name) is not None and not applies:
-            raise InputError(f"{flag(name)} has an effect only {when}. Drop it.")
 
 
 def _summary(drawn: Simulation, written: SimulatedFiles) -> str:

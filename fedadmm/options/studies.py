@@ -3,9 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedadmm.model.losses import LOSSES
-from fedadmm.options.declare import AUTO, PATH, SWITCH, Kind, either, number, one_of, option, whole
-from fedadmm.options.reading import ReadingOptions
+from fedadmm.errors import InputError
+from fedadmm.model.losses import LOSSES, model_of
+from fedadmm.options.declare import (
+    AUTO,
+    PATH,
+    SWITCH,
+    Kind,
+    checked,
+    either,
+    flag,
+    number,
+    one_of,
+    option,
+    whole,
+)
+from fedadmm.options.reading import NAME, ReadingOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +66,23 @@ class Scenario:
     seed: int = option(0, whole(0), "the seed of every draw")
 
 
+def refuse_idle_scenario(given: dict[str, Any], generated: bool) -> None:
+    """A flag without effect would leave the user believing in a problem that was not drawn."""
+    scenario = checked(Scenario, given)
+    model, noisy = scenario.model, model_of(scenario.model).free_dispersion
+    conditions = {
+        "devices": (generated, "without --graph"),
+        "topology": (generated, "without --graph"),
+        "corruption": (generated and scenario.topology == "cliques", "on generated cliques"),
+        "outliers": (model == "huber", "with --model huber"),
+        "noise": (noisy, "with linear, huber or mean"),
+        "noise_spread": (noisy, "with linear, huber or mean"),
+    }
+    for name, (applies, when) in conditions.items():
+        if name in given and not applies:
+            raise InputError(f"{flag(name)} has an effect only {when}. Drop it.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class SimulationFiles:
     """Files."""
@@ -75,20 +105,56 @@ def several(kind: Kind) -> Kind:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions:
+class FolderOptions:
     """The run."""
 
     out: str | None = option(None, replace(PATH, metavar="DIR"), "the folder to write (required)")
+    replicates: int = option(
+        None, whole(), "independent draws (default: set by --size, or by the file)"
+    )
+    seed: int = option(0, whole(0), "fixes every random draw, whatever the number of ranks")
+    resume: bool = option(False, SWITCH, "continue the study in --out, or add replicates to it")
+    overwrite: bool = option(False, SWITCH, "replace an earlier study in --out")
+    quiet: bool = option(False, SWITCH, "print only warnings and errors")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(FolderOptions):
+    """The size."""
+
     size: str = option(
         "quick",
         one_of("smoke", "quick", "published"),
         "sets the grid and the replicates, where no flag does: seconds, a minute or so, or in full",
     )
-    replicates: int = option(None, whole(), "independent draws (default: set by --size)")
-    seed: int = option(0, whole(0), "fixes every random draw, whatever the number of ranks")
-    resume: bool = option(False, SWITCH, "continue the study in --out, or add replicates to it")
-    overwrite: bool = option(False, SWITCH, "replace an earlier study in --out")
-    quiet: bool = option(False, SWITCH, "print only warnings and errors")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """The top of a study file."""
+
+    title: str | None = option(None, NAME, "the heading of the page")
+    replicates: int = option(1, whole(), "independent draws")
+    seed: int = option(0, whole(0), "fixes every random draw")
+    layout: str = option(
+        "devices",
+        one_of("devices", "replicates"),
+        "each fit spans the ranks, or whole fits are spread over them",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmOptions:
+    """What a study file may say of a fit besides the flags of fit."""
+
+    uneven: bool = option(
+        False, SWITCH, "the devices' chances of being present run evenly from availability to 1"
+    )
+    tuned: str | None = option(
+        None,
+        one_of("sgd", "subgradient"),
+        "run this solver on a grid of step sizes, and keep the best at each round",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

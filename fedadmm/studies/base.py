@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fedadmm.admm.plan import Plan
+from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
 from fedadmm.inference.edge_tests import select_edges
 from fedadmm.io.checkpoints.fingerprint import Fingerprint, device_digests
@@ -15,7 +16,7 @@ from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
 from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.options.declare import checked
+from fedadmm.options.declare import checked, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.studies import StudyOptions
@@ -25,27 +26,45 @@ from fedadmm.problem.task import Task
 from fedadmm.studies.drawing import Part
 from fedadmm.studies.results import Results, Row
 
+FORMAT = 2
 Options = TypeVar("Options")
 
 
 class Study(ABC, Generic[Options]):
-    """A grid of cells, each measured once per replicate by one process.
+    """A grid of cells, each measured once per replicate.
 
-    A study is made on the root, where it reads its input files, and is then copied to all ranks.
+    Unless it `spans_ranks`, one process measures a cell. The study is then made on the root, where
+    it reads its input files, and is copied to all ranks.
     """
 
-    title: ClassVar[str]
+    title: str
     group: ClassVar[type]
     """Its options."""
     sizes: ClassVar[dict[str, dict[str, Any]]]
     """For each --size, the replicates and the options that differ from their defaults."""
-    keys: ClassVar[tuple[str, ...]]
+    keys: tuple[str, ...]
     """The columns that tell one replicate's rows apart. All others are measurements."""
     fingerprint = ""
     """Of the input that was read, so that a resumed study notices a change."""
+    spans_ranks = False
+    """Whether all ranks measure each cell together."""
+    format = FORMAT
+    """Of the folder. One that an earlier release began goes on in its own format."""
 
     def __init__(self, options: Options, seed: int, notes: Notes) -> None:
         self.options = options
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def settings(self) -> Row:
+        """For the page."""
+        return settings(self.options)
+
+    def identity(self) -> tuple[Row, Row]:
+        """What may not change when it resumes, and the values that older journals imply."""
+        return settings(self.options), settings(self.group())
 
     @classmethod
     def refuse_idle_flags(cls, given: set[str]) -> None:
@@ -58,6 +77,9 @@ class Study(ABC, Generic[Options]):
     @abstractmethod
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
         """One replicate. Its `seed` is the same in all cells, which sharpens their contrasts."""
+
+    def tables(self, results: Results) -> dict[str, Columns]:
+        return {"results.csv": results.table(), "summary.csv": results.summary()}
 
     @abstractmethod
     def page(self, results: Results) -> Iterator[Part]:
@@ -83,6 +105,7 @@ def fitted(task: Task, **options: Any) -> Estimate:
 def as_published(task: Task, penalty: str) -> dict[str, Any]:
     """The options of the talk's estimator: λ is cross-validated, and nothing else is."""
     return {
+        "folds": 5,
         "penalty": penalty,
         "ridge": 0.0,
         "pull": 0.0,

@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 
 Look = dict[str, Any]
 BANDS = "Bands are two standard errors of the mean either side."
+AXES = {
+    "round": "round T",
+    "bytes": "bytes along edges",
+    "edge_bytes": "bytes along edges",
+    "all_bytes": "all bytes, with set-up and control",
+}
+DISTANCE = "distance ‖Θ − Θ̂‖²/V"
 
 
 class Picture(NamedTuple):

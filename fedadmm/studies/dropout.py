@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from fedadmm.model.attendance import Attendance
-from fedadmm.options.solver import AbsenceOptions
 from fedadmm.options.studies import DropoutOptions
 from fedadmm.report import style
 from fedadmm.report.style import log_scale
-from fedadmm.studies.base import grid
+from fedadmm.studies.design import Cell, Settings
 from fedadmm.studies.drawing import (
+    AXES,
     BANDS,
+    DISTANCE,
     Look,
     Part,
     Picture,
@@ -24,34 +25,11 @@ from fedadmm.studies.drawing import (
     look,
     panels,
 )
-from fedadmm.studies.results import Results, Row, log_slope
-from fedadmm.studies.solvers import DISTANCE, SolverStudy, draw_courses, frame
+from fedadmm.studies.results import Results, arrival, final, log_slope, with_all_bytes
+from fedadmm.studies.solvers import SolverStudy, draw_courses, frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class Variant(NamedTuple):
-    solver: str
-    absence: str = "idle"
-    ipw: str | None = None
-    bursts: bool = False
-    alike: bool = False
-    """Every device is as rare as the rarest: the case in which the published bound is tight."""
-
-
-VARIANTS = {
-    "sgd, known π": Variant("sgd", ipw="known"),
-    "sgd, estimated π": Variant("sgd", ipw="estimated"),
-    "sgd, unweighted": Variant("sgd", ipw="off"),
-    "sgd, bursts": Variant("sgd", ipw="known", bursts=True),
-    "sgd, offline": Variant("sgd", "offline"),
-    "sgd, all at π_min": Variant("sgd", ipw="known", alike=True),
-    "saga": Variant("saga"),
-    "saga, bursts": Variant("saga", bursts=True),
-    "saga, offline": Variant("saga", "offline"),
-    "exact, offline": Variant("exact", "offline"),
-}
 
 
 class Dropout(SolverStudy[DropoutOptions]):
@@ -66,25 +44,21 @@ class Dropout(SolverStudy[DropoutOptions]):
         "published": {"replicates": 100, "rounds": 10_000, "availability": (0.1, 0.2, 0.5)},
     }
 
-    def cells(self) -> list[Row]:
+    def grid(self) -> dict[str, list[Any]]:
         """Full attendance is always among the levels, as the yardstick."""
-        return grid(availability=sorted({*self.options.availability, 1.0}))
+        return {"availability": sorted({*self.options.availability, 1.0})}
 
-    def measure(self, cell: Row, seed: int) -> Iterator[Row]:
-        course, lowest = self.course(seed), cell["availability"]
-        size = course.task.graph.size
-        uneven = np.random.default_rng([seed, 1]).permutation(np.linspace(lowest, 1, size))
-        followed: dict[Variant, list[Row]] = {}
-        for method, variant in VARIANTS.items():
-            if lowest == 1:  # then the ways of handling absence coincide
-                variant = Variant(variant.solver, "offline")
-            if variant not in followed:
-                chances = Attendance(np.full(size, lowest) if variant.alike else uneven)
-                burst = self.options.burst if variant.bursts else None
-                absence = AbsenceOptions(absence=variant.absence, ipw=variant.ipw, burst=burst)
-                plan = self.plan(variant.solver, seed, attendance=chances, absence=absence)
-                followed[variant] = list(course.follow(plan))
-            yield from ({"method": method, **row} for row in followed[variant])
+    def arm(self, settings: Settings) -> Settings:
+        return super().arm(settings) | (
+            {"burst": self.options.burst} if "burst" in settings else {}
+        )
+
+    def equivalent(self, cell: Cell) -> Cell:
+        """With all present, the ways of handling absence coincide."""
+        if cell.fit["availability"] < 1:
+            return cell
+        fit = {k: v for k, v in cell.fit.items() if k not in ("ipw", "burst", "uneven")}
+        return replace(cell, fit=fit | {"absence": "offline"})
 
     def page(self, results: Results) -> Iterator[Part]:
         yield self.description
@@ -94,6 +68,7 @@ class Dropout(SolverStudy[DropoutOptions]):
             "nothing). sgd divides an idle device's gradients by its π, known or estimated, "
             f"unless unweighted. Bursts of absence last {self.options.burst:g} rounds on average."
         )
+        yield self.accounting()
         caption = (
             "The dotted line is the published rate log T/(π_min·T), with one constant throughout."
         )
@@ -101,31 +76,12 @@ class Dropout(SolverStudy[DropoutOptions]):
         yield _slopes(results)
         caption = "Only edges with both ends online carry messages, so offline curves move left."
         yield _courses(results, "bytes", "bytes", f"Distance by bytes sent along edges. {caption}")
+        if self.format > 1:
+            caption = "The same by all bytes: those along edges, and those of set-up and control."
+            yield _courses(with_all_bytes(results, "bytes"), "all_bytes", "all-bytes", caption)
         if len(results.levels("availability")) > 1:
             yield _price(results)
         yield _arrivals(results)
-
-
-ARRIVED = 1e-10
-
-
-def final(results: Results) -> Results:
-    return results.where(round=max(results.levels("round")))
-
-
-def arrival(results: Results) -> tuple[float, float]:
-    """The round from which the mean distance stays below ARRIVED, and the bytes sent by then.
-
-    Between marks, the distance is taken to fall geometrically. Both are NaN if it never arrives.
-    """
-    rounds, distances = results.curves("round", "distance")
-    logs = np.log(np.maximum(distances.mean(axis=0), 1e-30) / ARRIVED)
-    first = np.flatnonzero(np.r_[True, logs > 0])[-1]
-    if first == len(rounds):
-        return np.nan, np.nan
-    span = slice(max(first - 1, 0), first + 1)
-    at = float(np.interp(0, -logs[span], rounds[span]))
-    return at, float(np.interp(at, rounds, results.curves("round", "bytes")[1].mean(axis=0)))
 
 
 _SGD = {
@@ -163,7 +119,7 @@ def _courses(results: Results, by: str, name: str, caption: str) -> Picture:
         _published_rate(ax, yardstick, level)
     frame(axes[:count], results, by, final(yardstick).mean("distance").value / 2)
     frame(axes[count:], results, by, 1e-12)
-    x = "round T" if by == "round" else "bytes sent"
+    x = AXES[by]
     return Picture(name, finished(axes, x, DISTANCE), caption)
 
 
@@ -218,16 +174,19 @@ def _slopes(results: Results) -> Tabulation:
 
 def _arrivals(results: Results) -> Tabulation:
     levels = results.levels("availability")[::-1]
+    kinds = [name for name in ("bytes", "control_bytes") if results.levels(name)]
 
     def cell(method: str, level: float) -> str:
         own = results.where(method=method, availability=level)
-        rounds, sent = arrival(own)
+        rounds, sent, *control = arrival(own, *kinds)
         if np.isnan(rounds):
             return f"{final(own).mean('distance').value:.1e}"
-        return f"round {rounds:,.0f}, {sent / 1e6:.3g} MB"
+        return f"round {rounds:,.0f}, {' + '.join(f'{x / 1e6:.3g}' for x in (sent, *control))} MB"
 
     return Tabulation(
-        "When the distance fell below 1e-10, or else the distance at the end",
+        "When the distance fell below 1e-10, with the bytes along edges"
+        + " + those of set-up and control" * (len(kinds) > 1)
+        + ", or else the distance at the end",
         ["", *(f"π_min = {x:g}" for x in levels)],
         [[method, *(cell(method, x) for x in levels)] for method in results.levels("method")],
     )

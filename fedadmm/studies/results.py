@@ -84,6 +84,36 @@ class Results:
         return [name for name in names if name != "replicate" and name not in self.keys]
 
 
+ARRIVED = 1e-10
+
+
+def final(results: Results) -> Results:
+    return results.where(round=max(results.levels("round")))
+
+
+def arrival(results: Results, *counts: str) -> tuple[float, ...]:
+    """The round from which the mean distance stays below ARRIVED, and the `counts` by then.
+
+    Between marks, the distance is taken to fall geometrically. All are NaN if it never arrives.
+    """
+    rounds, distances = results.curves("round", "distance")
+    logs = np.log(np.maximum(distances.mean(axis=0), 1e-30) / ARRIVED)
+    first = np.flatnonzero(np.r_[True, ~(logs <= 0)])[-1]
+    if first == len(rounds):
+        return (math.nan,) * (1 + len(counts))
+    span = slice(max(first - 1, 0), first + 1)
+    at = float(np.interp(0, -logs[span], rounds[span]))
+    means = (results.curves("round", name)[1].mean(axis=0) for name in counts)
+    return at, *(float(np.interp(at, rounds, mean)) for mean in means)
+
+
+def with_all_bytes(results: Results, along_edges: str) -> Results:
+    """The rows that count control traffic, with the sum of both kinds as `all_bytes`."""
+    counted = (row for row in results.rows if "control_bytes" in row)
+    rows = [row | {"all_bytes": row[along_edges] + row["control_bytes"]} for row in counted]
+    return Results(rows, results.keys)
+
+
 def standard_errors(values: Floats) -> Floats:
     """Of the means down the first axis."""
     if len(values) < 2:

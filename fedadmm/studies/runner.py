@@ -11,19 +11,20 @@ import numpy as np
 from fedadmm.errors import InputError, Notes, RunError, counted, some
 from fedadmm.io.run_folder import RECORD, REPORT
 from fedadmm.io.write import atomic, write_table
-from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations, flag, settings
-from fedadmm.options.studies import StudyOptions
+from fedadmm.network.world import Solo, World
+from fedadmm.options.declare import checked, declarations, flag
+from fedadmm.options.studies import FileOptions, FolderOptions, StudyOptions
 from fedadmm.report import markup
 from fedadmm.report.markup import Html, tag
 from fedadmm.report.style import rendered, styled
-from fedadmm.studies.base import Study
+from fedadmm.studies.base import FORMAT, Study
+from fedadmm.studies.design import read_design
 from fedadmm.studies.drawing import Picture, Tabulation
+from fedadmm.studies.experiment import Experiment
 from fedadmm.studies.results import Results, Row
 
-FORMAT = 1
 JOURNAL = "journal.jsonl"
-TABLES = ("results.csv", "summary.csv")
+TABLES = ("results.csv", "summary.csv", "rates.csv")
 Job = tuple[int, int]
 """The numbers of a cell and a replicate."""
 
@@ -31,10 +32,11 @@ Job = tuple[int, int]
 class Journal:
     """Opening one claims the folder, and refuses to mix results of different settings.
 
-    `implied` stands for whatever an earlier release did not yet record.
+    `implied` stands for whatever an earlier release did not yet record. The folder's format,
+    if an earlier one, is put into `identity`.
     """
 
-    def __init__(self, run: StudyOptions, identity: Row, implied: Row) -> None:
+    def __init__(self, run: FolderOptions, identity: Row, implied: Row) -> None:
         self.path = Path(str(run.out), JOURNAL)
         self.done: dict[Job, list[Row]] = {}
         try:
@@ -73,9 +75,16 @@ class Journal:
             before = implied | dict(json.loads(lines[0]))
         except (ValueError, TypeError, IndexError):
             raise InputError(f"{self.path} is damaged. Start again with --overwrite.") from None
+        if before["format"] in range(1, FORMAT):
+            identity["format"] = before["format"]
         changed = [name for name, value in identity.items() if before.get(name) != value]
         if changed:
-            words = {"study": "study", "input": "input files", "format": "file format"}
+            words = {
+                "study": "study",
+                "input": "input files",
+                "design": "problem, arms or input files",
+                "format": "file format",
+            }
             changed = ["study"] if "study" in changed else changed
             raise InputError(
                 f"The study in {self.path.parent} differs in its "
@@ -104,32 +113,46 @@ def _line(entry: dict[str, Any]) -> bytes:
 class Runner:
     """One run of a study. Every method is collective."""
 
-    def __init__(
-        self, world: World, kind: type[Study[Any]], given: dict[str, Any], notes: Notes
-    ) -> None:
-        given = {name: value for name, value in given.items() if value is not None}
+    def __init__(self, world: World, study: Study[Any], run: FolderOptions) -> None:
+        self.world, self.study, self.run, self.name = world, study, run, study.name
+        self.cells = study.cells()
+        self.jobs = [(c, r) for c in range(len(self.cells)) for r in range(run.replicates)]
+
+    @classmethod
+    def of_kind(
+        cls, world: World, kind: type[Study[Any]], given: dict[str, Any], notes: Notes
+    ) -> "Runner":
+        """For a built-in study. `given` are the flags that are set."""
         kind.refuse_idle_flags(given.keys() & declarations(kind.group).keys())
         given = kind.sizes[checked(StudyOptions, given).size] | given
-        self.world, self.name = world, kind.__name__.lower()
-        self.run = run = checked(StudyOptions, given)
-        if not run.out:
-            raise InputError("Say where the results go: --out DIR.")
-        if run.resume and run.overwrite:
-            raise InputError("--resume keeps what --overwrite would discard. Drop one of them.")
+        run = _run_options(given)
         options: Any = checked(kind.group, given)
-        self.study = world.from_root(lambda: kind(options, run.seed, notes))
-        self.cells = self.study.cells()
-        self.jobs = [(c, r) for c in range(len(self.cells)) for r in range(run.replicates)]
+        return cls(world, world.from_root(lambda: kind(options, run.seed, notes)), run)
+
+    @classmethod
+    def of_file(cls, world: World, path: str, given: dict[str, Any], notes: Notes) -> "Runner":
+        """For a study file, whose replicates and seed yield to the flags."""
+        design = world.from_root(lambda: read_design(path, notes))
+        top = checked(FileOptions, design.top)
+        run = _run_options({"replicates": top.replicates, "seed": top.seed} | given)
+        seed = _seed_of(run, 0)
+        if top.layout == "devices":
+            return cls(world, Experiment(design, seed, notes, world), run)
+        return cls(world, world.from_root(lambda: Experiment(design, seed, notes, Solo())), run)
 
     def work(self, show: Callable[[float, str], None]) -> None:
         """The ranks take neighbouring jobs, which are of one cell and so about equally long."""
-        self.pending = self.world.from_root(self._open)
+        self.pending, self.study.format = self.world.from_root(self._open)
         world, total = self.world, len(self.jobs)
-        for first in range(0, len(self.pending), world.size):
-            wave = self.pending[first : first + world.size]
-            with world.together():
-                own = {job: self._measure(job) for job in wave[world.rank :][:1]}
-            finished = {job: rows for part in world.gather(own) for job, rows in part.items()}
+        width = 1 if self.study.spans_ranks else world.size
+        for first in range(0, len(self.pending), width):
+            wave = self.pending[first : first + width]
+            if self.study.spans_ranks:
+                finished = {job: self._measure(job) for job in wave}
+            else:
+                with world.together():
+                    own = {job: self._measure(job) for job in wave[world.rank :][:1]}
+                finished = {job: rows for part in world.gather(own) for job, rows in part.items()}
             with world.together():
                 if world.is_root:
                     self.journal.add(finished)
@@ -145,23 +168,35 @@ class Runner:
         ]
         return Results(rows, self.study.keys)
 
-    def _open(self) -> list[Job]:
-        identity = {"study": self.name, "format": FORMAT, "seed": self.run.seed}
-        identity |= settings(self.study.options) | {"input": self.study.fingerprint}
-        defaults = settings(type(self.study.options)())
-        self.journal = Journal(self.run, identity, defaults | {"format": 1})
-        return [job for job in self.jobs if job not in self.journal.done]
+    def _open(self) -> tuple[list[Job], int]:
+        fixed, implied = self.study.identity()
+        identity: Row = {"study": self.name, "format": FORMAT, "seed": self.run.seed}
+        identity |= fixed | {"input": self.study.fingerprint}
+        self.journal = Journal(self.run, identity, implied | {"format": 1})
+        return [job for job in self.jobs if job not in self.journal.done], identity["format"]
 
     def _measure(self, job: Job) -> list[dict[str, Any]]:
         cell, replicate = job
-        seed = int(np.random.SeedSequence([self.run.seed, replicate]).generate_state(1)[0])
-        return list(self.study.measure(self.cells[cell], seed))
+        return list(self.study.measure(self.cells[cell], _seed_of(self.run, replicate)))
+
+
+def _seed_of(run: FolderOptions, replicate: int) -> int:
+    return int(np.random.SeedSequence([run.seed, replicate]).generate_state(1)[0])
+
+
+def _run_options(given: dict[str, Any]) -> FolderOptions:
+    run = checked(FolderOptions, given)
+    if not run.out:
+        raise InputError("Say where the results go: --out DIR.")
+    if run.resume and run.overwrite:
+        raise InputError("--resume keeps what --overwrite would discard. Drop one of them.")
+    return run
 
 
 def write_study(runner: Runner, notes: Notes) -> list[Tabulation]:
     """Returns the page's tables. The CSV files come first, so a failure to draw loses nothing."""
     folder, results = Path(str(runner.run.out)), runner.results()
-    for name, table in zip(TABLES, (results.table(), results.summary()), strict=True):
+    for name, table in runner.study.tables(results).items():
         write_table(folder / name, table)
     with styled():
         parts = list(runner.study.page(results))
@@ -187,7 +222,7 @@ def _placed(part: Picture | Tabulation, folder: Path) -> Html:
 
 def _settings(runner: Runner) -> Html:
     run = runner.run
-    values = {"replicates": run.replicates, "seed": run.seed} | settings(runner.study.options)
+    values = {"replicates": run.replicates, "seed": run.seed} | runner.study.settings()
     files = "results.csv has every measurement, and summary.csv their means and standard errors."
     return tag(
         "section", tag("p", files, kind="aside"), markup.listing("Settings in force", values)

@@ -1,111 +1,69 @@
-"""Follow solvers on their way to the minimiser, and draw their distance from it."""
+"""The study files that ship with the package, changed by flags and with pages of their own."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fedadmm.admm.loop import Run, solve
-from fedadmm.admm.plan import Plan
-from fedadmm.arrays import Floats
-from fedadmm.errors import InputError, Notes, RunError, counted
-from fedadmm.io.datasets.load import load
-from fedadmm.io.graphs.formats import read_graph
-from fedadmm.model.graph import Graph
+from fedadmm.errors import InputError, Notes, counted
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import declarations, flag
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import FitOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.options.studies import SolvedProblem
-from fedadmm.problem.objective import Objective
-from fedadmm.problem.prepare import prepare
+from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 from fedadmm.report.style import log_scale
-from fedadmm.studies.base import Study, as_published, fingerprint, fitted, plain_task
-from fedadmm.studies.drawing import (
-    Look,
-    band,
-)
+from fedadmm.studies.base import Study, as_published, fingerprint, fitted, grid
+from fedadmm.studies.design import Cell, Design, Settings, read_design
+from fedadmm.studies.drawing import Look, band
+from fedadmm.studies.experiment import ACCOUNTING, SAME_START
+from fedadmm.studies.fits import Fits
 from fedadmm.studies.results import Results, Row
-from fedadmm.studies.simulation.simulate import simulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MARKS_PER_DECADE = 10
-
-
-class Course:
-    """A problem, its minimiser, and the rounds at which solvers are measured."""
-
-    def __init__(self, task: Task, objective: Objective, rounds: int) -> None:
-        self.task, self.objective = task, objective
-        reference = solve(task, objective, Plan(tol=1e-11))
-        if not reference.converged:
-            raise RunError("The minimiser could not be found precisely enough. Add a --ridge.")
-        self.minimiser = reference.theta()
-        powers = 10 ** np.arange(0, np.log10(rounds) - 0.02, 1 / _MARKS_PER_DECADE)
-        self.marks: list[int] = sorted({*map(round, powers), rounds})
-        self.edge_bytes = 2 * 8 * task.p
-        """An edge carries p doubles each way in a round."""
-
-    def distance(self, theta: Floats) -> float:
-        """‖Θ − Θ̂‖²/V over the devices with rows: on the others Θ̂ need not be unique."""
-        gaps = (theta - self.minimiser)[self.task.sizes > 0]
-        return float(np.square(gaps).sum() / len(gaps))
-
-    def follow(self, plan: Plan, hindsight: bool = False) -> Iterator[Row]:
-        """The distance, and the bytes sent along edges so far, at each mark.
-
-        A solver that has converged stays where it is, and sends nothing more. With `hindsight`,
-        the latest iterate counts wherever it is nearer than the solver's average.
-        """
-        seen, marks, sent = {}, set(self.marks), 0
-
-        def observe(run: Run) -> None:
-            nonlocal sent
-            live = run.participants.live
-            sent += len(self.task.graph.edges) if live is None else int(np.count_nonzero(live))
-            if run.round in marks:
-                answers = [run.theta()] + [run.problem.outward(run.nodes.current())] * hindsight
-                seen[run.round] = min(map(self.distance, answers)), sent
-
-        run = solve(self.task, self.objective, replace(plan, observers=[observe]))
-        for mark in self.marks:
-            distance, exchanges = seen.get(mark) or (self.distance(run.theta()), sent)
-            yield {"round": mark, "distance": distance, "bytes": exchanges * self.edge_bytes}
-
-
+EXAMPLES = Path(__file__).with_name("examples")
 Options = TypeVar("Options", bound=SolvedProblem)
 
 
+class StandardizedFits(Fits):
+    """Their distances are in standardized units."""
+
+    def task(self, data: Federation, options: FitOptions) -> Task:
+        task = super().task(data, options)
+        same = Scaling.identity(len(data.features), task.scaling.intercept)
+        return Task(task.federation, task.model, same, task.risk)
+
+
 class SolverStudy(Study[Options]):
-    """A study of the distance from the minimiser, round by round."""
+    """The arms of the example file that bears its name, on the problem that the flags give.
+
+    One job runs all arms. Its tables call an arm `method`, and the bytes along edges `bytes`.
+    """
 
     def __init__(self, options: Options, seed: int, notes: Notes) -> None:
         super().__init__(options, seed, notes)
-        self.own: Federation | None = None
-        self.graph: Graph | None = None
-        if options.data is not None:
-            self.own = load(Solo(), options, options.model, notes)[0]
-        elif options.graph is not None:
-            self.graph = read_graph(options.graph, notes, options)
-        task, lam = self.task(seed), options.lam
-        self.fingerprint = fingerprint(self.own or task.federation)
-        if not len(task.graph.edges):
-            raise InputError(
-                "The graph has no edges, so nothing is sent. Give a --graph with some."
-            )
-        if lam == "auto":
+        example = read_design(str(EXAMPLES / f"{self.name}.toml"), notes)
+        kept = {k: v for k, v in example.problem.items() if k not in declarations(SolvedProblem)}
+        problem = kept | self._problem() | self.grid()
+        arms = {name: self.arm(settings) for name, settings in example.arms.items()}
+        self.fits = fits = StandardizedFits(Design("", {}, problem, arms), Solo())
+        task = fits.fit(fits.cells[0], seed, notes).task
+        self.fingerprint = fingerprint(fits.federation(fits.cells[0], seed, notes)[0])
+        self.lam = options.lam
+        if self.lam == "auto" and len(task.graph.edges):
             plain = as_published(task, options.penalty) | {"ridge": options.ridge}
-            lam = fitted(task, seed=seed, **plain).chosen["lam"]
-        self.objective = Objective(float(lam), options.penalty, options.ridge)
+            self.lam = fitted(task, seed=seed, **plain).chosen["lam"]
+        fits.cells = [replace(cell, fit=cell.fit | {"lam": self.lam}) for cell in fits.cells]
+        fits.try_a_round(fits.cells[-1], seed, notes)  # fails now, if there is no minimiser
         self.description = self._description(task)
-        Course(task, self.objective, options.rounds)  # fails now, if there is no minimiser
 
     @classmethod
     def refuse_idle_flags(cls, given: set[str]) -> None:
@@ -119,36 +77,67 @@ class SolverStudy(Study[Options]):
         for name in sorted(idle & given):
             raise InputError(f"{flag(name)} has no effect {when}. Drop it.")
 
-    def task(self, seed: int) -> Task:
-        options = self.options
-        if self.own is not None:
-            return prepare(self.own, ModelOptions(model=options.model), Notes())
-        names = ("model", "devices", "rows", "predictors", "corruption")
-        drawn = simulate(self.graph, seed=seed, **{name: getattr(options, name) for name in names})
-        return plain_task(drawn.federation(Solo()), options.model)
+    def grid(self) -> dict[str, list[Any]]:
+        return {}
 
-    def course(self, seed: int) -> Course:
-        return Course(self.task(seed), self.objective, self.options.rounds)
+    def arm(self, settings: Settings) -> Settings:
+        """An arm of the file, with what the flags change in it."""
+        sampled = settings.get("batch_size") == SolvedProblem.batch_size
+        return settings | ({"batch_size": self.options.batch_size} if sampled else {})
 
-    def plan(self, solver: str, seed: int, **more: Any) -> Plan:
-        plan = Plan(solver, self.options.rounds, 1e-11, batch_size=self.options.batch_size)
-        return replace(plan, seed=seed, joint=False, **more)  # as if each device had a rank
+    def equivalent(self, cell: Cell) -> Cell:
+        """The same for all cells that have the same course, which is then followed once."""
+        return cell
+
+    def cells(self) -> list[Row]:
+        return grid(**self.grid())
+
+    def measure(self, cell: Row, seed: int) -> Iterator[Row]:
+        followed: dict[frozenset[Any], list[Row]] = {}
+        for one in self.fits.cells:
+            if cell.items() <= one.fit.items():
+                one = self.equivalent(one)
+                if self.format == 1 and one.fit.get("solver") == "exact":
+                    one = replace(one, fit=one.fit | {"start": "pooled"})
+                if (key := frozenset(one.fit.items())) not in followed:
+                    followed[key] = list(map(self._renamed, self.fits.measure(one, seed)))
+                yield from ({"method": one.arm, **row} for row in followed[key])
+
+    def accounting(self) -> str:
+        if self.format > 1:
+            return f"{SAME_START} {ACCOUNTING}"
+        return (
+            "This folder was begun by version 0.1, and goes on as it began: exact starts at the "
+            "pooled fit and the others without slopes, and only bytes along edges are counted."
+        )
+
+    def _renamed(self, row: Row) -> Row:
+        kept = {"round": row["round"], "distance": row["distance"], "bytes": row["edge_bytes"]}
+        if "control_bytes" in row and self.format > 1:
+            kept["control_bytes"] = row["control_bytes"]
+        return kept
+
+    def _problem(self) -> Settings:
+        options, defaults = self.options, ReadingOptions()
+        names = [n for n in declarations(defaults) if getattr(options, n) != getattr(defaults, n)]
+        names += ["model", "penalty", "ridge", "rounds"]
+        if options.data is None:
+            names += ["rows", "predictors"] + ["devices", "corruption"] * (options.graph is None)
+        problem = {name: getattr(options, name) for name in names}
+        return problem | {"standardize": options.data is not None}
 
     def _description(self, task: Task) -> str:
-        options, objective = self.options, self.objective
+        options = self.options
         source = f"Each replicate draws a {options.model} problem"
-        if self.own is not None:
+        if options.data is not None:
             source = f"All replicates fit the {options.model} model to {options.data}"
         graph = options.graph or f"five cliques with {options.corruption:.0%} of the pairs flipped"
         return (
             f"{source}: {counted(task.graph.size, 'device')}, {counted(len(task.rows.y), 'row')} "
             f"and {counted(task.p, 'coefficient')} per device, on {graph}. The penalty is "
-            f"{options.penalty} with λ = {objective.lam:.3g}, and a minibatch has "
+            f"{options.penalty} with λ = {self.lam:.3g}, and a minibatch has "
             f"{counted(options.batch_size, 'row')}. Distance is ‖Θ − Θ̂‖²/V, from the minimiser Θ̂."
         )
-
-
-DISTANCE = "distance ‖Θ − Θ̂‖²/V"
 
 
 def draw_courses(ax: Axes, results: Results, looks: dict[str, Look], by: str) -> None:
@@ -170,5 +159,5 @@ def frame(axes: list[Axes], results: Results, by: str, floor: float) -> None:
         ax.set_ylim(max(floor, 1e-30), max(4 * top, 100 * floor, 1e-28))
         log_scale(ax, "y")
         log_scale(ax, "x")
-        if by == "bytes":
+        if by != "round":
             ax.xaxis.set_major_formatter(EngFormatter(unit="B"))

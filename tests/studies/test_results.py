@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedadmm.studies.dropout import arrival
-from fedadmm.studies.results import Average, Results
+from fedadmm.studies.results import Average, Results, arrival
 
 
 def results_of(rounds, distances):
@@ -44,5 +43,5 @@ def test_one_replicate_claims_no_error():
 
 def test_arrival_is_exact_for_a_geometric_fall_and_ignores_an_early_dip():
     rounds = np.array([1, 10, 80, 130])
-    assert arrival(results_of(rounds, [10 ** (-rounds / 10)])) == pytest.approx((100, 800))
+    assert arrival(results_of(rounds, [10 ** (-rounds / 10)]), "bytes") == pytest.approx((100, 800))
     assert math.isnan(arrival(results_of(rounds, [[1, 1e-12, 1, 1]]))[0])

@@ -1,0 +1,196 @@
+"""A study file: a problem and arms, whose grids are expanded into the settings of single fits."""
+
+import difflib
+import itertools
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, fields
+from typing import Any
+
+from fedadmm.errors import InputError, Notes, RunError
+from fedadmm.io.text import as_text, read_bytes
+from fedadmm.options.declare import SWITCH, checked, declarations
+from fedadmm.options.fit import FitOptions
+from fedadmm.options.output import FaultOptions, OutputOptions
+from fedadmm.options.reading import GraphFileOptions, ReadingOptions
+from fedadmm.options.studies import ArmOptions, FileOptions, Scenario, refuse_idle_scenario
+
+Settings = dict[str, Any]
+_OF_A_FIT = declarations(ReadingOptions) | declarations(FitOptions) | declarations(ArmOptions)
+_KNOWN = declarations(Scenario) | _OF_A_FIT
+_LISTS = {f.name for one in (ReadingOptions, FitOptions) for f in fields(one) if f.default == ()}
+"""The flags that take several values, so that only a list of lists is a grid."""
+_MOST_CELLS = 10_000
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One point of an arm's grid."""
+
+    arm: str
+    fit: Settings
+    scenario: Settings
+    """The flags of simulate; none if there is data."""
+
+    @property
+    def settings(self) -> Settings:
+        """Both. A simulation's setting whose name a fit also uses is told apart if they differ."""
+        apart = {k for k, value in self.scenario.items() if self.fit.get(k, value) != value}
+        return {
+            f"simulated_{k}" if k in apart else k: v for k, v in self.scenario.items()
+        } | self.fit
+
+
+@dataclass(frozen=True)
+class Design:
+    path: str
+    top: Settings
+    """What stands above [problem]."""
+    problem: Settings
+    arms: dict[str, Settings]
+
+    def cells(self) -> list[Cell]:
+        cells: list[Cell] = []
+        for name, arm in self.arms.items():
+            inherited = {k: v for k, v in self.problem.items() if k not in arm or k in _BOTH}
+            points = itertools.product(_grid(inherited), _grid(arm))
+            with self.naming(name):
+                cells += (_cell(name, *one) for one in itertools.islice(points, _MOST_CELLS + 1))
+            if len(cells) > _MOST_CELLS:
+                raise InputError(f"{self.path} has over {_MOST_CELLS:,} fits. Shorten its lists.")
+        return list({repr((c.arm, c.fit, c.scenario)): c for c in cells}.values())
+
+    def naming(self, arm: str) -> AbstractContextManager[None]:
+        """Errors within say in which arm they arose, if the user has written the file."""
+        return _naming(f"{self.path}, arm {arm!r}") if self.path else nullcontext()
+
+
+_BOTH = declarations(Scenario).keys() & _OF_A_FIT.keys() - {"seed"}
+"""Flags of both simulate and fit. In an arm they are the fit's, and leave the data as it is."""
+
+
+def read_design(path: str, notes: Notes) -> Design:
+    """Refuses every key, and every value, that is wrong in itself."""
+    try:
+        top = tomllib.loads(as_text(path, read_bytes(path), notes, None).decode())
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, write 0.5 and not "
+            ".5 or 0,5, use / in paths, and begin each arm with [[arm]]."
+        ) from None
+    problem, listed = top.pop("problem", {}), top.pop("arm", [])
+    listed = [listed] if isinstance(listed, dict) else listed
+    if not isinstance(listed, list) or not all(isinstance(t, dict) for t in [problem, *listed]):
+        raise InputError(f"{path}: write one [problem], and begin each arm with [[arm]].")
+    with _naming(path):
+        for key, value in top.items():
+            if key in _KNOWN and key != "seed":
+                raise InputError(f"{key} stands above [problem]. Move it there, or into an arm.")
+            if key not in declarations(FileOptions):
+                raise _unknown(key, [*declarations(FileOptions), "problem", "arm"])
+            if isinstance(value, bool | list | dict):
+                raise InputError(f"{key} is {value!r}; give one number or text.")
+        checked(FileOptions, top)
+        if not listed:
+            raise InputError('there is no arm. Add one, such as [[arm]] and then name = "exact".')
+    with _naming(f"{path}, [problem]"):
+        problem = _settings(problem, os.path.dirname(path))
+    arms = {}
+    for number, arm in enumerate(listed, 1):
+        name = str(arm.pop("name", "")).strip() or f"arm {number}"
+        with _naming(f"{path}, arm {name!r}"):
+            if name in arms:
+                raise InputError("an earlier arm has the same name. Rename one.")
+            arms[name] = _settings(arm, os.path.dirname(path))
+    return Design(path, top, problem, arms)
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def _unknown(key: str, known: list[str]) -> InputError:
+    if key.startswith("no_") and key[3:] in known:
+        return InputError(f"there is no setting {key}; write {key[3:]} = false.")
+    close = difflib.get_close_matches(key.lower(), known, 1, 0.7)
+    advice = f"; try {close[0]}." if close else ". See fedadmm study --help."
+    return InputError(f"there is no setting {key!r}{advice}")
+
+
+def _settings(table: Settings, folder: str) -> Settings:
+    """By the options' names. What is left as a list is an axis of the grid."""
+    settings = {}
+    for typed, given in table.items():
+        key = typed.lstrip("-").replace("-", "_")
+        if key in declarations(FileOptions) and key not in _KNOWN:
+            raise InputError(f"{key} belongs to the whole study. Move it to the top of the file.")
+        if key in declarations(OutputOptions) | declarations(FaultOptions):
+            raise InputError(
+                f"{key} is about a run folder, and a study's fits write none. Drop it."
+            )
+        if key not in _KNOWN:
+            raise _unknown(key, list(_KNOWN))
+        if key in settings:
+            raise InputError(f"{key} is given twice. Drop one.")
+        flat = isinstance(given, list) and not any(isinstance(one, list) for one in given)
+        if not isinstance(given, list) or (flat and key in _LISTS):
+            settings[key] = _value(key, given, folder)
+            continue
+        values = settings[key] = [_value(key, one, folder) for one in given]
+        if not values or len(set(map(repr, values))) < len(values):
+            raise InputError(f"{key} is {given!r}; list one or more values, each once.")
+    return settings
+
+
+def _value(key: str, given: Any, folder: str) -> Any:
+    """A path is taken from the study file's folder, if it is found there."""
+    declared = _KNOWN[key]
+    if isinstance(given, list) and key in _LISTS:
+        return tuple(given)
+    switch = declared.kind is SWITCH or declared.bare is not None or key == "intercept"
+    if not isinstance(given, str | int | float) or (isinstance(given, bool) and not switch):
+        raise InputError(f"{key} is {given!r}; give {declared.kind.wanted}.")
+    if is_path(key, given) and os.path.exists(beside := os.path.join(folder, str(given))):
+        return beside
+    return given
+
+
+def is_path(key: str, value: Any) -> bool:
+    words = _KNOWN[key].kind.metavar.split("|") if key in _KNOWN else []
+    return isinstance(value, str) and value not in words and bool({"FILE", "DIR"} & set(words))
+
+
+def _grid(settings: Settings) -> Iterator[Settings]:
+    axes = (value if isinstance(value, list) else [value] for value in settings.values())
+    return (dict(zip(settings, point, strict=True)) for point in itertools.product(*axes))
+
+
+def _cell(name: str, problem: Settings, arm: Settings) -> Cell:
+    """Sort the settings into those of the simulation and those of the fit."""
+    fit = problem | arm
+    drawn = declarations(Scenario).keys() - _OF_A_FIT.keys()
+    if "data" in fit:
+        for key in sorted(drawn & fit.keys()):
+            raise InputError(f"{key} describes a simulation, and has no effect with data. Drop it.")
+        return Cell(name, fit, {})
+    reading = declarations(ReadingOptions).keys() - declarations(GraphFileOptions).keys()
+    for key in sorted((reading - {"graph"} | {"test_data"}) & fit.keys()):
+        raise InputError(f"{key} has no effect without data. Add that, or drop it.")
+    scenario = {key: fit.pop(key) for key in list(fit) if key in drawn}
+    scenario |= {key: value for key, value in problem.items() if key in _BOTH}
+    if "noise" in problem and "noise" not in arm:  # that of the data, and not of the messages
+        del fit["noise"]
+    if isinstance(scenario.get("intercept"), str):
+        del scenario["intercept"]
+    if isinstance(fit.get("intercept"), bool):
+        scenario["intercept"] = fit.pop("intercept")
+    if fit.get("graph") == "complete":
+        scenario["topology"] = fit.pop("graph")
+    refuse_idle_scenario(scenario, generated="graph" not in fit)
+    return Cell(name, fit, scenario)
