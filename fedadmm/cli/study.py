@@ -40,12 +40,13 @@ from fedadmm.options.studies import FolderOptions, StudyOptions
 from fedadmm.studies.accuracy import Corruption, Growth
 from fedadmm.studies.base import Study
 from fedadmm.studies.convergence import Convergence
+from fedadmm.studies.digits import Digits
 from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.election import Election
 from fedadmm.studies.means import Rates, Tradeoff
 from fedadmm.studies.runner import Runner, write_study
 
-_KINDS = Dropout, Convergence, Growth, Corruption, Tradeoff, Rates, Election
+_KINDS = Dropout, Convergence, Growth, Corruption, Tradeoff, Rates, Election, Digits
 STUDIES: dict[str, type[Study[Any]]] = {kind.__name__.lower(): kind for kind in _KINDS}
 
 

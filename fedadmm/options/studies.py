@@ -250,3 +250,13 @@ class ElectionOptions:
     )
     min_rows: int = option(51, whole(3), "leave out states with fewer counties")
     predictors: int | None = option(None, whole(), "use only the first N (default: all)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DigitsOptions:
+    """The clients."""
+
+    split: tuple[str, ...] = option(
+        ("rotations", "skew"), several(one_of("rotations", "skew")), "how the clients differ"
+    )
+    rounds: int = option(500, whole(), "rounds of each network")

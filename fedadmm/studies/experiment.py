@@ -38,8 +38,8 @@ SAME_START = "Every solver starts from the same point, with no slopes."
 ACCOUNTING = (
     "Bytes are counted as if each device had its own rank. Those along edges are the rounds' "
     "messages. Those of set-up and control are the sums and broadcasts over all devices that "
-    "standardize, find the pooled curvature, choose what was left open, adapt ρ and check for "
-    "convergence."
+    "check and standardize the data, find the pooled curvature, choose what was left open, adapt "
+    "ρ and test for convergence."
 )
 FLOOR = 1e-14
 """A distance below this is near the solvers' tolerance, and tells nothing of their rate."""
@@ -161,7 +161,7 @@ class Experiment(Study[Design]):
             last = "diverged" if math.isnan(found["distance"]) else f"{found['distance']:.1e}"
             rows.append([text, last, exponent, *cells])
         return Tabulation(
-            "The distance at the end; its fitted exponent of T (± one standard error) or its factor "
+            "The distance at the end; its fitted exponent of T (± one standard error) or factor "
             f"per round, whichever fits better; and the cost of getting below {ARRIVED:g}",
             ["", "distance", "exponent", "factor", "round", "edge bytes", "control bytes"],
             rows,
@@ -178,7 +178,7 @@ def rates(results: Results) -> Row:
     mean, exponent, factor = distances.mean(axis=0), Average(math.nan, math.nan), math.nan
     moving = (mean > FLOOR) & np.isfinite(mean) & np.r_[True, np.diff(mean) != 0]
     late = moving & (rounds >= rounds[moving].max(initial=0) / 10)
-    if late.sum() >= 3:
+    if late.sum() >= 3 and np.isfinite(mean).all():
         t, logs = rounds[late], np.log(mean[late])
         power, geometric = (np.polyfit(x, logs, 1, full=True) for x in (np.log(t), t))
         if geometric[1] < power[1] and logs[0] - logs[-1] > math.log(100):
@@ -238,8 +238,9 @@ def _frame(axes: list[Axes], by: str, logarithmic: bool) -> None:
     curves = [np.asarray(line.get_ydata(), float) for ax in axes for line in ax.lines]
     if not curves:
         return
-    low, first = min(y.min() for y in curves), max(y[0] for y in curves)
-    high = min(max(y.max() for y in curves), 100 * abs(first))
+    low, first = min(y.min() for y in curves), np.median([y[0] for y in curves])
+    ends = (y[0] for y in curves if y[-1] <= y[0])
+    high = min(max(y.max() for y in curves), max([100 * abs(first), *ends]))
     for ax in axes:
         if logarithmic:
             ax.set_yscale("log")

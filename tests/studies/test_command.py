@@ -33,7 +33,7 @@ def finished(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "figures"),
     [
-        ("dropout", ["rounds", "bytes", "availability"]),
+        ("dropout", ["rounds", "bytes", "all-bytes", "availability"]),
         ("growth", ["growth"]),
         ("rates", ["rates"]),
         ("corruption", ["corruption", "fidelity"]),

@@ -6,8 +6,10 @@ import pytest
 
 from fedadmm.errors import Notes
 from fedadmm.options.studies import DropoutOptions, SolvedProblem
-from fedadmm.studies.convergence import Convergence, Subgradient
+from fedadmm.problem.objective import Objective
+from fedadmm.studies.convergence import Convergence
 from fedadmm.studies.dropout import Dropout
+from fedadmm.studies.hindsight import Subgradient
 from fedadmm.studies.results import Results
 
 SMALL = {"devices": 10, "predictors": 4, "lam": 0.004}
@@ -16,7 +18,9 @@ SMALL = {"devices": 10, "predictors": 4, "lam": 0.004}
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_the_minimiser_is_cvxpys_and_tuned_descent_approaches_it(penalty):
     options = SolvedProblem(penalty=penalty, rounds=300, ridge=0.1, **SMALL)
-    course = Convergence(options, 0, Notes()).course(1)
+    fits = Convergence(options, 0, Notes()).fits
+    fit = fits.fit(fits.cells[0], 1, Notes())
+    course = Subgradient(fit.task, Objective.of(fit.options), 100, 1)
     rows, theta = course.task.rows, cp.Variable((10, 4))
     losses = [cp.sum_squares(rows.x[rows.of(u)] @ theta[u] - rows.y[rows.of(u)]) for u in range(10)]
     gaps = [cp.norm(theta[u] - theta[v], int(penalty[1])) for u, v in course.task.graph.edges]
@@ -24,7 +28,7 @@ def test_the_minimiser_is_cvxpys_and_tuned_descent_approaches_it(penalty):
     cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
     assert course.distance(theta.value) < 1e-7
     assert course.distance(theta.value + 0.5) == pytest.approx(1, rel=1e-3)
-    assert list(Subgradient(course, 100, 1).tuned())[-1]["distance"] < 1e-5
+    assert list(course.tuned(300))[-1]["distance"] < 1e-5
 
 
 @pytest.fixture(scope="module")

@@ -23,8 +23,8 @@ from fedadmm.model.side_inputs import SideInputs, ranking_depth
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.candidate import on_ladder
 from fedadmm.tuning.folds import Split
+from fedadmm.tuning.scales import on_grid
 from fedadmm.tuning.search import CompassSearch, Setting, for_fold, validated
 
 Ranker = Callable[[Task], Ints]
@@ -125,7 +125,7 @@ class _Search:
         guess: Setting = {"neighbors": m}
         shrinks = task.slopes.any() and not task.model.vector_target
         if options.ridge == "auto" or (options.ridge is None and shrinks):
-            guess["ridge"] = on_ladder(scales.ridge * task.filled / m)
+            guess["ridge"] = on_grid(scales.ridge * task.filled / m)
         masses = task.federation.allgather(task.risk.mass)
         if auto and options.weighting is None and np.ptp(masses[masses > 0]) > 0:
             guess["weighting"] = "sample"
@@ -167,7 +167,7 @@ class _Search:
         for m in self.counts:
             settings.append(setting := around | {"neighbors": m})
             if "ridge" in around:
-                setting["ridge"] = on_ladder(around["ridge"] * around["neighbors"] / m)
+                setting["ridge"] = on_grid(around["ridge"] * around["neighbors"] / m)
             self.descent.offer(setting)
             self.curve[m], best = self.descent.score(setting), self.descent.best
             far = m >= _PATIENCE * max(best["neighbors"], 4)
