@@ -142,16 +142,16 @@ class Digits(Study[DigitsOptions]):
 
     def page(self, results: Results) -> Iterator[Part]:
         yield (
-            f"scikit-learn's 1,797 digits of 8×8 pixels are dealt to {CLIENTS} clients, and a third "
-            "are held out. Under rotations, each client's images are turned by 0, 1, 2 or 3 right "
-            f"angles. Under skew, each digit is shared out by a Dirichlet({SKEW}) draw."
+            f"scikit-learn's 1,797 digits of 8×8 pixels are dealt to {CLIENTS} clients, and a "
+            "third are held out. Under rotations, each client's images are turned by 0, 1, 2 or 3 "
+            f"right angles. Under skew, each digit is shared out by a Dirichlet({SKEW}) draw."
         )
         yield (
-            "Multinomial fusion has default flags and a complete graph; its rivals are scikit-learn's, "
-            f"at the best of three ridges in hindsight. The network has {HIDDEN} hidden units, and takes "
-            f"{self.options.rounds:,} rounds of sgd. It is fused at λ = {NETWORK_LAM}: under "
-            "rotations within the clusters that multinomial fusion found, and under skew on the "
-            "complete graph, with its last layer free."
+            "Multinomial fusion has default flags and a complete graph. Its rivals are "
+            "scikit-learn's, at the best of three ridges in hindsight. The network has "
+            f"{HIDDEN} hidden units, and takes {self.options.rounds:,} rounds of sgd. It is fused "
+            f"at λ = {NETWORK_LAM}: under rotations within the clusters that multinomial fusion "
+            "found, and under skew on the complete graph, with its last layer free."
         )
         forms = {"accuracy": ".3f", "clusters": ".1f", "adjusted_rand": ".2f"}
         rows = []
