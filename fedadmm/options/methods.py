@@ -68,7 +68,10 @@ class KnnOptions:
         "the local fits (default: graph)",
     )
     coordinates: Any = option(
-        None, or_object(PATH), "rank by distance, from a table with a row for each device"
+        None,
+        or_object(PATH),
+        "a table with a row for each device: FedKNN ranks by distance, and with any method the "
+        "report draws the devices there",
     )
     coordinate_columns: tuple[str, ...] = option(
         (), COLUMNS, "the coordinates in that table (default: latitude and longitude)"

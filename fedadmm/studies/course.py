@@ -91,6 +91,9 @@ class Follower:
             self.due = min(self.due + 1, len(self.marks) - 1)
         run.trace.due = self.marks[self.due]
 
+    def next_round(self, round: int) -> float:
+        return self.marks[self.due] if self.run and round else round + 1
+
     def rows(self, run: Run, diverged: bool) -> Iterator[Row]:
         """A solver that has converged stays where it is, and sends nothing more."""
         trace = run.trace.table()
