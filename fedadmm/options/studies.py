@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fedadmm.errors import InputError
-from fedadmm.model.losses import LOSSES, model_of
+from fedadmm.model.catalog import model_of
+from fedadmm.model.losses import LOSSES
 from fedadmm.options.declare import (
     AUTO,
     PATH,
@@ -258,5 +259,8 @@ class DigitsOptions:
 
     split: tuple[str, ...] = option(
         ("rotations", "skew"), several(one_of("rotations", "skew")), "how the clients differ"
+    )
+    side: str = option(
+        "4", one_of("4", "8"), "multinomial sees images of this many pixels a side; 8 is far slower"
     )
     rounds: int = option(500, whole(), "rounds of each network")

@@ -33,7 +33,7 @@ NETWORK_LAM, LEARNING_RATE = 0.01, 0.5
 class Clients:
     """One draw: who holds each image, how it is turned, and which third is held out."""
 
-    def __init__(self, split: str, seed: int) -> None:
+    def __init__(self, split: str, seed: int, side: int = 8) -> None:
         from sklearn.datasets import load_digits
 
         digits, rng = load_digits(), np.random.default_rng(seed)
@@ -46,7 +46,11 @@ class Clients:
         else:
             shares = rng.dirichlet(np.full(CLIENTS, SKEW), DIGITS)
             self.client = np.array([rng.choice(CLIENTS, p=shares[digit]) for digit in self.y])
-        self.x, self.held_out = images.reshape(-1, PIXELS), rng.permutation(len(images)) % 3 == 0
+        coarse = images.reshape(-1, side, 8 // side, side, 8 // side).mean(axis=(2, 4))
+        self.x, self.held_out = (
+            coarse.reshape(len(images), -1),
+            rng.permutation(len(images)) % 3 == 0,
+        )
 
     def task(self, model: Any, device_of: Ints, graph: Graph | None = None) -> Task:
         """The training rows, with each client's on the device that `device_of` names."""
@@ -55,7 +59,7 @@ class Clients:
         if model == "multinomial":
             rows = replace(rows, classes=tuple(map(str, range(DIGITS))))
         graph = graph or Graph.from_pairs(list(map(str, range(count))))
-        features = tuple(f"pixel{j}" for j in range(PIXELS))
+        features = tuple(f"pixel{j}" for j in range(self.x.shape[1]))
         data = Federation.partitioned(Solo(), graph, rows, features)
         return prepare(data, ModelOptions(model=model), Notes())
 
@@ -110,7 +114,8 @@ class Digits(Study[DigitsOptions]):
         return grid(split=self.options.split)
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
-        clients, rotated = Clients(cell["split"], seed), cell["split"] == "rotations"
+        clients = Clients(cell["split"], seed, int(self.options.side))
+        rotated = cell["split"] == "rotations"
         each, complete = np.arange(CLIENTS), Graph.complete(list(map(str, range(CLIENTS))))
         pooled = {"local": each, "one for all": 0 * each}
         pooled |= {"one for each rotation": clients.group} if rotated else {}
@@ -131,6 +136,7 @@ class Digits(Study[DigitsOptions]):
         yield row
         if not self.networks:
             return
+        clients = Clients(cell["split"], seed)
         steps = {"seed": seed, "rounds": self.options.rounds}
         for method, device_of in pooled.items():  # a pooled network sees as many rows a round
             task, batch = clients.task(_network(seed), device_of), 10 * np.bincount(device_of)[0]
@@ -147,6 +153,8 @@ class Digits(Study[DigitsOptions]):
             f"right angles. Under skew, each digit is shared out by a Dirichlet({SKEW}) draw."
         )
         yield (
+            f"The multinomial models see each image as {self.options.side}×{self.options.side} "
+            "pixels, and the networks see all 64. "
             "Multinomial fusion has default flags and a complete graph. Its rivals are "
             "scikit-learn's, at the best of three ridges in hindsight. The network has "
             f"{HIDDEN} hidden units, and takes {self.options.rounds:,} rounds of sgd. It is fused "

@@ -16,8 +16,8 @@ from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.errors import InputError, counted
 from fedadmm.io.write import write_graph, write_table
 from fedadmm.model.base import Model
+from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
-from fedadmm.model.losses import model_of
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
