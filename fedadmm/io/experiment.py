@@ -107,11 +107,11 @@ def _read(path: str, schema: Schema, reading: TableOptions | None, notes: Notes)
         columns[role] = part @ np.arange(1, part.shape[1] + 1)
 
     def refuse(wrong: Flags, role: str, problem: str) -> None:
-        for row in np.flatnonzero(wrong):
+        for row in np.flatnonzero(wrong).tolist():
             raise InputError(f"{found.where(row)}, column {more[role].column!r}: {problem}")
 
     check_values(model, columns, refuse)
-    for row in np.flatnonzero(columns["weight"] < 0) if weight else ():
+    for row in np.flatnonzero(columns["weight"] < 0).tolist() if weight else ():
         raise InputError(f"{found.where(row)}: {weight!r} is negative; a weight cannot be.")
     return HeldOut(found.devices, {"x": x, **as_rows(columns)})
 

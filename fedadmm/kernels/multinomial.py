@@ -62,7 +62,8 @@ def batch_gradients(
     device, rows = minibatches(data.starts, keys, round, batch, present)
     if backend.core:
         backend.core.multinomial_batch_gradients(data.arrays(), device, rows, theta, table, out)
-        return out / np.clip(np.diff(data.starts), 1, batch)[:, None]
+        out /= np.clip(np.diff(data.starts), 1, batch)[:, None]
+        return out
     for u in np.unique(device):
         own = rows[device == u]
         slopes = _terms(data, own, theta[u])[1]

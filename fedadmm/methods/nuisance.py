@@ -51,7 +51,8 @@ def baseline_hazards(task: Task, theta: Floats) -> Columns:
     """On the root: each device's cumulative hazard at x = 0, at its event times and last time."""
     risk, devices = task.risk, task.federation.devices
     assert isinstance(risk, CoxRisks)
-    own = {devices[u]: risk.baseline_hazard(u, theta[u]) for u in np.flatnonzero(task.sizes)}
+    filled = np.flatnonzero(task.sizes).tolist()
+    own = {devices[u]: risk.baseline_hazard(u, theta[u]) for u in filled}
     curves = dict(sorted(item for part in task.world.gather(own) for item in part.items()))
     times, hazards = np.hstack([np.zeros((2, 0)), *curves.values()])
     names = np.array(task.graph.names, dtype=object)[list(curves)]

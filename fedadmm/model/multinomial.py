@@ -108,7 +108,7 @@ class MultinomialRisks(Risks):
         return np.minimum(0.5, 5 * miss)
 
     def bounding_hessians(self, bounds: Floats) -> Floats:
-        return np.kron(np.eye(self._classes), grams(self.rows, self._weighted(bounds)))
+        return np.asarray(np.kron(np.eye(self._classes), grams(self.rows, self._weighted(bounds))))
 
     def _lengths(self, inverses: Floats | None) -> Floats | float:
         x, width = self.rows.x, self._width

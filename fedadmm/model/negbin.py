@@ -44,7 +44,7 @@ class NegativeBinomial(Poisson):
         """The terms of the negative log-likelihood that do not depend on η."""
         size, (counts, at) = 1 / self.dispersion, np.unique(y, return_inverse=True)
         logs = [math.lgamma(count + 1) - math.lgamma(count + size) for count in counts.tolist()]
-        return np.array(logs)[at] + math.lgamma(size) + y * math.log(size)
+        return np.asarray(np.array(logs)[at] + math.lgamma(size) + y * math.log(size))
 
     def saturated(self, y: Floats) -> Floats:
         return np.where(y > 0, self.value(np.log(np.where(y > 0, y, 1)), y), 0) + self.constant(y)

@@ -41,7 +41,7 @@ class Quantile(Loss):
         return (eta - y) * self.derivative(eta, y)
 
     def derivative(self, eta: Floats, y: Floats) -> Floats:
-        return (eta > y) - self.tau
+        return np.where(eta > y, 1 - self.tau, -self.tau)
 
     def curvature(self, eta: Floats, y: Floats) -> Floats:
         """Powell's stand-in: its mean is a kernel estimate of the residuals' density at 0."""
@@ -72,7 +72,7 @@ class RoundedQuantile(Loss):
         return (eta - y) / np.hypot(eta - y, self.width) / 2 + 0.5 - self.tau
 
     def curvature(self, eta: Floats, y: Floats) -> Floats:
-        return self.width**2 / np.hypot(eta - y, self.width) ** 3 / 2
+        return np.asarray(self.width**2 / np.hypot(eta - y, self.width) ** 3 / 2)
 
 
 class QuantileRisks(LossRisks):

@@ -1,4 +1,4 @@
-"""Data for the models beyond plain losses, and F for them in CVXPY with nothing from the package."""
+"""Data for the models beyond plain losses, and their F for CVXPY, written from its definition."""
 
 from dataclasses import dataclass, field
 
