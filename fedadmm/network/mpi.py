@@ -22,6 +22,7 @@ Post = Callable[[Any], MPI.Request]
 
 _EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _MAIL, _DIRECT = range(1, 8)
 _FEW_RANKS = 32
+_QUICK_POLLS = 8  # a few microseconds, in which a neighbour in step has answered
 _SPIN_SECONDS = 0.002
 _NOTICE_SECONDS = 0.1  # a wait this long starts to look for ranks that have given up
 _SLOWEST_BYTES_PER_SECOND = 2e8
@@ -80,9 +81,12 @@ class MpiWorld(World):
     def start_exchange(
         self, outgoing: Mapping[int, Floats], incoming: Mapping[int, Floats]
     ) -> Callable[[], None]:
-        requests = [self.comm.Irecv(into, rank, _EXCHANGE) for rank, into in incoming.items()]
-        requests += [self.comm.Isend(data, rank, _EXCHANGE) for rank, data in outgoing.items()]
-        self.bytes_sent += sum(data.nbytes for data in outgoing.values())
+        requests = []
+        for rank, data in outgoing.items():
+            requests.append(self.comm.Isend(data, rank, _EXCHANGE))
+            self.bytes_sent += data.nbytes
+        for rank, into in incoming.items():
+            requests.append(self.comm.Irecv(into, rank, _EXCHANGE))
         return lambda: self._wait(requests)
 
     def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
@@ -165,8 +169,9 @@ class MpiWorld(World):
         return pickle.loads(data)  # which ignores the padding
 
     def _wait(self, requests: list[MPI.Request], payload: int = 0) -> None:
-        if MPI.Request.Testall(requests):
-            return
+        for _ in range(_QUICK_POLLS):
+            if MPI.Request.Testall(requests):
+                return
         try:
             self.wait_until(partial(MPI.Request.Testall, requests), payload)
         except BaseException:
