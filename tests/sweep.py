@@ -119,6 +119,9 @@ def verdict(trial, best, **more):
         return "unchecked", fit.n_iter_
     theta = np.linalg.solve(best.to_user_units.T, coefficients(fit).T / trial.unit).T
     with np.errstate(all="ignore"):
+        ours, theirs = (_terms(trial, best, one).sum() for one in (theta, best.theta))
+        if "pull" in trial.options and theirs > 1.01 * ours:  # then its pooled fit is in doubt too
+            return "unchecked", fit.n_iter_
         return "false" if excess(trial, best, theta) > GAP else "converged", fit.n_iter_
 
 

@@ -103,7 +103,7 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     unit += rounding
     # α's rounding errors reach β divided by ρ.
     blur = np.sqrt(np.square(1e-2 * rounding / np.where(rho > 0, rho, np.inf)) @ problem.norm)
-    lengths += np.minimum(blur, 100 * lengths)
+    lengths += np.minimum(blur, 10 * lengths)
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)
     wild = ~(np.square(imbalance) @ (1 / problem.norm) < (1e30 * problem.scale) ** 2)
     imbalance /= unit
