@@ -16,7 +16,7 @@ from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.run_folder import claim
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import Result, fit
-from fedadmm.model.losses import model_of
+from fedadmm.model.catalog import model_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, flag
