@@ -1,11 +1,9 @@
-"""What a command prints when it ends."""
+"""Print a command's notes and warnings."""
 
 import sys
 
 from fedadmm.errors import Notes
-from fedadmm.report.summary import summary, wrapped
-
-__all__ = ["print_notes", "summary"]
+from fedadmm.report.summary import wrapped
 
 
 def print_notes(notes: Notes, quiet: bool = False) -> None:

@@ -145,7 +145,8 @@ class Fusion:
         standardize: apply the penalties in the predictors' own units
         seed: fixes every random draw, whatever the number of ranks
         diagnostics: measure how far the local fits differ: Γ, R and the smoothness (β, C)
-        coordinates: rank by distance, from a table with a row for each device
+        coordinates: a table with a row for each device: FedKNN ranks by distance, and with any
+            method the report draws the devices there
         coordinate_columns: the coordinates in that table (default: latitude and longitude)
         device: the name or position of the column of X with each row's device
         graph: the graph, if `fit` is given none
