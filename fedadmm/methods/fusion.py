@@ -69,6 +69,8 @@ def fit_fusion(
     del estimate.chosen["prior"]
     estimate.tables |= choice.tables
     estimate.details |= {"tuning": choice.tuning} if choice.tuning else {}
+    if objective.prior:
+        estimate.device_columns["share"] = task.federation.gather(objective.prior.shares)
     if choice.kept is not None:
         estimate.widen_edges(choice.kept)
     if selection:

@@ -16,6 +16,7 @@ from fedadmm.problem.odd import odd_devices
 from fedadmm.problem.task import Groups, Task
 from fedadmm.tuning.evidence.effects import Effects
 from fedadmm.tuning.evidence.field import Field
+from fedadmm.tuning.evidence.robust import with_robust_variances
 from fedadmm.tuning.evidence.structures import LOG_ODDS, Structures
 from fedadmm.tuning.scales import on_grid
 from fedadmm.tuning.search import as_flags, typed
@@ -96,18 +97,21 @@ class Evidence:
         return instead
 
     def choice(self, name: str) -> Choice:
-        objective, labels = self._objective(name), self.fits[name].labels
-        edges, kept = self.task.graph.edges, self.structures.kept
-        if name == "clusters" and labels is not None:
-            kept = labels[edges[:, 0]] == labels[edges[:, 1]]
+        fit, edges = self.fits[name], self.task.graph.edges
+        choice = self._posed(name, with_robust_variances(fit) if fit.labels is None else fit)
+        if name == "clusters" and fit.labels is not None:
+            choice.kept = fit.labels[edges[:, 0]] == fit.labels[edges[:, 1]]
         if not isinstance(self.options.lam, str):
-            objective = replace(objective, lam=self.options.lam)
-        return Choice(objective, kept, name)
+            choice.objective = replace(choice.objective, lam=self.options.lam)
+        return choice
 
     def tuned(self, name: str, notes: Notes) -> Choice:
         """The choice, with its tables."""
         choice, rows = self.choice(name), self.structures.independent.likelihood.noise.observations
-        objectives = [choice.objective if n == name else self._objective(n) for n in self.fits]
+        objectives = [
+            choice.objective if n == name else self._posed(n, fit).objective
+            for n, fit in self.fits.items()
+        ]
         losses = [-value / rows for value in self.log_evidence.values()]
         size = self.task.graph.size
         choice.tables["search"] = search_table(
@@ -138,45 +142,40 @@ class Evidence:
         )
         return choice
 
-    def _objective(self, name: str) -> Objective:
+    def _posed(self, name: str, fit: Effects) -> Choice:
         """F is minus the log-posterior at the fit's variances and μ, over the rows' weight."""
-        fit, task, left_out = self.fits[name], self.structures.task, self.structures.left_out
-        noise, graph = fit.likelihood.noise, task.graph
-        weight = noise.precision * task.risk.mass
-        total = float(task.world.sum(weight.sum()))
-        shares = np.where(weight > 0, weight / total, 1 / task.filled)
-        sizes = (
-            np.ones(task.count)
-            if fit.labels is None
-            else np.bincount(fit.labels)[fit.labels[task.federation.devices]]
-        )
-        ridge, firmest = 0.0, _FIRMEST * noise.observations * noise.information
-        pulls = np.minimum(fit.pull, firmest) / sizes[:, None]
-        if name == "alike" and not graph.components.any():  # fusion alone makes one model
-            pulls, ridge = (
-                0 * pulls,
-                fit.beliefs.ridge / total / float(task.world.sum(shares.sum())),
-            )
-        pulls[:, fit.own > 0] = 1 / fit.own[fit.own > 0]
-        pulls[left_out] = self.structures.least_ridge + 1e-12 * noise.information
-        per_column = total * (1.0 if noise.columns is None else noise.columns)
-        prior, lam = Prior(shares, pulls / per_column, fit.centre), 0.0
+        structures, task, noise = self.structures, self.structures.task, fit.likelihood.noise
+        weight, own = noise.precision * task.risk.mass, fit.own > 0
+        total, idle = task.world.sum([weight.sum(), (weight == 0).sum()])
+        unit = total * (1.0 if noise.columns is None else noise.columns)
+        firmest = _FIRMEST * noise.observations * noise.information
+        pull, ridge = np.minimum(fit.pull, firmest) / unit, 0.0
+        if name == "alike" and not task.graph.components.any():  # fusion alone makes one model
+            pull, ridge = 0 * pull, fit.beliefs.ridge / total / (1 + idle / task.filled)
+        pull[own] = (1 / np.where(own, fit.own, 1) / unit)[own]
+        pulls, lam, ties = task.everywhere(pull), 0.0, None
         if isinstance(fit, Field):
-            ties = np.minimum(fit.ties, firmest) / per_column
-            lam = on_grid(float(np.exp(np.log(ties[np.isnan(fit.beliefs.pinned)]).mean())))
-            prior = replace(prior, ties=ties / lam)
-        elif fit.labels is not None:
-            lam = _fusing(fit, per_column)
-        intercept = "free" if (fit.own > 0)[~task.slopes].any() else self.given.intercept
-        return replace(
+            ties = np.minimum(fit.ties, firmest) / unit
+            varying = np.isnan(fit.beliefs.pinned)
+            lam = on_grid(float(np.exp(np.log(ties[varying]).mean()))) if varying.any() else 1.0
+            ties /= lam
+        elif fit.labels is not None:  # a cluster's devices share its pull
+            pulls[:, ~own] /= np.bincount(fit.labels)[fit.labels[task.federation.devices], None]
+            lam = _fusing(fit, unit)
+        pulls[structures.left_out] = (structures.least_ridge + 1e-12 * noise.information) / unit
+        shares = np.where(weight > 0, weight / total, 1 / task.filled)
+        objective = replace(
             self.given,
             lam=lam,
             penalty=_PENALTIES[name],
             ridge=float(ridge),
             weighting="sample",
-            intercept=intercept,
-            prior=prior,
+            intercept="free" if own[~task.slopes].any() else self.given.intercept,
+            prior=Prior(shares, pulls, fit.centre, ties),
         )
+        table: Columns = {"term": list(task.columns), "centre": fit.centre, "pull": pull}
+        table["tie"] = np.full(task.p, np.nan) if ties is None else ties
+        return Choice(objective, structures.kept, name, {"strengths": table})
 
 
 def _fusing(fit: Effects, total: Floats | float) -> float:

@@ -38,7 +38,10 @@ def task_of(drawn, **options):
 def fitted(drawn, **options):
     rows = drawn.rows
     return NetworkFusion(**options).fit(
-        rows.x, rows.y, devices=rows.device, graph=drawn.graph.edges
+        rows.x,
+        None if options.get("model") == "mean" else rows.y,
+        devices=rows.device,
+        graph=drawn.graph.edges,
     )
 
 

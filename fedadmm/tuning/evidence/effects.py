@@ -136,15 +136,19 @@ class Effects:
             theta -= apply(self._own_covariances, self.likelihood.evaluate(theta)[1])
         return theta
 
+    def inverse_hessians(self) -> Floats:
+        """Each own device's or cluster's block of the log-posterior's inverse Hessian."""
+        with_centre = self.centre_root - self.effects[:, :, 1:]
+        return np.asarray(self.conditional + with_centre @ with_centre.mT)
+
     def covariances(self, with_centre: bool = True) -> Floats:
         """Each own device's, with the doubt in μ, and in the variances after Kass and Steffey."""
-        centre = (self.centre_root - self.effects[:, :, 1:]) * with_centre
         doubt = self.prior.doubt(self.z, self.slope)[: self.task.p]
         imbalance = self.terms[:, :, 0] - apply(
             self.hessians, self.centre - self.origin + self.effects[:, :, 0]
         )
         with_variances = self.conditional * (imbalance * np.sqrt(doubt))[:, None, :]
-        total = self.scale * (self.conditional + centre @ centre.mT)
+        total = self.scale * (self.inverse_hessians() if with_centre else self.conditional)
         total = self._at_devices(total + with_variances @ with_variances.mT)
         if not self.own.any():
             return total

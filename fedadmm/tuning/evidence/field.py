@@ -83,7 +83,7 @@ class Field(Effects):
         self.ties = self.pull * ratio
         self.cavity = self.pull + self.ties * self._passed_on() * self.degrees
         self.conditional = invert(self.hessians, self.cavity)
-        self.solved = self._conjugate_gradients(self.solved)
+        self.solved = self._conjugate_gradients(self.solved.copy())
         return self.solved
 
     def _passed_on(self) -> Floats:

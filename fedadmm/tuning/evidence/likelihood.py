@@ -13,6 +13,7 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
 _LONGEST_STEP = 1.0  # by which a device's η moves, in root mean square, between two expansions
+_FEWEST_RESIDUALS = 5  # from which overdispersion is judged
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +118,10 @@ def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
         estimates, left = local_dispersions(task)
         dispersion, freedom = _moderated(task, estimates, left * used * per_row)
         if not model.free_dispersion:
-            dispersion = np.maximum(
-                dispersion if freedom >= 5 else 0 * dispersion, min(mass / rows, 1)
-            )
-            freedom = np.inf
+            least = min(mass / rows, 1)  # no less than the model's own
+            dispersion = np.maximum(dispersion * (freedom >= _FEWEST_RESIDUALS), least)
+            if world.max(dispersion.max(initial=0)) < 1.2 * least:
+                freedom = np.inf
     if model.vector_target and (columns := _column_precisions(task, used)) is not None:
         return Noise(
             used * 1.0, columns * mass / rows, float(rows), freedom / task.p, False, columns

@@ -16,8 +16,9 @@ from fedadmm.tuning.evidence.field import Field, Spectrum
 from fedadmm.tuning.evidence.likelihood import Likelihood, noise_of
 from fedadmm.tuning.evidence.partitions import Potts
 
-LOG_ODDS = {"alike": 1.0, "independent": 0.0, "smooth": 0.0, "clusters": -3.0}
-"""Beforehand. To claim clusters where there are none is the worst mistake."""
+LOG_ODDS = {"alike": -1.0, "independent": 0.0, "smooth": 0.0, "clusters": -2.0}
+"""Beforehand. The wide priors on the variances already favour `alike` by 3 or 4, and to claim
+clusters where there are none is the worst mistake."""
 _FREE = np.log(1e6)  # the log variance of a coefficient that is left to each device
 _UNSHRUNK = 4  # the ridge spares so many slopes' worth, as James and Stein's rule spares two
 

@@ -76,7 +76,7 @@ class Hyperprior:
     def doubt(self, z: Floats, slope: Slope) -> Floats:
         """The posterior variance of each of the variances."""
         covariance = np.linalg.inv(self.posterior(z, slope).information)
-        return np.minimum(inner(self.design @ covariance, self.design), 4.0)
+        return np.minimum(inner(self.design @ covariance, self.design), 2.0)
 
 
 def most_probable(prior: Hyperprior, evaluate: Callable[[Floats], Slope], z: Floats) -> Floats:

@@ -1,0 +1,180 @@
+"""What the default fit finds, and that it is the minimiser of the F that it states."""
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.metrics import adjusted_rand_score
+
+from fedadmm import InputError, NetworkFusion
+from fedadmm.network.world import Solo
+from fedadmm.studies.simulation.simulate import simulate
+from tests.launch import fedadmm
+from tests.runs import assert_same_fit, fit_here, problem, record
+from tests.tuning.test_tuning import error, fitted, pooled_within
+
+GRID = {"devices": 36, "topology": "grid", "rows": 20, "predictors": 3}
+TRUTHS = {
+    "alike": GRID | {"clusters": 1},
+    "clusters": GRID | {"clusters": 3, "signal": 2},
+    "smooth": GRID | {"pattern": "smooth"},
+    "independent": GRID | {"clusters": 36, "signal": 0.5},
+}
+
+
+@pytest.mark.parametrize(("signal", "rand", "worse"), [(0.5, 0.98, 1.1), (0.2, 0.8, 1.4)])
+def test_the_published_clusters_are_found_at_a_weak_signal(signal, rand, worse):
+    found = []
+    for seed in range(3):
+        drawn = simulate(devices=60, rows=50, signal=signal, seed=seed)
+        fit, oracle = fitted(drawn), pooled_within(drawn.clusters, drawn.rows)
+        errors = error(fit.coef_, drawn) / error(oracle, drawn)
+        found.append([adjusted_rand_score(drawn.clusters, fit.clusters_), errors])
+    assert np.mean(found, axis=0)[0] >= rand
+    assert np.mean(found, axis=0)[1] <= worse
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "poisson", "mean"])
+def test_the_regions_of_a_grid_are_found(model):
+    drawn = simulate(model=model, devices=144, topology="grid", clusters=4, rows=40, predictors=4)
+    assert adjusted_rand_score(drawn.clusters, fitted(drawn, model=model).clusters_) > 0.9
+
+
+@pytest.mark.parametrize("truth", TRUTHS)
+def test_the_structure_is_named(truth):
+    found = [
+        fitted(simulate(seed=seed, **TRUTHS[truth])).settings_["structure"] for seed in range(5)
+    ]
+    assert found.count(truth) >= 4
+    assert truth == "clusters" or "clusters" not in found
+
+
+def test_slopes_cluster_while_each_device_keeps_its_baseline():
+    drawn = simulate(**TRUTHS["clusters"])
+    drawn.rows.y[:] += np.random.default_rng(0).normal(size=36)[drawn.rows.device]
+    fit = fitted(drawn)
+    assert fit.settings_["intercept"] == "free"
+    assert adjusted_rand_score(drawn.clusters, fit.clusters_) > 0.9
+
+
+@pytest.mark.parametrize("truth", TRUTHS)
+def test_the_fit_minimises_the_objective_in_its_tables(truth):
+    drawn = simulate(noise_spread=0.5, **TRUTHS[truth])
+    fit, rows = fitted(drawn, structure=truth, standardize=False), drawn.rows
+    terms, kept = fit.tables_["strengths"], fit.edges_["kept"] == 1
+    theta = cp.Variable((36, 4))
+    eta = theta[rows.device, 0] + cp.sum(cp.multiply(theta[rows.device, 1:], rows.x), axis=1)
+    weights = (fit.tables_["devices"]["share"] / rows.sizes)[rows.device]
+    sizes = np.bincount(fit.clusters_)[fit.clusters_]
+    away = cp.square(theta - np.tile(terms["centre"], (36, 1)))
+    total = weights @ cp.square(eta - rows.y) / 2 + (1 / sizes) @ away @ terms["pull"] / 2
+    gaps = theta[drawn.graph.edges[kept, 0]] - theta[drawn.graph.edges[kept, 1]]
+    if truth == "smooth":
+        total += fit.lam_ * cp.sum(cp.square(gaps) @ terms["tie"]) / 2
+    else:
+        total += fit.lam_ * cp.sum(cp.norm(gaps, axis=1))
+    assert fit.objective_ == pytest.approx(cp.Problem(cp.Minimize(total)).solve(), rel=1e-6)
+    assert_allclose(fit.coef_, theta.value[:, 1:], atol=1e-4)
+
+
+@pytest.mark.parametrize("truth", ["clusters", "smooth"])
+def test_absent_devices_reach_the_same_fit(truth):
+    drawn = simulate(**TRUTHS[truth])
+    assert_allclose(fitted(drawn, availability=0.7).coef_, fitted(drawn).coef_, atol=1e-5)
+
+
+def test_a_given_lam_can_be_reweighted():
+    drawn = simulate(**TRUTHS["clusters"])
+    plain, reweighted = fitted(drawn, lam=0.02), fitted(drawn, lam=0.02, structure="clusters")
+    assert reweighted.lam_ == 0.02
+    assert error(reweighted.coef_, drawn) < error(plain.coef_, drawn) / 2
+
+
+def test_free_and_shared_columns_stay_so():
+    drawn = simulate(**TRUTHS["clusters"])
+    fit = fitted(drawn, free_columns=["x0"], shared_columns=["x1"], structure="clusters")
+    assert len(np.unique(fit.coef_[:, 0])) == 36
+    assert np.ptp(fit.coef_[:, 1]) < 1e-4
+
+
+def test_a_structure_refuses_what_it_would_override():
+    with pytest.raises(InputError, match="--pull"):
+        fitted(simulate(**GRID), structure="smooth", pull=0.1)
+
+
+@pytest.mark.parametrize("factor", [1000, 0.001, 10])
+def test_a_site_in_other_units_does_not_harm_the_rest(factor, recwarn):
+    drawn = simulate(devices=8, topology="ring", clusters=1, rows=50, predictors=2, intercept=True)
+    drawn.rows.y[drawn.rows.of(3)] *= factor
+    fit, others = fitted(drawn), np.arange(8) != 3
+    alone = fitted(drawn, lam=0).coef_
+    assert (
+        np.square(fit.coef_ - drawn.truth)[others].sum()
+        <= np.square(alone - drawn.truth)[others].sum()
+    )
+    assert_allclose(fit.coef_[3], alone[3], rtol=0.3)
+    assert factor == 10 or "Device 3" in str(recwarn[0].message)
+
+
+def test_the_columns_of_a_mean_may_have_their_own_units():
+    drawn = simulate(model="mean", **TRUTHS["clusters"])
+    plain = fitted(drawn, model="mean")
+    drawn.rows.x[:, 0] *= 5
+    scaled = fitted(drawn, model="mean")
+    assert_allclose(scaled.coef_ / [5, 1, 1], plain.coef_, atol=0.02)
+    errors = (fit.intervals_["std_error"].reshape(-1, 3).mean(axis=0) for fit in (scaled, plain))
+    assert_allclose(np.divide(*errors), [5, 1, 1], rtol=0.2)
+
+
+ODD_CASES = {
+    "one device": {"devices": 1, "clusters": 1, "topology": "chain"},
+    "two devices": {"devices": 2, "clusters": 2, "topology": "chain"},
+    "one row each": {"rows": 1},
+    "more predictors than rows": {"devices": 4, "clusters": 2, "rows": 3, "predictors": 20},
+    "no noise": {"noise": 0},
+    "collinear": {"correlation": 1},
+    "parts": {"corruption": 0},
+    "separable": {"model": "logistic", "signal": 100},
+    "rare counts": {"model": "poisson", "rows": 2, "signal": 0.1},
+    "large counts": {"model": "poisson", "signal": 3, "intercept": True},
+}
+
+
+@pytest.mark.parametrize("case", ODD_CASES)
+def test_awkward_data_get_a_finite_fit_and_intervals(case):
+    drawn = simulate(
+        **{"devices": 12, "clusters": 3, "rows": 15, "predictors": 2} | ODD_CASES[case]
+    )
+    rows = drawn.rows
+    fit = NetworkFusion(model=drawn.scenario.model).fit(
+        rows.x, rows.y, devices=rows.device, graph=drawn.graph.edges
+    )
+    assert fit.status_ == "converged"
+    assert np.isfinite(fit.intervals_["std_error"]).all()
+    assert fit.score(rows.x, rows.y, devices=rows.device) > -0.01
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "poisson"])
+@pytest.mark.parametrize("pattern", ["clustered", "smooth"])
+def test_eight_devices_take_under_500_collective_calls(model, pattern, monkeypatch):
+    calls = []
+    for name in ("sum", "max", "broadcast", "gather", "scatter"):
+        plain = getattr(Solo, name)
+        monkeypatch.setattr(Solo, name, lambda *args, f=plain: (calls.append(f), f(*args))[1])
+    scenario = {"devices": 8, "clusters": 2, "topology": "ring", "rows": 60, "predictors": 6}
+    fitted(simulate(model=model, pattern=pattern, intercept=True, **scenario), model=model)
+    assert 50 < len(calls) < 450  # on several ranks, clusters that span them add a few dozen
+
+
+@pytest.mark.parametrize(("truth", "model"), [("clusters", "poisson"), ("smooth", "linear")])
+def test_ranks_find_the_same_structure_and_intervals(truth, model, tmp_path):
+    scenario = TRUTHS[truth] | {"signal": 1, "size_spread": 0.5, "model": model}
+    data = [*problem(tmp_path / "in", per_device=True, **scenario), "--model", model]
+    assert fit_here(*data, "--out", tmp_path / "one") == 0
+    fedadmm("fit", *data, "--no-report", "--out", tmp_path / "three", ranks=3)
+    assert record(tmp_path / "three")["settings"]["structure"] == truth
+    assert_same_fit(tmp_path / "three", tmp_path / "one", 1e-6)
+    for name in ("intervals.csv", "terms.csv"):
+        one, three = (pd.read_csv(tmp_path / run / name) for run in ("one", "three"))
+        pd.testing.assert_frame_equal(three, one, rtol=1e-3, atol=1e-6)
