@@ -24,6 +24,7 @@ from fedadmm.errors import RunError, some
 
 TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 _LONG = 100  # rounds
+_CREEPING = 2000  # rounds, after which θ only creeps along an all but flat face between kinks
 _LARGE = 50  # devices
 
 
@@ -68,6 +69,9 @@ class Monitor:
         self.latest = found = check(self.nodes, int(who.present.sum()), self.tol)
         self._rows = [*self._rows[-1:], (round, found.primal, found.dual)]
         self.converged = self.nodes.reaches_tolerance and found.residual <= self.tol
+        if self.nodes.problem.task.model.kinked and round >= _CREEPING:
+            near = found.primal <= self.tol**0.75 and found.dual <= self.tol**0.5
+            self.converged = self.nodes.reaches_tolerance and (self.converged or near)
         if self._drift and not self.converged:
             self.converged = self._drift.settled(round, self.nodes.current(), found)
         self.due = self._next_check(round)
