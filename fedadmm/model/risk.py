@@ -260,13 +260,14 @@ class LossRisks(Risks):
         )
 
     def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
-        """Squared scores over curvatures, with HC2's allowance for each row's leverage."""
+        """tr(H⁻¹J)/p, with J from squared scores and HC2's allowance for each row's leverage."""
         rows, eta = self.rows, self.predictors(theta)
         weight = 1.0 if rows.weight is None else rows.weight
         curvature = weight * self.loss.curvature(eta, self.targets)
-        left = 1 - curvature * self._lengths(inverses) / self.mass[rows.device]
+        lengths = self._lengths(inverses)
+        left = 1 - curvature * lengths / self.mass[rows.device]
         squares = (weight * self.loss.derivative(eta, self.targets)) ** 2 / np.maximum(left, 0.01)
-        telling = left > 0.01
+        telling = (left > 0.01) * lengths
         return rows.sums(telling * squares) / np.maximum(rows.sums(telling * curvature), 1e-300)
 
     def step_lengths(self, steps: Floats) -> Floats:
