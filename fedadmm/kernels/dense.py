@@ -1,5 +1,7 @@
 """Small symmetric matrices, one per device."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from fedadmm.arrays import Floats
@@ -52,6 +54,9 @@ def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin:
 def pivots(matrices: Floats, least: float) -> Floats:
     """D of each A_u = L·D·Lᵀ, whose product is the determinant. None is let fall below `least`."""
     count, p, _ = matrices.shape
+    if p >= _LAPACK_WINS:
+        with suppress(np.linalg.LinAlgError):  # LAPACK refuses a pivot that is not positive
+            return np.fmax(np.einsum("ujj->uj", np.linalg.cholesky(matrices)) ** 2, least)
     out = np.empty((count, p))
     if backend.core:
         backend.core.pivots_each(np.ascontiguousarray(matrices), least, out)
