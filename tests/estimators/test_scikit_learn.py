@@ -32,8 +32,11 @@ class OnOneDevice(NetworkFusion):
     def fit(self, X, y=None, sample_weight=None):
         return super().fit(X, y, devices=self.first(X), sample_weight=sample_weight)
 
-    def predict(self, X, **_):
+    def predict(self, X):
         return super().predict(X, devices=self.first(X))
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, y, sample_weight, devices=self.first(X))
 
     @staticmethod
     def first(X):
