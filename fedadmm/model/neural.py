@@ -115,6 +115,8 @@ class TorchRisk(Risk):
                 "A network is fitted by NetworkFusion, at a lam= that you give: tuning and the "
                 "other methods need Hessians. lam=0 trains each device alone."
             )
+        if isinstance(options.solver, str) and options.solver != "sgd":
+            raise InputError(f"The solver {options.solver} needs Hessians. A network takes sgd.")
         free = tuple(dict.fromkeys(self.free + self._layers_in(options.free_columns)))
         shared = self._layers_in(options.shared_columns)
         penalty = options.penalty

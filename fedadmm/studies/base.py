@@ -96,7 +96,7 @@ def fingerprint(data: Federation) -> str:
 
 
 def fitted(task: Task, **options: Any) -> Estimate:
-    chosen = checked(FitOptions, options)
+    chosen = task.model.adapted(checked(FitOptions, options))
     if chosen.method == "fusion":
         return fit_fusion(task, chosen, Plan.of(chosen), Notes(), path=False)
     return estimate_of(task, chosen, Notes(), side=SideInputs())

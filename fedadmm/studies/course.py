@@ -104,7 +104,7 @@ class Follower:
             if at not in self.control or at not in row_of:
                 yield {"round": mark} | dict.fromkeys([*names, "control_bytes"], np.nan)
                 continue
-            row = {name: np.asarray(trace[name])[row_of[at]].item() for name in names}
+            row: Row = {name: np.asarray(trace[name])[row_of[at]].item() for name in names}
             row["distance"] = min(row["distance"], self.latest.get(at, np.inf))
             yield {"round": mark, **row, "control_bytes": self.control[at]}
 

@@ -117,8 +117,8 @@ class Fits:
             inherited = idle & set(OPTIONS_OF["fusion"]) - self.design.arms[cell.arm].keys()
             plain = {name: getattr(FitOptions(), name) for name in inherited}
             return replace(options, seed=seed, **plain)
-        given = {"reference": options.reference or "exact", "start": options.start or "null"}
-        return replace(options, seed=seed, **given)
+        reference, start = options.reference or "exact", options.start or "null"
+        return replace(options, seed=seed, reference=reference, start=start)
 
     def _check_arm(self, cell: Cell, options: FitOptions) -> None:
         arm = checked(ArmOptions, cell.fit)
