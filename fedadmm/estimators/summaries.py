@@ -13,7 +13,8 @@ from fedadmm.estimators import inputs
 from fedadmm.estimators.design import Design
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.estimators.responses import checked_responses
-from fedadmm.io.datasets.encode import agree_on_classes, class_key
+from fedadmm.io.datasets.encode import agree_on_classes
+from fedadmm.io.datasets.responses import class_key
 from fedadmm.io.datasets.schema import Predictor
 from fedadmm.io.datasets.stack import Labels, Stack
 from fedadmm.io.summaries import site as at_site

@@ -1,6 +1,5 @@
 """Losses of the linear predictor, by the names that --model takes."""
 
-import importlib
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -204,9 +203,3 @@ LOSSES: dict[str, type[Loss]] = {
     "huber": Huber,
     "mean": Mean,
 }
-
-
-def model_of(model: object) -> Model:
-    """The former place of `catalog.model_of`."""
-    found: Model = importlib.import_module("fedadmm.model.catalog").model_of(model)
-    return found

@@ -96,7 +96,7 @@ class QuantileRisks(LossRisks):
         return super().step_lengths(steps) / self._model.scale
 
     def smoothings(self, digits: int) -> Iterator[tuple[Risks, float]]:
-        for width in 10.0 ** -np.arange(digits + 1):
+        for width in np.geomspace(0.3, 10.0**-digits, 3 * digits // 4):
             rounded = LossRisks(self.rows, self._model.rounded(width), self._intercept)
             yield rounded, 1e-3 * width
 

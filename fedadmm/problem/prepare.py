@@ -173,7 +173,7 @@ def _median(world: World, values: Floats) -> float:
     ordered, half = np.sort(values), world.sum(len(values)) / 2
     low, high = 1e-150, 1e150
     for _ in range(9):
-        grid = np.geomspace(low, high, 65)
+        grid = low * (high / low) ** (np.arange(65) / 64)
         counts = world.sum(np.searchsorted(ordered, grid, "right"))
         above = max(int(np.searchsorted(counts, half)), 1)
         low, high = grid[above - 1], grid[min(above, 64)]

@@ -10,8 +10,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.datasets.missing import find_missing, refuse_or_report
 from fedadmm.io.datasets.predictors import agree_on_predictors, design_matrix, read_predictors
 from fedadmm.io.datasets.remarks import check_offset, report_columns, report_leaks
-from fedadmm.io.datasets.responses import class_key as class_key
-from fedadmm.io.datasets.responses import read_classes, read_events, read_proportions
+from fedadmm.io.datasets.responses import class_key, read_classes, read_events, read_proportions
 from fedadmm.io.datasets.roles import Roles
 from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.datasets.stack import Column, Labels, Stack
