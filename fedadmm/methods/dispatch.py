@@ -135,7 +135,7 @@ def estimate_of(
     return estimate
 
 
-def _check_model(model: Model, options: FitOptions, solver: str | None = None) -> None:
+def _check_model(model: Model, options: FitOptions, solver: object = None) -> None:
     """Refuse what needs more than the value and gradient of a device's risk."""
     own = isinstance(model, Risk)
     by_row = {
