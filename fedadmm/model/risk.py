@@ -267,6 +267,8 @@ class LossRisks(Risks):
         lengths = self._lengths(inverses)
         left = 1 - curvature * lengths / self.mass[rows.device]
         squares = (weight * self.loss.derivative(eta, self.targets)) ** 2 / np.maximum(left, 0.01)
+        if self.loss.counts:  # the rows that vary most beyond the model also draw the fit most
+            squares += (squares - curvature) * (1 / np.maximum(left, 0.5) - 1)
         telling = (left > 0.01) * lengths
         return rows.sums(telling * squares) / np.maximum(rows.sums(telling * curvature), 1e-300)
 

@@ -118,7 +118,7 @@ def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
         estimates, left = local_dispersions(task)
         dispersion, freedom = _moderated(task, estimates, left * used * per_row)
         if not model.free_dispersion:
-            least = min(mass / rows, 1)  # no less than the model's own
+            least = min(float(mass / rows), 1.0)  # no less than the model's own
             dispersion = np.maximum(dispersion * (freedom >= _FEWEST_RESIDUALS), least)
             if world.max(dispersion.max(initial=0)) < 1.2 * least:
                 freedom = np.inf
@@ -165,6 +165,7 @@ def local_dispersions(task: Task) -> tuple[Floats, Floats]:
 
 def _moderated(task: Task, estimates: Floats, freedom: Floats) -> tuple[Floats, float]:
     """Smyth's moderated variances, and their degrees of freedom; one for all unless they vary."""
+    estimates = np.maximum(estimates, 0)
     total, pooled = task.world.sum([freedom.sum(), freedom @ estimates])
     if not pooled > 0:
         return np.ones(task.count), float(total)
