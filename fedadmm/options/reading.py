@@ -63,9 +63,7 @@ class ReadingOptions(GraphFileOptions):
         replace(COLUMNS, metavar="COL=LEVEL,..."),
         "the level that gets no indicator (default: the first in sorted order)",
     )
-    positive: str | None = option(
-        None, NAME, "the target's or --event's label that counts as 1"
-    )
+    positive: str | None = option(None, NAME, "the target's or --event's label that counts as 1")
     offset: str | None = option(None, COLUMN, "added to the linear predictor, as log exposure is")
     exposure: str | None = option(None, COLUMN, "the time or size at risk behind each count")
     trials: str | None = option(None, COLUMN, "the trials whose successes the target counts")
