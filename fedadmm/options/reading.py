@@ -47,7 +47,7 @@ class ReadingOptions(GraphFileOptions):
     data: str | None = option(
         None,
         replace(PATH, metavar="FILE|DIR"),
-        "a table (CSV, Parquet, xlsx, dta, ...), or a folder with one table per device, named after it",
+        "a table (CSV, Parquet, xlsx, ...), or a folder with one table per device, named after it",
     )
     device: str | None = option(None, COLUMN, "the column that names each row's device")
     target: tuple[str, ...] = option(

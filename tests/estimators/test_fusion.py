@@ -108,7 +108,7 @@ def test_text_and_categories_become_indicators(data, levels):
 def test_numbers_spoilt_by_text_do_not_become_indicators(data):
     frame, y = data
     frame["age"] = ["31", "47", "n.k."] * 80
-    with pytest.raises(InputError, match="'age' is 'n.k.'; that is not a number"):
+    with pytest.raises(InputError, match=r"'age' is 'n\.k\.'; that is not a number"):
         fitted((frame, y))
 
 
