@@ -18,8 +18,8 @@ from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import simulate
 from fedadmm.tuning.evidence.effects import Effects
-from fedadmm.tuning.evidence.field import Spectrum
 from fedadmm.tuning.evidence.partitions import Potts
+from fedadmm.tuning.evidence.spectrum import Spectrum
 from fedadmm.tuning.evidence.structures import Structures
 
 

@@ -178,3 +178,15 @@ def test_ranks_find_the_same_structure_and_intervals(truth, model, tmp_path):
     for name in ("intervals.csv", "terms.csv"):
         one, three = (pd.read_csv(tmp_path / run / name) for run in ("one", "three"))
         pd.testing.assert_frame_equal(three, one, rtol=1e-3, atol=1e-6)
+
+
+def test_spare_ranks_an_odd_site_and_a_node_without_rows_change_nothing(tmp_path):
+    data = problem(tmp_path / "in", devices=5, clusters=2, topology="chain", rows=30, signal=3)
+    table = pd.read_csv(data[1]).query("device != 1")
+    table.assign(y=table.y * np.where(table.device == 4, 1000, 1)).to_csv(data[1], index=False)
+    assert fit_here(*data, "--out", tmp_path / "one") == 0
+    fedadmm("fit", *data, "--no-report", "--out", tmp_path / "six", ranks=6)
+    assert record(tmp_path / "six")["left_out"] == ["4"]
+    assert_same_fit(tmp_path / "six", tmp_path / "one", 1e-4)
+    one, six = (pd.read_csv(tmp_path / run / "intervals.csv") for run in ("one", "six"))
+    assert_allclose(six.std_error, one.std_error, rtol=1e-3)

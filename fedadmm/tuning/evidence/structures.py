@@ -12,9 +12,10 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.evidence.clusters import ClusterSearch
 from fedadmm.tuning.evidence.effects import SHARED, Beliefs, Effects
-from fedadmm.tuning.evidence.field import Field, Spectrum
+from fedadmm.tuning.evidence.field import Field
 from fedadmm.tuning.evidence.likelihood import Likelihood, noise_of
 from fedadmm.tuning.evidence.partitions import Potts
+from fedadmm.tuning.evidence.spectrum import Spectrum
 
 LOG_ODDS = {"alike": -1.0, "independent": 0.0, "smooth": 0.0, "clusters": -2.0}
 """Beforehand. The wide priors on the variances already favour `alike` by 3 or 4, and to claim
