@@ -9,6 +9,7 @@ import importlib
 import re
 import sys
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 from fedadmm.cli.main import COMMANDS
@@ -22,61 +23,57 @@ HEAD = """\
 
 `fedadmm` and `python -m fedadmm` are one program, the same with or without `mpirun -n K` in front.
 Flags without a command mean `fit`, and no arguments at all run a demonstration.
-`fedadmm COMMAND --help` prints what this page lists.
-
-| Command | Purpose |
-|---|---|
-{commands}
+`fedadmm COMMAND --help` has examples, and `fedadmm study NAME --help` each study's own flags.
 
 | Exit status | Meaning |
 |---|---|
 | 0 | finished; a stochastic run that used up its `--rounds` has finished |
-| 1 | a failure on good input, such as divergence or a full disk |
+| 1 | a failure on good input, such as divergence, a stalled rank or a full disk |
 | 2 | bad input; the one message names the place and the remedy |
 | 3 | the exact solver stopped short of `--tol`; the results are still written |
+| 130, 141 | interrupted by Ctrl-C; the reader of standard output went away, as `head` does |
 
 Results go to standard output. Progress, warnings and errors go to standard error.
 """
 
 
 def page() -> str:
-    rows = "\n".join(f"| [`{name}`](#{name}) | {text} |" for name, text in COMMANDS.items())
-    parts, seen = [HEAD.format(commands=rows)], {}
+    parts, of_fit = [HEAD], set()
     for name in COMMANDS:
         command = importlib.import_module(f"fedadmm.cli.{name}")
-        parser = argparse.ArgumentParser(description=command.__doc__, add_help=False)
+        parser = argparse.ArgumentParser(add_help=False)
         command.configure(parser)
-        parts += section(name, parser, seen)
+        parts.append(f"## {name}\n\n{marked(command.__doc__.splitlines()[0])}\n")
+        parts += flags_of(parser, of_fit)
+        if name == "fit":
+            of_fit = {row(one) for _, actions in groups(parser) for one in actions}
     return "\n".join(parts)
 
 
-def section(name: str, parser: argparse.ArgumentParser, seen: dict[str, str]) -> list[str]:
-    """A table that stands earlier, as `seen` records, is referred to and not repeated."""
-    parts = [f"{'#' * (1 + len(name.split()))} {name}\n", *prose(parser.description)]
+def flags_of(parser: argparse.ArgumentParser, of_fit: set[str]) -> list[str]:
+    """One table. The rows in `of_fit` stand earlier, and are only named below it."""
+    table, shared = "", []
+    for title, actions in groups(parser):
+        own = [one for one in actions if row(one) not in of_fit]
+        if not own:
+            shared.append(f"*{title.split(',')[0].split(' (')[0]}*")
+            continue
+        shared += [f"`{one.option_strings[0]}`" for one in actions if one not in own]
+        if table and title not in ("options", "positional arguments"):
+            table += f"| **{title}** | |\n"
+        table += "".join(map(row, own))
+    link = textwrap.fill(f"As for [`fit`](#fit): {', '.join(shared)}.", 100, break_on_hyphens=False)
+    return [f"| Flag | |\n|---|---|\n{table}"] + [f"{link}\n"] * bool(shared)
+
+
+def groups(parser: argparse.ArgumentParser) -> Iterator[tuple[str, list[argparse.Action]]]:
+    """Of the subcommands, only the first: its flags are those that all of them take."""
     for group in parser._action_groups:
         actions = [one for one in group._group_actions if one.dest != "help"]
         if actions and isinstance(actions[0], argparse._SubParsersAction):
-            for word, inner in actions[0].choices.items():
-                parts += section(f"{name} {word}", inner, seen)
+            yield from groups(next(iter(actions[0].choices.values())))
         elif actions:
-            title = {"options": "Flags", "positional arguments": "Arguments"}.get(
-                group.title, group.title
-            )
-            table = f"| {title} | |\n|---|---|\n" + "".join(map(row, actions))
-            first = seen.setdefault(table, name)
-            link = f"[`{first}`](#{first.replace(' ', '-')})"
-            parts.append(table if first == name else f"{title}: as for {link}.\n")
-    return parts
-
-
-def prose(docstring: str) -> list[str]:
-    parts = []
-    for paragraph in docstring.strip().split("\n\n"):
-        if paragraph.startswith("example"):
-            parts.append(f"```text\n{textwrap.dedent(paragraph.split(chr(10), 1)[1])}\n```\n")
-        elif not paragraph.startswith("exit status: 0 finished"):  # which HEAD has
-            parts.append(f"{marked(paragraph[0].upper() + paragraph[1:])}\n")
-    return parts
+            yield group.title, actions
 
 
 def row(action: argparse.Action) -> str:

@@ -1,6 +1,7 @@
 """Every ```sh and ```python block of the manual runs, in page order, in a folder with graphs/.
 
-The Python blocks of a page share their variables. Commands that install are left out.
+The Python blocks of a page share their variables. Commands that install are left out. What an
+```output block shows must have been printed, and a ```console block is a session on public data.
 """
 
 import re
@@ -15,11 +16,12 @@ from fedadmm.cli.main import COMMANDS
 from fedadmm.options.declare import SWITCH, declarations, flag
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.reading import ReadingOptions
-from tests.launch import ENV, ROOT, mpirun, python
+from tests.launch import ENV, ROOT, fedadmm, mpirun, python, shared
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(sh|python)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 INSTALLS = re.compile(r"^.*(scripts/demo|scripts/test|pip install).*$", re.MULTILINE)
+OUTPUT = re.compile(r"^```output\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 RUNNER = """
 import ast, os, subprocess, sys, textwrap
@@ -41,6 +43,12 @@ def blocks_of(text):
     ]
 
 
+def shows(printed, shown):
+    """Whether `shown` was printed, whatever the spacing, with ... standing for anything."""
+    parts = [re.escape(" ".join(part.split())) for part in shown.split("...")]
+    return re.search(".*".join(parts), " ".join(printed.split())) is not None
+
+
 def run_page(name, text, folder):
     blocks = blocks_of(text)
     commands = {"python": [sys.executable], "fedadmm": [sys.executable, "-m", "fedadmm"]}
@@ -59,7 +67,23 @@ def run_page(name, text, folder):
     "page", [page for page in PAGES if blocks_of(page.read_text())], ids=lambda page: page.name
 )
 def test_the_examples_of_a_page_run(page, tmp_path):
-    run_page(page.name, page.read_text(), tmp_path)
+    done = run_page(page.name, page.read_text(), tmp_path)
+    for shown in OUTPUT.findall(page.read_text()):
+        assert shows(done.stdout, shown) or shows(done.stderr, shown), done.stdout + done.stderr
+
+
+def test_the_comparison_on_radon_prints_what_its_page_shows():
+    text = (ROOT / "docs" / "compare.md").read_text().replace("\\\n", "")
+    command, shown = re.search(r"(?s)```console\n\$ fedadmm (.*?)\n(.*?)```", text).groups()
+    done = fedadmm(*shlex.split(command), cwd=shared("radon"))
+    assert shows(done.stdout, shown), done.stdout
+
+
+def test_shown_output_may_be_wrapped_and_shortened_but_not_changed():
+    printed = "first line\nloss   0.25 in 3 s\nlast line"
+    assert shows(printed, "first\n  line loss 0.25 ...\nlast")
+    assert not shows(printed, "loss 0.26 ...")
+    assert not shows(printed, "last ... first")
 
 
 def test_blocks_run_in_order_and_a_failing_one_fails_its_page(tmp_path):
@@ -96,5 +120,13 @@ def test_every_command_is_listed():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text())):
-        assert (page.parent / target).exists(), target
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text()))
+    for file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)$", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
