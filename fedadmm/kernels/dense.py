@@ -45,7 +45,7 @@ def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin:
     """origin_u + A_u (metric∘force_u − base_u) for each of the `stored_inverses`, in one pass."""
     if not backend.core:
         matrices = inverses.reshape(*rhs.shape, len(metric))
-        return origin + apply(matrices, metric * rhs - base)
+        return np.asarray(origin + apply(matrices, metric * rhs - base))
     out = np.empty(rhs.shape)
     backend.core.respond_each(inverses, metric, rhs, base, origin, out)
     return out
