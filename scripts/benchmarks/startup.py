@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +35,19 @@ ENV = os.environ | {
 }
 
 
+def mpirun(ranks: int) -> list[str]:
+    lenient = ["--oversubscribe", "--allow-run-as-root"] if _is_open_mpi() else []
+    return ["mpirun", *lenient, "-n", str(ranks)]
+
+
+@cache
+def _is_open_mpi() -> bool:
+    return b"Open" in subprocess.run(["mpirun", "--version"], env=ENV, capture_output=True).stdout
+
+
 def launch(ranks: int, program: str, *flags: object) -> list[float]:
     """Seconds, and a worker's resident and private megabytes."""
-    version = subprocess.run(["mpirun", "--version"], env=ENV, capture_output=True).stdout
-    lenient = ["--oversubscribe", "--allow-run-as-root"] if b"Open" in version else []
-    words = ["mpirun", *lenient, "-n", ranks, sys.executable, "-c", program + PEAK, *flags]
+    words = [*mpirun(ranks), sys.executable, "-c", program + PEAK, *flags]
     began = time.perf_counter()
     printed = subprocess.check_output(
         [str(word) for word in words], env=ENV, stdin=subprocess.DEVNULL, text=True, timeout=300
