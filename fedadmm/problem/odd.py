@@ -94,12 +94,21 @@ def _medians(device: Ints, values: Floats, count: int) -> Floats:
 
 
 def _histogram(world: World, scales: Floats) -> tuple[Ints, Floats]:
-    """Each scale's bin, or -1 for 0; and for each column, all devices' counts in the bins."""
+    """Each scale's bin, or -1 for 0; and for each column, all devices' counts in the bins.
+
+    A column whose scales lie too close together for any to be odd is not counted, nor sent.
+    """
     known = scales > 0
     bins = np.full(scales.shape, -1)
     bins[known] = np.clip(_BINS_PER_OCTAVE * np.log2(scales[known]) + _BINS / 2, 0, _BINS - 1)
     cells = (bins + _BINS * np.arange(scales.shape[1]))[known]
-    return bins, world.sum(np.bincount(cells, minlength=_BINS * scales.shape[1]).reshape(-1, _BINS))
+    own = np.bincount(cells, minlength=_BINS * scales.shape[1]).reshape(-1, _BINS)
+    at, counts = np.arange(_BINS), np.zeros(own.shape)
+    high, minus_low = world.max(np.where(own > 0, [[at], [-at]], -_BINS).max(axis=2))[:, :, None]
+    sent = (high + minus_low >= _width(_ODD_RATIO / 2)) & (-minus_low <= at) & (at <= high)
+    if sent.any():
+        counts[sent] = world.sum(own[sent])
+    return bins, counts
 
 
 def _sides(bins: Ints, counts: Floats, ratio: float, gap: float) -> Ints:
@@ -108,14 +117,15 @@ def _sides(bins: Ints, counts: Floats, ratio: float, gap: float) -> Ints:
     The gap spares the tail of a skewed variable, such as population. Most devices must be ordinary.
     """
     sides = np.zeros(bins.shape, dtype=np.int64)
-    for j in np.flatnonzero(np.count_nonzero(counts, axis=1) > 1):
+    median = (2 * counts.cumsum(axis=1) < counts.sum(axis=1, keepdims=True)).sum(axis=1)
+    far = (counts > 0) & (np.abs(np.arange(_BINS) - median[:, None]) >= _width(ratio))
+    for j in np.flatnonzero(far.any(axis=1)):
         at = np.flatnonzero(counts[j])
         group = np.cumsum(np.diff(at, prepend=at[0]) >= _width(gap))
-        median = np.searchsorted(np.cumsum(counts[j, at]), counts[j].sum() / 2)
-        ordinary = group == group[median]
+        ordinary = group == group[at == median[j]]
         if 2 * counts[j, at[ordinary]].sum() > counts[j].sum():
-            far = at[~ordinary & (np.abs(at - at[median]) >= _width(ratio))]
-            sides[:, j] = np.isin(bins[:, j], far) * np.sign(bins[:, j] - at[median])
+            odd = at[~ordinary & far[j, at]]
+            sides[:, j] = np.isin(bins[:, j], odd) * np.sign(bins[:, j] - median[j])
     return sides
 
 
