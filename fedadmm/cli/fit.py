@@ -26,7 +26,6 @@ from fedadmm.options.fit import FitOptions, warn_of_idle_defaults
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.summaries import SummariesOptions
-from fedadmm.report.summary import summary
 
 _USUAL = {
     *("data", "device", "target", "graph", "features", "ignore", "categorical", "drop_missing"),
@@ -83,5 +82,7 @@ def run(args: argparse.Namespace, world: World) -> int:
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
     if world.is_root and not output.quiet:
+        from fedadmm.report.summary import summary
+
         print(f"{summary(result, reading.device)}\n{'written to':<11}{output.out}")
     return 3 if result.estimate.stopped_short else 0

@@ -1,9 +1,10 @@
-"""The whole job: input files in, a run folder out."""
+"""The whole job: input files in, a run folder out. Only the root loads the code that writes."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ from fedadmm.admm.plan import Observer
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.io.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
 from fedadmm.io.datasets.load import load
-from fedadmm.io.run_folder import claim
 from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.io.write import check_space, held, is_same
 from fedadmm.methods.dispatch import Result, fit
+from fedadmm.methods.nuisance import with_dispersion
 from fedadmm.model.estimate import Status
 from fedadmm.network.faults import check_survivable, surviving, watch_for_stalls
 from fedadmm.network.federation import Federation
@@ -23,7 +24,7 @@ from fedadmm.options.declare import declarations, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
-from fedadmm.report.folder import write_folder
+from fedadmm.problem.prepare import prepare
 
 _BYTES_PER_CELL = 12  # of the results, on the low side: this refuses only what cannot fit
 
@@ -48,7 +49,7 @@ def run_fit(
     with checkpoint_requests() as asked, ExitStack() as stack:
         watch_for_stalls(world, faults.stall_seconds)
         inputs = _paths(reading) + _paths(options)
-        spared = world.from_root(lambda: claim(out, output.overwrite, faults.resume, inputs))
+        spared = world.from_root(lambda: _claim(out, output.overwrite, faults.resume, inputs))
         stack.enter_context(holding(world, out))
         whole, schema = load(world, reading, options.model, notes)
         cells = whole.graph.size * len(whole.features) + len(whole.graph.edges)
@@ -67,19 +68,33 @@ def run_fit(
             "fingerprint": asdict(checkpoints.fingerprint),
         }
 
-        def fit_and_write(data: Federation, lost: list[str]) -> Result:
+        def ready(data: Federation, lost: list[str]) -> Callable[[], Result]:
+            """The rest of the job, which holds the standardized rows and not those of `data`."""
             watch_for_stalls(world, faults.stall_seconds, data)
             said = _with_loss(notes, lost, data) if lost else deepcopy(notes)
             side = read_side_inputs(data, options, said, schema, reading)
-            if lost:  # the last checkpoint is left as it is, since it leads to the whole answer
-                result = fit(data, options, said, observers, side=side)
-            else:
-                result = fit(data, options, said, [*observers, schedule], start, side=side)
-            write_result(world, result, output, more | {"lost_devices": lost}, spared)
-            return result
+            began = time.perf_counter()
+            task = with_dispersion(prepare(data, options, said), options, said)
 
-        result = surviving(whole, fit_and_write) if faults.survive else fit_and_write(whole, [])
-        if result.estimate.status == Status.CONVERGED and result.graph.size == whole.graph.size:
+            def fit_and_write() -> Result:
+                if lost:  # the last checkpoint is left as it is, since it leads to the whole answer
+                    result = fit(task, options, said, observers, side=side)
+                else:
+                    result = fit(task, options, said, [*observers, schedule], start, side=side)
+                result = replace(result, seconds=time.perf_counter() - began)
+                write_result(world, result, output, more | {"lost_devices": lost}, spared)
+                return result
+
+            return fit_and_write
+
+        devices = whole.graph.size
+        if faults.survive:
+            result = surviving(whole, lambda data, lost: ready(data, lost)())
+        else:
+            rest = ready(whole, [])
+            del whole
+            result = rest()
+        if result.estimate.status == Status.CONVERGED and result.graph.size == devices:
             checkpoints.clear()
         return result
 
@@ -108,6 +123,8 @@ def write_result(
     out, more = str(output.out), more or {}
 
     def write() -> None:
+        from fedadmm.report.folder import write_folder
+
         tables = result.tables()
         for name in list(tables):
             if any(is_same(path, Path(out, f"{name}.csv")) for path in spared):
@@ -119,6 +136,12 @@ def write_result(
             result.notes.warn(warning)
 
     world.from_root(write)
+
+
+def _claim(out: str, overwrite: bool, resume: bool, inputs: list[str]) -> list[str]:
+    from fedadmm.io.run_folder import claim
+
+    return claim(out, overwrite, resume, inputs)
 
 
 def _paths(options: Any) -> list[str]:

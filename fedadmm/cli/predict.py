@@ -21,8 +21,7 @@ from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.load import read_new_rows
-from fedadmm.io.datasets.new_rows import NewRows
+from fedadmm.io.datasets.new_rows import NewRows, read_new_rows
 from fedadmm.io.datasets.schema import Schema
 from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.models import Models

@@ -19,7 +19,7 @@ from typing import Any
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.load import load_site
+from fedadmm.io.datasets.sources import load_site
 from fedadmm.io.names import shown
 from fedadmm.io.summaries.design import ROLES, SETTINGS, Setup, model_for
 from fedadmm.io.summaries.files import read_request, read_summary, site_of, write_json

@@ -3,11 +3,12 @@
 import sys
 
 from fedadmm.errors import Notes
-from fedadmm.report.summary import wrapped
 
 
 def print_notes(notes: Notes, quiet: bool = False) -> None:
     """Facts go to stdout and warnings to stderr. In a log, each is one line."""
+    from fedadmm.report.summary import wrapped  # on the root alone
+
     said = (
         (sys.stdout, "note: ", [] if quiet else notes.facts),
         (sys.stderr, "warning: ", notes.warnings),

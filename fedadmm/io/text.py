@@ -8,8 +8,9 @@ import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.io.limits import LONGEST_LINE, check_memory
@@ -28,23 +29,40 @@ _MOST_MESS = 2.5  # tables stay below it; UTF-16 that is read byte by byte reach
 
 def read_bytes(path: str) -> bytes:
     """The content of a file, decompressed if it is gzip, bzip2 or xz."""
+    with opened(path) as file:
+        return whole_content(path, file)
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    """The same content, to be read in any order. Only a pipe or an archive is held in memory."""
     try:
         with open(path, "rb") as file:
-            check_file_size(path, os.fstat(file.fileno()).st_size)
-            data = file.read() if os.path.isfile(path) else _drained(path, file)
+            yield _decompressed(path, file if os.path.isfile(path) else _drained(path, file))
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder; give a file.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def whole_content(path: str, file: BinaryIO) -> bytes:
+    check_file_size(path, file.seek(0, os.SEEK_END))
+    file.seek(0)
+    return file.read()
+
+
+def _decompressed(path: str, file: BinaryIO) -> BinaryIO:
+    head = file.read(16)
+    file.seek(0)
     for magic, opener in _DECOMPRESSORS.items():
-        if data.startswith(magic):
+        if head.startswith(magic):
             try:
-                return _drained(path, opener(io.BytesIO(data)))
+                return _drained(path, opener(file))
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                 raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
-    return data
+    return file
 
 
 def check_file_size(path: str, size: int, cells: float = 0) -> None:
@@ -53,7 +71,7 @@ def check_file_size(path: str, size: int, cells: float = 0) -> None:
     check_memory(max(2.5 * size, size + 16 * cells), f"Reading {path}", remedy)
 
 
-def _drained(path: str, stream: Any) -> bytes:
+def _drained(path: str, stream: Any) -> BinaryIO:
     """Read a stream of unknown length, and stop as soon as it is past a limit."""
     content = io.BytesIO()
     while block := stream.read(_BLOCK):
@@ -61,7 +79,7 @@ def _drained(path: str, stream: Any) -> bytes:
             raise _long_line(path)
         content.write(block)
         check_file_size(path, content.tell())
-    return content.getvalue()
+    return io.BytesIO(content.getvalue())
 
 
 def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> bytes:

@@ -20,6 +20,7 @@ from fedadmm.model.graph import Graph
 _BAD_PLACE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBADF)
 _NEEDS_QUOTES = re.compile(r"""[",;|\t\n\r]|^[\s`'(\[]|\s$|(^|\s)[#%]""")
+_PLAIN = re.compile(r"[0-9A-Za-z_.]*")
 _BATCH_CELLS = 1 << 20
 
 
@@ -142,6 +143,8 @@ def _lines(columns: list[Any]) -> memoryview:
             missing = np.isnan(numbers)
             return pc.if_else(arrow.from_numpy(missing), nothing, text) if missing.any() else text
         cells = values.tolist() if isinstance(values, np.ndarray) else values
+        if set(map(type, cells)) == {str} and _PLAIN.fullmatch("".join(cells)):
+            return arrow.from_strings(cells)
         known = {cell: _field(cell) for cell in set(cells) if isinstance(cell, str)}
         return arrow.from_strings([known.get(cell) or _field(cell) for cell in cells])
 

@@ -25,6 +25,7 @@ def watch_for_stalls(
     if world.size == 1:
         return
     hosts = world.allgather(os.uname().nodename)
+    data = data and data.without_predictors()
 
     def give_up_on(rank: int) -> None:
         devices = data.graph.named(np.flatnonzero(data.owner == rank)) if data else []

@@ -1,6 +1,6 @@
 """A data set divided among ranks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -63,6 +63,10 @@ class Federation:
         parts = [values[self.owner == r] for r in range(world.size)] if world.is_root else None
         own: NDArray[Any] = world.scatter(parts)
         return own
+
+    def without_predictors(self) -> "Federation":
+        """For what outlasts the rows as they were read, and must not keep them in memory."""
+        return replace(self, rows=replace(self.rows, x=np.empty((len(self.rows.y), 0))))
 
     def keeping_devices(self, keep: Flags) -> "Federation":
         """Remove the other devices, with their edges and rows. `keep` is per device."""

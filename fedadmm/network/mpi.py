@@ -27,8 +27,9 @@ _SPIN_SECONDS = 0.002
 _NOTICE_SECONDS = 0.1  # a wait this long starts to look for ranks that have given up
 _SLOWEST_BYTES_PER_SECOND = 2e8
 _CHUNK = 1 << 30  # MPI counts are 32-bit
-_INLINE = 1016
-_HEAD = struct.Struct(f"<q{_INLINE}s")
+_LARGE = 1 << 20
+_INLINE = 1008
+_HEAD = struct.Struct(f"<qq{_INLINE}s")
 
 _unfinished: list[list[MPI.Request]] = []
 """Requests given up on. MPI may yet write to their buffers, which they keep alive."""
@@ -59,9 +60,9 @@ class MpiWorld(World):
     def broadcast(self, value: T | None) -> T:
         if not self.is_root:
             return cast(T, self._take(self.comm.Ibcast))
-        data = pickle.dumps(value, protocol=5)
-        self._give(data, self.comm.Ibcast, self.comm.Ibcast)
-        self.bytes_sent += len(data) * (self.size - 1)
+        pieces = self._pickled(value)
+        self._give(pieces, self.comm.Ibcast, self.comm.Ibcast)
+        self.bytes_sent += sum(map(len, pieces)) * (self.size - 1)
         return cast(T, value)
 
     def gather(self, value: T) -> list[T]:
@@ -142,31 +143,56 @@ class MpiWorld(World):
         return parts.reshape(self.size, *values.shape)
 
     def _send(self, value: object, rank: int, tag: int = _OBJECT) -> None:
-        data = pickle.dumps(value, protocol=5)
+        pieces = self._pickled(value)
+        length = sum(map(len, pieces))
         # Before a large message, wait (asleep) until the receiver is there.
-        announce = self.comm.Isend if len(data) < 1 << 20 else self.comm.Issend
+        announce = self.comm.Isend if length < _LARGE else self.comm.Issend
         to = {"dest": rank, "tag": tag}
-        self._give(data, partial(announce, **to), partial(self.comm.Isend, **to))
-        self.bytes_sent += len(data)
+        self._give(pieces, partial(announce, **to), partial(self.comm.Isend, **to))
+        self.bytes_sent += length
 
     def _receive(self, rank: int, tag: int = _OBJECT) -> Any:
         return self._take(partial(self.comm.Irecv, source=rank, tag=tag))
 
-    def _give(self, data: bytes, announce: Post, post: Post) -> None:
-        """A first message of fixed size has the length of `data`, and `data` itself if it fits."""
+    def _pickled(self, value: object) -> list[memoryview]:
+        """The pickle, and then its large arrays, which travel from where they lie."""
+        arrays = []
+
+        def is_copied(buffer: pickle.PickleBuffer) -> bool:
+            if self.meanwhile or buffer.raw().nbytes < _LARGE:  # work meanwhile might change it
+                return True
+            arrays.append(buffer.raw())
+            return False
+
+        return [memoryview(pickle.dumps(value, protocol=5, buffer_callback=is_copied)), *arrays]
+
+    def _give(self, pieces: list[memoryview], announce: Post, post: Post) -> None:
+        """A first message of fixed size says what follows, and holds the pickle if that fits."""
+        data, *arrays = pieces
         fits = len(data) <= _INLINE
-        self._wait([announce(bytearray(_HEAD.pack(len(data), data if fits else b"")))])
-        if not fits:
-            self._wait([post(chunk) for chunk in _chunks(data)], len(data))
+        head = _HEAD.pack(len(data), len(arrays), bytes(data) if fits else b"")
+        self._wait([announce(bytearray(head))])
+        if arrays:
+            self._move([np.array([len(one) for one in arrays], np.int64).view(np.uint8)], post)
+        self._move(arrays if fits else pieces, post)
 
     def _take(self, post: Post) -> Any:
         head = bytearray(_HEAD.size)
         self._wait([post(head)])
-        length, data = _HEAD.unpack(head)
-        if length > _INLINE:
-            data = bytearray(length)
-            self._wait([post(chunk) for chunk in _chunks(data)], length)
-        return pickle.loads(data)  # which ignores the padding
+        length, count, data = _HEAD.unpack(head)
+        lengths = np.empty(count, np.int64)
+        self._move([lengths.view(np.uint8)], post)
+        arrays, fits = [np.empty(size, np.uint8) for size in lengths], length <= _INLINE
+        data = data if fits else bytearray(length)
+        self._move(arrays if fits else [data, *arrays], post)
+        return pickle.loads(data, buffers=arrays)  # which ignores the padding
+
+    def _move(self, pieces: Sequence[Any], post: Post) -> None:
+        """Send or receive some runs of bytes."""
+        views = [memoryview(piece) for piece in pieces]
+        chunks = [view[at : at + _CHUNK] for view in views for at in range(0, len(view), _CHUNK)]
+        if chunks:
+            self._wait([post(chunk) for chunk in chunks], sum(map(len, chunks)))
 
     def _wait(self, requests: list[MPI.Request], payload: int = 0) -> None:
         for _ in range(_QUICK_POLLS):
@@ -207,10 +233,6 @@ class MpiWorld(World):
 def _combined(parts: Floats, op: MPI.Op) -> Floats:
     """Rank after rank, so that any CPU gets the same bits."""
     return np.array(reduce(np.add if op == MPI.SUM else np.maximum, parts))
-
-
-def _chunks(data: bytes | bytearray) -> list[memoryview]:
-    return [memoryview(data)[at : at + _CHUNK] for at in range(0, len(data), _CHUNK)]
 
 
 class UlfmWorld(MpiWorld):

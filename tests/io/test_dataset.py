@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.io.datasets.load import load, read_new_rows
+from fedadmm.io.datasets.load import load
+from fedadmm.io.datasets.new_rows import read_new_rows
 from fedadmm.io.datasets.schema import Schema
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked

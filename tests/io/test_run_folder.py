@@ -58,6 +58,7 @@ def test_workers_import_nothing_heavy(flags, out):
         from fedadmm.__main__ import main
         assert main() == 0
         heavy = {"matplotlib", "networkx", "pandas", "pyarrow", "scipy", "sklearn"}
+        heavy |= {"fedadmm.io.tables.table", "fedadmm.report"}
         sys.stdout.write(f"{sorted(heavy & set(sys.modules))}\\n")"""
     lines = python("-c", program, *flags, "--quiet", "--out", out, ranks=3).stdout.splitlines()
     root, *workers = sorted(lines)

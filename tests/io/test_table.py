@@ -6,6 +6,7 @@ import lzma
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -249,3 +250,17 @@ def test_limits(tmp_path, monkeypatch):
     book.save(tmp_path / "far.xlsx")
     with pytest.raises(InputError, match="reaches to cell ZZ9000"):
         read_table(tmp_path / "far.xlsx")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_parquet_row_groups_are_joined_and_the_cells_stay_as_they_were(tmp_path, pack):
+    x = np.arange(10.0)
+    months = pd.period_range("2020-01", periods=10, freq="M")
+    frame = pd.DataFrame({"x": x, "gaps": np.where(x == 4, np.nan, x), "a": months, "b": months})
+    path = tmp_path / "groups.parquet"
+    path.write_bytes(pack(frame.to_parquet(row_group_size=3)))
+    table = read_table(path)
+    table.numbers("x")[:] = 0
+    np.testing.assert_array_equal(table.numbers("x"), x)
+    np.testing.assert_array_equal(table.numbers("gaps", finite=False), frame["gaps"])
+    assert table.text("a") == table.text("b") == list(map(str, months))

@@ -23,6 +23,11 @@ def primitives(world):
     assert world.allgather(str(rank)) == [str(r) for r in range(size)]
     assert world.scatter([np.full(200_000, r) for r in range(size)]).mean() == rank
     assert world.from_root(lambda: np.arange(200_000)).sum() == 199_999 * 100_000
+    large = np.arange(400_000.0).reshape(-1, 4)
+    for mixed in ([large, large.T, large[::2], large[:5]], [large + 1, "text" * 1000, large]):
+        for heard in (world.broadcast(mixed), *world.gather(mixed)):
+            assert all(np.array_equal(*pair) for pair in zip(heard, mixed, strict=True))
+            assert heard[0].flags.writeable
     into = np.empty(3)
     world.start_exchange({(rank + 1) % size: np.full(3, 1.0 * rank)}, {(rank - 1) % size: into})()
     assert (into == (rank - 1) % size).all()

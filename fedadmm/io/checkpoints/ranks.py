@@ -19,7 +19,6 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.checkpoints import archive as files
 from fedadmm.io.checkpoints.archive import CHECKPOINT, Checkpoint
 from fedadmm.io.checkpoints.fingerprint import Fingerprint, device_digests
-from fedadmm.io.run_folder import RECORD, open_run
 from fedadmm.model.graph import Graph
 from fedadmm.network.block import Block
 from fedadmm.network.faults import tell
@@ -31,7 +30,7 @@ class Checkpoints:
     """The checkpoints of one fit. The ranks need not share a disk."""
 
     def __init__(self, out: str, data: Federation, options: Any) -> None:
-        self.folder, self.data, self.world = Path(out), data, data.world
+        self.folder, self.data, self.world = Path(out), data.without_predictors(), data.world
         self.digests = device_digests(data.rows)
         self.fingerprint = Fingerprint.of(data, self.digests, options)
 
@@ -83,6 +82,8 @@ class Checkpoints:
         files.remove_shards(self.folder)
 
     def _read(self, digests: Any) -> Checkpoint | None:
+        from fedadmm.io.run_folder import RECORD, open_run  # on the root alone
+
         saved, change = None, None
         if (self.folder / CHECKPOINT).exists():
             saved = files.read_checkpoint(self.folder)

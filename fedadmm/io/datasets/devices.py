@@ -7,7 +7,6 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.graphs.formats import read_graph
 from fedadmm.io.limits import check_graph_size
 from fedadmm.io.names import match_names, shown, warn_of_lookalikes, warn_of_placeholders
 from fedadmm.io.tables.table import read_table
@@ -25,6 +24,8 @@ def joined_graph(devices: Sequence[str], options: ReadingOptions, notes: Notes) 
     warn_of_placeholders(devices, options.data or "the data", notes)
     if options.graph in (None, "complete"):
         return Graph.from_pairs(devices)
+    from fedadmm.io.graphs.formats import read_graph  # on the root alone
+
     path = str(options.graph)
     return joined(read_graph(path, notes, options, devices), devices, path, options, notes)
 

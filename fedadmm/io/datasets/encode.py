@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,9 +64,11 @@ def encode(
 
     numbers = np.cumsum(own) - 1
     device = np.array([numbers[graph.index.get(n, 0)] for n in stack.devices], int)[stack.device]
-    rows = np.flatnonzero(keep)
-    if (np.diff(device[rows]) < 0).any():
-        rows = rows[np.argsort(device[rows], kind="stable")]
+    rows, device = np.flatnonzero(keep), device[keep]
+    if (device[1:] < device[:-1]).any():
+        rows = rows[np.argsort(device, kind="stable")]
+    starts = np.cumsum(np.append(0, np.bincount(device, minlength=own.sum())))
+    del device
 
     y = read.target
     classes: tuple[str, ...] | None = None
@@ -99,18 +102,20 @@ def encode(
     stack.release()
     with world.together():
         x = design_matrix(schema.predictors, read.predictors, rows)
+    read.predictors.clear()
+    stack.release()
     y = np.zeros(len(rows)) if y is None else y[rows]
     if model.counts and roles.offset and not roles.exposure and read.offset is not None:
         check_offset(world, y, read.offset[rows], f"The offset {roles.offset!r}", notes)
     _remark(world, x, y, model, schema, options, notes)
     more = {name: getattr(read, name) for name in ("offset", "weight", "trials", "exposure")}
     more = {name: one[rows] for name, one in (more | {"event": event}).items() if one is not None}
-    return Rows.grouped(
-        device[rows],
-        int(own.sum()),
+    columns: dict[str, Any] = as_rows(more | {"y": y})
+    return Rows(
+        starts,
         x=x,
-        **as_rows(more | {"y": y}),
-        classes=classes if model.multiclass else (),
+        **columns,
+        classes=classes if classes and model.multiclass else (),
         group=None if read.group is None else group_codes(world, read.group, rows),
     ), schema
 

@@ -1,38 +1,16 @@
-"""From the user's files to a data set spread over ranks."""
+"""From files to a data set spread over ranks. Only ranks that read load the readers."""
 
 import os
-import re
 from dataclasses import replace
 
-import numpy as np
-
-from fedadmm.arrays import Ints
-from fedadmm.errors import InputError, Notes, counted
-from fedadmm.io.datasets.devices import (
-    check_size,
-    completed,
-    devices_to_keep,
-    joined_graph,
-    listed_owners,
-    visible_owners,
-)
-from fedadmm.io.datasets.encode import encode
-from fedadmm.io.datasets.new_rows import NewRows, read_new_rows
-from fedadmm.io.datasets.roles import assign_roles, check_options, device_column
+from fedadmm.errors import InputError, Notes
 from fedadmm.io.datasets.schema import Schema
-from fedadmm.io.datasets.stack import Stack, check_one_device, device_files, no_tables
-from fedadmm.io.names import loose, loose_column
-from fedadmm.io.tables.table import Table, read_table
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
-from fedadmm.model.graph import Graph
-from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.network.partition import partition
-from fedadmm.network.world import Solo, World
+from fedadmm.network.names import PackedNames
+from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
-
-__all__ = ["NewRows", "load", "load_site", "read_new_rows"]
 
 
 def load(
@@ -44,28 +22,19 @@ def load(
     own devices' files, and no row leaves it. Only the root reads the graph.
     """
     model = model_of(model)
-    check_options(options, model)
-    read = _load_folder if world.max(os.path.isdir(str(options.data))) else _load_file
     said = Notes()
-    federation, schema = read(world, options, model, said)
+    if world.max(os.path.isdir(str(options.data))):
+        from fedadmm.io.datasets.sources import load_folder
+
+        federation, schema = load_folder(world, options, model, said)
+    else:
+        federation, schema = _load_file(world, options, model, said)
     said = world.broadcast(said)
     for fact in said.facts:
         notes.say(fact)
     for warning in said.warnings:
         notes.warn(warning)
     return federation, schema
-
-
-def load_site(
-    name: str, options: ReadingOptions, model: Model, notes: Notes
-) -> tuple[Rows, Schema]:
-    """One device's own table, read where no other device's can be seen."""
-    check_options(options, model)
-    alone, tables = Solo(), {name: _table(str(options.data), options, notes)}
-    device = _redundant_device_column(alone, tables, options)
-    roles = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
-    stack, graph, own = Stack.of_files(tables), Graph.from_pairs([name]), np.ones(1, bool)
-    return encode(alone, stack, roles, graph, own, options, model, notes, whole=False)
 
 
 def _load_file(
@@ -78,136 +47,11 @@ def _load_file(
     shared, parts = None, None
     with world.together():
         if world.is_root:
-            graph, rows, schema = _read_whole(options, model, world.size, notes)
-            if options.owners:
-                owner = listed_owners(options, graph, rows.sizes > 0, world.size, notes)
-            else:
-                owner = partition(graph, world.size)
-            shared = graph, owner, schema
-            parts = [rows.keeping_devices(owner == rank) for rank in range(world.size)]
-            del rows
-    graph, owner, schema = world.broadcast(shared)
+            from fedadmm.io.datasets.sources import read_file
+
+            graph, owner, parts, schema = read_file(options, model, world.size, notes)
+            sent = replace(graph, names=PackedNames(graph.names)) if world.size > 1 else graph
+            shared = sent, owner, schema
+    sent, owner, schema = world.broadcast(shared)
+    graph = replace(graph) if world.is_root else sent  # without the look-ups that reading cached
     return Federation(world, graph, owner, world.scatter(parts), schema.features), schema
-
-
-def _read_whole(
-    options: ReadingOptions, model: Model, ranks: int, notes: Notes
-) -> tuple[Graph, Rows, Schema]:
-    alone = Solo()
-    table = _table(str(options.data), options, notes)
-    device = device_column(table, options.device)
-    roles = assign_roles(alone, {0: table}, device, options, model, notes)
-    stack = Stack.of_table(table, device)
-    if not any(stack.devices):
-        raise InputError(
-            f"{table.path} has no row that names a device in {device!r}. Export it again."
-        )
-    graph = joined_graph(stack.devices, options, notes)
-    everyone = np.ones(graph.size, bool)
-    rows, schema = encode(alone, stack, roles, graph, everyone, options, model, notes)
-    keep = devices_to_keep(graph, rows.sizes, options, notes)
-    graph = graph if keep.all() else graph.keeping_devices(keep)
-    graph = completed(graph, options, len(schema.features), ranks)
-    return graph, rows.keeping_devices(keep), schema
-
-
-def _load_folder(
-    world: World, options: ReadingOptions, model: Model, notes: Notes
-) -> tuple[Federation, Schema]:
-    files, graph, owner = _share_out(world, options, notes)
-    own = owner == world.rank
-    tables = _own_tables(
-        world, {n: f for n, f in files.items() if own[graph.index[n]]}, options, notes
-    )
-    device = _redundant_device_column(world, tables, options)
-    by_number = {graph.index[name]: table for name, table in tables.items()}
-    roles = assign_roles(world, by_number, device, options, model, notes)
-    rows, schema = encode(world, Stack.of_files(tables), roles, graph, own, options, model, notes)
-    federation = Federation(world, graph, owner, rows, schema.features)
-    keep = devices_to_keep(graph, federation.allgather(rows.sizes), options, notes)
-    federation = federation if keep.all() else federation.keeping_devices(keep)
-    with world.together():
-        graph = completed(federation.graph, options, len(schema.features), world.size)
-    return replace(federation, graph=graph), schema
-
-
-def _share_out(
-    world: World, options: ReadingOptions, notes: Notes
-) -> tuple[dict[str, str], Graph, Ints]:
-    """The files that this rank may open, the graph, and each device's rank."""
-    folder = str(options.data)
-    files: dict[str, str] = {}
-    with world.together():
-        if os.path.isdir(folder):
-            files = device_files(folder, notes, (options.graph, options.owners))
-    views = world.gather(list(files))
-
-    def plan() -> tuple[Graph, Ints]:
-        seen = set().union(*views)
-        if not seen:
-            raise no_tables(folder)
-        graph = joined_graph(list(seen), options, notes)
-        if not options.min_rows:  # then the graph is final, and no file need be read to refuse it
-            check_size(graph, options, 0, world.size)
-        if options.owners == "visible":
-            return graph, visible_owners(graph, views)
-        if options.owners:
-            has_file = np.array([name in seen for name in graph.names])
-            owner = listed_owners(options, graph, has_file, world.size, notes)
-        else:
-            owner = partition(graph, world.size)
-        visible = [set(view) for view in views]
-        for name, rank in zip(graph.names, owner.tolist(), strict=True):
-            if name in seen and name not in visible[rank]:
-                raise InputError(
-                    f"Rank {rank} owns device {name} but does not see its file in {folder}. With "
-                    "--owners visible, each rank owns the files that it sees."
-                )
-        return graph, owner
-
-    return files, *world.from_root(plan)
-
-
-def _own_tables(
-    world: World, files: dict[str, str], options: ReadingOptions, notes: Notes
-) -> dict[str, Table]:
-    """Read `files`. What there is to say about many files alike is said once."""
-    tables, remarks = {}, []
-    with world.together():
-        for name, path in files.items():
-            said = Notes()
-            tables[name] = _table(path, options, said)
-            remarks += [(path, text, text in said.warnings) for text in said.facts + said.warnings]
-    alike: dict[tuple[str, bool], list[str]] = {}
-    for path, text, grave in sorted(one for part in world.gather(remarks) for one in part):
-        alike.setdefault((re.sub(r"[0-9]+", "", text.replace(path, "")), grave), []).append(text)
-    for (_, grave), (text, *more) in alike.items():
-        also = f" Likewise for {counted(len(more), 'other file')}." if more else ""
-        (notes.warn if grave else notes.say)(text + also)
-    return tables
-
-
-def _redundant_device_column(
-    world: World, tables: dict[str, Table], options: ReadingOptions
-) -> str | None:
-    """The column, if any, in which the devices' own files repeat their names."""
-    if options.device:
-        with world.together():
-            for table in tables.values():
-                if options.device in table:
-                    check_one_device(table, options.device)
-        return options.device
-    if "device" in map(loose_column, options.features):
-        return None
-    repeats = [
-        all(loose(label) == loose(name) for label in table.cells("device").labels()[1])
-        for name, table in tables.items()
-        if "device" in table
-    ]
-    present, other = world.max([len(repeats), not all(repeats)])
-    return "device" if present and not other else None
-
-
-def _table(path: str, options: ReadingOptions, notes: Notes) -> Table:
-    expected = options.target or [options.device or "device"]
-    return read_table(path, notes, expected=expected, options=options)

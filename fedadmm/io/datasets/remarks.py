@@ -11,6 +11,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.network.world import World
 
 _ENOUGH_ROWS = 10
+_FOLD = 64
 _LARGEST_LOG = 60  # of an exposure: 1e26
 _CLEAR_GAIN = 3  # in log-likelihood
 _ID_NAME = re.compile(
@@ -27,10 +28,10 @@ def report_columns(
     remedy: str,
 ) -> None:
     """All of them are kept. Those that the user has `chosen` by name are not taken for ids."""
-    high = world.max(x.max(axis=0, initial=-np.inf))
-    low = -world.max(-x.min(axis=0, initial=np.inf))
+    high = world.max(_by_column(np.maximum, x, -np.inf))
+    low = -world.max(-_by_column(np.minimum, x, np.inf))
     with np.errstate(over="ignore", invalid="ignore"):
-        own_sums = x.sum(axis=0)
+        own_sums = _by_column(np.add, x, 0.0)
         sums, rows = world.sum(own_sums), float(world.sum(len(x)))
         counting = (high - low + 1 == rows) & (sums == rows * (high + low) / 2)
         counting &= rows >= _ENOUGH_ROWS
@@ -99,6 +100,13 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
     gain = (loglik[0] - loglik[1:].max()) / dispersion
     if gain > (_CLEAR_GAIN if fractions else 0):  # a logarithm is seldom a whole number
         notes.warn(doubt)
+
+
+def _by_column(join: np.ufunc, x: Floats, initial: float) -> Floats:
+    """Reduce many rows at a time: NumPy is several times slower on short ones."""
+    count, p = len(x) // _FOLD, x.shape[1]
+    folded = join.reduce(x[: count * _FOLD].reshape(count, _FOLD * p), initial=initial)
+    return np.asarray(join.reduce(np.vstack([folded.reshape(_FOLD, p), x[count * _FOLD :]])))
 
 
 def _differing(x: Floats, y: Floats) -> list[bool]:

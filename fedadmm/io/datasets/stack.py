@@ -77,6 +77,8 @@ class Stack:
 
     def nameless(self) -> Flags:
         """The rows whose device cell is empty."""
+        if "" not in self.devices:
+            return np.zeros(len(self), bool)
         return Labels(self.device, self.devices).satisfying(lambda name: not name)
 
     def numbers(self, name: str) -> tuple[Floats, Flags]:

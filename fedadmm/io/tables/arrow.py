@@ -30,6 +30,9 @@ def from_text(text: bytes, offsets: Ints) -> Array:
 
 
 def from_strings(strings: Sequence[str]) -> Array:
+    if (joined := "".join(strings)).isascii():
+        lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+        return from_text(joined.encode(), np.cumsum(np.append(0, lengths)))
     encoded = [string.encode(errors="replace") for string in strings]
     return from_text(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
 
@@ -53,6 +56,16 @@ def to_flags(array: Array) -> Flags:
 
 def to_floats(array: Array) -> Floats:
     return to_numpy(array, np.float64, np.nan)
+
+
+def as_floats(array: Array) -> Floats:
+    """Without a copy where that can be done, and then not to be written to."""
+    first, *others = chunks(array) or [array]
+    if others or array.type != pa.float64() or array.null_count or not len(array):
+        return to_floats(array)
+    values = np.frombuffer(first.buffers()[1], np.float64, len(first), 8 * first.offset)
+    values.flags.writeable = False
+    return values
 
 
 def matching(strings: Array, pattern: str) -> Flags:

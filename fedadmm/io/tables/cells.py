@@ -39,6 +39,8 @@ class Cells:
 
     def labels(self) -> tuple[Ints, list[str]]:
         codes, distinct = arrow.factorized(self.array)
+        if pa.types.is_integer(distinct.type):
+            distinct = pc.cast(distinct, pa.string())
         if not self.array.null_count and not self.levels and _are_clean(distinct):
             return codes, distinct.to_pylist()
         found = self._text(distinct) + [""] * bool(self.array.null_count)
@@ -110,7 +112,7 @@ def decimal_mark(cells: Sequence[str]) -> str | None:
 def parse_numbers(cells: arrow.Array, usual: str | None, decimal: str | None = None) -> Numbers:
     """Read `cells` with the mark `decimal`, else the one they show, else the file's `usual` one."""
     values = (
-        _parse_plain(cells, decimal or usual) if arrow.is_text(cells) else arrow.to_floats(cells)
+        _parse_plain(cells, decimal or usual) if arrow.is_text(cells) else arrow.as_floats(cells)
     )
     if values is not None:
         return Numbers(values, np.zeros(len(cells), bool))

@@ -21,6 +21,7 @@ class Numbers:
     """A column read as numbers. A cell that is missing or `bad` has the value NaN."""
 
     values: Floats
+    """They may be the table's own memory, and then cannot be written to."""
     bad: Flags
     """Cells that hold something other than a number."""
     unsure: int | None = None

@@ -13,7 +13,7 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.io.names import cleaned, loose_column, positions_by, shown, suggestion
 from fedadmm.io.tables.column import Contents, Numbers, StoredColumn, read_plain
-from fedadmm.io.text import as_text, check_line_lengths, read_bytes
+from fedadmm.io.text import as_text, check_line_lengths, opened, whole_content
 from fedadmm.options.reading import TableOptions
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -62,7 +62,7 @@ class Table:
         wrong = ~np.isfinite(parsed.values) if finite else parsed.bad
         if wrong.any():
             raise self.cell_error(int(wrong.argmax()), name, "give a finite number.")
-        return parsed.values
+        return np.require(parsed.values, requirements="W")
 
     def parsed(self, name: str) -> Numbers:
         """A column as numbers, with the cells that hold something else marked."""
@@ -160,12 +160,15 @@ def typed_format(data: bytes) -> str | None:
 def _read(
     path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None
 ) -> Contents:
-    data = read_bytes(path)
-    if form := typed_format(data):
-        from fedadmm.io.tables.typed import read_package, read_parquet
+    with opened(path) as file:
+        if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+            from fedadmm.io.tables.typed import read_parquet
 
-        if form == "parquet":
-            return read_parquet(path, data, notes)
+            return read_parquet(path, file, notes)
+        data = whole_content(path, file)
+    if form := typed_format(data):
+        from fedadmm.io.tables.typed import read_package
+
         return read_package(path, data, form, notes)
     if data.startswith(WORKBOOK_MAGIC):
         from fedadmm.io.tables.workbook import read_workbook

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -61,20 +61,22 @@ def _categorical(codes: Any, levels: list[Any]) -> Cells:
     return Cells(arrow.from_strings([*names, ""]).take(positions), levels={n: n for n in names})
 
 
-def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
+def read_parquet(path: str, source: BinaryIO, notes: Notes) -> Contents:
+    """Column by column, each into one piece of memory that NumPy can share."""
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(pa.BufferReader(data))
+        file = pq.ParquetFile(source, pre_buffer=False)
         rows, width = file.metadata.num_rows, file.metadata.num_columns
         check_count(width, MOST_COLUMNS, "columns", path, _FEWER)
         check_memory(24 * rows * width, f"Reading {path}", _FEWER)
-        stored = file.read(use_threads=False)
-        stored.validate(full=True)
-        fields = stored.schema  # in which categories that are numbers have become mere numbers
+        fields = file.schema_arrow  # in which categories that are numbers have become mere numbers
+        stored = [_whole(file.reader.read_column(j)) for j in range(len(fields))]
+        found = pa.Table.from_arrays(stored, fields.names)
+        found.validate(full=True)
         if written := (file.metadata.metadata or {}).get(b"ARROW:schema"):
             fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
-        columns = list(zip(stored.column_names, stored.columns, fields, strict=True))
+        columns = list(zip(found.column_names, found.columns, fields, strict=True))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None
     names, cells = [], []
@@ -83,7 +85,7 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
         if "pandas." in f"{field.type} {field.metadata}":  # periods and intervals
             with needing("pandas", what):
                 import pandas as pd
-            column = pd.read_parquet(io.BytesIO(data), columns=[name]).reset_index()[name]
+            column = pd.read_parquet(source, columns=[name]).reset_index()[name]
         elif pa.types.is_dictionary(field.type):
             column = pc.dictionary_encode(column)
         try:
@@ -91,7 +93,11 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
             names.append("" if name.startswith("__index_level_") else cleaned(name))
         except InputError:
             notes.warn(f"Left out column {name!r} of {path}: it holds neither numbers nor text.")
-    return tidied(path, names, cells, np.arange(1, len(stored) + 1), notes, unit="row")
+    return tidied(path, names, cells, np.arange(1, len(found) + 1), notes, unit="row")
+
+
+def _whole(column: arrow.Array) -> arrow.Array:
+    return column.combine_chunks() if column.num_chunks > 1 and column.type == "double" else column
 
 
 def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
