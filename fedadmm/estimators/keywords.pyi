@@ -123,8 +123,8 @@ class Fusion:
         lam_path: also solve at these λ and save the path; --lam auto then chooses among them
         mixed_pull: fuse on top of the mixed model with --shrink-intercepts I, --shrink-slopes S and
             --ridge R
-        lam: fusion strength λ. With auto, whatever you leave unset is chosen by cross-validation;
-            with a number, unset means l2, fused, device and no ridge or pull
+        lam: fusion strength λ. With auto, whatever you leave unset is chosen from the data; with a
+            number, unset means l2, fused, device and no ridge or pull
         penalty: l2 fuses whole models, l1 single coefficients; squared smooths without fusing
         intercept_lam: strength of --intercept smooth (default: λ)
         free_columns: predictors whose coefficients stay each device's own

@@ -66,7 +66,7 @@ class FusionOptions:
     lam: float | str = option(
         "auto",
         either(number(), AUTO),
-        "fusion strength λ. With auto, whatever you leave unset is chosen by cross-validation; "
+        "fusion strength λ. With auto, whatever you leave unset is chosen from the data; "
         "with a number, unset means l2, fused, device and no ridge or pull",
     )
     penalty: Any = option(
