@@ -69,9 +69,9 @@ class Solution:
     to_user_units: np.ndarray
 
 
-def reference(case, **options):
+def reference(case, model="linear", **options):
     """The least F, and its minimiser in the user's units with any intercept first."""
-    found = solution(case, **options)
+    found = solution(case, model, **options)
     return found.value, found.theta @ found.to_user_units
 
 

@@ -19,6 +19,8 @@ from fedadmm.tuning.evidence.likelihood import local_dispersions
 from fedadmm.tuning.evidence.structures import Structures
 
 _NEGLIGIBLE = 0.01  # a structure's probability
+_OVERDISPERSED = 1.25
+"""One dispersion serves all coefficients, but those that move the mean most have more than that."""
 
 
 def add_intervals(
@@ -38,6 +40,9 @@ def add_intervals(
         if chance:
             mean, covariances = _posterior(structures, fit)
             errors += chance * (covariances + _squares(mean - theta))
+    noise = structures.independent.likelihood.noise
+    if noise.freedom < np.inf and not task.model.free_dispersion:
+        errors *= _OVERDISPERSED
     if left_out := task.names_where(structures.left_out):
         errors[structures.left_out] = _alone(structures, theta)[structures.left_out]
         estimate.details["left_out"] = left_out
@@ -54,7 +59,6 @@ def add_intervals(
         return
     from scipy.special import stdtrit
 
-    noise = structures.independent.likelihood.noise
     freedom = max(noise.freedom, 1) if noise.freedom else max(noise.observations - task.p, 1)
     error = np.sqrt(np.einsum("ujj->uj", errors)).ravel()
     reach = stdtrit(freedom, (1 + confidence) / 2) * error

@@ -77,7 +77,9 @@ def test_a_shared_column_is_refitted_on_all_devices_that_stay_connected(select_e
     theirs = sm.OLS(y, np.hstack(blocks)).fit(cov_type="HC3")
     at = np.add(np.column_stack(owners)[::40], [0, 2, 4, 10]).ravel()
     np.testing.assert_allclose(model.refit_["estimate"], theirs.params[at], rtol=1e-6)
-    errors = np.maximum(theirs.bse, sm.OLS(y, np.hstack(blocks)).fit().bse)
+    part, left = np.eye(component.max() + 1)[component], 1 - theirs.get_influence().hat_matrix_diag
+    noise = part @ (theirs.resid**2 @ part / (left @ part))  # of each part of the graph
+    errors = np.maximum(theirs.bse, np.sqrt(theirs.model.pinv_wexog**2 @ noise))
     np.testing.assert_allclose(model.refit_["std_error"], errors[at], rtol=1e-6)
 
 

@@ -13,8 +13,8 @@ from tests.test_docs import blocks_of
 
 @pytest.fixture(scope="module")
 def page():
-    names = {}
-    for _, _, code in blocks_of((ROOT / "docs" / "extending.md").read_text()):
+    names, text = {}, (ROOT / "docs" / "extending.md").read_text()
+    for _, _, code in blocks_of(text.partition("## Your own algorithm")[0]):
         exec(code, names)
     return names
 
