@@ -227,7 +227,7 @@ class MpiWorld(World):
             elif now - busy < spin:
                 os.sched_yield()
             else:
-                time.sleep(min((now - busy) / 100, 0.005))
+                time.sleep(min((now - busy) / 25, 0.005))
 
 
 def _combined(parts: Floats, op: MPI.Op) -> Floats:
