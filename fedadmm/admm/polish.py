@@ -10,6 +10,7 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.arrays import Floats
+from fedadmm.kernels.imbalance import gradient_units
 from fedadmm.model.penalties import PENALTIES, soft_threshold
 from fedadmm.problem.newton import slope_search
 
@@ -144,7 +145,7 @@ class Polish:
         scales, theta, norm = self.scales, point.theta, self.problem.norm
         lengths = scales.lengths(theta, point.values)
         duals, sigma = self._at_devices(np.abs(point.alpha), 1), self._at_devices(self.sigma, 1)
-        unit, rounding = scales.gradients(theta, lengths, duals, sigma)
+        unit, rounding = gradient_units(scales.units, theta, lengths, duals, sigma)
         unit += (rounding / 20 + 1e-15 * sigma * np.abs(theta)) / _GOAL
         apart = np.sqrt(np.square(theta[self.u] - theta[self.v] - point.gaps) @ norm)
         size = np.sqrt(np.square(theta) @ norm)

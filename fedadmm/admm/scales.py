@@ -6,12 +6,10 @@ Pooled scales serve a device that is like the rest. One that is far quieter is h
 import numpy as np
 
 from fedadmm.admm.problem import Problem
-from fedadmm.arrays import Floats, inner
+from fedadmm.arrays import Floats
+from fedadmm.kernels.imbalance import ALIKE, Units
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.smooth import Quadratic
-
-_ALIKE = 10.0  # a device within this factor of the pooled scale is like the rest
-_ROUNDING = 1e-13  # of a sum, relative to its terms
 
 
 class Scales:
@@ -21,20 +19,21 @@ class Scales:
         self.problem, task, block = problem, problem.task, problem.block
         self.ample = task.sizes > 2 * task.p
         """Devices with enough rows to show their own noise."""
-        self.curvature, self.natural = _curvatures(problem)
-        known = self.ample[:, None] & (self.curvature > 1e-16 * problem.norm)
-        least = np.minimum(_ALIKE**2 * self.curvature, problem.norm)
-        self.leverage = np.sqrt(np.where(known, least, problem.norm))
-        """The gradient that one unit of noise makes, per own device and column."""
-        self._most_noise = np.where(self.natural > 0, _ALIKE * self.natural, np.inf)
-        self._roots = np.sqrt(self.curvature)
+        curvature, natural = _curvatures(problem)
+        known = self.ample[:, None] & (curvature > 1e-16 * problem.norm)
+        least = np.minimum(ALIKE**2 * curvature, problem.norm)
+        leverage = np.sqrt(np.where(known, least, problem.norm))
         faintest = np.full(task.count, np.inf)  # the least weight of each own device's edges
         for side, part in enumerate((slice(None), block.interior)):
             np.minimum.at(faintest, block.ends[part, side], block.weights[part])
         linear, quadratic = problem.strengths()
-        self._faintest, self._quadratic = faintest[:, None], quadratic / np.sqrt(problem.norm)
-        self._linear = np.where(linear + quadratic > 0, linear, np.inf)
-        self._l1 = np.inf if problem.l1 is None else np.where(problem.l1 > 0, problem.l1, np.inf)
+        self.units = Units(
+            *map(np.ascontiguousarray, (problem.norm, curvature, leverage, natural, faintest)),
+            np.where(linear + quadratic > 0, linear, np.inf),
+            quadratic / np.sqrt(problem.norm),
+            None if problem.l1 is None else np.where(problem.l1 > 0, problem.l1, np.inf),
+        )
+        self._per_value = 2 / np.maximum(problem.terms.share, 1e-300)
 
     def lengths(self, theta: Floats, values: Floats) -> Floats:
         """The unit of each own device's θ, in the norm of `Problem`. `values` are f_u(θ_u).
@@ -46,29 +45,9 @@ class Scales:
         size = np.sqrt(np.square(theta) @ problem.norm)
         own = size + problem.least_scale
         if problem.task.risk.quadratic:
-            noise = np.sqrt(2 * np.abs(values) / np.maximum(problem.terms.share, 1e-300))
+            noise = np.sqrt(np.abs(values) * self._per_value)
             own = np.where(self.ample, noise + 1e-5 * own, own)
-        return np.asarray(np.minimum(_ALIKE * own, problem.scale) + 1e-5 * size)
-
-    def gradients(
-        self, theta: Floats, lengths: Floats, duals: Floats, rho: Floats
-    ) -> tuple[Floats, Floats]:
-        """The unit of ∇f_u − Σ_v α_uv, and what rounding alone may leave of it.
-
-        Both are per own device and column, as are `duals` = Σ_v |α_uv| and `rho` = Σ_v ρ_uv. Faint
-        edges may be all that decides a coefficient, so the residual must be small beside their α,
-        and not only beside the noise in the device's gradient.
-        """
-        norm, squares = self.problem.norm, np.square(theta)
-        weakest = (self._linear + lengths[:, None] * self._quadratic) * self._faintest
-        np.minimum(weakest, self._l1, out=weakest)
-        noise = np.minimum(lengths, self._most_noise)[:, None] * self.leverage
-        size = np.sqrt(inner(self.curvature, squares)) + lengths + _ALIKE * self.natural
-        # α is ρ times a difference of messages. That excuses no ρ so large that θ stands still.
-        messages = np.sqrt((squares @ norm)[:, None] / norm) * np.minimum(rho, norm)
-        rounding = _ROUNDING * (self._roots * size[:, None] + duals)
-        rounding += np.minimum(_ROUNDING * messages, 1e-3 * weakest)
-        return np.minimum(noise, np.maximum(duals, weakest)), rounding
+        return np.asarray(np.minimum(ALIKE * own, problem.scale) + 1e-5 * size)
 
 
 def _curvatures(problem: Problem) -> tuple[Floats, Floats]:

@@ -19,8 +19,9 @@ from fedadmm.admm.nodes.base import NodeStep, spacing
 from fedadmm.admm.presence import Participants
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats, inner
+from fedadmm.arrays import Floats
 from fedadmm.errors import RunError, some
+from fedadmm.kernels.imbalance import imbalances
 
 TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 _LONG = 100  # rounds
@@ -66,7 +67,7 @@ class Monitor:
         self.checked = round >= self.due or round >= self.rounds
         if not self.checked:
             return
-        self.latest = found = check(self.nodes, int(who.present.sum()), self.tol)
+        self.latest = found = check(self.nodes, int(np.count_nonzero(who.present)), self.tol)
         self._rows = [*self._rows[-1:], (round, found.primal, found.dual)]
         self.converged = self.nodes.reaches_tolerance and found.residual <= self.tol
         if self.nodes.problem.task.model.kinked and round >= _CREEPING:
@@ -101,17 +102,14 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     world, block, edges, scales = problem.world, problem.block, links.edges, links.scales
     (values, gradients), found = nodes.evaluate(), links.residuals(theta)
     lengths = scales.lengths(theta, values)
-    rho = block.at_devices(edges.rho)[:, None] * edges.metric
-    unit, rounding = scales.gradients(theta, lengths, found.dual_size, rho)
-    rounding /= min(tol, 1e-8) or 1e-8
-    unit += rounding
-    # α's rounding errors reach β divided by ρ.
-    blur = np.sqrt(np.square(1e-2 * rounding / np.where(rho > 0, rho, np.inf)) @ problem.norm)
-    lengths += np.minimum(blur, 10 * lengths)
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)
-    wild = ~(np.square(imbalance) @ (1 / problem.norm) < (1e30 * problem.scale) ** 2)
-    imbalance /= unit
-    primal, dual = found.primal_residual / lengths**2, inner(imbalance, imbalance)
+    sums = found.dual_size, block.at_devices(edges.rho), edges.metric
+    dual, absolute, blur = imbalances(
+        scales.units, imbalance, theta, lengths, *sums, min(tol, 1e-8) or 1e-8
+    )
+    lengths += np.minimum(np.sqrt(blur), 10 * lengths)
+    primal = found.primal_residual / lengths**2
+    wild = ~((absolute < (1e30 * problem.scale) ** 2) & np.isfinite(primal + dual))
     if problem.inside.all():
         penalties = problem.objective.lam * edges.penalty.value(found.differences)
     else:
@@ -119,21 +117,21 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))
-    wild |= ~np.isfinite(primal + dual)
-    own: list[Any] = [value, dual.sum(), wild.sum(), present]
-    value, duals, diverged, everywhere, log_rho, count = world.sum(
-        [*own, block.share @ np.log(edges.rho), block.share.sum()]
-    )
+    own: list[Any] = [value, dual.sum(), np.count_nonzero(wild), present]
+    value, duals, diverged, everywhere, log_rho = world.sum(
+        [*own, block.share @ np.log(edges.rho)]
+    ).tolist()
     if diverged:
         names = some(problem.task.names_where(wild))
         raise RunError(f"The solver diverged on these devices: {names}. {nodes.if_diverged()}")
-    worst_primal, worst_dual = np.sqrt(world.max([primal.max(initial=0), dual.max(initial=0)]))
+    worst_primal, worst_dual = world.max([primal.max(initial=0), dual.max(initial=0)]).tolist()
+    log_rho = log_rho / max(len(problem.task.graph.edges), 1)
     return Check(
-        float(worst_primal),
-        float(worst_dual),
-        float(np.sqrt(duals / problem.count)),
-        float(value / problem.count),
-        nodes.settings.rho or float(np.exp(log_rho / max(count, 1) + np.log(edges.metric).mean())),
+        math.sqrt(worst_primal),
+        math.sqrt(worst_dual),
+        math.sqrt(duals / problem.count),
+        value / problem.count,
+        nodes.settings.rho or math.exp(log_rho + np.log(edges.metric).sum() / len(edges.metric)),
         int(everywhere),
         np.sqrt(np.maximum(primal, dual)),
         lengths,

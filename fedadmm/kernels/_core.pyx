@@ -31,6 +31,20 @@ cdef extern from "flows.h":
     bint total_variation(idx, idx, const idx *, const double *, const double *, const double *,
                          double, idx, double *, double *, double *)
 
+cdef extern from "imbalance.h":
+    ctypedef struct Units:
+        idx count, p
+        const double *norm
+        const double *curvature
+        const double *leverage
+        const double *natural
+        const double *faintest
+        const double *linear
+        const double *quadratic
+        const double *l1
+    void imbalances(const Units *, const double *, const double *, const double *, const double *,
+                    const double *, const double *, double, double *)
+
 cdef extern from "streams.h":
     double uniform(uint64_t, uint64_t)
 
@@ -150,6 +164,15 @@ def balance_flows(ends, capacity, mass, target, double tiny, idx patience, level
     return total_variation(len(mass), len(flow), indices(ends), vector(capacity), vector(mass),
                            vector(target), tiny, patience, vector(level), vector(flow),
                            vector(room))
+
+
+def measure_imbalances(units, imbalance, theta, lengths, duals, load, metric, double tol, out):
+    norm, curvature, leverage, natural, faintest, linear, quadratic, l1 = units
+    cdef Units s = Units(len(theta), len(norm), vector(norm), matrix(curvature), matrix(leverage),
+                         vector(natural), vector(faintest), vector(linear), vector(quadratic),
+                         matrix(l1))
+    imbalances(&s, matrix(imbalance), matrix(theta), vector(lengths), matrix(duals), vector(load),
+               vector(metric), tol, matrix(out))
 
 
 def draw(const uint64_t[::1] keys, const idx[::1] counters, double[:, ::1] out):

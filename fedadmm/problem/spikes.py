@@ -46,5 +46,8 @@ def without_spikes(task: Task, median: Callable[[Floats], float], notes: Notes) 
 def _medians(task: Task, values: Floats) -> Floats:
     """Each own device's lower median of a number per row. Without rows it means nothing."""
     rows = task.rows
-    ordered = np.append(values[np.lexsort((values, rows.device))], 0.0)
+    order, count = np.argsort(values), max(len(values), 1)
+    # Sorting integers, each a device and a place in that order, is far faster than a lexsort.
+    places = np.sort(rows.device[order] * count + np.arange(len(values))) % count
+    ordered = np.append(values[order[places]], 0.0)
     return np.asarray(ordered[rows.starts[:-1] + (rows.sizes - 1) // 2])

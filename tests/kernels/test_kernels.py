@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fedadmm.kernels import backend, dense, edges, flows, forest, risk, streams
+from fedadmm.kernels import backend, dense, edges, flows, forest, imbalance, risk, streams
 from fedadmm.kernels.components import components
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.losses import Huber, Linear, Logistic, Poisson
@@ -35,6 +35,25 @@ def same(monkeypatch):
         return compiled
 
     return compare
+
+
+@pytest.mark.parametrize("p", WIDTHS)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_imbalances(same, p, sparse):
+    rng, count = np.random.default_rng(p), 200
+
+    def wide(*shape):
+        return 10 ** rng.uniform(-8, 8, shape)
+
+    def sometimes(value, *shape):
+        return np.where(rng.random(shape) < 0.3, value, wide(*shape))
+
+    by_device = wide(count, p), wide(count, p), sometimes(0, count), sometimes(np.inf, count)
+    l1 = sometimes(np.inf, count, p) if sparse else None
+    units = imbalance.Units(wide(p), *by_device, sometimes(np.inf, p), sometimes(0, p), l1)
+    given = -wide(count, p), wide(count, p), wide(count), wide(count, p), sometimes(0, count)
+    metric = wide(p)
+    same(lambda: np.log(np.add(imbalance.imbalances(units, *given, metric, 1e-8), 1e-300)))
 
 
 def sample(loss, p, extras):
