@@ -7,9 +7,14 @@ import numpy as np
 
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, Ints
+from fedadmm.kernels.dense import pivots
 from fedadmm.kernels.flows import total_variation
+from fedadmm.kernels.forest import Coupling
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.penalties import L1, L2
+from fedadmm.problem.newton import minimize
+from fedadmm.problem.smooth import Smooth
 
 Solution = tuple[Floats, Floats]
 """θ per device and α_uv per edge, in the solver's basis."""
@@ -53,20 +58,90 @@ def _by_flows(problem: Problem) -> Solution | None:
 
 
 def _fully_fused(problem: Problem) -> Solution | None:
-    """The pooled fit, if the electrical flow that balances its gradients keeps every α feasible."""
-    graph = problem.task.graph
-    if graph.size > _DENSE or graph.components.any() or problem.objective.centred:
-        return None
+    """One fit per component, if a flow that balances its gradients is a feasible α."""
+    task, graph = problem.task, problem.task.graph
     if graph.weights.max() > 1e6 * graph.weights.min():
         return None
-    theta, (u, v) = np.tile(problem.pooled, (graph.size, 1)), graph.edges.T
-    laplacian = np.zeros((graph.size, graph.size))
-    laplacian[u, v] = laplacian[v, u] = -graph.weights
-    np.fill_diagonal(laplacian, -laplacian.sum(axis=1))
-    grounded = laplacian + graph.weights.mean() / graph.size
-    potential = np.linalg.solve(grounded, problem.smooth.evaluate(theta)[1])
-    drops = potential[u] - potential[v]
     dual_norm = np.inf if problem.objective.phi.coordinatewise else 2
-    if np.linalg.norm(drops, dual_norm, axis=1).max() > problem.lam:
+    parts, theta = _Components(problem.smooth, graph.components), task.everywhere(problem.pooled)
+    gradients = problem.smooth.evaluate(theta)[1]
+    # No device's edges can carry more than this, and its gradient is yet to move by about the mean.
+    most = problem.lam * task.block.at_devices(graph.weights)
+    most += 10 * np.linalg.norm(parts.means(gradients), dual_norm, axis=1)
+    if (np.linalg.norm(gradients, dual_norm, axis=1) > most).any():
+        return None
+    if graph.components.any() or problem.objective.centred:
+        if task.model.kinked or task.model.smoothness is not None:
+            return None
+        if (fits := parts.unique_fits(problem.start())) is None:
+            return None
+        theta, gradients = fits, problem.smooth.evaluate(fits)[1]
+    drops = _flows(problem, parts.first, gradients - parts.means(gradients))
+    if not np.linalg.norm(drops, dual_norm, axis=1).max() <= problem.lam:
         return None
     return theta, graph.weights[:, None] * drops
+
+
+class _Components:
+    """The sum of the devices' functions over each component, as a function of one θ for each."""
+
+    def __init__(self, devices: Smooth, labels: Ints) -> None:
+        self.devices, self.labels = devices, labels
+        _, self.first, self.sizes = np.unique(labels, return_index=True, return_counts=True)
+
+    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
+        members, at = self._members(which)
+        values, gradients = self.devices.evaluate(theta[at], members)
+        return _sums(len(theta), at, values), _sums(len(theta), at, gradients)
+
+    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
+        members, at = self._members(which)
+        return _sums(len(theta), at, self.devices.hessians(theta[at], members))
+
+    def means(self, values: Floats) -> Floats:
+        """Per device, the mean row of its component."""
+        return (_sums(len(self.sizes), self.labels, values) / self.sizes[:, None])[self.labels]
+
+    def unique_fits(self, start: Floats) -> Floats | None:
+        """Per device, its component's minimiser, or None if the rows leave any of them open."""
+        hessians = self.hessians(start[self.first])
+        if not (pivots(hessians, 1e-300) > 1e-6 * np.einsum("ujj->uj", hessians) + 1e-300).all():
+            return None
+        found = minimize(self, start[self.first])
+        return found.theta[self.labels] if found.converged.all() else None
+
+    def _members(self, which: Ints | None) -> tuple[Ints | None, Ints]:
+        """The devices of these components, and the place of each one's component among them."""
+        if which is None or len(which) == len(self.sizes):
+            return None, self.labels
+        members = np.flatnonzero(np.isin(self.labels, which))
+        return members, np.searchsorted(which, self.labels[members])
+
+
+def _sums(count: int, group: Ints, values: Floats) -> Floats:
+    return sparse_product(count, group, np.arange(len(group)), np.ones(len(group)), values)
+
+
+def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
+    """Per edge and unit of weight, a flow that takes the `currents` away from the devices.
+
+    It is the electrical one, which is nearly the most even. A large graph conducts only along a
+    spanning forest.
+    """
+    graph = problem.task.graph
+    size, (u, v), weights = graph.size, graph.edges.T, graph.weights
+    if size > _DENSE:
+        forest = problem.forest()
+        weights = weights * np.isin(np.arange(len(weights)), forest.link)
+    diagonal = problem.block.at_devices(weights)
+    diagonal[grounded] += weights.max()
+    if size > _DENSE:
+        coupling = Coupling(forest, np.where(forest.link < 0, 0, weights[forest.link]), np.ones(1))
+        coupling.factor(np.zeros((size, 1, 1)), diagonal[:, None])
+        nothing, columns = np.zeros((size, 1)), np.ascontiguousarray(currents.T)[:, :, None]
+        potential = np.hstack([coupling.respond(one, nothing, nothing) for one in columns])
+    else:
+        laplacian = np.diag(diagonal)
+        laplacian[u, v] = laplacian[v, u] = -weights
+        potential = np.linalg.solve(laplacian, currents)
+    return np.asarray((potential[u] - potential[v]) * (weights > 0)[:, None])

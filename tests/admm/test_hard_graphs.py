@@ -90,6 +90,15 @@ def test_full_fusion_is_recognised_at_once(model, penalty):
     assert case.fit(lam=0.001, **options).clusters_.max() > 0
 
 
+@pytest.mark.parametrize(("model", "side"), [("linear", 15), ("logistic", 3), ("poisson", 3)])
+@pytest.mark.parametrize("options", [{"ridge": 0.01}, {"pull": 0.1, "penalty": "l1"}], ids=str)
+def test_so_is_that_of_each_component(model, side, options):
+    grid = nx.grid_2d_graph(side, side)
+    case = on(nx.disjoint_union_all([grid, nx.path_graph(2), grid]), model, rows=12)
+    assert agree(case, model=model, lam=1.0, **options).n_iter_ == 1
+    assert case.fit(model=model, lam=1.0, **options).clusters_.max() == 2
+
+
 def test_joint_solves_save_most_rounds_on_a_long_chain():
     task, objective = task_of(small(topology="chain", devices=1000, rows=5)), Objective(lam=0.05)
     joint = solve(task, objective, Plan())
