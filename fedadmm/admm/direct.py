@@ -143,5 +143,5 @@ def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
     else:
         laplacian = np.diag(diagonal)
         laplacian[u, v] = laplacian[v, u] = -weights
-        potential = np.linalg.solve(laplacian, currents)
+        potential = np.asarray(np.linalg.solve(laplacian, currents), np.float64)
     return np.asarray((potential[u] - potential[v]) * (weights > 0)[:, None])

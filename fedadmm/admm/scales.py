@@ -28,7 +28,11 @@ class Scales:
             np.minimum.at(faintest, block.ends[part, side], block.weights[part])
         linear, quadratic = problem.strengths()
         self.units = Units(
-            *map(np.ascontiguousarray, (problem.norm, curvature, leverage, natural, faintest)),
+            problem.norm,
+            np.ascontiguousarray(curvature),
+            np.ascontiguousarray(leverage),
+            natural,
+            faintest,
             np.where(linear + quadratic > 0, linear, np.inf),
             quadratic / np.sqrt(problem.norm),
             None if problem.l1 is None else np.where(problem.l1 > 0, problem.l1, np.inf),

@@ -45,7 +45,7 @@ def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin:
     """origin_u + A_u (metric∘force_u − base_u) for each of the `stored_inverses`, in one pass."""
     if not backend.core:
         matrices = inverses.reshape(*rhs.shape, len(metric))
-        return np.asarray(origin + apply(matrices, metric * rhs - base))
+        return origin + apply(matrices, metric * rhs - base)
     out = np.empty(rhs.shape)
     backend.core.respond_each(inverses, metric, rhs, base, origin, out)
     return out
@@ -56,7 +56,9 @@ def pivots(matrices: Floats, least: float) -> Floats:
     count, p, _ = matrices.shape
     if p >= _LAPACK_WINS:
         with suppress(np.linalg.LinAlgError):  # LAPACK refuses a pivot that is not positive
-            return np.fmax(np.einsum("ujj->uj", np.linalg.cholesky(matrices)) ** 2, least)
+            return np.asarray(
+                np.fmax(np.einsum("ujj->uj", np.linalg.cholesky(matrices)) ** 2, least)
+            )
     out = np.empty((count, p))
     if backend.core:
         backend.core.pivots_each(np.ascontiguousarray(matrices), least, out)
