@@ -1,15 +1,13 @@
 """Prepare the rows, run the method that the options name, and gather its answer."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import Notes
 from fedadmm.kernels import backend
-from fedadmm.methods import baselines
-from fedadmm.methods.fedavg import fit_fedavg
 from fedadmm.methods.fusion import add_mixed_intervals, fit_fusion
 from fedadmm.methods.nuisance import baseline_hazards, with_dispersion
 from fedadmm.methods.result import Result
@@ -92,46 +90,50 @@ def estimate_of(
         task = task.with_model(task.model.rounded(0.05))
     given = task, options, notes
 
-    def fusion() -> Estimate:
+    if options.method == "fusion":
         plan = Plan.of(options, side.attendance, observers, side)
         _check_model(task.model, options, plan.solver)
-        return fit_fusion(task, options, plan, notes, start, path=path)
-
-    def knn() -> Estimate:  # it and the next import SciPy
-        from fedadmm.methods.knn.choice import fit_ranked
-
-        return fit_ranked(*given, side)
-
-    def weighted() -> Estimate:
-        from fedadmm.methods.knn.weighted import fit_weighted
-
-        return fit_weighted(*given, side)
-
-    def mixed() -> Estimate:
-        estimate = baselines.fit_mixed(*given)
-        if path:
-            add_mixed_intervals(task, options, estimate, notes)
-        return estimate
-
-    fedavg = partial(fit_fedavg, options=options, attendance=side.attendance)
-    methods: dict[str, Callable[[], Estimate]] = {
-        "fusion": fusion,
-        "local": partial(baselines.fit_local, *given),
-        "global": partial(baselines.fit_global, *given),
-        "fedavg": partial(baselines.fit_global, *given, fedavg),
-        "mixed": mixed,
-        "knn": knn,
-        "weighted": weighted,
-    }
-    if options.method != "fusion":
+        estimate = fit_fusion(task, options, plan, notes, start, path=path)
+    else:
         _check_model(task.model, options)
-    estimate = methods[options.method]()
+        estimate = _other_estimate(*given, side, path)
     estimate.chosen.setdefault("lam", None)
     if options.diagnostics:
         from fedadmm.methods.heterogeneity import diagnose
 
         estimate.details["heterogeneity"] = found = diagnose(*given, side, estimate)
         estimate.tables["heterogeneity"] = {name: [value] for name, value in found.items()}
+    return estimate
+
+
+def _other_estimate(
+    task: Task, options: FitOptions, notes: Notes, side: SideInputs, path: bool
+) -> Estimate:
+    """Each method is imported when it is asked for, since every rank loads this module."""
+    from fedadmm.methods import baselines
+
+    given = task, options, notes
+    match options.method:
+        case "local":
+            return baselines.fit_local(*given)
+        case "global":
+            return baselines.fit_global(*given)
+        case "fedavg":
+            from fedadmm.methods.fedavg import fit_fedavg
+
+            fedavg = partial(fit_fedavg, options=options, attendance=side.attendance)
+            return baselines.fit_global(*given, fedavg)
+        case "knn":
+            from fedadmm.methods.knn.choice import fit_ranked
+
+            return fit_ranked(*given, side)
+        case "weighted":
+            from fedadmm.methods.knn.weighted import fit_weighted
+
+            return fit_weighted(*given, side)
+    estimate = baselines.fit_mixed(*given)
+    if path:
+        add_mixed_intervals(task, options, estimate, notes)
     return estimate
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,19 +15,18 @@ from fedadmm.admm.asynchronous import final_estimate
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes, RunError, some
-from fedadmm.inference.intervals import add_intervals
+from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.mixed import centred
-from fedadmm.methods.path import Path
-from fedadmm.methods.structure import Choice, Evidence, Show, obstacles
-from fedadmm.methods.validation import Validation
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import FitOptions, NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.odd import odd_devices
 from fedadmm.problem.task import Task
-from fedadmm.tuning.evidence.structures import Structures
-from fedadmm.tuning.scales import DECADE, on_grid
+
+if TYPE_CHECKING:
+    from fedadmm.methods.structure import Evidence
+    from fedadmm.methods.validation import Validation
 
 _SMALL = 20_000  # up to this many coefficients, the path keeps them all and is validated throughout
 _WIDEST = 1000  # parameters, beyond which a covariance matrix for each device costs too much
@@ -102,6 +102,11 @@ class _Tuner:
 
     def choice(self, notes: Notes) -> Choice:
         task, options = self.task, self.options
+        if not options.structure and "auto" not in (options.lam, options.ridge):
+            return Choice(Objective.of(options))
+        from fedadmm.methods.structure import Evidence, obstacles
+        from fedadmm.methods.validation import Validation
+
         in_the_way = obstacles(task, options)
         if options.structure:
             task.model.require(self.curved, "--structure", "a likelihood")
@@ -109,8 +114,6 @@ class _Tuner:
                 raise InputError(
                     f"--structure chooses what {some(in_the_way)} would set. Drop one."
                 )
-        elif "auto" not in (options.lam, options.ridge):
-            return Choice(Objective.of(options))
         grouped = task.world.max(task.rows.group is not None)
         by_folds = options.folds or grouped or options.lam_path or not task.model.likelihood
         if options.structure or (options.lam == "auto" and self.curved and not in_the_way):
@@ -129,10 +132,14 @@ class _Tuner:
 
     def add_intervals(self, estimate: Estimate, notes: Notes) -> None:
         if self.evidence is None and self.curved and self.options.lam == "auto":
+            from fedadmm.methods.structure import Evidence
+
             plain = replace(self.options, intercept_lam=None, ridge=None)
             plain = replace(plain, intercept=None) if plain.intercept == "smooth" else plain
             self.evidence = Evidence(self.tested, plain, self.show)
         if evidence := self.evidence:
+            from fedadmm.inference.intervals import add_intervals
+
             self.show(0.99, "intervals")
             answers = [
                 (evidence.fits[n], odds) for n, odds in evidence.log_odds.items() if n != "alike"
@@ -142,6 +149,9 @@ class _Tuner:
 
 def add_mixed_intervals(task: Task, options: FitOptions, estimate: Estimate, notes: Notes) -> None:
     """Those of independent differences, which is all that the mixed model knows. Collective."""
+    from fedadmm.inference.intervals import add_intervals
+    from fedadmm.tuning.evidence.structures import Structures
+
     if _has_posterior(task):
         with optional("the intervals", notes):
             structures = Structures(task, Objective(), odd_devices(task))
@@ -166,6 +176,11 @@ def optional(what: str, notes: Notes) -> Iterator[None]:
 
 def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, notes: Notes) -> None:
     options, objective, small = tuner.options, choice.objective, task.graph.size * task.p <= _SMALL
+    if not (options.lam_path or (options.lam == "auto" and choice.tuning)):
+        return
+    from fedadmm.methods.path import Path
+    from fedadmm.tuning.scales import DECADE, on_grid
+
     if options.lam_path:
         path = Path(task, objective, Plan(tol=options.tol or Plan.tol))
         path.visit(options.lam_path)
@@ -175,8 +190,6 @@ def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, not
                 "Add a --ridge or a --pull."
             )
         estimate.tables |= path.tables(True) if path.points else {}
-        return
-    if options.lam != "auto" or not choice.tuning:
         return
     tuner.show(0.98, "tuning: the path")
     path = Path(task, objective)

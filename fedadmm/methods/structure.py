@@ -1,14 +1,14 @@
 """`--lam auto` by marginal likelihood: the most probable structure, and the F of its mode."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import InputError, Notes
+from fedadmm.methods.choice import Choice, Show
 from fedadmm.options.declare import flag
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.objective import Objective, Prior
@@ -21,24 +21,8 @@ from fedadmm.tuning.evidence.structures import LOG_ODDS, Structures
 from fedadmm.tuning.scales import on_grid
 from fedadmm.tuning.search import as_flags, typed
 
-Show = Callable[[float, str], None]
-"""Hears of progress, from 0 to 1."""
-
 _PENALTIES = {"alike": "l2", "clusters": "l2", "smooth": "squared", "independent": "squared"}
 _FIRMEST = 1e4  # no pull need weigh more than so many times all rows
-
-
-@dataclass
-class Choice:
-    """What is to be solved, with the evidence for it. The tables are right on the root."""
-
-    objective: Objective
-    kept: Flags | None = None
-    """The edges that F has, if not all."""
-    structure: str | None = None
-    tables: dict[str, Columns] = field(default_factory=dict)
-    tuning: dict[str, Any] = field(default_factory=dict)
-    """For run.json, with the `flags` that repeat the fit."""
 
 
 def obstacles(task: Task, options: NetworkFusionOptions) -> list[str]:

@@ -10,8 +10,9 @@ from fedadmm.admm.finish import finish
 from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes, counted
 from fedadmm.inference.edge_tests import select_edges
+from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.path import WarmStarts
-from fedadmm.methods.structure import Choice, Evidence, Show, search_table
+from fedadmm.methods.structure import Evidence, search_table
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.options.tuning import FOLDS
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser

@@ -134,6 +134,8 @@ def _shelved(places: Floats, label: Ints, ranked: Ints) -> Floats:
 
 MOST_EDGES = 6000
 """Of each kind. With more, an even sample is drawn."""
+MOST_DEVICES = 100_000
+"""With more, a random sample is drawn: an even one would put stripes on a grid."""
 _NAMED, _CROWD = 64, 1500
 
 
@@ -166,11 +168,15 @@ def network(ax: Axes, found: Findings) -> None:
         lines(found.fused, colours, linewidths=1.8 * thin, alpha=0.8, zorder=3)
     rim = 0.0 if size > _CROWD else width / 14
     x, y = places.T
+    if size > MOST_DEVICES:
+        sample = np.random.default_rng(0).choice(size, MOST_DEVICES, replace=False)
+        x, y, colours, width = x[sample], y[sample], colours[sample], 1.6 * width
     look = {"edgecolors": "white", "linewidths": rim, "zorder": 4, "rasterized": crowded}
     if size > _CROWD and by_cluster(found):  # one call per colour is many times quicker
-        distinct, which = np.unique(colours @ [1, 7, 49, 0], return_index=True)
+        keys = colours @ [1, 7, 49, 0]
+        distinct, which = np.unique(keys, return_index=True)
         for key, u in zip(distinct, which, strict=True):
-            same = colours @ [1, 7, 49, 0] == key
+            same = keys == key
             ax.scatter(x[same], y[same], (1.7 * width) ** 2, color=colours[u], **look)  # type: ignore[arg-type]
     else:
         ax.scatter(x, y, width**2, colours, **look)  # type: ignore[arg-type]

@@ -172,7 +172,8 @@ def graph_parts(found: Findings) -> Iterator[Html]:
         j = wording.term_of_interest(found)
         text = f"{what}, coloured by the {wording.label_of(found, j)}."
     if not found.has("outlines") and len(found.ends) > network.MOST_EDGES:
-        text += " Only a sample of the edges is drawn."
+        many = len(found.names) > network.MOST_DEVICES
+        text += f" Only a sample of the edges{' and of the devices' * many} is drawn."
     height = 3.6 if len(found.names) <= 8 else 5.6
     height = min(height, 0.6 + 8 * maps.height_over_width(found)) if maps.has_map(found) else height
     yield picture(network.network, found, height, text)

@@ -83,7 +83,8 @@ def rendered(figure: Figure, form: Literal["svg", "png", "pdf"], dpi: int = 150)
 
 def short(name: str, most: int = 24) -> str:
     """A user's name as a label: printable, on one line, and cut in the middle if long."""
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    if not name.isprintable():
+        name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= most else f"{name[: most - 7]}…{name[-6:]}"
 
 

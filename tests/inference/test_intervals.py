@@ -75,13 +75,13 @@ def test_one_device_gets_the_intervals_of_least_squares():
     assert np.isnan(fit.terms_["p_varies"]).all()
 
 
-@pytest.mark.parametrize("step", ["add_intervals", "Path"])
+@pytest.mark.parametrize("step", ["inference.intervals.add_intervals", "methods.path.Path"])
 def test_a_table_that_fails_does_not_cost_the_fit(step, monkeypatch):
     def fail(*args):
         raise RunError("It diverged.")
 
     data, _ = trial(0, 5, 0.3)
     expected = NetworkFusion().fit(**data).coef_
-    monkeypatch.setattr(f"fedadmm.methods.fusion.{step}", fail)
+    monkeypatch.setattr(f"fedadmm.{step}", fail)
     with pytest.warns(UserWarning, match="The fit stands.*It diverged"):
         assert_allclose(NetworkFusion().fit(**data).coef_, expected)

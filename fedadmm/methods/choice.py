@@ -1,0 +1,24 @@
+"""What a fusion solves, whether the user gave it or a search found it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedadmm.arrays import Columns, Flags
+from fedadmm.problem.objective import Objective
+
+Show = Callable[[float, str], None]
+"""Hears of progress, from 0 to 1."""
+
+
+@dataclass
+class Choice:
+    """What is to be solved, with the evidence for it. The tables are right on the root."""
+
+    objective: Objective
+    kept: Flags | None = None
+    """The edges that F has, if not all."""
+    structure: str | None = None
+    tables: dict[str, Columns] = field(default_factory=dict)
+    tuning: dict[str, Any] = field(default_factory=dict)
+    """For run.json, with the `flags` that repeat the fit."""
