@@ -3,7 +3,8 @@
 A square grid of SIDE × SIDE devices goes from two Parquet files, through the command line, to the
 run folder and its report. The time is that of the whole mpirun. Memory is resident size:
 the most that all ranks held at one moment, sampled every 20 ms, and each rank's own peak, which the
-kernel records. Errors of the coefficients (root mean square, largest) are against a tighter solve.
+kernel records. Errors of the coefficients (root mean square, largest) are against a solve that
+goes on to a tolerance of 1e-6, or for 600 rounds.
 """
 
 import argparse
@@ -28,15 +29,16 @@ from fedadmm.arrays import Floats
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import simulate
 
-PULL, TOL, TIGHT = 0.5, 3e-4, 1e-5
+PULL, TOLS, TIGHT, MOST_ROUNDS = 0.5, (3e-4, 1e-4), 1e-6, 600
 _DEVICES_PER_ROW_GROUP = 50_000
 _FIT = """
 import os, sys
 from fedadmm.__main__ import main
-print("pid", os.getpid(), flush=True)
+os.write(1, f"\\npid {os.getpid()}\\n".encode())
 status = main()
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print("peak", os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")), peak, flush=True)
+rank = os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK"))
+os.write(1, f"\\npeak {rank} {peak}\\n".encode())
 sys.exit(status)
 """
 
@@ -44,28 +46,31 @@ sys.exit(status)
 def scale(
     sides: Sequence[int] = (100, 316, 1000),
     counts: Sequence[int] = (2, 8),
-    tol: float = TOL,
+    tols: Sequence[float] = TOLS,
     errors: bool = True,
 ) -> None:
+    """Every tolerance on the first count of ranks, and the first tolerance on the others."""
+    runs = [(counts[0], tol) for tol in tols] + [(count, tols[0]) for count in counts[1:]]
     print(
-        "| Devices | Ranks | Time | Of it, the fit | Rounds | Memory at once | Sum of peaks "
-        "| Largest worker | Error |"
+        "| Devices | Ranks | --tol | Time | Of it, the fit | Rounds | Memory at once "
+        "| Sum of peaks | Largest worker | Error |"
     )
-    print("|--:" * 9 + "|")
+    print("|--:" * 10 + "|")
     for side in sides:
         with tempfile.TemporaryDirectory() as place:
             folder = Path(place)
             write_grid(folder, side)
             exact = _fit(folder, side, 2, TIGHT)["coefficients"] if errors else None
-            for count in counts:
+            for count, tol in runs:
                 found, error = _fit(folder, side, count, tol), ""
                 if exact is not None:
                     gaps = np.abs(found["coefficients"] - exact)
                     error = f"{np.sqrt(np.square(gaps).mean()):.0e}, {gaps.max():.1e}"
-                peaks = found["peaks"]
+                peaks, short = found["peaks"], ", not converged" * (found["status"] != "converged")
                 print(
-                    f"| {side * side:,} | {count} | {found['whole']:.1f} s | "
-                    f"{found['seconds']:.1f} s | {found['rounds']} | {found['held']:.2f} GB | "
+                    f"| {side * side:,} | {count} | {tol:g} | {found['whole']:.1f} s | "
+                    f"{found['seconds']:.1f} s | {found['rounds']}{short} | "
+                    f"{found['held']:.2f} GB | "
                     f"{sum(peaks):.2f} GB | {max(peaks[1:], default=0):.2f} GB | {error} |",
                     flush=True,
                 )
@@ -91,6 +96,7 @@ def write_grid(folder: Path, side: int) -> None:
 def _fit(folder: Path, side: int, count: int, tol: float) -> dict[str, Any]:
     """run.json, with the `whole` time, gigabytes `held` at once and `peaks`, and coefficients."""
     flags = f"--device device --target y --intercept none --lam {PULL / side**2} --tol {tol}"
+    flags += f" --rounds {MOST_ROUNDS}" + " --no-report" * (tol == TIGHT)
     flags += " --data data.parquet --graph graph.parquet --out run --overwrite"
     command = [*mpirun(count), sys.executable, "-c", _FIT, *flags.split()]
     log, held, began = folder / "log", 0.0, time.perf_counter()
@@ -104,7 +110,8 @@ def _fit(folder: Path, side: int, count: int, tol: float) -> dict[str, Any]:
             held = max(held, sum(_resident(pid) for (pid,) in _reported(log, "pid")))
             time.sleep(0.02)
     whole = time.perf_counter() - began
-    if job.returncode:
+    reports = {len(_reported(log, word)) for word in ("pid", "peak")}
+    if job.returncode not in (0, 3) or reports != {count}:
         sys.exit(log.read_text())
     peaks = [kilobytes * 1024 / 1e9 for _, kilobytes in sorted(_reported(log, "peak"))]
     found = {"whole": whole, "held": held, "peaks": peaks, "coefficients": _coefficients(folder)}
@@ -160,7 +167,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("side", nargs="*", type=int, default=[100, 316, 1000])
     parser.add_argument("--ranks", nargs="+", type=int, default=[2, 8])
-    parser.add_argument("--tol", type=float, default=TOL)
+    parser.add_argument("--tol", nargs="+", type=float, default=TOLS)
     parser.add_argument("--no-errors", action="store_true", help="skip the tighter solve")
     args = parser.parse_args()
     scale(args.side, args.ranks, args.tol, not args.no_errors)
