@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,8 @@ class TorchRisk(Risk):
         by_layer: bool = False,
         free: Iterable[str] = (),
     ) -> None:
+        if find_spec("torch") is None:
+            raise InputError('TorchRisk needs PyTorch: pip install "fedadmm[torch]"')
         if not 0 < learning_rate < np.inf:
             raise InputError(f"learning_rate is {learning_rate!r}; give a number above 0.")
         self.module, self.loss, self.by_layer = copy.deepcopy(module).cpu().eval(), loss, by_layer

@@ -1,6 +1,7 @@
 """A PyTorch module as a risk."""
 
 import os
+import sys
 import tracemalloc
 
 import numpy as np
@@ -103,6 +104,12 @@ def test_what_cannot_be_done_is_refused(estimator, keywords, y, message):
     risk = TorchRisk(small(), nn.CrossEntropyLoss())
     with pytest.raises(InputError, match=message):
         estimator(model=risk, **keywords).fit(X, y, devices=SITE, graph=RING)
+
+
+def test_without_pytorch_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(InputError, match=r"fedadmm\[torch\]"):
+        TorchRisk(None, None)
 
 
 def test_running_statistics_are_refused():
