@@ -27,7 +27,7 @@ from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.network.world import World
 from fedadmm.problem.existence import require_minimiser
-from fedadmm.problem.fits import null_fit
+from fedadmm.problem.fits import null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
@@ -220,8 +220,9 @@ class Run:
         problem, task = self.problem, self.task
         if self.plan.start is None:
             return self.plan.node_step.start(problem)
-        pooled = self.plan.start == "pooled"
-        return task.everywhere(problem.pooled if pooled else problem.inward(null_fit(task)))
+        pooled = self.plan.start == "pooled" and task.model.smoothness is None
+        first = pooled_fit(task, self.objective) if pooled else null_fit(task)
+        return task.everywhere(problem.inward(first))
 
     def _reference(self) -> Floats | None:
         """Per own device, in the user's units."""

@@ -38,7 +38,9 @@ class Problem:
         self.norm = np.ones(task.p)
         """The pooled curvature along each column. Lengths are ‖x‖² = Σ_j norm_j·x_j²."""
         if task.model.smoothness is None:
-            self.pooled = pooled = pooled_fit(task, objective)
+            # It only sets scales and a start, unless a device without rows is to be given it.
+            rough = task.filled == task.graph.size
+            self.pooled = pooled = pooled_fit(task, objective, rough)
             self.hessian = self._pooled_hessian()
             """The mean Hessian at the pooled fit, in the task's basis."""
             may_rotate = whiten and objective.rotation_invariant

@@ -51,18 +51,22 @@ def null_fit(task: Task) -> Floats:
     return start if task.model.smoothness is None else task.world.broadcast(start)
 
 
-def pooled_fit(task: Task, objective: Objective) -> Floats:
-    """θ_pooled: one model for all rows, with the objective's ridge, l1 and weighting."""
+def pooled_fit(task: Task, objective: Objective, rough: bool = False) -> Floats:
+    """θ_pooled: one model for all rows, with the objective's ridge, l1 and weighting.
+
+    A `rough` one leaves a loss's kinks rounded, unless the objective pulls toward it.
+    """
     if objective.centred:
         return objective.prior.centre if objective.prior else np.array(objective.centre)
-    return _pooled_fit(task, objective.ridge, objective.l1, objective.weighting)
+    digits = 2 if rough and task.model.kinked and not objective.pull else 4
+    return _pooled_fit(task, objective.ridge, objective.l1, objective.weighting, digits)
 
 
 @once_per_task
-def _pooled_fit(task: Task, ridge: float, l1: float, weighting: str) -> Floats:
+def _pooled_fit(task: Task, ridge: float, l1: float, weighting: str, digits: int) -> Floats:
     terms = device_terms(task, Objective(ridge=ridge, weighting=weighting))
     weights = np.where(task.slopes, l1, 0.0)
-    minimum = minimize_terms(terms, null_fit(task)[None], weights, task.world, digits=4)
+    minimum = minimize_terms(terms, null_fit(task)[None], weights, task.world, digits)
     return np.asarray(minimum.theta[0])
 
 
