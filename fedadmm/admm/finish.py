@@ -65,10 +65,11 @@ def objective_value(task: Task, objective: Objective, own: Floats, whole: Floats
     terms = device_terms(task, objective)
     value = terms.evaluate(own)[0].sum() + objective.l1 * terms.share @ (np.abs(own) @ task.slopes)
     if task.world.is_root:
+        ties = objective.ties(task)
         for first in range(0, len(task.graph.edges), _CHUNK):
             part = slice(first, first + _CHUNK)
             u, v = task.graph.edges[part].T
-            value += objective.edge_terms(task, whole[u] - whole[v]) @ task.graph.weights[part]
+            value += objective.edge_terms(ties, whole[u] - whole[v]) @ task.graph.weights[part]
     return float(task.world.sum(value))
 
 

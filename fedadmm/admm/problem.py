@@ -81,7 +81,7 @@ class Problem:
 
     def _set_lam(self, objective: Objective) -> None:
         self.objective, self.lam = objective, self.count * objective.lam
-        self.inside, stiffness = objective.ties(self.task)
+        self.ties = self.inside, stiffness = objective.ties(self.task)
         self.stiffness = self.count * stiffness
         self.metric = self._metric() if self.whiten else np.ones(self.task.p)
 

@@ -124,12 +124,14 @@ class Objective:
         inside, stiffness = self.ties(task)
         return (inside & (self.lam > 0)) | (stiffness > 0)
 
-    def edge_terms(self, task: Task, differences: Floats) -> Floats:
+    def edge_terms(self, ties: tuple[Flags, Floats], differences: Floats) -> Floats:
         """Each edge's term of F before its weight, from θ_u − θ_v. Shared columns add nothing."""
-        inside, stiffness = self.ties(task)
+        inside, stiffness = ties
         if inside.all():
             return self.lam * self.phi.value(differences)
-        smooth = differences[:, ~inside] ** 2 @ np.nan_to_num(stiffness[~inside], posinf=0) / 2
+        smooth = (
+            differences[:, ~inside] ** 2 @ np.where(stiffness < np.inf, stiffness, 0)[~inside] / 2
+        )
         return self.lam * self.phi.value(differences[:, inside]) + smooth
 
     def _columns(self, task: Task, option: str) -> Flags:
