@@ -19,8 +19,6 @@ from fedadmm.tuning.evidence.likelihood import local_dispersions
 from fedadmm.tuning.evidence.structures import Structures
 
 _NEGLIGIBLE = 0.01  # a structure's probability
-_OVERDISPERSED = 1.25
-"""One dispersion serves all coefficients, but those that move the mean most have more than that."""
 
 
 def add_intervals(
@@ -41,8 +39,7 @@ def add_intervals(
             mean, covariances = _posterior(structures, fit)
             errors += chance * (covariances + _squares(mean - theta))
     noise = structures.independent.likelihood.noise
-    if noise.freedom < np.inf and not task.model.free_dispersion:
-        errors *= _OVERDISPERSED
+    errors *= noise.inflation
     if left_out := task.names_where(structures.left_out):
         errors[structures.left_out] = _alone(structures, theta)[structures.left_out]
         estimate.details["left_out"] = left_out

@@ -31,8 +31,11 @@ def terms_of(structures: Structures, confidence: float) -> tuple[Columns, Floats
     learnt = (
         np.einsum("ujk,jk->uj", units @ fit.conditional @ fit.hessians, units / fit.pull) / prior
     )
-    information = np.maximum(learnt, 0) / posterior / fit.scale
-    scores = fit.effects[:, :, 0] @ units.T / posterior / fit.scale
+    posterior *= fit.scale * fit.likelihood.noise.inflation
+    information, scores = (
+        np.maximum(learnt, 0) / posterior,
+        fit.effects[:, :, 0] @ units.T / posterior,
+    )
     own = np.divide(scores, information, out=np.zeros_like(scores), where=information > 0)
     prior = prior * fit.scale
     typical = task.world.sum(information.sum(axis=0)) / task.filled + 1e-300

@@ -31,6 +31,8 @@ class Noise:
     """Whether each model estimates a common factor on the dispersions for itself."""
     columns: Floats | None = None
     """For a vector of means whose noises differ, one over each one's variance."""
+    inflation: float = 1.0
+    """On squared errors. Overdispersion is greatest in the coefficients that move the mean most."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +131,9 @@ def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
     precision = used / dispersion
     information = world.sum((precision * risk.mass) @ np.einsum("ujj->uj", hessians)) / rows
     information[information <= 0] = information.max() or 1.0
+    inflation = 1.25 if freedom < np.inf and not model.free_dispersion else 1.0
     profiled = model.free_dispersion and risk.quadratic
-    return Noise(precision, information, float(rows) * per_row, freedom, profiled)
+    return Noise(precision, information, float(rows) * per_row, freedom, profiled, None, inflation)
 
 
 def _column_precisions(task: Task, used: Flags) -> Floats | None:
