@@ -122,7 +122,7 @@ def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
         if not model.free_dispersion:
             least = min(float(mass / rows), 1.0)  # no less than the model's own
             dispersion = np.maximum(dispersion * (freedom >= _FEWEST_RESIDUALS), least)
-            if world.max(dispersion.max(initial=0)) < 1.2 * least:
+            if float(world.max(dispersion.max(initial=0))) < 1.2 * least:
                 freedom = np.inf
     if model.vector_target and (columns := _column_precisions(task, used)) is not None:
         return Noise(
