@@ -20,7 +20,9 @@ _GRID = np.geomspace(1e-7, 1e5, 97)  # variances between devices, as multiples o
 def terms_of(structures: Structures, confidence: float) -> tuple[Columns, Floats]:
     """On the root, the table and the covariance of a new device's coefficients. Collective."""
     like, task = structures.independent, structures.task
-    fit = Effects(like.likelihood, replace(like.beliefs, ridge=structures.least_ridge), like.centre)
+    ample = like.likelihood.noise.observations >= 10 * task.p  # enough to do without the ridge
+    beliefs = replace(like.beliefs, ridge=structures.least_ridge) if ample else like.beliefs
+    fit = Effects(like.likelihood, beliefs, like.centre)
     fit.z = like.z
     fit.settle()
     # An intercept is reported at predictors of 0, and tested once more at their means.

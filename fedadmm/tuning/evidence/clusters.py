@@ -27,7 +27,12 @@ class ClusterSearch:
         """`fit` lends its likelihood, μ and variances. Columns with `own` variances stay apart."""
         self.task, self.potts, p = fit.task, potts, fit.task.p
         likelihood = fit.likelihood.integrated(own)[0]
-        unit = np.where(own > 0, 0, np.sqrt(fit.variances()))
+        noise, variances = likelihood.noise, fit.variances()
+        if fit.labels is None and noise.observations < p * self.task.filled / 2:
+            # With so few rows, single devices may not show what their clusters will.
+            least = np.isnan(fit.beliefs.pinned) / p / noise.information
+            variances = np.maximum(variances, least)
+        unit = np.where(own > 0, 0, np.sqrt(variances))
         hessians = likelihood.hessians * np.outer(unit, unit)
         scores = -likelihood.evaluate(self.task.everywhere(fit.centre))[1] * unit / fit.scale**0.5
         self.terms = np.empty((len(scores), p + 1, p + 1))

@@ -19,7 +19,7 @@ SHARED = -30.0
 """The log variance of a coefficient that does not vary."""
 _TYPICAL = np.log(0.25)  # beforehand, devices differ by half of one row's noise
 _NEAR = 0.02  # a change of η after which a new expansion would change little
-_MOST_EXPANSIONS = 30
+_MOST_EXPANSIONS, _LONGEST_REACH = 30, 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Effects:
         self.share = np.ones(task.count) if self.groups is None else self.groups.share
         pinned = np.where(self.own > 0, SHARED, beliefs.pinned)
         self.prior = Hyperprior.of(task.slopes, pinned, _TYPICAL, (0.5, 1.0))
-        self.z = np.zeros(len(self.prior.tail))
+        self.z = -np.log(self.prior.design.sum(axis=0))  # to begin with, slopes share one spread
         self.expand(likelihood)
 
     def expand(self, likelihood: Likelihood) -> None:
@@ -80,14 +80,16 @@ class Effects:
 
     def settle(self) -> None:
         """Find the mode at the present variances, by Newton's method."""
+        reach, before = 1.0, np.inf
         for _ in range(_MOST_EXPANSIONS):
             self.evaluate(self.prior.variances(self.z))
             if self.task.risk.quadratic:
                 return
-            likelihood, moved = self.likelihood.toward(self.mean())
+            likelihood, moved = self.likelihood.toward(self.mean(), reach)
             self.expand(likelihood)
             if moved < _NEAR:
                 break
+            reach, before = min(2 * reach, _LONGEST_REACH) if moved < before else 1.0, moved
         self.evaluate(self.prior.variances(self.z))
 
     def evaluate(self, variances: Floats) -> Slope:

@@ -8,11 +8,10 @@ from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.kernels.dense import apply, invert, pivots
 from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.model.risk import LossRisks
-from fedadmm.problem.fits import local_fits
+from fedadmm.problem.fits import local_fits, null_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
-_LONGEST_STEP = 1.0  # by which a device's η moves, in root mean square, between two expansions
 _FEWEST_RESIDUALS = 5  # from which overdispersion is judged
 
 
@@ -61,13 +60,11 @@ class Likelihood:
         gradients = self.gradients + apply(self.hessians, step)
         return self.values + inner(step, gradients + self.gradients) / 2, gradients
 
-    def toward(self, theta: Floats) -> tuple["Likelihood", float]:
-        """Expanded anew at θ or, if that is far, on the way. With how far it was. Collective."""
+    def toward(self, theta: Floats, reach: float) -> tuple["Likelihood", float]:
+        """Expanded at θ, or on the way if η would move beyond `reach`; and how far θ was."""
         step, risk = theta - self.point, self.task.risk
-        if risk.quadratic:
-            return Likelihood.at(self.task, self.noise, theta), 0.0
         length = risk.step_lengths(step)
-        step /= np.maximum(length / _LONGEST_STEP, 1)[:, None]
+        step /= np.maximum(length / reach, 1)[:, None]
         farthest = float(self.task.world.max(length[self.noise.precision > 0].max(initial=0)))
         return Likelihood.at(self.task, self.noise, self.point + step), farthest
 
@@ -112,7 +109,9 @@ def log_determinants(hessians: Floats, precision: Floats) -> Floats:
 def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
     """Judge the noise within the `used` devices, where no difference between them can add to it."""
     world, risk, model = task.world, task.risk, task.model
-    used, hessians = used & (task.sizes > 0), risk.hessians(task.everywhere(pooled))
+    # Where a pooled fit is nearly certain of its classes, rows would seem to tell nothing.
+    typical = pooled if model.free_dispersion or model.counts else null_fit(task)
+    used, hessians = used & (task.sizes > 0), risk.hessians(task.everywhere(typical))
     per_row = task.p if model.vector_target else 1
     rows, mass = world.sum([task.sizes @ used, risk.mass @ used])
     dispersion, freedom = np.ones(task.count), np.inf

@@ -42,12 +42,14 @@ class Structures:
         self.task, (inside, stiffness) = task, given.ties(task)
         shared = np.isinf(stiffness)
         self.free = ~inside & ~shared
-        weak = 0.0 if task.risk.quadratic else 1e-4
-        pooled = pooled_fit(task, Objective(ridge=weak, weighting="sample"))
+        start = (
+            0.0 if task.risk.quadratic else 0.1 * task.p / float(task.world.sum(task.sizes.sum()))
+        )
+        pooled = pooled_fit(task, Objective(ridge=start, weighting="sample"))
         noise = noise_of(task, pooled, ~left_out)
         # Under separation, a hundredth of one row keeps the slopes finite.
-        self.least_ridge = 100 * weak * noise.information[task.slopes].min(initial=np.inf)
-        self.least_ridge = self.least_ridge if weak and task.slopes.any() else 0.0
+        separable = task.slopes.any() and not task.risk.quadratic
+        self.least_ridge = 0.01 * noise.information[task.slopes].min() if separable else 0.0
         shared |= (task.filled == 1) & ~self.free  # one device cannot differ from others
         beliefs = Beliefs(self.least_ridge, np.select([shared, self.free], [SHARED, _FREE], np.nan))
         fit = Effects(Likelihood.at(task, noise, task.everywhere(pooled)), beliefs, pooled)
