@@ -95,7 +95,9 @@ class Structures:
             ahead = found[0] is not None and self.log_odds(found[0]) > start.evidence
             seed = found[0].labels if found[0] and ahead else None
             found.append(self._searched(start, own, alone if seed is None else seed))
-        return max(filter(None, found), key=self.log_odds, default=None)
+        best = max(filter(None, found), key=self.log_odds, default=None)
+        # Its variances came from Taylor terms that were taken before the clusters were known.
+        return best.fit(1) if best and not task.risk.quadratic else best
 
     def all(self, own_intercepts: bool, show: Callable[[float, str], None]) -> dict[str, Effects]:
         fits = {"alike": self.alike, "independent": self.independent}
