@@ -83,10 +83,15 @@ def test_an_arm_is_the_fit_from_the_common_start_and_its_bytes_are_the_real_ones
     both = results.merge(pd.read_csv(home / "run" / "trace.csv"), on="round").query("round < 9")
     assert len(both) == 14
     np.testing.assert_allclose(both.distance_x, both.distance_y, rtol=1e-4)
-    sent = json.loads((home / "run" / "run.json").read_text())["bytes_sent"]
-    last = results.iloc[-1]
-    assert last.edge_bytes < 0.5 * sent
-    assert last.edge_bytes + last.control_bytes == pytest.approx(sent, rel=0.35)
+    # A whole job also sends the rows out and the results back, however many rounds it takes.
+    fedadmm(
+        "fit", *flags, "--rounds", 1, "--no-report", "--out", "one", ranks=4, cwd=home, status=3
+    )
+    whole, one = (json.loads((home / run / "run.json").read_text()) for run in ("run", "one"))
+    counted = (results.edge_bytes + results.control_bytes).groupby(results["round"]).max()
+    assert counted[1] / 2 < results.control_bytes.min() < one["bytes_sent"]
+    real = whole["bytes_sent"] - one["bytes_sent"]
+    assert counted.iloc[-1] - counted[1] == pytest.approx(real, rel=0.35)
 
 
 @pytest.mark.parametrize(("layout", "ranks"), [("devices", 4), ("replicates", 2)])
