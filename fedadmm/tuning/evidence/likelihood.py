@@ -125,7 +125,7 @@ def noise_of(task: Task, pooled: Floats, used: Flags) -> Noise:
                 freedom = np.inf
     if model.vector_target and (columns := _column_precisions(task, used)) is not None:
         return Noise(
-            used * 1.0, columns * mass / rows, float(rows), freedom / task.p, False, columns
+            used.astype(float), columns * mass / rows, float(rows), freedom / task.p, False, columns
         )
     precision = used / dispersion
     information = world.sum((precision * risk.mass) @ np.einsum("ujj->uj", hessians)) / rows
