@@ -107,7 +107,7 @@ class _Tuner:
         from fedadmm.methods.structure import Evidence, obstacles
         from fedadmm.methods.validation import Validation
 
-        in_the_way = obstacles(task, options)
+        in_the_way = obstacles(options)
         if options.structure:
             task.model.require(self.curved, "--structure", "a likelihood")
             if in_the_way:

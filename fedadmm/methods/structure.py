@@ -25,7 +25,7 @@ _PENALTIES = {"alike": "l2", "clusters": "l2", "smooth": "squared", "independent
 _FIRMEST = 1e4  # no pull need weigh more than so many times all rows
 
 
-def obstacles(task: Task, options: NetworkFusionOptions) -> list[str]:
+def obstacles(options: NetworkFusionOptions) -> list[str]:
     """The user's settings that have no place in a prior."""
     plain = options.penalty is None or (
         isinstance(options.penalty, str) and options.penalty in _PENALTIES.values()

@@ -66,10 +66,7 @@ class EdgeSelection:
 
     def annotate(self, estimate: Estimate) -> None:
         """Turn an estimate on the kept edges into one on the given graph, in place."""
-        for name, column in estimate.edge_columns.items():
-            wide = np.zeros(len(self.kept), np.asarray(column).dtype)
-            wide[self.kept] = column
-            estimate.edge_columns[name] = wide
+        estimate.widen_edges(self.kept)
         estimate.edge_columns |= {
             "kept": self.kept.astype(np.int64),
             "statistic": self.statistic,
