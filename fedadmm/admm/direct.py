@@ -10,7 +10,7 @@ from fedadmm.admm.state import State
 from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.dense import pivots
 from fedadmm.kernels.flows import total_variation
-from fedadmm.kernels.forest import Coupling
+from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.penalties import L1, L2
 from fedadmm.problem.newton import minimize
@@ -130,18 +130,17 @@ def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
     """
     graph = problem.task.graph
     size, (u, v), weights = graph.size, graph.edges.T, graph.weights
+    grounding = np.zeros(size)
+    grounding[grounded] = weights.max()
     if size > _DENSE:
-        forest = problem.forest()
-        weights = weights * np.isin(np.arange(len(weights)), forest.link)
-    diagonal = problem.block.at_devices(weights)
-    diagonal[grounded] += weights.max()
-    if size > _DENSE:
-        coupling = Coupling(forest, np.where(forest.link < 0, 0, weights[forest.link]), np.ones(1))
-        coupling.factor(np.zeros((size, 1, 1)), diagonal[:, None])
+        links = np.sort(problem.forest().link)[len(grounded) :]
+        weights = weights * np.isin(np.arange(len(weights)), links)
+        tree = Multigrid(size, graph.edges[links], weights[links], np.ones(1))
+        tree.factor(np.zeros((size, 1, 1)), grounding[:, None])
         nothing, columns = np.zeros((size, 1)), np.ascontiguousarray(currents.T)[:, :, None]
-        potential = np.hstack([coupling.respond(one, nothing, nothing) for one in columns])
+        potential = np.hstack([tree.respond(one, nothing, nothing, nothing) for one in columns])
     else:
-        laplacian = np.diag(diagonal)
+        laplacian = np.diag(problem.block.at_devices(weights) + grounding)
         laplacian[u, v] = laplacian[v, u] = -weights
         potential = np.asarray(np.linalg.solve(laplacian, currents), np.float64)
     return np.asarray((potential[u] - potential[v]) * (weights > 0)[:, None])

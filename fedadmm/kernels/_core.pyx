@@ -15,17 +15,7 @@ cdef extern from "dense.h":
                  const double *, double *)
 
 cdef extern from "forest.h":
-    ctypedef struct Forest:
-        idx count, p
-        const idx *order
-        const idx *parent
-        const double *weight
-        const double *metric
     void grow(idx, idx, const idx *, idx *, idx *, idx *, idx *)
-    void eliminate(const Forest *, const double *, const double *, double *, double *)
-    void substitute(const Forest *, const double *, const double *, const double *, const double *,
-                    double *)
-    void couple(const Forest *, const double *, double *)
 
 cdef extern from "flows.h":
     bint total_variation(idx, idx, const idx *, const double *, const double *, const double *,
@@ -137,28 +127,6 @@ def grow_forest(ends, order, link, depth):
          indices(room))
 
 
-cdef Forest forest_of(tuple arrays):
-    order, parent, weight, metric = arrays
-    return Forest(len(order), len(metric), indices(order), indices(parent), vector(weight),
-                  vector(metric))
-
-
-def forest_eliminate(arrays, matrices, diagonals, out):
-    cdef Forest f = forest_of(arrays)
-    room = np.empty(f.p * f.p)
-    eliminate(&f, stack(matrices), matrix(diagonals), matrix(out), vector(room))
-
-
-def forest_substitute(arrays, inverses, rhs, base, origin, out):
-    cdef Forest f = forest_of(arrays)
-    substitute(&f, matrix(inverses), matrix(rhs), matrix(base), matrix(origin), matrix(out))
-
-
-def forest_couple(arrays, theta, out):
-    cdef Forest f = forest_of(arrays)
-    couple(&f, matrix(theta), matrix(out))
-
-
 def balance_flows(ends, capacity, mass, target, double tiny, idx patience, level, flow):
     room = np.zeros(4 * len(mass) + 6 * len(flow) + 4)
     return total_variation(len(mass), len(flow), indices(ends), vector(capacity), vector(mass),
@@ -186,6 +154,7 @@ def label_components(const idx[:, ::1] edges, idx[::1] parent):
     components(parent.shape[0], edges.shape[0], &edges[0, 0], &parent[0])
 
 
+include "multigrid.pxi"
 include "risk.pxi"
 
 

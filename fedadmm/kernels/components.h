@@ -7,11 +7,13 @@ INLINE idx find_root(idx *parent, idx u) {
     return u;
 }
 
+INLINE void unite(idx *parent, idx u, idx v) {
+    u = find_root(parent, u), v = find_root(parent, v);
+    parent[u > v ? u : v] = u > v ? v : u;
+}
+
 /* `parent` enters as 0, 1, 2, ... and leaves as the labels. */
 static void components(idx size, idx count, const idx *edges, idx *parent) {
-    for (idx e = 0; e < count; e++) {
-        idx u = find_root(parent, edges[2 * e]), v = find_root(parent, edges[2 * e + 1]);
-        parent[u > v ? u : v] = u > v ? v : u;
-    }
+    for (idx e = 0; e < count; e++) unite(parent, edges[2 * e], edges[2 * e + 1]);
     for (idx u = 0, labels = 0; u < size; u++) parent[u] = parent[u] == u ? labels++ : parent[parent[u]];
 }

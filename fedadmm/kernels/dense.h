@@ -10,22 +10,62 @@ INLINE void product(const double *a, idx p, const double *v, double *restrict ou
               ON(out) = sum);
 }
 
-/* Inverts in place by Gauss-Jordan elimination, which needs no pivoting if A is positive definite. */
-INLINE void inverse(double *a, idx p) {
-    double pivot[p];
-    for (idx k = 0; k < p; k++) {
-        double scale = 1 / a[k * p + k];
-        EACH(p, ON(pivot) = ON(a + k * p) * scale);
-        for (idx i = 0; i < p; i++) {
-            double *row = a + i * p, factor = row[k];
-            EACH(p, ON(row) -= factor * ON(pivot));
-            row[k] = -factor * scale;
+/* n steps of Gauss-Jordan elimination, from the column `first` on. The other rows take all n in one
+   pass, and clear those columns before it, since a narrow store holds up a wide load. */
+INLINE void eliminate(double *a, idx p, idx first, const int n) {
+    double pivots[n][p], ahead[4][4], factors[4];
+    for (int m = 0; m < n; m++) {
+        double *own = a + (first + m) * p, scale = 1 / own[first + m];
+        own[first + m] = 1;
+        EACH(p, ON(pivots[m]) = ON(own) *= scale);
+        for (int i = 0; i < n; i++) {
+            double *row = a + (first + i) * p, factor = row[first + m];
+            if (i == m) continue;
+            row[first + m] = 0;
+            EACH(p, ON(row) -= factor * ON(pivots[m]));
         }
-        EACH(p, ON(a + k * p) = ON(pivot));
-        a[k * p + k] = scale;
+        for (int i = m + 1; i < n; i++) ahead[m][i] = pivots[m][first + i], pivots[m][first + i] = 0;
     }
+    for (double *row = a; row < a + p * p; row += p) {
+        if (row >= a + first * p && row < a + (first + n) * p) continue;
+        for (int i = 0; i < n; i++) {
+            factors[i] = row[first + i];
+            for (int m = 0; m < i; m++) factors[i] -= factors[m] * ahead[m][i];
+        }
+        EACH(n, ON(row + first) = (lanes){0});
+        EACH(p, lanes sum = ON(row);
+             for (int m = 0; m < n; m++) sum -= factors[m] * ON(pivots[m]);
+             ON(row) = sum);
+    }
+}
+
+/* The same on the lower triangle alone, which is the sweep operator. It is meant to be unrolled. */
+INLINE void invert_small(double *a, idx p) {
+    double t[NARROW][NARROW], column[NARROW];
+    UNROLLED(i, p) UNROLLED(j, i + 1) t[i][j] = a[i * p + j];
+    UNROLLED(k, p) {
+        double scale = 1 / t[k][k];
+        UNROLLED(i, p) column[i] = i < k ? t[k][i] : t[i][k];
+        UNROLLED(i, p) UNROLLED(j, i + 1)
+            t[i][j] = j == k ? (i == k ? -scale : column[i] * scale)
+                    : i == k ? column[j] * scale : t[i][j] - column[i] * scale * column[j];
+    }
+    UNROLLED(i, p) UNROLLED(j, i + 1) a[i * p + j] = a[j * p + i] = -t[i][j];
+}
+
+INLINE void invert_large(double *a, idx p) {
+    for (idx i = 0; i < p; i++)
+        for (idx j = 0; j < i; j++) a[j * p + i] = a[i * p + j];
+    for (idx k = 0; k + 4 <= p; k += 4) eliminate(a, p, k, 4);
+    for (idx k = p & ~(idx)3; k < p; k++) eliminate(a, p, k, 1);
     for (idx i = 0; i < p; i++)
         for (idx j = 0; j < i; j++) a[i * p + j] = a[j * p + i] = (a[i * p + j] + a[j * p + i]) / 2;
+}
+
+/* Inverts in place, given the lower triangle. A positive definite matrix needs no pivoting. */
+KERNEL void inverse(double *a, idx width) {
+    if (width > NARROW) invert_large(a, width);
+    else WITH_WIDTH(width, if (__builtin_constant_p(p)) invert_small(a, p));
 }
 
 INLINE void add_diagonal(const double *a, idx p, const double *diagonal, double *out) {
@@ -34,13 +74,18 @@ INLINE void add_diagonal(const double *a, idx p, const double *diagonal, double 
 }
 
 /* The rounds read every inverse, so a narrow one is stored as its lower triangle, row by row. */
-enum { NARROW = 12 };
 INLINE idx stored(idx p) { return p <= NARROW ? p * (p + 1) / 2 : p * p; }
 INLINE idx row_at(idx i, idx p) { return p <= NARROW ? stored(i) : i * p; }
 
-INLINE void pack(const double *full, idx p, double *out) {
+INLINE void pack(const double *full, idx p, double *restrict out) {
     if (p > NARROW) memcpy(out, full, sizeof(double) * p * p);
-    else for (idx i = 0; i < p; i++) memcpy(out + stored(i), full + i * p, sizeof(double) * (i + 1));
+    else UNROLLED(i, p) UNROLLED(j, i + 1) out[stored(i) + j] = full[i * p + j];
+}
+
+/* Fills in the lower triangle alone, which is all that `inverse` reads. */
+INLINE void unpack(const double *a, idx p, double *restrict full) {
+    if (p > NARROW) memcpy(full, a, sizeof(double) * p * p);
+    else UNROLLED(i, p) UNROLLED(j, i + 1) full[i * p + j] = a[stored(i) + j];
 }
 
 INLINE void stored_product(const double *a, idx p, const double *v, double *restrict out) {
@@ -49,15 +94,12 @@ INLINE void stored_product(const double *a, idx p, const double *v, double *rest
         return;
     }
     double sums[NARROW];
-#pragma GCC unroll 12
-    for (idx i = 0; i < p; i++) {
+    UNROLLED(i, p) {
         const double *row = a + stored(i);
         sums[i] = row[i] * v[i];
-#pragma GCC unroll 12
-        for (idx j = 0; j < i; j++) sums[i] += row[j] * v[j], sums[j] += row[j] * v[i];
+        UNROLLED(j, i) sums[i] += row[j] * v[j], sums[j] += row[j] * v[i];
     }
-#pragma GCC unroll 12
-    for (idx i = 0; i < p; i++) out[i] = sums[i];
+    UNROLLED(i, p) out[i] = sums[i];
 }
 
 KERNEL void apply(idx count, idx width, const double *matrices, const double *vectors, double *out) {

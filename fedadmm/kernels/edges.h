@@ -43,7 +43,10 @@ INLINE void sweep_range(const Edges *g, idx p, idx first, idx last, const double
 KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, double relax,
                   const uint8_t *live, double *rhs, int measured) {
     Edges g = prepared(given);
-    WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, rhs, measured));
+    /* The same call twice, so that the usual case is compiled without the tests for the others. */
+    if (g.penalty == L2 && g.even && !g.outsiders && !live)
+        WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, rhs, measured))
+    else WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, rhs, measured));
 }
 
 /* For the kernels that run once in many rounds: the statements see each edge's e, h and d. */
@@ -59,7 +62,7 @@ KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, 
 
 INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta, const double *norm,
                       double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
-    double h[p], d[p], alpha[p];
+    double h[p], d[p];
     FOR_EVERY_EDGE(g, count, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         for (int side = 0; side < 2 && g->ends[2 * e + side] >= 0; side++) {
@@ -67,11 +70,10 @@ INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta,
             idx u = g->ends[2 * e + side];
             EACH(p, lanes step = (1. - 2 * side) * (ON(d) - ON(h));
                  lanes gap = ON(theta + u * p) - ON(a + side * p) - step;
-                 ON(alpha) = g->rho[e] * ON(g->metric) * step;
-                 ON(dual_sum + u * p) += ON(alpha);
+                 lanes alpha = g->rho[e] * ON(g->metric) * step;
+                 ON(dual_sum + u * p) += alpha, ON(dual_size + u * p) += MAGNITUDE(alpha);
                  ADD(primal, ON(norm) * (gap * gap - 1e-30 * (ON(a) * ON(a) + ON(b) * ON(b)))));
-            for (idx j = 0; j < p; j++) dual_size[u * p + j] += fabs(alpha[j]);
-            if (!(SUMMED(primal) <= primal_residual[u])) primal_residual[u] = SUMMED(primal);
+            primal_residual[u] = SUMMED(primal) < primal_residual[u] ? primal_residual[u] : SUMMED(primal);
         }
         EACH(p, ON(differences + e * p) = 2 * ON(d));
     })
@@ -81,8 +83,7 @@ INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta,
 KERNEL void residuals(const Edges *given, idx count, const double *theta, const double *norm,
                   double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
     Edges g = prepared(given);
-    if (g.p == 1) residuals_all(&g, 1, count, theta, norm, differences, dual_sum, primal_residual, dual_size);
-    else residuals_all(&g, g.p, count, theta, norm, differences, dual_sum, primal_residual, dual_size);
+    WITH_WIDTH(g.p, residuals_all(&g, p, count, theta, norm, differences, dual_sum, primal_residual, dual_size));
 }
 
 INLINE void update_variables_all(const Edges *g, idx p, idx count, double *variables, double *by_edge,
@@ -109,8 +110,7 @@ INLINE void update_variables_all(const Edges *g, idx p, idx count, double *varia
 KERNEL void update_variables(const Edges *given, idx count, double *variables, double *by_edge,
                    double *by_column) {
     Edges g = prepared(given);
-    if (g.p == 1) update_variables_all(&g, 1, count, variables, by_edge, by_column);
-    else update_variables_all(&g, g.p, count, variables, by_edge, by_column);
+    WITH_WIDTH(g.p, update_variables_all(&g, p, count, variables, by_edge, by_column));
 }
 
 KERNEL void place(const Edges *g, idx count, const double *variables) {

@@ -41,46 +41,58 @@ INLINE Edges prepared(const Edges *given) {
 
 /* Under unequal thresholds t·slack_j, ‖d‖ is the r that solves Σ (h_j / (r + t·slack_j))² = 1.
    One over the root of that sum is concave in r, so Newton's method on it is safe from any start.
-   Takes one step from the edge's last r, and says whether another is needed. */
-INLINE int improve_length(const Edges *g, idx p, idx e) {
-    double t = g->lam * g->weights[e] / g->rho[e], r = g->kept[e];
-    Sum terms = {0}, slopes = {0};
-    EACH(p, lanes reciprocal = 1 / (r + t * ON(g->slack)), term = HALF_DIFFERENCE(g, e) * reciprocal;
-         term *= term * ON(g->inside);
-         ADD(terms, term), ADD(slopes, term * reciprocal));
-    double sum = SUMMED(terms);
-    r += sum * (sqrt(sum) - 1) / SUMMED(slopes);
-    g->kept[e] = r > 0 ? r : 0;
-    return fabs(sum - 1) > 1e-8; /* the step has squared that error */
+   Takes one step from the last r on each of the edges `apart`, and keeps those that need another. */
+INLINE idx improve_lengths(const Edges *g, idx p, idx *apart, idx count) {
+    double sums[BATCH], steps[BATCH];
+    idx left = 0;
+    for (idx k = 0; k < count; k++) {
+        idx e = apart[k];
+        double t = g->lam * g->weights[e] / g->rho[e], r = g->kept[e];
+        Sum terms = {0}, slopes = {0};
+        EACH(p, lanes reciprocal = 1 / (r + t * ON(g->slack)), term = HALF_DIFFERENCE(g, e) * reciprocal;
+             term *= term * ON(g->inside);
+             ADD(terms, term), ADD(slopes, term * reciprocal));
+        sums[k] = SUMMED(terms), steps[k] = SUMMED(slopes);
+    }
+#pragma omp simd
+    for (idx k = 0; k < count; k++) steps[k] = sums[k] * (sqrt(sums[k]) - 1) / steps[k];
+    for (idx k = 0; k < count; k++) {
+        idx e = apart[left] = apart[k];
+        double r = g->kept[e] + steps[k];
+        g->kept[e] = r > 0 ? r : 0;
+        left += fabs(sums[k] - 1) > 1e-8; /* the step has squared that error */
+    }
+    return left;
 }
 
 /* Brings `kept` up to date for at most BATCH edges. */
 INLINE void measure(const Edges *g, idx p, idx from, idx to) {
     if (g->penalty != L2) return;
     idx apart[BATCH], count = 0;
+    double squares[BATCH];
+    for (idx e = from; e < to; e++) {
+        Sum sum = {0};
+        EACH(p, lanes h = HALF_DIFFERENCE(g, e);
+             if (!g->even) h *= ON(g->metric);
+             if (g->outsiders) h *= ON(g->inside);
+             ADD(sum, h * h));
+        squares[e - from] = SUMMED(sum);
+    }
+    if (g->even) {
+#pragma omp simd
+        for (idx e = from; e < to; e++) {
+            double keep = 1 - g->lam * g->weights[e] * g->even_slack / (g->rho[e] * sqrt(squares[e - from]));
+            g->kept[e] = keep > 0 ? keep : 0;
+        }
+        return;
+    }
     for (idx e = from; e < to; e++) {
         double t = g->lam * g->weights[e] / g->rho[e];
-        Sum squares = {0};
-        if (g->even) {
-            EACH(p, lanes h = HALF_DIFFERENCE(g, e); ADD(squares, ON(g->inside) * h * h));
-            double keep = 1 - t * g->even_slack / sqrt(SUMMED(squares));
-            g->kept[e] = keep > 0 ? keep : 0;
-        } else {
-            EACH(p, lanes dual = HALF_DIFFERENCE(g, e) * ON(g->metric);
-                 ADD(squares, ON(g->inside) * dual * dual));
-            int unfused = SUMMED(squares) > t * t;
-            g->kept[e] = unfused ? g->kept[e] : 0;
-            apart[count] = e, count += unfused;
-        }
+        int unfused = squares[e - from] > t * t;
+        g->kept[e] = unfused ? g->kept[e] : 0;
+        apart[count] = e, count += unfused;
     }
-    for (int step = 0; count && step < 60; step++) {
-        idx left = 0;
-        for (idx k = 0; k < count; k++) {
-            idx e = apart[left] = apart[k];
-            left += improve_length(g, p, e);
-        }
-        count = left;
-    }
+    for (int step = 0; count && step < 60; step++) count = improve_lengths(g, p, apart, count);
 }
 
 /* h and d of an edge that has been measured. */

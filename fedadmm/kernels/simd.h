@@ -34,6 +34,10 @@ typedef double v2 __attribute__((vector_size(16), aligned(8), may_alias));
 #define ON(array) (*(lanes *)((array) + j))
 typedef struct { v4 four; v2 two; double one; } Sum;
 #define ADD(sum, x) (_Generic((lanes){0}, v4: (sum).four, v2: (sum).two, double: (sum).one) += (x))
+#define MAGNITUDE(x) ({ \
+    union { lanes value; double each[sizeof(lanes) / 8]; } it = {x}; \
+    for (unsigned k = 0; k < sizeof(lanes) / 8; k++) it.each[k] = fabs(it.each[k]); \
+    it.value; })
 #define SUMMED(sum) (TOTAL((sum).four) + (((sum).two[0] + (sum).two[1]) + (sum).one))
 
 /* Runs the statement with p = width, as a constant if that is small: its loops then unroll. */
@@ -45,6 +49,9 @@ typedef struct { v4 four; v2 two; double one; } Sum;
         WIDTH_6(1, __VA_ARGS__) WIDTH_6(7, __VA_ARGS__) \
         default: { const idx p = width; __VA_ARGS__; }  \
     }
+
+enum { NARROW = 12 }; /* the largest such constant */
+#define UNROLLED(i, n) _Pragma("GCC unroll 12") for (idx i = 0; i < (n); i++)
 
 INLINE idx smaller(idx a, idx b) { return a < b ? a : b; }
 

@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from fedadmm.admm.loop import solve
 from fedadmm.admm.plan import Plan
@@ -104,6 +105,22 @@ def test_joint_solves_save_most_rounds_on_a_long_chain():
     joint = solve(task, objective, Plan())
     assert joint.converged
     assert not solve(task, objective, Plan(joint=False, rounds=2 * joint.round)).converged
+
+
+@pytest.mark.parametrize(
+    ("graph", "lam"),
+    [
+        (nx.cycle_graph(600), 0.03),
+        (nx.watts_strogatz_graph(600, 4, 0), 0.005),
+        (nx.grid_2d_graph(30, 30), 0.0005),
+    ],
+    ids=["ring", "band", "grid"],
+)
+def test_so_they_do_where_there_are_cycles(graph, lam):
+    case = on(graph)
+    rounds = agree(case, lam=lam).n_iter_
+    with pytest.warns(ConvergenceWarning):  # an experiment's devices solve alone
+        case.fit(lam=lam, start="pooled", rounds=2 * rounds)
 
 
 def test_a_solve_that_comes_to_rest_is_at_the_minimiser():

@@ -120,25 +120,18 @@ def test_small_matrices(same, p):
     )
 
 
-@pytest.mark.parametrize("p", WIDTHS)
-def test_forests_solve_their_system(same, p):
-    rng, size = np.random.default_rng(p), 12
+@pytest.mark.parametrize("seed", range(5))
+def test_forests_span(same, seed):
+    rng, size = np.random.default_rng(seed), 12
     pairs = rng.permutation(size)[rng.integers(0, 10, (14, 2))]  # two devices stay alone
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    roots = rng.normal(size=(size, p, p))
-    matrices, metric = roots @ roots.mT, rng.uniform(0.5, 2, p)
-    diagonals, (rhs, base, origin) = np.full((size, p), 30.0), rng.normal(size=(3, size, p))
 
     def compute():
         tree = forest.spanning_forest(size, pairs)
-        assert (tree.parent < 0).sum() == components(size, pairs).max() + 1
-        coupling = forest.Coupling(tree, (tree.parent >= 0) * np.linspace(0.5, 2, size), metric)
-        coupling.factor(matrices, diagonals)
-        step = coupling.respond(rhs, base, origin) - origin
-        product = np.einsum("uij,uj->ui", matrices, step) + diagonals * step
-        coupling.subtract(step, product)
-        assert_allclose(product, metric * rhs - base, atol=1e-10)
-        return [tree.parent, tree.link, tree.height, step]
+        links = tree.link[tree.link >= 0]
+        assert np.array_equal(components(size, pairs[links]), components(size, pairs))
+        assert len(links) == size - 1 - components(size, pairs).max()
+        return [tree.link, tree.height]
 
     same(compute)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import Settings, SolvingStep, spacing
-from fedadmm.admm.nodes.systems import DeviceSystems, ForestSystem
+from fedadmm.admm.nodes.systems import DeviceSystems, JointSystem
 from fedadmm.admm.presence import Participants, Presence
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import rho_by_degree
@@ -74,8 +74,7 @@ class ExactStep(SolvingStep):
         self.accelerated = self.accelerates(settings)
         forest = self.problem.forest() if self.accelerated and settings.joint else None
         if forest and self.problem.world.max(forest.height) >= _TALL:
-            links.edges.proximal[forest.link[forest.link >= 0]] = False
-            self.joint, self.system = True, ForestSystem(links, forest, self.l1_rho)
+            self.joint, self.system = True, JointSystem(links, self.l1_rho, forest)
         else:
             self.system = DeviceSystems(links, self.l1_rho)
 
@@ -93,7 +92,7 @@ class ExactStep(SolvingStep):
 
     def step(self, who: Participants, relax: float) -> None:
         base = self.base if self.sparsity is None else self.base - self.sparsity.rhs()
-        theta = self.system.respond(self.links.rhs, base, self.point)
+        theta = self.system.respond(self.links.rhs, base, self.point, self.theta)
         if not self.problem.task.risk.quadratic:
             step = theta - self.point
             astray = self.system.totals(np.where(self._lengths(step) < self.radius, 0.0, 1.0)) > 0
@@ -140,7 +139,8 @@ class ExactStep(SolvingStep):
 
     def _newton(self, step: Floats, todo: Flags) -> Floats:
         """Solve on the devices `todo`, beginning with the model's `step`."""
-        system, rhs, before = self.system, self.rhs(), self.gradients.copy()
+        system, before = self.system, self.gradients.copy()
+        rhs = system.met(self.rhs(), self.base, step)
         decrement = system.totals(inner(rhs - self.base, step))
         goal = _PROGRESS * decrement + system.totals((1e-10 * self.scale) ** 2)
         for attempt in range(_ATTEMPTS):

@@ -86,6 +86,7 @@ class SagaStep(SolvingStep):
 
     def follow_rho(self) -> None:
         self.system = system = DeviceSystems(self.links, self.l1_rho)
+        system.follow_rho()
         count, p = self.theta.shape
         if self.settings.step is not None:
             system.factor(np.tile(np.eye(p) / self.settings.step, (count, 1, 1)))
@@ -94,7 +95,8 @@ class SagaStep(SolvingStep):
         hessians = share * self.risk.bounding_hessians(self.bounds)
         shrinkage = share * self.terms.stiffness()[:, None, :] * np.eye(p)
         # The edges' ρ damps a noisy gradient, but less so the longer that gradient stands.
-        damping = system.diagonal / (1 + self.staleness[:, None]) + system.jitter(hessians)
+        damping = system.diagonal / (1 + self.staleness[:, None])
+        damping += system.jitter(hessians, system.diagonal)
         yardstick = share * invert(hessians + shrinkage, damping)
         batch, drawn = self.settings.batch_size, self.fraction
         curvature = self.risk.batch_curvature(self.bounds, batch, yardstick, 1.0)

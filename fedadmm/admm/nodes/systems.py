@@ -1,18 +1,21 @@
 """The linear algebra of exact node steps: (H + A)x = b, with A the edges' quadratic terms.
 
 Plain ADMM ties each edge's θ_u + θ_v to its last value. That proximal term is what lets devices
-solve alone, and why a fused region of diameter D needs some multiple of D rounds. On a spanning
-forest of the edges inside a rank it can be dropped, and the joint system is about as cheap to solve
-as the separate ones. No message changes.
+solve alone, and why a fused region of diameter D needs some multiple of D rounds. On the edges
+inside a rank it can be dropped, and a multigrid cycle for the joint system costs only a few times
+as much as the separate solves. No message changes.
 """
 
 import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.arrays import Floats, Ints
-from fedadmm.kernels.dense import respond, stored_inverses
-from fedadmm.kernels.forest import Coupling, Forest
+from fedadmm.kernels.dense import apply, respond, stored_inverses
+from fedadmm.kernels.forest import Forest
+from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.problem.newton import JITTER
+
+_LONG_CYCLE = 32  # devices for each cycle of the graph
 
 
 class DeviceSystems:
@@ -20,14 +23,15 @@ class DeviceSystems:
 
     def __init__(self, links: Links, extra: Floats | float) -> None:
         self.links, self.norm, self.extra = links, links.problem.norm, extra
-        self.follow_rho()
 
     def follow_rho(self) -> None:
-        """Take note of the links' ρ. A new `factor` must follow."""
-        edges = self.links.edges
-        load = self.links.block.at_devices(np.where(edges.proximal, edges.rho, edges.rho / 2))
-        self.diagonal = np.outer(load, edges.metric)
-        self.diagonal += self.extra
+        """Take note of the links' ρ. A `factor` must follow."""
+        self.diagonal = self._diagonal(self.links.edges.proximal * self.links.edges.rho)
+
+    def _diagonal(self, rho: Floats) -> Floats:
+        diagonal = np.einsum("u,j->uj", self.links.block.at_devices(rho), self.links.edges.metric)
+        diagonal += self.extra
+        return np.asarray(diagonal)
 
     def times(self, theta: Floats) -> Floats:
         """Aθ."""
@@ -38,8 +42,8 @@ class DeviceSystems:
         return values
 
     def factor(self, hessians: Floats, which: Ints | None = None) -> None:
-        diagonal = self.jitter(hessians, which)
-        diagonal += self.diagonal if which is None else self.diagonal[which]
+        diagonal = self.diagonal if which is None else self.diagonal[which]
+        diagonal = diagonal + self.jitter(hessians, diagonal)
         if which is None:
             vars(self).pop("inverses", None)  # so that old and new are never held together
             self.inverses = stored_inverses(hessians, diagonal)
@@ -48,49 +52,60 @@ class DeviceSystems:
 
     def solve(self, b: Floats) -> Floats:
         nothing = np.zeros(b.shape)
-        return self.respond(nothing, -b, nothing)
+        return self.respond(nothing, -b, nothing, nothing)
 
-    def respond(self, rhs: Floats, base: Floats, origin: Floats) -> Floats:
-        """origin + solve(metric∘rhs − base)."""
+    def respond(self, rhs: Floats, base: Floats, origin: Floats, guess: Floats) -> Floats:
+        """origin + solve(metric∘rhs − base). A system that only gets close starts from `guess`."""
         return respond(self.inverses, self.links.edges.metric, rhs, base, origin)
 
-    def jitter(self, hessians: Floats, which: Ints | None = None) -> Floats:
+    def met(self, rhs: Floats, base: Floats, step: Floats) -> Floats:
+        """The right-hand side, near `rhs`, for which a `step` from `respond` is exact."""
+        return rhs
+
+    def jitter(self, hessians: Floats, ties: Floats) -> Floats:
         """Keeps a singular system solvable. It shortens a step, and does not move a solution.
 
-        It must not outweigh faint edges, which may be all that decides a coefficient.
+        It must not outweigh the `ties` of faint edges, which may be all that decides a coefficient.
         """
-        own: Floats = np.einsum("ujj->uj", hessians)
-        edges = self.diagonal if which is None else self.diagonal[which]
-        most = JITTER * (own + self.norm)
-        return np.where(edges > 0, np.clip(1e-3 * edges, 1e-13 * own, most), most)
+        own: Floats = np.einsum("ujj->uj", hessians).copy()
+        jitter = np.maximum(1e-3 * ties, 1e-13 * own)
+        jitter[ties == 0] = np.inf
+        own += self.norm
+        return np.minimum(jitter, np.multiply(own, JITTER, out=own), out=jitter)
 
 
-class ForestSystem(DeviceSystems):
-    """A is the diagonal, minus a coupling of ρ/2 along each edge of the forest."""
+class JointSystem(DeviceSystems):
+    """A is the diagonal, and a Laplacian with the weight ρ/2 on each edge that is not proximal."""
 
-    def __init__(self, links: Links, forest: Forest, extra: Floats | float) -> None:
-        self.coupling = Coupling(forest, np.zeros(len(forest.link)), links.edges.metric)
-        self.children = np.flatnonzero(forest.link >= 0)
+    def __init__(self, links: Links, extra: Floats | float, forest: Forest) -> None:
         super().__init__(links, extra)
+        inner, tree = links.block.interior, forest.link[forest.link >= 0]
+        # Aggregates serve long paths badly. If few edges close cycles, a tree is solved exactly.
+        self.joined = tree if _LONG_CYCLE * (inner.stop - len(tree)) < len(tree) else inner
+        links.edges.proximal[self.joined] = False
 
     def follow_rho(self) -> None:
         super().follow_rho()
-        coupling = self.coupling
-        coupling.weight[self.children] = (
-            self.links.edges.rho[coupling.forest.link[self.children]] / 2
-        )
+        block, edges = self.links.block, self.links.edges
+        vars(self).pop("multigrid", None)  # so that old and new are never held together
+        joined = block.ends[self.joined], edges.rho[self.joined] / 2
+        self.multigrid = Multigrid(len(block.devices), *joined, edges.metric)
 
     def times(self, theta: Floats) -> Floats:
-        out = self.diagonal * theta
-        self.coupling.subtract(theta, out)
-        return out
+        product = super().times(theta)
+        self.multigrid.add_laplacian(theta, product)
+        return product
 
     def totals(self, values: Floats) -> Floats:
         return np.full_like(values, values.sum())
 
     def factor(self, hessians: Floats, which: Ints | None = None) -> None:
-        # A ρ far above the rows' curvature cancels in the elimination; rounding must not flip it.
-        self.coupling.factor(hessians, self.diagonal * (1 + 1e-14) + self.jitter(hessians))
+        self.hessians = hessians
+        jitter = self.jitter(hessians, self._diagonal(self.links.edges.rho))
+        self.multigrid.factor(hessians, np.add(jitter, self.diagonal, out=jitter))
 
-    def respond(self, rhs: Floats, base: Floats, origin: Floats) -> Floats:
-        return self.coupling.respond(rhs, base, origin)
+    def respond(self, rhs: Floats, base: Floats, origin: Floats, guess: Floats) -> Floats:
+        return self.multigrid.respond(rhs, base, origin, guess)
+
+    def met(self, rhs: Floats, base: Floats, step: Floats) -> Floats:
+        return base + apply(self.hessians, step) + self.times(step)
