@@ -193,6 +193,19 @@ KERNEL void hessians(const Sample *s, idx count, const idx *devices, const doubl
     }
 }
 
+/* The outputs enter as zeros, which devices without rows keep. */
+KERNEL void ranges(idx count, idx p, const idx *starts, const double *restrict x,
+                   double *restrict low, double *restrict high) {
+    for (idx u = 0; u < count; u++, low += p, high += p)
+        for (idx i = starts[u]; i < starts[u + 1]; i++) {
+            const double *row = x + i * p;
+            if (i == starts[u]) EACH(p, ON(low) = ON(high) = ON(row));
+#pragma omp simd
+            for (idx j = 0; j < p; j++)
+                low[j] = row[j] < low[j] ? row[j] : low[j], high[j] = row[j] > high[j] ? row[j] : high[j];
+        }
+}
+
 /* `part` is room for p numbers. */
 KERNEL void leverages(idx count, idx p, const idx *starts, const double *x, const double *matrices,
                       double *out, double *part) {

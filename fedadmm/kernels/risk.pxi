@@ -13,6 +13,7 @@ cdef extern from "risk.h":
         double delta, tau
     void gradients(const Sample *, idx, const idx *, const double *, double *, double *, double *)
     void hessians(const Sample *, idx, const idx *, const double *, double *, idx, double *)
+    void ranges(idx, idx, const idx *, const double *, double *, double *)
     void leverages(idx, idx, const idx *, const double *, const double *, double *, double *)
     void batch_gradients(const Sample *, idx, const double *, const uint64_t *, idx, idx,
                          const uint8_t *, double *, double *, idx *, uint8_t *)
@@ -59,6 +60,10 @@ def risk_hessians(data, devices, theta, out):
     cdef idx wide = (s.p + 7) // 8 * 8
     room = np.zeros((2 * CHUNK + wide) * wide)
     hessians(&s, len(devices), indices(devices), matrix(theta), stack(out), wide, vector(room))
+
+
+def column_ranges(starts, x, low, high):
+    ranges(len(low), x.shape[1], indices(starts), matrix(x), matrix(low), matrix(high))
 
 
 def row_leverages(starts, x, matrices, out):

@@ -75,6 +75,16 @@ def hessians(data: Sample, devices: Ints, theta: Floats) -> Floats:
     return out
 
 
+def ranges(starts: Ints, x: Floats) -> Floats:
+    """(2, V, p): each device's least and greatest value in each column, or 0 without rows."""
+    out = np.zeros((2, len(starts) - 1, x.shape[1]))
+    if backend.core:
+        backend.core.column_ranges(starts, x, *out)
+    elif (filled := np.diff(starts) > 0).any():
+        out[:, filled] = [one.reduceat(x, starts[:-1][filled]) for one in (np.minimum, np.maximum)]
+    return out
+
+
 def leverages(starts: Ints, x: Floats, matrices: Floats) -> Floats:
     """xᵀA_u x for each row x of each device u."""
     out = np.empty(len(x))

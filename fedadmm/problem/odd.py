@@ -5,8 +5,9 @@ Ranks share only histograms of the devices' log scales.
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Flags, Floats, Ints, group_medians
 from fedadmm.errors import Notes, some
+from fedadmm.kernels.risk import ranges
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
 from fedadmm.problem.task import Task, once_per_task
@@ -49,11 +50,9 @@ def _odd_columns(task: Task) -> Flags:
     are left out, so that rare indicators and counts look alike everywhere.
     """
     world, rows = task.world, task.rows
-    largest = np.zeros((rows.count, 1 + len(task.scaling.scale)))
-    if (filled := rows.sizes > 0).any():
-        for extreme in (np.minimum, np.maximum):
-            y, x = (extreme.reduceat(part, rows.starts[:-1][filled]) for part in (rows.y, rows.x))
-            largest[filled] = np.maximum(largest[filled], np.abs(_as_given(task, y, x)))
+    y, x = ranges(rows.starts, rows.y[:, None]), ranges(rows.starts, rows.x)
+    largest = np.maximum(*(np.abs(_as_given(task, *end)) for end in zip(y[..., 0], x, strict=True)))
+    largest[rows.sizes == 0] = 0
     bins, counts = _histogram(world, largest)
     odd = _sides(bins, counts, _WILD_RATIO, _WILD_RATIO / 100) > 0
     apart = _sides(bins, counts, _ODD_RATIO / 2, _ODD_GAP / 2)
@@ -86,11 +85,8 @@ def _size_and_spread(rows: Rows, values: Floats) -> Floats:
 
 def _medians(device: Ints, values: Floats, count: int) -> Floats:
     """Each device's middle value, or 0 if it has too few."""
-    sizes = np.bincount(device, minlength=count)
-    enough, medians = sizes >= _FEWEST_VALUES, np.zeros(count)
-    middle = np.cumsum(sizes) - (sizes + 1) // 2
-    medians[enough] = values[np.lexsort((values, device))[middle[enough]]]
-    return medians
+    enough = np.bincount(device, minlength=count) >= _FEWEST_VALUES
+    return np.where(enough, group_medians(device, values, count), 0.0)
 
 
 def _histogram(world: World, scales: Floats) -> tuple[Ints, Floats]:
@@ -124,8 +120,9 @@ def _sides(bins: Ints, counts: Floats, ratio: float, gap: float) -> Ints:
         group = np.cumsum(np.diff(at, prepend=at[0]) >= _width(gap))
         ordinary = group == group[at == median[j]]
         if 2 * counts[j, at[ordinary]].sum() > counts[j].sum():
-            odd = at[~ordinary & far[j, at]]
-            sides[:, j] = np.isin(bins[:, j], odd) * np.sign(bins[:, j] - median[j])
+            odd, side = at[~ordinary & far[j, at]], np.zeros(_BINS + 1, np.int64)
+            side[odd] = np.sign(odd - median[j])
+            sides[:, j] = side[bins[:, j]]
     return sides
 
 

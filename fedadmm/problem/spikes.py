@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, group_medians
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.problem.task import Task
 
@@ -20,7 +20,7 @@ def without_spikes(task: Task, median: Callable[[Floats], float], notes: Notes) 
     `median` takes positive numbers from all ranks.
     """
     rows, y = task.rows, task.rows.y
-    centres = np.where(rows.sizes > 2, _medians(task, y), 0.0)
+    centres = np.where(rows.sizes > 2, group_medians(rows.device, y, rows.count), 0.0)
     deviations = np.abs(y - centres[rows.device])
     if not task.world.max(deviations.any()):
         return task
@@ -29,7 +29,7 @@ def without_spikes(task: Task, median: Callable[[Floats], float], notes: Notes) 
             f"Most responses of {some(names)} are over {_HOPELESS:g} times the others. If they "
             "stand for missing values, leave those cells empty and add --drop-missing."
         )
-    spread = np.where(rows.sizes > 2, _medians(task, deviations), 0.0)
+    spread = np.where(rows.sizes > 2, group_medians(rows.device, deviations, rows.count), 0.0)
     reach = _FAR * np.maximum(spread, median(deviations[deviations > 0]))[rows.device]
     far = deviations > reach
     if not (names := task.names_where(rows.sums(far * 1.0) > 0)):
@@ -41,13 +41,3 @@ def without_spikes(task: Task, median: Callable[[Floats], float], notes: Notes) 
     )
     centre = centres[rows.device]
     return task.with_rows(replace(rows, y=np.where(far, centre + np.sign(y - centre) * reach, y)))
-
-
-def _medians(task: Task, values: Floats) -> Floats:
-    """Each own device's lower median of a number per row. Without rows it means nothing."""
-    rows = task.rows
-    order, count = np.argsort(values), max(len(values), 1)
-    # Sorting integers, each a device and a place in that order, is far faster than a lexsort.
-    places = np.sort(rows.device[order] * count + np.arange(len(values))) % count
-    ordered = np.append(values[order[places]], 0.0)
-    return np.asarray(ordered[rows.starts[:-1] + (rows.sizes - 1) // 2])

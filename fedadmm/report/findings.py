@@ -151,9 +151,11 @@ class Findings:
     def devices(self, table: str, column: str = "device") -> Ints:
         """A column of device names, as positions in `names`."""
         codes, labels = self[table].labels(column)
-        if unknown := [label for label in labels if label not in self._index]:
-            raise InputError(f"{table}.csv names {some(unknown)}, unlike devices.csv. Fit again.")
-        return np.array([self._index[label] for label in labels], dtype=np.int64)[codes]
+        try:
+            return np.fromiter(map(self._index.__getitem__, labels), np.int64, len(labels))[codes]
+        except KeyError:
+            unknown = some(label for label in labels if label not in self._index)
+            raise InputError(f"{table}.csv names {unknown}, unlike devices.csv. Fit again.") from None
 
     @cached_property
     def _index(self) -> dict[str, int]:

@@ -23,6 +23,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.network.block import Block
 from fedadmm.network.faults import tell
 from fedadmm.network.federation import Federation
+from fedadmm.network.world import World
 from fedadmm.problem.task import Task
 
 
@@ -35,11 +36,12 @@ class Checkpoints:
         self.fingerprint = Fingerprint.of(data, self.digests, options)
 
     def save(self, task: Task, state: State) -> None:
+        """This takes the arrays per edge out of `state`."""
         world, data, once = self.world, self.data, ~task.block.turned
         digests = data.gather(self.digests)
         per_device = {name: data.gather(values) for name, values in state.per_device.items()}
-        per_edge = _joined(world.gather((task.block.edges[once], _picked(state.per_edge, once))))
-        per_end = _joined(world.gather((end_numbers(task.block), state.per_end)))
+        per_edge = _gathered(world, task.block.edges, state.per_edge, once)
+        per_end = _gathered(world, end_numbers(task.block), state.per_end, slice(None))
         tag = world.broadcast(os.urandom(4).hex()) if state.per_row else None
         with world.together():
             if tag and len(data.rows.y):
@@ -127,6 +129,20 @@ def _part(state: State, devices: Ints, edges: Ints, ends: Ints) -> State:
 
 def _picked(arrays: dict[str, Floats], which: Any) -> dict[str, Floats]:
     return {name: values[which] for name, values in arrays.items()}
+
+
+def _gathered(world: World, numbers: Ints, arrays: dict[str, Floats], which: Any) -> dict[str, Floats]:
+    """On the root, all ranks' rows `which`, each in the place of its number.
+
+    The `arrays` are given up one by one, since they are among the largest of a fit.
+    """
+    places, whole = world.gather(numbers[which]), {}
+    for name in list(arrays):
+        if parts := world.gather(arrays.pop(name)[which]):
+            whole[name] = np.empty((sum(map(len, places)), *parts[0].shape[1:]), parts[0].dtype)
+        for at in places:
+            whole[name][at] = parts.pop(0)
+    return whole
 
 
 def _joined(parts: list[tuple[Ints, dict[str, Floats]]]) -> dict[str, Floats]:

@@ -63,8 +63,9 @@ def encode(
     keep = _of_large_devices(world, stack, keep, options)
 
     numbers = np.cumsum(own) - 1
-    device = np.array([numbers[graph.index.get(n, 0)] for n in stack.devices], int)[stack.device]
-    rows, device = np.flatnonzero(keep), device[keep]
+    if stack.devices != graph.names:
+        numbers = numbers[[graph.index.get(name, 0) for name in stack.devices]]
+    rows, device = np.flatnonzero(keep), numbers[stack.device[keep]]
     if (device[1:] < device[:-1]).any():
         rows = rows[np.argsort(device, kind="stable")]
     starts = np.cumsum(np.append(0, np.bincount(device, minlength=own.sum())))

@@ -59,8 +59,8 @@ def read_predictors(
 def _refuse_plain_ids(stack: Stack, name: str) -> None:
     """Where the top of a long column shows it to be ids, the rest need not be read."""
     for table in stack.tables[:1]:
-        if len(table) > _TOP_ROWS:
-            top = table.cells(name).keeping(np.arange(len(table)) < _TOP_ROWS)
+        if (below := len(table) - _TOP_ROWS) > 0:
+            top = table.cells(name).keeping(np.repeat([True, False], [_TOP_ROWS, below]))
             if top.numbers().bad.all() and len(top.labels()[1]) > _TOP_ROWS // 10:
                 raise InputError(
                     _like_ids(stack, name, f"over {_TOP_ROWS // 10:,} different values")

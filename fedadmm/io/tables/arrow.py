@@ -106,18 +106,22 @@ def factorized(array: Array) -> tuple[Ints, Array]:
 
 
 def _factorized_numerals(array: Array) -> tuple[Ints, Array] | None:
-    """Without hashing, if all entries are small whole numbers without leading zeros."""
-    if not is_text(array) or array.null_count:
+    """Without hashing, if all entries are small whole numbers."""
+    if array.null_count or not (pa.types.is_integer(array.type) or _are_numerals(array)):
         return None
-    if not all(pc.all(pc.ascii_is_decimal(part)).as_py() for part in (array[:9], array)):
-        return None
-    lengths = to_numpy(pc.binary_length(array), np.int32)
-    if lengths.max() > 9 or (to_flags(pc.starts_with(array, "0")) & (lengths > 1)).any():
-        return None
-    values = to_numpy(array, np.int32)
-    if values.max() > 4 * len(values):
+    values = to_numpy(array, np.int64)
+    if values.min() < 0 or values.max() > 4 * len(values):
         return None
     present = np.zeros(values.max() + 1, bool)
     present[values] = True
-    codes = (np.cumsum(present, dtype=np.int32) - 1)[values].astype(np.int64)
-    return codes, pc.cast(from_numpy(np.flatnonzero(present)), pa.string())
+    np.take(np.cumsum(present) - 1, values, out=values, mode="clip")
+    return values, pc.cast(from_numpy(np.flatnonzero(present)), array.type)
+
+
+def _are_numerals(array: Array) -> bool:
+    """Whether all entries are text of up to nine digits, without leading zeros."""
+    parts = array[:9], array
+    if not (is_text(array) and all(pc.all(pc.ascii_is_decimal(part)).as_py() for part in parts)):
+        return False
+    lengths = to_numpy(pc.binary_length(array), np.int32)
+    return not (lengths.max() > 9 or (to_flags(pc.starts_with(array, "0")) & (lengths > 1)).any())
