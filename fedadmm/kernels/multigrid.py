@@ -1,12 +1,12 @@
 """Linear systems that tie devices along a graph's edges, and one multigrid cycle for them.
 
-Nodes that lie on no cycle of the graph are eliminated exactly. The others take a Gauss–Seidel sweep,
-a correction from a coarser graph, and a sweep back. In that graph each node is merged with its
-strongest neighbour, so that a tightly tied region can move as one.
+Nodes that lie on no cycle of the graph are eliminated exactly. The others take a Gauss–Seidel
+sweep, a correction from a coarser graph, and a sweep back. In that graph each node is merged with
+its strongest neighbour, so that a tightly tied region can move as one.
 
-The cycle solves exactly with a symmetric matrix that is never below the true one. In ADMM the excess
-is a proximal term, and convergence is kept (Bredies and Sun, 2017). Without the compiled core, a
-sparse factorisation solves the system itself.
+The cycle solves exactly with a symmetric matrix that is never below the true one. In ADMM the
+excess is a proximal term, and convergence is kept (Bredies and Sun, 2017). Without the compiled
+core, a sparse factorisation solves the system itself.
 """
 
 from typing import Any

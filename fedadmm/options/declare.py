@@ -1,6 +1,6 @@
 """The means to declare an option once, for the command line, the estimators and run.json.
 
-A group of options is a keyword-only dataclass whose fields come from `option`. The field
+A group of options is an `OptionGroup` whose fields come from `option`. The field
 ``min_rows`` is the flag ``--min-rows``, the estimator keyword ``min_rows`` and the key
 ``min_rows`` in run.json. A default of None means that the user left the choice to us.
 """
@@ -8,12 +8,44 @@ A group of options is a keyword-only dataclass whose fields come from `option`. 
 import math
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from dataclasses import FrozenInstanceError, dataclass, field, fields, replace
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 from fedadmm.errors import InputError
 
 Group = TypeVar("Group")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class OptionGroup:
+    """Each subclass is a frozen, keyword-only dataclass.
+
+    They share these methods, since generating them for each is a quarter of a rank's start-up.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
+
+    def __init__(self: Any, **given: Any) -> None:
+        values = {one.name: given.pop(one.name, one.default) for one in fields(self)}
+        if given:
+            raise TypeError(f"{type(self).__name__} has no option {min(given)!r}.")
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def _items(self: Any) -> tuple[tuple[str, Any], ...]:
+        return tuple((one.name, getattr(self, one.name)) for one in fields(self))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._items() == other._items()
+
+    def __hash__(self) -> int:
+        return hash(self._items())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._items())})"
 
 
 @dataclass(frozen=True)
@@ -26,8 +58,7 @@ class Kind:
     """Returns the canonical value, or raises ValueError or TypeError."""
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     kind: Kind
     help: str
     bare: Any = None

@@ -1,7 +1,7 @@
 """Everything that decides a fit or a comparison, from the command line or from Python."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.options.declare import COLUMNS, Kind, declarations, flag, option, whole
@@ -17,14 +17,12 @@ from fedadmm.options.solver import AbsenceOptions, SolverOptions
 from fedadmm.options.tuning import EdgeSelectionOptions, TuningOptions
 
 
-@dataclass(frozen=True, kw_only=True)
 class NetworkFusionOptions(
     ModelOptions, FusionOptions, TuningOptions, EdgeSelectionOptions, SolverOptions, AbsenceOptions
 ):
     """The options of network fusion."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class FitOptions(
     NetworkFusionOptions, MethodOptions, KnnOptions, WeightedOptions, FedAvgOptions, MixedOptions
 ):
@@ -115,7 +113,6 @@ def _methods(given: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(method for method in METHODS if method in named)
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompareOptions(
     ModelOptions,
     FusionOptions,

@@ -1,6 +1,6 @@
 """Options of the methods other than network fusion."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fedadmm.options.declare import (
@@ -8,6 +8,7 @@ from fedadmm.options.declare import (
     COLUMNS,
     PATH,
     SWITCH,
+    OptionGroup,
     either,
     number,
     one_of,
@@ -17,8 +18,7 @@ from fedadmm.options.declare import (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class MethodOptions:
+class MethodOptions(OptionGroup):
     """Other methods."""
 
     method: str = option(
@@ -31,8 +31,7 @@ class MethodOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class MixedOptions:
+class MixedOptions(OptionGroup):
     """The mixed model (--method mixed)."""
 
     shrink_intercepts: float | str = option(
@@ -43,15 +42,13 @@ class MixedOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class FedAvgOptions:
+class FedAvgOptions(OptionGroup):
     """FedAvg (--method fedavg)."""
 
     local_steps: int = option(5, whole(), "gradient steps that a device takes in each round")
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnnOptions:
+class KnnOptions(OptionGroup):
     """FedKNN (--method knn)."""
 
     neighbors: int | str = option(
@@ -87,8 +84,7 @@ class KnnOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class WeightedOptions:
+class WeightedOptions(OptionGroup):
     """Weighted M-estimators (--method weighted)."""
 
     weights: Any = option(

@@ -1,6 +1,6 @@
 """What is estimated: the options that define F."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fedadmm.model.catalog import MODELS
@@ -9,6 +9,7 @@ from fedadmm.options.declare import (
     AUTO,
     COLUMNS,
     SWITCH,
+    OptionGroup,
     either,
     number,
     one_of,
@@ -20,8 +21,7 @@ from fedadmm.options.declare import (
 _LEVEL = replace(number(1e-6, 1 - 1e-6), wanted="a number between 0 and 1, such as 0.9")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelOptions:
+class ModelOptions(OptionGroup):
     """Each device's model."""
 
     model: Any = option("linear", or_object(one_of(*MODELS)), "the loss")
@@ -59,8 +59,7 @@ class ModelOptions:
     seed: int = option(0, whole(0), "fixes every random draw, whatever the number of ranks")
 
 
-@dataclass(frozen=True, kw_only=True)
-class FusionOptions:
+class FusionOptions(OptionGroup):
     """Fusion between neighbours."""
 
     lam: float | str = option(

@@ -1,12 +1,11 @@
 """Where results go, and what a run does about being killed and about ranks that fail."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from fedadmm.options.declare import PATH, SWITCH, number, option, whole
+from fedadmm.options.declare import PATH, SWITCH, OptionGroup, number, option, whole
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputOptions:
+class OutputOptions(OptionGroup):
     """Output."""
 
     out: str | None = option(None, replace(PATH, metavar="DIR"), "the folder to write")
@@ -15,8 +14,7 @@ class OutputOptions:
     quiet: bool = option(False, SWITCH, "print only warnings and errors")
 
 
-@dataclass(frozen=True, kw_only=True)
-class FaultOptions:
+class FaultOptions(OptionGroup):
     """Checkpoints and faults."""
 
     checkpoint_every: int | None = option(

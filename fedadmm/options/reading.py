@@ -1,8 +1,18 @@
 """Options for reading the data and the graph, and for building a graph from a table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from fedadmm.options.declare import COLUMN, COLUMNS, PATH, SWITCH, Kind, one_of, option, whole
+from fedadmm.options.declare import (
+    COLUMN,
+    COLUMNS,
+    PATH,
+    SWITCH,
+    Kind,
+    OptionGroup,
+    one_of,
+    option,
+    whole,
+)
 
 GRAPH_FORMAT = one_of(
     "edgelist", "adjlist", "matrix", "mtx", "gal", "gwt", "kwt", "inla", "graphml", "gml", "census"
@@ -11,8 +21,7 @@ DECIMAL = one_of("point", "comma")
 NAME = Kind("a name", "NAME", str)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableOptions:
+class TableOptions(OptionGroup):
     """Table format, where the data or the graph leave it open."""
 
     decimal: str | None = option(None, DECIMAL, "the decimal mark, for numbers such as 1,234")
@@ -22,7 +31,6 @@ class TableOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class GraphFileOptions(TableOptions):
     """Graph format, where a file leaves it open."""
 
@@ -40,7 +48,6 @@ class GraphFileOptions(TableOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadingOptions(GraphFileOptions):
     """Data and graph."""
 
@@ -90,7 +97,6 @@ class ReadingOptions(GraphFileOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class NearestOptions(GraphFileOptions):
     """Building a graph from a table."""
 

@@ -1,6 +1,6 @@
 """How F is minimised, and who takes part in each round."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from fedadmm.model.protocols import Channel, Solver
@@ -8,6 +8,7 @@ from fedadmm.options.declare import (
     PATH,
     SWITCH,
     Kind,
+    OptionGroup,
     either,
     number,
     one_of,
@@ -43,8 +44,7 @@ FROM_PYTHON = ""
 _SOLVERS = one_of("exact", "sgd", "saga", "primal-dual")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExperimentOptions:
+class ExperimentOptions(OptionGroup):
     """Following the solver round by round."""
 
     reference: Any = option(
@@ -70,8 +70,7 @@ class ExperimentOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChannelOptions:
+class ChannelOptions(OptionGroup):
     """Imperfect messages."""
 
     delay: int = option(0, whole(0), "each message arrives 0 to N rounds late")
@@ -102,7 +101,6 @@ class ChannelOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SolverOptions(ChannelOptions, ExperimentOptions):
     """The solver."""
 
@@ -138,8 +136,7 @@ class SolverOptions(ChannelOptions, ExperimentOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class AbsenceOptions:
+class AbsenceOptions(OptionGroup):
     """Absent devices."""
 
     availability: Any = option(

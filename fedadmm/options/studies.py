@@ -1,6 +1,6 @@
 """The options of simulated problems and of the studies, whose defaults are the quick size's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fedadmm.errors import InputError
@@ -11,6 +11,7 @@ from fedadmm.options.declare import (
     PATH,
     SWITCH,
     Kind,
+    OptionGroup,
     checked,
     either,
     flag,
@@ -22,8 +23,7 @@ from fedadmm.options.declare import (
 from fedadmm.options.reading import NAME, ReadingOptions
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scenario:
+class Scenario(OptionGroup):
     """The simulated problem."""
 
     model: str = option(
@@ -84,8 +84,7 @@ def refuse_idle_scenario(given: dict[str, Any], generated: bool) -> None:
             raise InputError(f"{flag(name)} has an effect only {when}. Drop it.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class SimulationFiles:
+class SimulationFiles(OptionGroup):
     """Files."""
 
     out: str | None = option(None, replace(PATH, metavar="DIR"), "the folder to write (required)")
@@ -105,8 +104,7 @@ def several(kind: Kind) -> Kind:
     return Kind(wanted, f"{kind.metavar},...", convert)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FolderOptions:
+class FolderOptions(OptionGroup):
     """The run."""
 
     out: str | None = option(None, replace(PATH, metavar="DIR"), "the folder to write (required)")
@@ -119,7 +117,6 @@ class FolderOptions:
     quiet: bool = option(False, SWITCH, "print only warnings and errors")
 
 
-@dataclass(frozen=True, kw_only=True)
 class StudyOptions(FolderOptions):
     """The size."""
 
@@ -130,8 +127,7 @@ class StudyOptions(FolderOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileOptions:
+class FileOptions(OptionGroup):
     """The top of a study file."""
 
     title: str | None = option(None, NAME, "the heading of the page")
@@ -144,8 +140,7 @@ class FileOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ArmOptions:
+class ArmOptions(OptionGroup):
     """What a study file may say of a fit besides the flags of fit."""
 
     uneven: bool = option(
@@ -158,7 +153,6 @@ class ArmOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SolvedProblem(ReadingOptions):
     """The problem, simulated unless --data is given."""
 
@@ -176,7 +170,6 @@ class SolvedProblem(ReadingOptions):
     rounds: int = option(3000, whole(10), "rounds to follow")
 
 
-@dataclass(frozen=True, kw_only=True)
 class DropoutOptions(SolvedProblem):
     """Absence."""
 
@@ -188,8 +181,7 @@ class DropoutOptions(SolvedProblem):
     burst: float = option(20.0, number(1), "the mean length of a burst of absence, in rounds")
 
 
-@dataclass(frozen=True, kw_only=True)
-class FusionGrid:
+class FusionGrid(OptionGroup):
     """The grid."""
 
     devices: tuple[int, ...] = option((20, 40, 60), several(whole(5)), "numbers of devices V")
@@ -201,7 +193,6 @@ class FusionGrid:
     penalty: str = option("l1", one_of("l2", "l1"), "the fusion penalty")
 
 
-@dataclass(frozen=True, kw_only=True)
 class CorruptionGrid(FusionGrid):
     """The grid of graphs."""
 
@@ -213,8 +204,7 @@ class CorruptionGrid(FusionGrid):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class TradeoffOptions:
+class TradeoffOptions(OptionGroup):
     """The example."""
 
     devices: int = option(101, whole(2), "devices k = 0, 1, ...")
@@ -222,8 +212,7 @@ class TradeoffOptions:
     spacing: float = option(0.02, number(), "device k has mean X·k")
 
 
-@dataclass(frozen=True, kw_only=True)
-class RatesOptions:
+class RatesOptions(OptionGroup):
     """The grid."""
 
     devices: tuple[int, ...] = option(
@@ -238,8 +227,7 @@ class RatesOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ElectionOptions:
+class ElectionOptions(OptionGroup):
     """The data."""
 
     votes: str | None = option(
@@ -253,8 +241,7 @@ class ElectionOptions:
     predictors: int | None = option(None, whole(), "use only the first N (default: all)")
 
 
-@dataclass(frozen=True, kw_only=True)
-class DigitsOptions:
+class DigitsOptions(OptionGroup):
     """The clients."""
 
     split: tuple[str, ...] = option(

@@ -1,16 +1,15 @@
 """Options of a site that summarizes its rows, and of whoever fits the summaries."""
 
-from dataclasses import dataclass, fields, make_dataclass, replace
+from dataclasses import fields, replace
 
-from fedadmm.options.declare import PATH, option, whole
+from fedadmm.options.declare import PATH, OptionGroup, option, whole
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions, TableOptions
 
 MIN_COUNT = 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class SummarizeOptions:
+class SummarizeOptions(OptionGroup):
     """The summary."""
 
     min_count: int = option(
@@ -20,8 +19,7 @@ class SummarizeOptions:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class SummariesOptions:
+class SummariesOptions(OptionGroup):
     """Sites that exchange files."""
 
     summaries: str | None = option(
@@ -38,10 +36,10 @@ def of_a_site(shared: tuple[str, ...], roles: tuple[str, ...]) -> type:
     """
     names = ["model", *shared, "target", "features", "ignore", "categorical", "positive", *roles]
     known = {one.name: one for one in (*fields(ModelOptions), *fields(ReadingOptions))}
-    chosen = []
+    chosen = {}
     for one in (known[name] for name in (*names, "device", "drop_missing") if name in known):
         declared = one.metadata["option"]
         text = declared.help.partition(" (default")[0] if one.name in shared else declared.help
-        chosen.append((one.name, one.type, option(one.default, declared.kind, text)))
-    about = {"__doc__": "Model and columns."}
-    return make_dataclass("Site", chosen, bases=(TableOptions,), namespace=about, frozen=True)
+        chosen[one.name] = option(one.default, declared.kind, text)
+    about = {"__doc__": "Model and columns.", "__annotations__": dict.fromkeys(chosen, object)}
+    return type("Site", (TableOptions,), about | chosen)

@@ -1,9 +1,8 @@
 """Options of what is chosen from the data: the strengths, the edges and the intervals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from fedadmm.options.declare import SWITCH, Kind, number, one_of, option, whole
+from fedadmm.options.declare import SWITCH, Kind, OptionGroup, number, one_of, option, whole
 
 FOLDS = 5
 
@@ -21,8 +20,7 @@ def _three(given: str | Iterable[float]) -> tuple[float, ...]:
     return strengths
 
 
-@dataclass(frozen=True, kw_only=True)
-class TuningOptions:
+class TuningOptions(OptionGroup):
     """Tuning."""
 
     structure: str | None = option(
@@ -61,8 +59,7 @@ def _chance(given: str | float) -> float:
 LEVEL = Kind("a number above 0 and below 1", "LEVEL", _chance)
 
 
-@dataclass(frozen=True, kw_only=True)
-class EdgeSelectionOptions:
+class EdgeSelectionOptions(OptionGroup):
     """Edge selection and inference."""
 
     select_edges: float | bool | None = option(

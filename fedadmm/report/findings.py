@@ -155,7 +155,9 @@ class Findings:
             return np.fromiter(map(self._index.__getitem__, labels), np.int64, len(labels))[codes]
         except KeyError:
             unknown = some(label for label in labels if label not in self._index)
-            raise InputError(f"{table}.csv names {unknown}, unlike devices.csv. Fit again.") from None
+            raise InputError(
+                f"{table}.csv names {unknown}, unlike devices.csv. Fit again."
+            ) from None
 
     @cached_property
     def _index(self) -> dict[str, int]:

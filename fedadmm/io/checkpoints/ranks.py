@@ -131,7 +131,9 @@ def _picked(arrays: dict[str, Floats], which: Any) -> dict[str, Floats]:
     return {name: values[which] for name, values in arrays.items()}
 
 
-def _gathered(world: World, numbers: Ints, arrays: dict[str, Floats], which: Any) -> dict[str, Floats]:
+def _gathered(
+    world: World, numbers: Ints, arrays: dict[str, Floats], which: Any
+) -> dict[str, Floats]:
     """On the root, all ranks' rows `which`, each in the place of its number.
 
     The `arrays` are given up one by one, since they are among the largest of a fit.
