@@ -76,8 +76,6 @@ _FIRST_ROUND = 25  # an easy solve is nearly over by then
 _MEMORY = 5
 _LARGEST_STATE = 2**23
 """Numbers on all edges, beyond which extrapolation is not worth five times their memory."""
-_LARGEST_DEEP_STATE = 2**18
-"""The same on a deep graph. A large one has too many slow directions for a few steps to span."""
 
 
 def relaxation(round: int) -> float:
@@ -91,8 +89,9 @@ class Accelerator:
     def __init__(self, nodes: NodeStep) -> None:
         self.links, self.problem, self.sparsity = nodes.links, nodes.problem, nodes.sparsity
         task = self.problem.task
-        most = _LARGEST_DEEP_STATE if nodes.joint else _LARGEST_STATE
-        self.affordable = 2 * len(task.graph.edges) * task.p <= most
+        # Under joint solves, adapting ρ more often gains as much for less.
+        small = 2 * len(task.graph.edges) * task.p <= _LARGEST_STATE
+        self.worthwhile = small and not self.links.joint
         self.parts = [self.links.edges.state.reshape(-1)]
         if self.sparsity is not None:
             self.parts.append(self.sparsity.state.reshape(-1))
@@ -110,7 +109,7 @@ class Accelerator:
         if round >= self.polish_due:
             self.polish_due = 3 * round
             self._polish()
-        if self.affordable and round >= _FIRST_ROUND:
+        if self.worthwhile and round >= _FIRST_ROUND:
             self.rounds = range(round + 1, until + 1, max(3, (until - round) // 12))
 
     def extrapolate(self) -> None:

@@ -31,6 +31,8 @@ class Links:
         self.rhs = np.zeros((len(self.block.devices), p))
         """Σ_v ρ(β_uv + α_uv/ρ) per own device, before the metric."""
         self.all = slice(0, count)
+        self.joint = False
+        """Whether each rank solves its devices together."""
         self.scales = Scales(problem)
         self.exchange = Exchange(self.block, self.edges.state)
 

@@ -15,8 +15,10 @@ from fedadmm.admm.state import State
 from fedadmm.arrays import Floats
 from fedadmm.kernels.edges import Movement, update_variables
 
-_LARGEST_FACTOR = 3.0
-"""The most that one update multiplies or divides an edge's ρ by. Larger factors overshoot."""
+_LIMITS = 1 / 3, 3.0
+"""Of the factor by which one update multiplies an edge's ρ. Wider ones overshoot."""
+_JOINT_LIMITS = 1 / 30, 5.0
+"""The same on an edge that is not proximal. One that has come apart must soon give way."""
 _SETTLING = 5000  # rounds, after which the updates die away
 _FAINT = 100.0
 """No edge starts with a ρ above this many times its largest α over the scale of θ."""
@@ -106,18 +108,18 @@ class EdgeAdapter(Adapter):
         self.lowest, self.lowest_metric = 1e-4 * edges.rho, 1e-3 * edges.metric
 
     def after(self, round: int) -> int:
-        return round + max(6, round // 3) if round else 4
+        wait = max(8, round // 10) if self.links.joint else max(6, round // 3)
+        return round + wait if round else 4
 
     def balance(self, movement: Movement) -> bool:
         problem, edges = self.problem, self.edges
-        assert self.seen is not None
-        middle, gap, alpha = self.seen.swapaxes(0, 1)
-        middle, gap = (np.einsum("ej,ej,j->e", x, x, edges.metric) for x in (middle, gap))
-        alpha = np.einsum("ej,ej,j->e", alpha, alpha, 1 / edges.metric)
+        middle, gap, alpha = movement.sizes
         # At the level of rounding errors ρ eases off, since it magnifies them in α.
         noise = 1e-28 * (edges.rho * (middle + gap + problem.least_scale**2) + alpha / edges.rho)
         beta_moved, alpha_moved = movement.by_edge
-        factor = balancing_factor((alpha_moved + noise / 4) / (beta_moved + noise))
+        ratio = (alpha_moved + noise / 4) / (beta_moved + noise)
+        factor = balancing_factor(ratio, _JOINT_LIMITS if self.links.joint else _LIMITS)
+        np.clip(factor, *_LIMITS, out=factor, where=edges.proximal)
         vigour = min(1.0, _SETTLING / self.due)
         wanted = edges.rho * factor**vigour
         # On a proximal edge a large ρ keeps the two ends still, and not merely together.
@@ -148,9 +150,9 @@ class EdgeAdapter(Adapter):
         return balancing_factor(ratio)
 
 
-def balancing_factor(ratio: Floats) -> Floats:
+def balancing_factor(ratio: Floats, limits: tuple[float, float] = _LIMITS) -> Floats:
     """The factor that takes ρ halfway to balance, given α's squared distance over β's."""
-    return np.clip(np.sqrt(np.sqrt(ratio)), 1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
+    return np.clip(np.sqrt(np.sqrt(ratio)), *limits)
 
 
 class LevelAdapter(Adapter):

@@ -151,11 +151,12 @@ class Drift:
         """
         if round < self.due:
             return False
-        problem, tol, before = self.problem, self.tol, self.drift
-        self.due, mark, self.mark = round + 3 * round // 10, self.mark, theta.copy()
-        if mark is None:
-            return False
-        moved = np.square(np.subtract(theta, mark, out=mark), out=mark) @ problem.norm
-        self.drift = float(problem.world.max((np.sqrt(moved) / found.lengths).max(initial=0)))
-        near = found.primal <= tol and max(found.typical_dual, found.dual / 10) <= np.sqrt(tol)
-        return bool(near and self.drift <= min(100 * tol, before))
+        problem, tol, drift = self.problem, self.tol, 0.0
+        if self.mark is not None:
+            moved = np.sqrt(np.square(theta - self.mark) @ problem.norm)
+            drift = float(problem.world.max((moved / found.lengths).max(initial=0)))
+            if drift <= min(100 * tol, self.drift):  # the span goes on until the rest holds too
+                dual = max(found.typical_dual, found.dual / 10)
+                return bool(found.primal <= tol and dual <= np.sqrt(tol))
+        self.due, self.mark, self.drift = round + 3 * round // 10, theta.copy(), drift
+        return False

@@ -61,7 +61,7 @@ cdef extern from "edges.h":
         double lam
         int penalty
     void sweep(const Edges *, idx, idx, const double *, double, const uint8_t *, double *, int)
-    void update_variables(const Edges *, idx, double *, double *, double *)
+    void update_variables(const Edges *, idx, double *, double *, double *, double *)
     void increments(const Edges *, idx, const double *, double, float *, float *)
     void place(const Edges *, idx, const double *)
     void residuals(const Edges *, idx, const double *, const double *, double *, double *, double *,
@@ -179,8 +179,9 @@ cdef class BoundEdges:
     def sweep(self, idx first, idx last, theta, double relax, live, rhs, bint measured):
         sweep(&self.g, first, last, matrix(theta), relax, flags(live), matrix(rhs), measured)
 
-    def update_variables(self, variables, by_edge, by_column):
-        update_variables(&self.g, self.count, stack(variables), matrix(by_edge), matrix(by_column))
+    def update_variables(self, variables, by_edge, by_column, sizes):
+        update_variables(&self.g, self.count, stack(variables), matrix(by_edge), matrix(by_column),
+                         matrix(sizes))
 
     def increments(self, before, double unit, float[::1] step, float[::1] residual):
         increments(&self.g, self.count, vector(before), unit, &step[0], &residual[0])

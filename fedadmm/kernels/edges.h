@@ -87,30 +87,34 @@ KERNEL void residuals(const Edges *given, idx count, const double *theta, const 
 }
 
 INLINE void update_variables_all(const Edges *g, idx p, idx count, double *variables, double *by_edge,
-                       double *by_column) {
+                       double *by_column, double *sizes) {
     double h[p], d[p];
     FOR_EVERY_EDGE(g, count, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         double *middle = variables + 3 * e * p, *difference = middle + p, *alpha = difference + p;
-        double rho = g->rho[e], proximal = g->proximal[e], share = g->ends[2 * e + 1] < 0 ? 0.5 : 1;
-        Sum primal = {0}, dual = {0};
+        double rho = g->rho[e], per_rho = 1 / rho, proximal = g->proximal[e];
+        double share = g->ends[2 * e + 1] < 0 ? 0.5 : 1;
+        Sum primal = {0}, dual = {0}, middles = {0}, gaps = {0}, alphas = {0};
         EACH(p, lanes weight = rho * ON(g->metric), centre = (ON(a) + ON(b)) / 2;
-             lanes now = weight * (ON(d) - ON(h));
+             lanes now = weight * (ON(d) - ON(h)), ease = ON(g->slack) * per_rho;
              lanes drift = centre - ON(middle), gap = ON(d) - ON(difference) / 2;
              lanes beta_moved = weight * (proximal * drift * drift + gap * gap);
-             lanes alpha_moved = (now - ON(alpha)) * (now - ON(alpha)) / weight;
+             lanes alpha_moved = (now - ON(alpha)) * (now - ON(alpha)) * ease;
              ADD(primal, beta_moved), ADD(dual, alpha_moved);
+             ADD(middles, ON(g->metric) * centre * centre), ADD(alphas, ON(g->slack) * now * now);
+             ADD(gaps, 4 * ON(g->metric) * ON(d) * ON(d));
              ON(by_column) += share * beta_moved, ON(by_column + p) += share * alpha_moved;
              ON(middle) = centre, ON(difference) = 2 * ON(d), ON(alpha) = now);
         by_edge[e] = SUMMED(primal), by_edge[count + e] = SUMMED(dual);
+        sizes[e] = SUMMED(middles), sizes[count + e] = SUMMED(gaps), sizes[2 * count + e] = SUMMED(alphas);
     })
 }
 
 /* `by_column` enters as zeros. */
 KERNEL void update_variables(const Edges *given, idx count, double *variables, double *by_edge,
-                   double *by_column) {
+                   double *by_column, double *sizes) {
     Edges g = prepared(given);
-    WITH_WIDTH(g.p, update_variables_all(&g, p, count, variables, by_edge, by_column));
+    WITH_WIDTH(g.p, update_variables_all(&g, p, count, variables, by_edge, by_column, sizes));
 }
 
 KERNEL void place(const Edges *g, idx count, const double *variables) {
@@ -127,13 +131,12 @@ INLINE void increments_all(const Edges *g, idx p, idx count, const double *befor
     double root[p];
     for (idx j = 0; j < p; j++) root[j] = sqrt(g->metric[j]);
     for (idx e = 0, at = 0; e < count; e++, at += 2 * p) {
-        double weight = sqrt(g->rho[e]), loose = g->proximal[e] ? 0 : 0.5;
-        double far = g->ends[2 * e + 1] < 0 ? 0 : weight;
+        double weight = sqrt(g->rho[e]), far = g->ends[2 * e + 1] < 0 ? 0 : weight;
         for (idx j = 0; j < p; j++) {
             double a = (g->state[at + j] - before[at + j]) * (1 / unit);
             double b = (g->state[at + p + j] - before[at + p + j]) * (1 / unit);
-            step[at + j] = a, residual[at + j] = weight * root[j] * (a - loose * (a + b));
-            step[at + p + j] = b, residual[at + p + j] = far * root[j] * (b - loose * (a + b));
+            step[at + j] = a, residual[at + j] = weight * root[j] * a;
+            step[at + p + j] = b, residual[at + p + j] = far * root[j] * b;
         }
     }
 }

@@ -45,6 +45,7 @@ class Movement(NamedTuple):
 
     by_edge: Floats  # (2, E)
     by_column: Floats  # (2, p) a cut edge counts half
+    sizes: Floats  # (3, E) the squared lengths of the variables, in that norm at ρ = 1
 
 
 def edge_step(edges: Edges, part: slice) -> Floats:
@@ -115,7 +116,7 @@ def update_variables(edges: Edges, variables: Floats) -> Movement:
     """
     count, _, p = edges.state.shape
     if edges.compiled:
-        movement = Movement(np.empty((2, count)), np.zeros((2, p)))
+        movement = Movement(np.empty((2, count)), np.zeros((2, p)), np.empty((3, count)))
         edges.compiled.update_variables(variables, *movement)
         return movement
     beta, rho = edge_step(edges, slice(None)), edges.rho[:, None] * edges.metric
@@ -124,7 +125,8 @@ def update_variables(edges: Edges, variables: Floats) -> Movement:
     drift, gap, dual = np.square(now - variables).swapaxes(0, 1)
     moved = np.stack([rho * (edges.proximal[:, None] * drift + gap / 4), dual / rho])
     variables[:] = now
-    return Movement(moved.sum(axis=2), np.where(edges.ends[:, 1] < 0, 0.5, 1.0) @ moved)
+    sizes = np.einsum("ekj,kj->ke", np.square(now), edges.metric ** np.array([[1], [1], [-1]]))
+    return Movement(moved.sum(axis=2), np.where(edges.ends[:, 1] < 0, 0.5, 1.0) @ moved, sizes)
 
 
 def place(edges: Edges, variables: Floats) -> None:
@@ -140,13 +142,12 @@ def place(edges: Edges, variables: Floats) -> None:
 def increments(edges: Edges, before: Floats, unit: float, step: Singles, residual: Singles) -> None:
     """Fill in the messages' `step` from `before`, in `unit`s. All three arrays are flat.
 
-    `residual` is that step, scaled so that its length is the one that ADMM contracts. Only the
-    difference of its messages counts on an edge that is not `proximal`. Each rank counts own ends.
+    `residual` is that step, scaled so that its length is the one that ADMM contracts. Each rank
+    counts own ends. All edges must be `proximal`.
     """
     if edges.compiled:
         edges.compiled.increments(before, unit, step, residual)
         return
     moved = (edges.state - before.reshape(edges.state.shape)) / unit
-    felt = moved - ~edges.proximal[:, None, None] * moved.mean(axis=1, keepdims=True)
     rho = (edges.ends >= 0)[:, :, None] * edges.rho[:, None, None] * edges.metric
-    step[:], residual[:] = moved.ravel(), (np.sqrt(rho) * felt).ravel()
+    step[:], residual[:] = moved.ravel(), (np.sqrt(rho) * moved).ravel()

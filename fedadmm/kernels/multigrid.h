@@ -133,11 +133,11 @@ INLINE void fetch_inverse(const Level *l, idx p, idx i) {
 }
 
 /* Gauss-Seidel in order. What a step leaves unbalanced at earlier nodes goes to their aggregates. */
-INLINE void sweep_forward(const Level *l, idx p) {
+INLINE void sweep_forward(const Level *l, idx p, int from_zero) {
     double sum[p], z[p], *x = l->x, *coarse = l->coarser ? l->coarser->b : NULL;
     for (idx i = 0; i < l->count; i++) {
         fetch_inverse(l, p, i + AHEAD);
-        idx u = l->order[i], to = l->bounds[2 * u + 1 + (i >= l->peeled)];
+        idx u = l->order[i], to = l->bounds[2 * u + 1 + (i >= l->peeled && !from_zero)];
         EACH(p, ON(sum) = (lanes){0});
         for (idx k = to - 1; k >= l->bounds[2 * u]; k--)
             EACH(p, ON(sum) += l->weights[k] * ON(x + l->neighbours[k] * p));
@@ -167,36 +167,38 @@ INLINE void sweep_back(const Level *l, idx p) {
     }
 }
 
-KERNEL void cycle(const Level *given) {
+KERNEL void cycle(const Level *given, int from_zero) {
     const Level copy = *given, *l = &copy; /* whose fields can stay in registers */
     const Level *coarser = l->coarser;
     if (coarser) {
         memset(coarser->b, 0, (coarser->count + 1) * l->p * sizeof(double));
         memset(coarser->x, 0, coarser->count * l->p * sizeof(double));
     }
-    WITH_WIDTH(l->p, sweep_forward(l, p));
-    if (coarser) cycle(coarser);
+    WITH_WIDTH(l->p, sweep_forward(l, p, from_zero));
+    if (coarser) cycle(coarser, 1);
     WITH_WIDTH(l->p, sweep_back(l, p));
 }
 
 /* `out` serves as the finest level's x. */
 KERNEL void respond_jointly(Level *l, const double *rhs, const double *base, const double *origin,
                             const double *guess, double *out) {
-    const idx p = l->p;
-    for (idx at = 0; at < l->count * p; at += p)
-        EACH(p, ON(l->b + at) = ON(l->metric) * ON(rhs + at) - ON(base + at));
-    EACH(l->count * p, ON(out) = ON(guess) - ON(origin));
+    const idx size = l->count * l->p;
+    const double *metric = l->metric;
+    double *b = l->b;
+    WITH_WIDTH(l->p, for (idx at = 0; at < size; at += p)
+                         EACH(p, ON(b + at) = ON(metric) * ON(rhs + at) - ON(base + at)));
+    EACH(size, ON(out) = ON(guess) - ON(origin));
     l->x = out;
-    cycle(l);
-    EACH(l->count * p, ON(out) += ON(origin));
+    cycle(l, 0);
+    EACH(size, ON(out) += ON(origin));
 }
 
 /* By differences, so that what one end gains the other loses exactly, however large the weight. */
-KERNEL void add_laplacian(const Level *l, const double *x, double *out) {
-    for (idx u = 0, p = l->p; u < l->count; u++)
-        EARLIER(l, u, k) {
-            idx v = l->neighbours[k];
-            EACH(p, lanes flow = l->weights[k] * ON(l->metric) * (ON(x + u * p) - ON(x + v * p));
-                 ON(out + u * p) += flow, ON(out + v * p) -= flow);
-        }
+KERNEL void add_laplacian(const Level *given, const double *x, double *out) {
+    const Level copy = *given, *l = &copy;
+    WITH_WIDTH(l->p, for (idx u = 0; u < l->count; u++) EARLIER(l, u, k) {
+        idx v = l->neighbours[k];
+        EACH(p, lanes flow = l->weights[k] * ON(l->metric) * (ON(x + u * p) - ON(x + v * p));
+             ON(out + u * p) += flow, ON(out + v * p) -= flow);
+    });
 }

@@ -9,7 +9,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import FrozenInstanceError, dataclass, field, fields, replace
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from fedadmm.errors import InputError
 
@@ -23,20 +23,24 @@ class OptionGroup:
     They share these methods, since generating them for each is a quarter of a rank's start-up.
     """
 
-    def __init_subclass__(cls) -> None:
-        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
+    _defaults: ClassVar[dict[str, Any]]
+    _declared: ClassVar[dict[str, "Declaration"]]
 
-    def __init__(self: Any, **given: Any) -> None:
-        values = {one.name: given.pop(one.name, one.default) for one in fields(self)}
-        if given:
-            raise TypeError(f"{type(self).__name__} has no option {min(given)!r}.")
-        vars(self).update(values)
+    def __init_subclass__(cls: Any) -> None:
+        own = fields(dataclass(cls, init=False, repr=False, eq=False, kw_only=True))
+        cls._defaults = {one.name: one.default for one in own}
+        cls._declared = {one.name: one.metadata["option"] for one in own if one.metadata}
+
+    def __init__(self, **given: Any) -> None:
+        if unknown := given.keys() - self._defaults.keys():
+            raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}.")
+        vars(self).update(self._defaults | given)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
-    def _items(self: Any) -> tuple[tuple[str, Any], ...]:
-        return tuple((one.name, getattr(self, one.name)) for one in fields(self))
+    def _items(self) -> tuple[tuple[str, Any], ...]:
+        return tuple((name, getattr(self, name)) for name in self._defaults)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._items() == other._items()
@@ -148,7 +152,7 @@ def flag(name: str) -> str:
 
 def declarations(group: Any) -> dict[str, Declaration]:
     """The options of a group (a class or an instance), by name."""
-    return {f.name: f.metadata["option"] for f in fields(group) if "option" in f.metadata}
+    return dict(group._declared)
 
 
 def checked(group: type[Group], given: dict[str, Any]) -> Group:

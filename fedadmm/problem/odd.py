@@ -54,6 +54,8 @@ def _odd_columns(task: Task) -> Flags:
     largest = np.maximum(*(np.abs(_as_given(task, *end)) for end in zip(y[..., 0], x, strict=True)))
     largest[rows.sizes == 0] = 0
     bins, counts = _histogram(world, largest)
+    if not counts.any():
+        return np.zeros(largest.shape, dtype=bool)
     odd = _sides(bins, counts, _WILD_RATIO, _WILD_RATIO / 100) > 0
     apart = _sides(bins, counts, _ODD_RATIO / 2, _ODD_GAP / 2)
     suspects = np.flatnonzero(world.max(apart.any(axis=0))).tolist()
@@ -94,15 +96,17 @@ def _histogram(world: World, scales: Floats) -> tuple[Ints, Floats]:
 
     A column whose scales lie too close together for any to be odd is not counted, nor sent.
     """
-    known = scales > 0
-    bins = np.full(scales.shape, -1)
-    bins[known] = np.clip(_BINS_PER_OCTAVE * np.log2(scales[known]) + _BINS / 2, 0, _BINS - 1)
-    cells = (bins + _BINS * np.arange(scales.shape[1]))[known]
-    own = np.bincount(cells, minlength=_BINS * scales.shape[1]).reshape(-1, _BINS)
-    at, counts = np.arange(_BINS), np.zeros(own.shape)
-    high, minus_low = world.max(np.where(own > 0, [[at], [-at]], -_BINS).max(axis=2))[:, :, None]
-    sent = (high + minus_low >= _width(_ODD_RATIO / 2)) & (-minus_low <= at) & (at <= high)
-    if sent.any():
+    with np.errstate(divide="ignore"):
+        bins = np.clip(_BINS_PER_OCTAVE * np.log2(scales) + _BINS / 2, 0, _BINS - 1).astype(
+            np.int64
+        )
+    known, counts = scales > 0, np.zeros((scales.shape[1], _BINS))
+    ends = np.max([bins, -bins], axis=1, where=known, initial=-_BINS)
+    bins[~known], at, (high, minus_low) = -1, np.arange(_BINS), world.max(ends)[:, :, None]
+    if (wide := high + minus_low >= _width(_ODD_RATIO / 2)).any():
+        cells = (bins + _BINS * np.arange(scales.shape[1]))[known]
+        own = np.bincount(cells, minlength=counts.size).reshape(counts.shape)
+        sent = wide & (-minus_low <= at) & (at <= high)
         counts[sent] = world.sum(own[sent])
     return bins, counts
 

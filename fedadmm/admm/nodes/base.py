@@ -52,8 +52,6 @@ class NodeStep(ABC):
     """Whether the gradients of idle devices are weighted by 1/π."""
     if_slow = "--batch-size"
     """What completes the advice "Raise --rounds, or"."""
-    joint = False
-    """Whether this rank's devices are solved together."""
     sparsity: Sparsity | None = None
     compiled: Any = None
     """If set, `run_span` can do whole rounds."""

@@ -74,7 +74,7 @@ class ExactStep(SolvingStep):
         self.accelerated = self.accelerates(settings)
         forest = self.problem.forest() if self.accelerated and settings.joint else None
         if forest and self.problem.world.max(forest.height) >= _TALL:
-            self.joint, self.system = True, JointSystem(links, self.l1_rho, forest)
+            self.system = JointSystem(links, self.l1_rho, forest)
         else:
             self.system = DeviceSystems(links, self.l1_rho)
 

@@ -16,6 +16,7 @@ from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.problem.newton import JITTER
 
 _LONG_CYCLE = 32  # devices for each cycle of the graph
+_STIFFER = 10  # without its proximal term, an edge starts better with a larger ρ
 
 
 class DeviceSystems:
@@ -82,7 +83,8 @@ class JointSystem(DeviceSystems):
         inner, tree = links.block.interior, forest.link[forest.link >= 0]
         # Aggregates serve long paths badly. If few edges close cycles, a tree is solved exactly.
         self.joined = tree if _LONG_CYCLE * (inner.stop - len(tree)) < len(tree) else inner
-        links.edges.proximal[self.joined] = False
+        links.joint, links.edges.proximal[self.joined] = True, False
+        links.edges.rho[self.joined] *= _STIFFER
 
     def follow_rho(self) -> None:
         super().follow_rho()
