@@ -24,7 +24,7 @@ from fedadmm.errors import RunError, some
 from fedadmm.kernels.imbalance import imbalances
 
 TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
-_LONG = 100  # rounds
+_LONG, _LONG_JOINTLY = 100, 20  # rounds; a joint solve goes as far in one as others in several
 _CREEPING = 2000  # rounds, after which θ only creeps along an all but flat face between kinks
 _LARGE = 50  # devices
 
@@ -59,7 +59,8 @@ class Monitor:
         self.converged = self.checked = False
         self.latest: Check | None = None
         drifts = nodes.accelerates(nodes.settings) and nodes.problem.task.graph.size >= _LARGE
-        self._drift = Drift(nodes.problem, tol) if drifts else None
+        long = _LONG_JOINTLY if nodes.links.joint else _LONG
+        self._drift = Drift(nodes.problem, tol, long) if drifts else None
         self._rows: list[tuple[float, ...]] = []
 
     def observe(self, round: int, who: Participants) -> None:
@@ -138,9 +139,9 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
 class Drift:
     """Watches how far θ moves over spans of rounds, each 30% as long as all before it."""
 
-    def __init__(self, problem: Problem, tol: float) -> None:
+    def __init__(self, problem: Problem, tol: float, due: int) -> None:
         self.problem, self.tol = problem, tol
-        self.due, self.drift = _LONG, 0.0
+        self.due, self.drift = due, 0.0
         self.mark: Floats | None = None
 
     def settled(self, round: int, theta: Floats, found: Check) -> bool:
