@@ -217,7 +217,7 @@ class LossRisks(Risks):
         return type(self)(replace(self.rows, x=self.rows.x @ basis), self.loss, self._intercept)
 
     def may_run_off(self) -> bool:
-        return bool(self._escape.any())
+        return bool(self.loss.escape(self.rows.y).any())
 
     def restricted(self, columns: Flags) -> "LossRisks":
         return LossRisks(bare(self.rows, columns), self.loss)
