@@ -1,4 +1,4 @@
-"""Names for the array types used throughout, and their row-wise inner product."""
+"""Names for the array types used throughout, and two operations that NumPy lacks."""
 
 from typing import Any, TypeAlias
 

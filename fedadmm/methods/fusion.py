@@ -81,13 +81,13 @@ def fit_fusion(
         add_refit(task, objective, estimate, options.confidence, notes)
     if choice.kept is not None and not selection:
         estimate.edge_columns["kept"] = choice.kept.astype(np.int64)
-    if tuner.validation:
-        estimate.tables |= tuner.validation.tables(choice.objective)
     if path:
         with optional("the path along λ", notes):
             _add_path(solved, choice, tuner, estimate, notes)
         with optional("the intervals", notes):
             tuner.add_intervals(estimate, notes)
+    if tuner.validation:  # the path may have scored more candidates
+        estimate.tables |= tuner.validation.tables(choice.objective)
     return estimate
 
 
@@ -201,7 +201,6 @@ def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, not
         path.extend()
         for lam in path.points if small else ():
             tuner.validation.score(replace(objective, lam=lam))
-        estimate.tables |= tuner.validation.tables(objective)
     estimate.tables |= path.tables(small)
 
 

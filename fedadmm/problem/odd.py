@@ -50,9 +50,12 @@ def _odd_columns(task: Task) -> Flags:
     are left out, so that rare indicators and counts look alike everywhere.
     """
     world, rows = task.world, task.rows
-    y, x = ranges(rows.starts, rows.y[:, None]), ranges(rows.starts, rows.x)
-    largest = np.maximum(*(np.abs(_as_given(task, *end)) for end in zip(y[..., 0], x, strict=True)))
-    largest[rows.sizes == 0] = 0
+    largest = np.zeros((rows.count, 1 + len(task.scaling.scale)))
+    if len(rows.y):
+        extremes = ranges(rows.starts, rows.y[:, None])[..., 0], ranges(rows.starts, rows.x)
+        for y, x in zip(*extremes, strict=True):
+            np.maximum(largest, np.abs(_as_given(task, y, x)), out=largest)
+        largest[rows.sizes == 0] = 0
     bins, counts = _histogram(world, largest)
     if not counts.any():
         return np.zeros(largest.shape, dtype=bool)

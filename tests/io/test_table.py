@@ -264,3 +264,17 @@ def test_parquet_row_groups_are_joined_and_the_cells_stay_as_they_were(tmp_path,
     np.testing.assert_array_equal(table.numbers("x"), x)
     np.testing.assert_array_equal(table.numbers("gaps", finite=False), frame["gaps"])
     assert table.text("a") == table.text("b") == list(map(str, months))
+
+
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [("int64", 7), ("int16", -3), ("int64", 2**40), ("uint64", 2**63 + 5), ("int32", None)],
+)
+def test_long_columns_of_whole_numbers_are_read_as_labels(tmp_path, kind, odd):
+    ids = [*np.random.default_rng(0).integers(30_000, size=20_000).tolist(), odd]
+    pq.write_table(
+        pa.table({"id": pa.array(ids, kind), "y": ids[:1] * len(ids)}), tmp_path / "t.pq"
+    )
+    table = read_table(str(tmp_path / "t.pq"), Notes())
+    assert table.text("id") == ["" if one is None else str(one) for one in ids]
+    assert len(table.cells("id").labels()[1]) == len(set(ids))

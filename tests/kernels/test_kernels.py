@@ -257,3 +257,13 @@ def test_a_sparse_product_is_scipys(same, p):
     rows = rng.normal(size=(7, p))
     (found,) = same(lambda: [sparse_product(5, to, source, weights, rows)])
     assert_allclose(found, coo_array((weights, (to, source)), shape=(5, 7)) @ rows, atol=1e-13)
+
+
+@pytest.mark.parametrize("p", [0, *WIDTHS])
+def test_ranges(same, p):
+    starts = np.cumsum([0, *SIZES])
+    x = np.random.default_rng(p).normal(3, 1, (starts[-1], p))
+    low, high = same(lambda: risk.ranges(starts, x), 0)
+    for u, own in enumerate(np.split(x, starts[1:-1])):
+        own = own if len(own) else np.zeros((1, p))
+        assert np.array_equal([low[u], high[u]], [own.min(axis=0), own.max(axis=0)])
