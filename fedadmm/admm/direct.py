@@ -133,7 +133,7 @@ def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
     grounding = np.zeros(size)
     grounding[grounded] = weights.max()
     if size > _DENSE:
-        links = np.sort(problem.forest().link)[len(grounded) :]
+        links = np.sort(problem.block.forest.link)[len(grounded) :]
         weights = weights * np.isin(np.arange(len(weights)), links)
         tree = Multigrid(size, graph.edges[links], weights[links], np.ones(1))
         tree.factor(np.zeros((size, 1, 1)), grounding[:, None])

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
-from fedadmm.kernels.forest import Forest, spanning_forest
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
@@ -60,7 +59,6 @@ class Problem:
         """Per own device, how far it may have to go. Its whole component has the same."""
         if task.risk.quadratic:
             self._find_quiet_components()
-        self._forest: Forest | None = None
         self._set_lam(objective)
 
     @classmethod
@@ -91,14 +89,6 @@ class Problem:
         if self.objective.phi.fuses:
             return lam, self.stiffness
         return np.zeros_like(lam), self.stiffness + lam
-
-    def forest(self) -> Forest:
-        """A spanning forest of the edges inside this rank. Takes no communication."""
-        block = self.block
-        self._forest = self._forest or spanning_forest(
-            len(block.devices), block.ends[block.interior]
-        )
-        return self._forest
 
     def _pooled_hessian(self) -> Floats:
         terms, risk = self.terms, self.terms.risk

@@ -1,12 +1,16 @@
 """One rank's part of the graph, and its exchange with the neighbouring ranks."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
+from fedadmm.kernels.forest import Forest, spanning_forest
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.network.federation import Federation
+
+_DEEP = 32  # edges; across fewer, news spreads soon enough from neighbour to neighbour
 
 
 class Block:
@@ -42,6 +46,15 @@ class Block:
             int(rank): slice(int(stop - count), int(stop))
             for rank, count, stop in zip(ranks, counts, np.cumsum(counts), strict=True)
         }
+
+    @cached_property
+    def forest(self) -> Forest:
+        """A spanning forest of the edges inside this rank."""
+        return spanning_forest(len(self.devices), self.ends[self.interior])
+
+    def is_deep(self) -> bool:
+        """Whether any rank's part is so deep that its devices are best solved jointly. Collective."""
+        return bool(self.world.max(self.forest.height) >= _DEEP)
 
     def start_exchange(self, halves: Floats, live: Flags | None = None) -> Callable[[], None]:
         """Send ``halves[e, 0]`` along each live cut edge, and receive ``halves[e, 1]``.

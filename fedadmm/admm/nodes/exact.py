@@ -15,7 +15,6 @@ from fedadmm.errors import InputError
 from fedadmm.problem.newton import line_search
 from fedadmm.problem.task import Task
 
-_TALL = 32  # in a lower forest, separate solves reach every device soon enough
 _ATTEMPTS = 30
 _TINY = np.finfo(float).tiny
 _PROGRESS = 1e-2  # a solve goes on until Newton's decrement has fallen to this share
@@ -72,11 +71,8 @@ class ExactStep(SolvingStep):
         self.radius, self.scale = np.zeros(len(theta)), links.scales.lengths(theta, self.values)
         self._evaluated: tuple[Floats, Floats] | None = None
         self.accelerated = self.accelerates(settings)
-        forest = self.problem.forest() if self.accelerated and settings.joint else None
-        if forest and self.problem.world.max(forest.height) >= _TALL:
-            self.system = JointSystem(links, self.l1_rho, forest)
-        else:
-            self.system = DeviceSystems(links, self.l1_rho)
+        joint = self.accelerated and settings.joint and links.block.is_deep()
+        self.system = (JointSystem if joint else DeviceSystems)(links, self.l1_rho)
 
     def if_diverged(self) -> str:
         if self.settings.rho:

@@ -11,7 +11,6 @@ import numpy as np
 from fedadmm.admm.links import Links
 from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.dense import apply, respond, stored_inverses
-from fedadmm.kernels.forest import Forest
 from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.problem.newton import JITTER
 
@@ -78,9 +77,10 @@ class DeviceSystems:
 class JointSystem(DeviceSystems):
     """A is the diagonal, and a Laplacian with the weight ρ/2 on each edge that is not proximal."""
 
-    def __init__(self, links: Links, extra: Floats | float, forest: Forest) -> None:
+    def __init__(self, links: Links, extra: Floats | float) -> None:
         super().__init__(links, extra)
-        inner, tree = links.block.interior, forest.link[forest.link >= 0]
+        inner, link = links.block.interior, links.block.forest.link
+        tree = link[link >= 0]
         # Aggregates serve long paths badly. If few edges close cycles, a tree is solved exactly.
         self.joined = tree if _LONG_CYCLE * (inner.stop - len(tree)) < len(tree) else inner
         links.joint, links.edges.proximal[self.joined] = True, False
