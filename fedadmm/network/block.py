@@ -53,7 +53,7 @@ class Block:
         return spanning_forest(len(self.devices), self.ends[self.interior])
 
     def is_deep(self) -> bool:
-        """Whether any rank's part is so deep that its devices are best solved jointly. Collective."""
+        """Whether any rank's part is so deep that joint solves pay. Collective."""
         return bool(self.world.max(self.forest.height) >= _DEEP)
 
     def start_exchange(self, halves: Floats, live: Flags | None = None) -> Callable[[], None]:

@@ -126,6 +126,13 @@ def cases(data: Path | None) -> Iterator[Case]:
     yield from (replace(hubs, lam=lam) for lam in (2.5e-4, 1e-3))
 
 
+def grids() -> Iterator[Case]:
+    """Large fused regions, with gaps of every size. The peers would take minutes."""
+    for seed in range(3):
+        grid = {"topology": "grid", "devices": 10_000, "rows": 10, "predictors": 5, "seed": seed}
+        yield replace(_simulated(f"grid {seed + 1}", **grid), lam=0.5 / 10_000)
+
+
 def total_variation(side: int) -> Case:
     """36 constant blocks under unit noise, with Vλ = 1."""
     rng, size = np.random.default_rng(0), side * side

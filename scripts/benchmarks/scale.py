@@ -4,7 +4,7 @@ A square grid of SIDE × SIDE devices goes from two Parquet files, through the c
 run folder and its report. The time is that of the whole mpirun. Memory is resident size:
 the most that all ranks held at one moment, sampled every 20 ms, and each rank's own peak, which the
 kernel records. Errors of the coefficients (root mean square, largest) are against a solve that
-goes on to a tolerance of 1e-6, or for 600 rounds.
+goes on to a tolerance of 1e-7, or for 600 rounds.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from fedadmm.arrays import Floats
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import simulate
 
-PULL, TOLS, TIGHT, MOST_ROUNDS = 0.5, (3e-4, 1e-4), 1e-6, 600
+PULL, TOLS, TIGHT, MOST_ROUNDS = 0.5, (1e-4,), 1e-7, 600
 _DEVICES_PER_ROW_GROUP = 50_000
 _FIT = """
 import os, sys
