@@ -45,7 +45,9 @@ def graph_on(
     else:
         listing, nodes = _listing(given, labels, options, notes)
         read = resolve("the graph", listing, ignore_weights, notes).graph
-        graph = joined(read, in_device_order(labels), "the graph", options, notes)
+        devices = list(labels)
+        devices = devices if devices == read.names else in_device_order(devices)
+        graph = joined(read, devices, "the graph", options, notes)
     new = {name: nodes.get(name, name) for name in graph.names if name not in labels}
     if new and all(isinstance(label, int) for label in labels.values()):  # then "7" becomes 7
         new |= {n: int(n) for n in new if n.isdecimal() and str(int(n)) not in labels}

@@ -10,6 +10,8 @@ from fedadmm.options.declare import settings
 
 def require_same_options(world: World, options: Any) -> None:
     """Collective. A user's own model or penalty is known by its type and its public floats."""
+    if world.size == 1:
+        return
     own = settings(options)
     for name in ("model", "penalty"):
         attributes = getattr(getattr(options, name, None), "__dict__", {})

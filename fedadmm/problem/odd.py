@@ -62,7 +62,7 @@ def _odd_columns(task: Task) -> Flags:
     odd = _sides(bins, counts, _WILD_RATIO, _WILD_RATIO / 100) > 0
     apart = _sides(bins, counts, _ODD_RATIO / 2, _ODD_GAP / 2)
     suspects = np.flatnonzero(world.max(apart.any(axis=0))).tolist()
-    if suspects:
+    if suspects and world.max(rows.sizes.max(initial=0)) >= _FEWEST_VALUES:
         scales = np.hstack([_size_and_spread(rows, _column(task, j)) for j in suspects])
         sides = _sides(*_histogram(world, scales), _ODD_RATIO, _ODD_GAP)
         odd[:, suspects] |= np.abs(apart[:, suspects] + sides[:, ::2] + sides[:, 1::2]) == 3

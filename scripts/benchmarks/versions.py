@@ -33,7 +33,7 @@ def timed(checkout: Path, case: Case) -> Any:
     rows, env = case.rows, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     y = None if case.model == "mean" else rows.y
     given = pickle.dumps((case.options, rows.x, y, rows.device, case.graph.edges))
-    command = [sys.executable, "-c", FIT]
+    command = [sys.executable, "-W", "ignore", "-c", FIT]
     return json.loads(subprocess.check_output(command, input=given, cwd=checkout, env=env))
 
 
