@@ -137,7 +137,7 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
 
 
 class Drift:
-    """Watches how far θ moves over spans of rounds, each 30% as long as all before it."""
+    """Watches how far θ moves over spans of rounds, each at least 30% as long as all before it."""
 
     def __init__(self, problem: Problem, tol: float, due: int) -> None:
         self.problem, self.tol = problem, tol

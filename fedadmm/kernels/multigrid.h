@@ -6,7 +6,7 @@
 
 typedef struct Level {
     idx count, p;
-    idx peeled;          /* how many nodes, at the head of `order`, are on no cycle */
+    idx peeled;          /* how many nodes, at the head of `order`, make up trees */
     idx *order;
     idx *bounds;         /* u's earlier neighbours begin at bounds[2u], its later ones at bounds[2u + 1] */
     idx *neighbours;
@@ -54,7 +54,8 @@ static void arrange(Level *l, idx edges, const idx *ends, const double *weights,
    Ties are broken at random, since a run of equal weights would make one long aggregate. */
 static idx join(Level *l, idx edges, const idx *ends, const double *weights, idx *room, double *strongest) {
     idx count = l->count, *parent = l->aggregate, *best = room, aggregates = 0;
-    for (idx i = 0; i < count; i++) strongest[l->order[i]] = i < l->peeled ? -1 : 0, best[i] = parent[i] = i;
+    for (idx u = 0; u < count; u++) best[u] = parent[u] = u, strongest[u] = 0;
+    for (idx i = 0; i < l->peeled; i++) strongest[l->order[i]] = -1;
     for (idx e = 0; e < edges; e++) {
         idx u = ends[2 * e], v = ends[2 * e + 1];
         double strength = weights[e] * (1 + 1e-3 * uniform(0, e));
@@ -82,8 +83,10 @@ static idx contract(const Level *l, idx aggregates, idx *ends, double *weights, 
             for (idx k = l->bounds[2 * u]; k < l->bounds[2 * u + 2]; k++) {
                 idx other = l->aggregate[l->neighbours[k]];
                 if (other >= c) continue;
-                if (edge_to[other] < before)
-                    ends[2 * edges] = other, ends[2 * edges + 1] = c, weights[edges] = 0, edge_to[other] = edges++;
+                if (edge_to[other] < before) {
+                    ends[2 * edges] = other, ends[2 * edges + 1] = c, weights[edges] = 0;
+                    edge_to[other] = edges++;
+                }
                 weights[edge_to[other]] += l->weights[k];
             }
     return edges;
@@ -102,9 +105,9 @@ INLINE void factor_level(const Level *l, idx p, const double *matrices, const do
     for (idx i = 0; i < l->count; i++) {
         idx u = l->order[i];
         double *own = l->inverses + u * stored(p), load = 0;
-        EARLIER(l, u, k) load += i >= l->peeled && l->aggregate[l->neighbours[k]] < l->coarser->count ? l->weights[k] : 0;
         LATER(l, u, k) load += l->weights[k];
         if (i >= l->peeled) {
+            EARLIER(l, u, k) load += l->weights[k] * (l->aggregate[l->neighbours[k]] < l->coarser->count);
             double *sum = l->coarser->inverses + l->aggregate[u] * stored(p);
             EACH(stored(p), ON(sum) += ON(own));
         }
@@ -128,43 +131,41 @@ KERNEL void factor_levels(const Level *l, const double *matrices, const double *
     WITH_WIDTH(l->p, for (; l; l = l->coarser, matrices = NULL) factor_level(l, p, matrices, diagonals, full));
 }
 
-INLINE void fetch_inverse(const Level *l, idx p, idx i) {
-    if (4 < p && p <= NARROW && 0 <= i && i < l->count) fetch(l->inverses + l->order[i] * stored(p), stored(p));
+/* Solves for the i-th node in order, given x at its neighbours up to the entry `stop`. */
+INLINE void relax_node(const Level *l, idx p, idx i, idx stop, int onward, double *out) {
+    idx u = l->order[i], soon = i + onward * AHEAD;
+    double sum[p];
+    if (4 < p && p <= NARROW && 0 <= soon && soon < l->count)
+        fetch(l->inverses + l->order[soon] * stored(p), stored(p));
+    EACH(p, ON(sum) = (lanes){0});
+    for (idx k = l->bounds[2 * u]; k < stop; k++)
+        EACH(p, ON(sum) += l->weights[k] * ON(l->x + l->neighbours[k] * p));
+    EACH(p, ON(sum) = ON(l->b + u * p) + ON(l->metric) * ON(sum));
+    stored_product(l->inverses + u * stored(p), p, sum, out);
 }
 
 /* Gauss-Seidel in order. What a step leaves unbalanced at earlier nodes goes to their aggregates. */
 INLINE void sweep_forward(const Level *l, idx p, int from_zero) {
-    double sum[p], z[p], *x = l->x, *coarse = l->coarser ? l->coarser->b : NULL;
+    double z[p], step[p];
     for (idx i = 0; i < l->count; i++) {
-        fetch_inverse(l, p, i + AHEAD);
-        idx u = l->order[i], to = l->bounds[2 * u + 1 + (i >= l->peeled && !from_zero)];
-        EACH(p, ON(sum) = (lanes){0});
-        for (idx k = to - 1; k >= l->bounds[2 * u]; k--)
-            EACH(p, ON(sum) += l->weights[k] * ON(x + l->neighbours[k] * p));
-        EACH(p, ON(sum) = ON(l->b + u * p) + ON(l->metric) * ON(sum));
-        stored_product(l->inverses + u * stored(p), p, sum, z);
-        EACH(p, ON(sum) = ON(l->metric) * (ON(z) - ON(x + u * p)); ON(x + u * p) = ON(z));
-        if (i >= l->peeled)
-            EARLIER(l, u, k) EACH(p, ON(coarse + l->aggregate[l->neighbours[k]] * p) += l->weights[k] * ON(sum));
+        idx u = l->order[i], left = i >= l->peeled;
+        relax_node(l, p, i, l->bounds[2 * u + 1 + (left && !from_zero)], 1, z);
+        EACH(p, ON(step) = ON(l->metric) * (ON(z) - ON(l->x + u * p)); ON(l->x + u * p) = ON(z));
+        if (left) EARLIER(l, u, k) {
+            double *coarse = l->coarser->b + l->aggregate[l->neighbours[k]] * p;
+            EACH(p, ON(coarse) += l->weights[k] * ON(step));
+        }
     }
 }
 
 /* Adds the coarser level's correction, and sweeps back. */
 INLINE void sweep_back(const Level *l, idx p) {
-    double sum[p], *x = l->x;
     for (idx i = l->peeled; i < l->count; i++) {
         idx u = l->order[i];
-        EACH(p, ON(x + u * p) += ON(l->coarser->x + l->aggregate[u] * p));
+        EACH(p, ON(l->x + u * p) += ON(l->coarser->x + l->aggregate[u] * p));
     }
-    for (idx i = l->count - 1; i >= 0; i--) {
-        fetch_inverse(l, p, i - AHEAD);
-        idx u = l->order[i];
-        EACH(p, ON(sum) = (lanes){0});
-        for (idx k = l->bounds[2 * u]; k < l->bounds[2 * u + 2]; k++)
-            EACH(p, ON(sum) += l->weights[k] * ON(x + l->neighbours[k] * p));
-        EACH(p, ON(sum) = ON(l->b + u * p) + ON(l->metric) * ON(sum));
-        stored_product(l->inverses + u * stored(p), p, sum, x + u * p);
-    }
+    for (idx i = l->count - 1; i >= 0; i--)
+        relax_node(l, p, i, l->bounds[2 * l->order[i] + 2], -1, l->x + l->order[i] * p);
 }
 
 KERNEL void cycle(const Level *given, int from_zero) {

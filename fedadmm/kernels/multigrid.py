@@ -1,6 +1,6 @@
 """Linear systems that tie devices along a graph's edges, and one multigrid cycle for them.
 
-Nodes that lie on no cycle of the graph are eliminated exactly. The others take a Gauss–Seidel
+Leaves are eliminated exactly, for as long as there are any. The other nodes take a Gauss–Seidel
 sweep, a correction from a coarser graph, and a sweep back. In that graph each node is merged with
 its strongest neighbour, so that a tightly tied region can move as one.
 

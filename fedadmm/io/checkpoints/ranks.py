@@ -37,11 +37,11 @@ class Checkpoints:
 
     def save(self, task: Task, state: State) -> None:
         """This takes the arrays per edge out of `state`."""
-        world, data, once = self.world, self.data, ~task.block.turned
+        world, data, edges = self.world, self.data, len(task.graph.edges)
         digests = data.gather(self.digests)
         per_device = {name: data.gather(values) for name, values in state.per_device.items()}
-        per_edge = _gathered(world, task.block.edges, state.per_edge, once)
-        per_end = _gathered(world, end_numbers(task.block), state.per_end, slice(None))
+        per_edge = _gathered(world, edges, task.block.edges, state.per_edge)
+        per_end = _gathered(world, 2 * edges, end_numbers(task.block), state.per_end)
         tag = world.broadcast(os.urandom(4).hex()) if state.per_row else None
         with world.together():
             if tag and len(data.rows.y):
@@ -132,16 +132,16 @@ def _picked(arrays: dict[str, Floats], which: Any) -> dict[str, Floats]:
 
 
 def _gathered(
-    world: World, numbers: Ints, arrays: dict[str, Floats], which: Any
+    world: World, count: int, numbers: Ints, arrays: dict[str, Floats]
 ) -> dict[str, Floats]:
-    """On the root, all ranks' rows `which`, each in the place of its number.
+    """On the root, arrays of `count` rows, with each rank's rows in the places of their `numbers`.
 
     The `arrays` are given up one by one, since they are among the largest of a fit.
     """
-    places, whole = world.gather(numbers[which]), {}
+    places, whole = world.gather(numbers if arrays else numbers[:0]), {}
     for name in list(arrays):
-        if parts := world.gather(arrays.pop(name)[which]):
-            whole[name] = np.empty((sum(map(len, places)), *parts[0].shape[1:]), parts[0].dtype)
+        if parts := world.gather(arrays.pop(name)):
+            whole[name] = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
         for at in places:
             whole[name][at] = parts.pop(0)
     return whole
