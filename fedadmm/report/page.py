@@ -15,7 +15,7 @@ from fedadmm.errors import InputError, counted, some
 from fedadmm.io.run_folder import RECORD, REPORT
 from fedadmm.io.write import atomic
 from fedadmm.report import comparison, figures, forest, maps, markup, network, wording
-from fedadmm.report.colours import by_cluster, device_colours
+from fedadmm.report.colours import by_cluster, device_colours, key_lines
 from fedadmm.report.figures import Plot, has_validation, picture
 from fedadmm.report.findings import Findings
 from fedadmm.report.markup import Html, shown, tag
@@ -184,7 +184,8 @@ def coefficient_parts(found: Findings) -> Iterator[Html]:
     cut = f" These are the {count} that differ most." * (count < len(found.columns))
     if len(found.slopes) and not found.has("terms"):
         text = "Each dot is one cluster's coefficient, and the bar is the mean over all devices."
-        yield picture(figures.effects, found, 0.8 + 0.17 * max(count, 4), text + cut)
+        lines = max(count, 4, key_lines(found))
+        yield picture(figures.effects, found, 0.8 + 0.17 * lines, text + cut)
     if len(found.sizes) > 1 and len(found.columns) > 1:
         text = "Where the devices differ."
         if any(spread != 1 for spread in found.record["scaling"]["spread"]):

@@ -8,8 +8,11 @@ import pytest
 from fedadmm.cli.main import main
 from fedadmm.io.run_folder import write_run
 from fedadmm.report import network
-from fedadmm.report.page import write_report
+from fedadmm.report.colours import key_lines
+from fedadmm.report.findings import Findings
+from fedadmm.report.page import coefficient_parts, write_report
 from fedadmm.studies.simulation.graphs import square_grid
+from tests.runs import fit_here, problem
 
 
 def test_the_page_opens_with_the_verdict_and_has_every_section(full):
@@ -92,3 +95,12 @@ def test_the_page_of_100000_devices_is_small(full, page_of, tmp_path):
     page = page_of(tmp_path)
     assert f"100,000 sites form {cluster.max() + 1:,} clusters" in page.text
     assert len(page.figures) == 4 and page.path.stat().st_size < 3e6
+
+
+def test_a_long_key_fits_beside_few_coefficients(tmp_path, recwarn):
+    data = problem(tmp_path / "in", devices=400, topology="grid", rows=10, predictors=2)
+    assert fit_here(*data, "--lam", 0.001, "--no-report", "--out", tmp_path / "run") == 0
+    found = Findings.of(tmp_path / "run")
+    assert key_lines(found) > 10
+    assert len(list(coefficient_parts(found))) > 1
+    assert not [one for one in recwarn if "collapsed" in str(one.message)]
