@@ -11,7 +11,7 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.dense import pivots
 from fedadmm.kernels.flows import total_variation
 from fedadmm.kernels.multigrid import Multigrid
-from fedadmm.kernels.sparse import sparse_product
+from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.penalties import L1, L2
 from fedadmm.problem.newton import minimize
 from fedadmm.problem.smooth import Smooth
@@ -92,15 +92,15 @@ class _Components:
     def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
         members, at = self._members(which)
         values, gradients = self.devices.evaluate(theta[at], members)
-        return _sums(len(theta), at, values), _sums(len(theta), at, gradients)
+        return group_sums(len(theta), at, values), group_sums(len(theta), at, gradients)
 
     def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
         members, at = self._members(which)
-        return _sums(len(theta), at, self.devices.hessians(theta[at], members))
+        return group_sums(len(theta), at, self.devices.hessians(theta[at], members))
 
     def means(self, values: Floats) -> Floats:
         """Per device, the mean row of its component."""
-        return (_sums(len(self.sizes), self.labels, values) / self.sizes[:, None])[self.labels]
+        return (group_sums(len(self.sizes), self.labels, values) / self.sizes[:, None])[self.labels]
 
     def unique_fits(self, start: Floats) -> Floats | None:
         """Per device, its component's minimiser, or None if the rows leave any of them open."""
@@ -118,10 +118,6 @@ class _Components:
         return members, np.searchsorted(which, self.labels[members])
 
 
-def _sums(count: int, group: Ints, values: Floats) -> Floats:
-    return sparse_product(count, group, np.arange(len(group)), np.ones(len(group)), values)
-
-
 def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
     """Per edge and unit of weight, a flow that takes the `currents` away from the devices.
 
@@ -133,7 +129,7 @@ def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
     grounding = np.zeros(size)
     grounding[grounded] = weights.max()
     if size > _DENSE:
-        links = np.sort(problem.block.forest.link)[len(grounded) :]
+        links = problem.block.forest.edges
         weights = weights * np.isin(np.arange(len(weights)), links)
         tree = Multigrid(size, graph.edges[links], weights[links], np.ones(1))
         tree.factor(np.zeros((size, 1, 1)), grounding[:, None])

@@ -64,8 +64,8 @@ INLINE void invert_large(double *a, idx p) {
 
 /* Inverts in place, given the lower triangle. A positive definite matrix needs no pivoting. */
 KERNEL void inverse(double *a, idx width) {
-    if (width > NARROW) invert_large(a, width);
-    else WITH_WIDTH(width, if (__builtin_constant_p(p)) invert_small(a, p));
+    WITH_WIDTH(width, if (__builtin_constant_p(p) && p <= NARROW) invert_small(a, p);
+                      else invert_large(a, p));
 }
 
 INLINE void add_diagonal(const double *a, idx p, const double *diagonal, double *out) {

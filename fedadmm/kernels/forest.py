@@ -16,6 +16,10 @@ class Forest:
     link: Ints  # (V,) the edge to the parent; -1 for a root
     height: int
 
+    @property
+    def edges(self) -> Ints:
+        return np.asarray(self.link[self.link >= 0])
+
 
 def spanning_forest(size: int, edges: Ints) -> Forest:
     order, link, depth = np.full((3, size), -1)

@@ -17,3 +17,8 @@ def sparse_product(count: int, to: Ints, source: Ints, weights: Floats, rows: Fl
     else:
         np.add.at(into, to, weights[:, None] * flat[source])
     return out
+
+
+def group_sums(count: int, group: Ints, rows: Floats) -> Floats:
+    """For each of `count` groups, the sum of its `rows`."""
+    return sparse_product(count, group, np.arange(len(group)), np.ones(len(group)), rows)

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
-from fedadmm.kernels.sparse import sparse_product
+from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import risks_of
 from fedadmm.model.graph import Graph
@@ -104,8 +104,7 @@ class Groups:
 
     def totals(self, values: Floats) -> Floats:
         """For each of `labels`, the sum of its devices' `values`."""
-        own = np.arange(len(values))
-        total = sparse_product(self.count, self.of, own, np.ones(len(own)), values)
+        total = group_sums(self.count, self.of, values)
         if self.slots:
             shared = np.zeros((self.slots, *values.shape[1:]))
             shared[self.slot] = total[self.mine]

@@ -6,7 +6,6 @@ ranks with a device each, the baseline is a bare mpi4py exchange of the same buf
 """
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -63,13 +62,10 @@ def on_two_ranks() -> dict[str, float] | None:
 
 
 def measured(checkout: Path, ranks: int) -> dict[str, float]:
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PYTHONPATH": str(checkout), "OPENBLAS_NUM_THREADS": "1", "PATH": path}
-    command = [sys.executable, __file__, f"--ranks={ranks}"]
-    if ranks > 1:
-        version = subprocess.run(["mpirun", "--version"], env=env, capture_output=True).stdout
-        lenient = ["--oversubscribe", "--allow-run-as-root"] if b"Open" in version else []
-        command = ["mpirun", *lenient, "-n", str(ranks), *command]
+    from startup import ENV, mpirun  # which the other version, running this file, may not import
+
+    env = ENV | {"PYTHONPATH": str(checkout)}
+    command = [*(mpirun(ranks) if ranks > 1 else []), sys.executable, __file__, f"--ranks={ranks}"]
     printed = subprocess.check_output(command, env=env, stdin=subprocess.DEVNULL, timeout=600)
     return dict(json.loads(printed))
 

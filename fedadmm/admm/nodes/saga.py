@@ -48,7 +48,7 @@ class SagaStep(SolvingStep):
         """The mean of the remembered gradients."""
         self.centre, self.slope = theta.copy(), np.zeros_like(theta)
         """θ̄_u and g_u."""
-        self.staleness = presence.staleness()
+        self.staleness, self.system = presence.staleness(), DeviceSystems(links, self.l1_rho)
 
     def step(self, who: Participants, relax: float) -> None:
         slope = self._loss_gradient(who.present) + self.terms.shrinkage(self.theta)
@@ -85,9 +85,8 @@ class SagaStep(SolvingStep):
         return estimate
 
     def follow_rho(self) -> None:
-        self.system = system = DeviceSystems(self.links, self.l1_rho)
+        system, (count, p) = self.system, self.theta.shape
         system.follow_rho()
-        count, p = self.theta.shape
         if self.settings.step is not None:
             system.factor(np.tile(np.eye(p) / self.settings.step, (count, 1, 1)))
             return

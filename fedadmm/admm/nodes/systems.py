@@ -79,8 +79,7 @@ class JointSystem(DeviceSystems):
 
     def __init__(self, links: Links, extra: Floats | float) -> None:
         super().__init__(links, extra)
-        inner, link = links.block.interior, links.block.forest.link
-        tree = link[link >= 0]
+        inner, tree = links.block.interior, links.block.forest.edges
         # Aggregates serve long paths badly. If few edges close cycles, a tree is solved exactly.
         self.joined = tree if _LONG_CYCLE * (inner.stop - len(tree)) < len(tree) else inner
         links.joint, links.edges.proximal[self.joined] = True, False
