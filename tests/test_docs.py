@@ -67,6 +67,8 @@ def run_page(name, text, folder):
     "page", [page for page in PAGES if blocks_of(page.read_text())], ids=lambda page: page.name
 )
 def test_the_examples_of_a_page_run(page, tmp_path):
+    if "from torch import" in page.read_text():
+        pytest.importorskip("torch")
     done = run_page(page.name, page.read_text(), tmp_path)
     for shown in OUTPUT.findall(page.read_text()):
         assert shows(done.stdout, shown) or shows(done.stderr, shown), done.stdout + done.stderr

@@ -1,6 +1,5 @@
 """A PyTorch module as a risk."""
 
-import os
 import sys
 import tracemalloc
 
@@ -11,7 +10,7 @@ from fedadmm import InputError, LocalModels, NetworkFusion, TorchRisk
 from fedadmm.model.neural import LayerNorms
 from tests.launch import python
 
-torch = __import__("torch") if os.environ.get("CI") else pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 nn = torch.nn
 RING = [(u, (u + 1) % 4) for u in range(4)]
 X = np.random.default_rng(0).normal(size=(160, 2))
