@@ -36,7 +36,7 @@ def test_fedavg_keeps_its_five_local_steps():
 
 
 def test_a_flag_without_effect_is_named_even_at_its_default(tmp_path):
-    data = ROOT / "tests" / "fixtures" / "format-1"
+    data = ROOT / "tests" / "fixtures" / "459327b"
     flags = ["--data", data / "data.csv", "--graph", data / "graph.edgelist", "--lam", 0.01]
     flags += ["--device", "site", "--target", "y", "--solver", "sgd", "--rounds", 10, "--no-report"]
     assert fit_here(*flags, "--tol", 1e-8, "--absence", "idle", "--out", tmp_path) == 0

@@ -71,7 +71,7 @@ def test_arrays_keep_their_device_column_and_a_folder_is_not_replaced_unasked(fr
 
 
 def test_a_released_folder_loads(tmp_path):
-    released = ROOT / "tests" / "fixtures" / "format-1"
+    released = ROOT / "tests" / "fixtures" / "459327b"
     fit, data = load(released / "run"), pd.read_csv(released / "data.csv")
     theta = pd.read_csv(released / "run" / "coefficients.csv", index_col="device").loc[data.site]
     x = np.column_stack([np.ones(len(data)), data.x1, data.x2, data["shift"] == "night"])

@@ -16,7 +16,7 @@ from tests.launch import ENV, ROOT, fedadmm, mpirun, python
 from tests.runs import assert_same_fit, fit_here, problem, record
 
 TABLES = {"coefficients.csv", "devices.csv", "edges.csv", "trace.csv"}
-RELEASED = ROOT / "tests" / "fixtures" / "format-1"
+RELEASED = ROOT / "tests" / "fixtures" / "459327b"
 
 
 @pytest.fixture
