@@ -21,8 +21,8 @@ MOVED: dict[str, dict[str, str]] = {
     "estimators.aggregation": {name: f"estimators.methods.{name}" for name in _ESTIMATORS.split()},
     "files": {},
     "files.schema": {
-        "Predictor": "io.datasets.schema.Predictor",
-        "Schema": "io.datasets.schema.Schema",
+        "Predictor": "data.schema.Predictor",
+        "Schema": "data.schema.Schema",
     },
     "fitting": {},
     "fitting.result": {"Result": "methods.result.Result"},
@@ -31,7 +31,11 @@ MOVED: dict[str, dict[str, str]] = {
     "model.losses.logistic": {"Logistic": "model.losses.Logistic"},
     "model.losses.poisson": {"Poisson": "model.losses.Poisson"},
     "options.compare": {"CompareOptions": "options.fit.CompareOptions"},
-    "prediction": {"Models": "io.models.Models"},
+    "prediction": {"Models": "methods.models.Models"},
+    "io": {},
+    "io.datasets": {},
+    "io.datasets.schema": {"Predictor": "data.schema.Predictor", "Schema": "data.schema.Schema"},
+    "io.models": {"Models": "methods.models.Models"},
 }
 """For each former module of the package, the present place of its classes."""
 

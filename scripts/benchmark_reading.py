@@ -19,12 +19,12 @@ from pathlib import Path
 import numpy as np
 
 from fedadmm.arrays import Columns
+from fedadmm.data.load import load
 from fedadmm.errors import Notes
-from fedadmm.io.datasets.load import load
-from fedadmm.io.graphs.formats import read_graph
-from fedadmm.io.write import write_table
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import ReadingOptions
+from fedadmm.read.graphs.formats import read_graph
+from fedadmm.store.write import write_table
 
 CASES = {
     "csv": "rows.csv",

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fedadmm.errors import Notes
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import fit
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
+from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.studies.simulation.simulate import simulate
 
 SEEDS, ROUNDS = range(5), (100, 1000, 2000, 10_000)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from fedadmm.cli.main import main
-from fedadmm.io.tables.table import read_table
+from fedadmm.read.tables.table import read_table
 from fedadmm.studies.simulation.simulate import simulate, write_simulation
 
 

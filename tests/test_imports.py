@@ -17,12 +17,16 @@ LAYERS = [
     "plots",
     "estimators",
     "report",
-    "io",
+    "exchange",
+    "side_inputs",
+    "store",
     "methods",
     "inference",
     "tuning",
     "admm",
     "problem",
+    "data",
+    "read",
     "network",
     "options",
     "model",
@@ -67,8 +71,8 @@ def test_imports_point_one_way():
 
 
 def test_an_upward_import_is_noticed():
-    source = "import fedadmm.errors, mpi4py\ndef f():\n    from fedadmm import io, NetworkFusion"
-    assert list(forbidden("admm", source)) == ["mpi4py", "fedadmm.io", "fedadmm.NetworkFusion"]
+    source = "import fedadmm.errors, mpi4py\ndef f():\n    from fedadmm import store, NetworkFusion"
+    assert list(forbidden("admm", source)) == ["mpi4py", "fedadmm.store", "fedadmm.NetworkFusion"]
 
 
 def check_for_circles(sources):

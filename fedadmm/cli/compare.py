@@ -17,11 +17,8 @@ from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import holding
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes
+from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
-from fedadmm.io.datasets.load import load
-from fedadmm.io.run_folder import claim
-from fedadmm.io.side_inputs import read_side_inputs
-from fedadmm.io.write import is_same
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.network.world import World
@@ -30,6 +27,9 @@ from fedadmm.options.fit import CompareOptions
 from fedadmm.options.output import OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.report.folder import write_folder
+from fedadmm.side_inputs.read import read_side_inputs
+from fedadmm.store.run_folder import claim
+from fedadmm.store.write import is_same
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

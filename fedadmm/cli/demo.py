@@ -12,9 +12,6 @@ from fedadmm.cli.job import write_result
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.io.graphs.formats import read_graph
-from fedadmm.io.run_folder import claim
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.catalog import model_of
 from fedadmm.network.federation import Federation
@@ -26,7 +23,10 @@ from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
+from fedadmm.read.graphs.formats import read_graph
 from fedadmm.report.summary import account
+from fedadmm.side_inputs.read import read_side_inputs
+from fedadmm.store.run_folder import claim
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import Simulation, simulate
 

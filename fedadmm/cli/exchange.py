@@ -8,12 +8,11 @@ from typing import Any
 from fedadmm.cli.job import holding, write_result
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes
+from fedadmm.data.devices import completed, joined_graph
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.io.datasets.devices import completed, joined_graph
-from fedadmm.io.run_folder import claim, open_run
-from fedadmm.io.summaries.exchange import fit_summaries
-from fedadmm.io.summaries.files import REQUEST, leave_request
-from fedadmm.io.summaries.inbox import Inbox, read_inbox
+from fedadmm.exchange.files import REQUEST, leave_request
+from fedadmm.exchange.inbox import Inbox, read_inbox
+from fedadmm.exchange.newton import fit_summaries
 from fedadmm.model.estimate import Status
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
@@ -22,6 +21,7 @@ from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.report.summary import summary
+from fedadmm.store.run_folder import claim, open_run
 
 
 def run_exchange(world: World, given: dict[str, Any]) -> int:

@@ -19,16 +19,16 @@ import numpy as np
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.io.graphs.formats import read_graph_file
-from fedadmm.io.graphs.listing import GraphFile
-from fedadmm.io.limits import check_graph_size
-from fedadmm.io.ranking import points_of
-from fedadmm.io.tables.table import read_table
-from fedadmm.io.write import is_same, write_graph
 from fedadmm.model.graph import nearest_graph
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, flag
 from fedadmm.options.reading import NearestOptions
+from fedadmm.read.graphs.formats import read_graph_file
+from fedadmm.read.graphs.listing import GraphFile
+from fedadmm.read.limits import check_graph_size
+from fedadmm.read.tables.table import read_table
+from fedadmm.side_inputs.ranking import points_of
+from fedadmm.store.write import is_same, write_graph
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,11 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fedadmm.admm.plan import Observer
+from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
-from fedadmm.io.datasets.load import load
-from fedadmm.io.side_inputs import read_side_inputs
-from fedadmm.io.write import check_space, held, is_same
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.methods.nuisance import with_dispersion
 from fedadmm.model.estimate import Status
@@ -25,6 +22,9 @@ from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.problem.prepare import prepare
+from fedadmm.side_inputs.read import read_side_inputs
+from fedadmm.store.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
+from fedadmm.store.write import check_space, held, is_same
 
 _BYTES_PER_CELL = 12  # of the results, on the low side: this refuses only what cannot fit
 
@@ -139,7 +139,7 @@ def write_result(
 
 
 def _claim(out: str, overwrite: bool, resume: bool, inputs: list[str]) -> list[str]:
-    from fedadmm.io.run_folder import claim
+    from fedadmm.store.run_folder import claim
 
     return claim(out, overwrite, resume, inputs)
 

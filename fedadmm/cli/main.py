@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 
 from fedadmm import __version__
 from fedadmm.errors import InputError
-from fedadmm.io.write import standard_stream
 from fedadmm.network.agreement import require_same
 from fedadmm.network.launch import run_on_every_rank
 from fedadmm.network.launcher import TO_RUN_ALONE
 from fedadmm.network.world import World
+from fedadmm.store.write import standard_stream
 
 COMMANDS = {
     "fit": "fit one model per device and write a run folder",

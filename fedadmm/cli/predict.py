@@ -20,17 +20,18 @@ from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
+from fedadmm.data.new_rows import NewRows, read_new_rows
+from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.new_rows import NewRows, read_new_rows
-from fedadmm.io.datasets.schema import Schema
-from fedadmm.io.graphs.formats import read_graph
-from fedadmm.io.models import Models
-from fedadmm.io.run_folder import RECORD, RunFolder, open_run
-from fedadmm.io.write import is_same, write_table
+from fedadmm.methods.models import Models
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import World
 from fedadmm.options.declare import COLUMNS, checked, number
 from fedadmm.options.reading import GraphFileOptions
+from fedadmm.read.graphs.formats import read_graph
+from fedadmm.store.models import read_models, with_hazards, with_intervals
+from fedadmm.store.run_folder import RECORD, RunFolder, open_run
+from fedadmm.store.write import is_same, write_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -67,9 +68,9 @@ def _predict(args: argparse.Namespace) -> None:
         Schema.from_json(folder.record["schema"]),
         checked(GraphFileOptions, vars(args)),
     )
-    models = Models.of_run(folder, schema)
-    models = models.with_intervals(folder) if args.interval else models
-    models = models.with_hazards(folder) if args.times else models
+    models = read_models(folder, schema)
+    models = with_intervals(models, folder) if args.interval else models
+    models = with_hazards(models, folder) if args.times else models
     rows = read_new_rows(
         args.data,
         schema,

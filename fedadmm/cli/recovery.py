@@ -17,11 +17,11 @@ import numpy as np
 from fedadmm.arrays import Ints
 from fedadmm.errors import InputError, some
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
-from fedadmm.io.names import match_names
-from fedadmm.io.run_folder import RunFolder, open_run
-from fedadmm.io.tables.table import Table, read_table
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
+from fedadmm.read.names import match_names
+from fedadmm.read.tables.table import Table, read_table
+from fedadmm.store.run_folder import RunFolder, open_run
 
 _TEXT = """\
 true edges      {true_edges_lost:,} of {true_edges:,} lost

@@ -10,8 +10,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from fedadmm.io.run_folder import REPORT
 from fedadmm.network.world import World
+from fedadmm.store.run_folder import REPORT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,11 +13,11 @@ import shlex
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.io.graphs.formats import read_graph
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.studies import Scenario, SimulationFiles, refuse_idle_scenario
+from fedadmm.read.graphs.formats import read_graph
 from fedadmm.studies.simulation.simulate import (
     SimulatedFiles,
     Simulation,

@@ -33,10 +33,10 @@ from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import holding
 from fedadmm.cli.progress import Progress
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.io.run_folder import REPORT
 from fedadmm.network.faults import tell
 from fedadmm.network.world import World
 from fedadmm.options.studies import FolderOptions, StudyOptions
+from fedadmm.store.run_folder import REPORT
 from fedadmm.studies.accuracy import Corruption, Growth
 from fedadmm.studies.base import Study
 from fedadmm.studies.convergence import Convergence

@@ -18,17 +18,17 @@ from typing import Any
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
+from fedadmm.data.sources import load_site
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.datasets.sources import load_site
-from fedadmm.io.names import shown
-from fedadmm.io.summaries.design import ROLES, SETTINGS, Setup, model_for
-from fedadmm.io.summaries.files import read_request, read_summary, site_of, write_json
-from fedadmm.io.summaries.site import summarize
+from fedadmm.exchange.design import ROLES, SETTINGS, Setup, model_for
+from fedadmm.exchange.files import read_request, read_summary, site_of, write_json
+from fedadmm.exchange.site import summarize
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.summaries import SummarizeOptions, of_a_site
+from fedadmm.read.names import shown
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -22,9 +22,8 @@ from fedadmm.estimators.experiment import for_experiment
 from fedadmm.estimators.federate import Arguments, federate
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.estimators.summaries import fitted
-from fedadmm.io.models import Models
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods import dispatch
+from fedadmm.methods.models import Models
 from fedadmm.methods.result import Result
 from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
@@ -34,6 +33,7 @@ from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.report.summary import summary
+from fedadmm.side_inputs.read import read_side_inputs
 
 
 def issue_warnings(notes: Notes) -> None:

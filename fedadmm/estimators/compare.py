@@ -5,7 +5,6 @@ from typing import Any
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
 from fedadmm.estimators.federate import Arguments, federate
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.compare.contest import compare
 from fedadmm.methods.compare.outcome import Comparison
 from fedadmm.model.catalog import model_of
@@ -13,6 +12,7 @@ from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
+from fedadmm.side_inputs.read import read_side_inputs
 
 
 def compare_methods(

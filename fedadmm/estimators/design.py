@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats
+from fedadmm.data.encode import positiveness
+from fedadmm.data.new_rows import known_levels
+from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_predictors
+from fedadmm.data.responses import class_key
+from fedadmm.data.schema import Predictor, Schema
+from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
-from fedadmm.io.datasets.encode import positiveness
-from fedadmm.io.datasets.new_rows import known_levels
-from fedadmm.io.datasets.predictors import agree_on_predictors, design_matrix, read_predictors
-from fedadmm.io.datasets.responses import class_key
-from fedadmm.io.datasets.schema import Predictor, Schema
-from fedadmm.io.datasets.stack import Column, Labels, Stack
-from fedadmm.io.tables.table import frame_table
 from fedadmm.network.world import World
+from fedadmm.read.tables.table import frame_table
 
 
 @dataclass(frozen=True)

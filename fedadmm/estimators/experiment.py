@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError
 from fedadmm.estimators import inputs
 from fedadmm.estimators.design import Design, device_ids, is_positive
 from fedadmm.estimators.responses import checked_responses, class_numbers
-from fedadmm.io.datasets.schema import Schema
-from fedadmm.io.experiment import HeldOut
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
 from fedadmm.model.responses import as_rows
 from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
+from fedadmm.side_inputs.experiment import HeldOut
 
 
 def for_experiment(

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedadmm.arrays import Floats, Ints
+from fedadmm.data.devices import with_neighbors
+from fedadmm.data.remarks import check_offset, report_columns, report_leaks
+from fedadmm.data.stack import Labels
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
 from fedadmm.estimators.design import Design, device_ids, zeros_and_ones
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.estimators.responses import agree_on_classes, checked_responses, class_numbers
-from fedadmm.io.datasets.devices import with_neighbors
-from fedadmm.io.datasets.remarks import check_offset, report_columns, report_leaks
-from fedadmm.io.datasets.stack import Labels
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.model.responses import ROLES, as_rows, check_roles

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
+from fedadmm.data.devices import completed, joined, joined_graph
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.estimators.inputs import column_names, factorized, names_of, numbers
-from fedadmm.io.datasets.devices import completed, joined, joined_graph
-from fedadmm.io.graphs.areas import contiguity
-from fedadmm.io.graphs.formats import table_listing
-from fedadmm.io.graphs.listing import Listing, resolve
-from fedadmm.io.tables.table import frame_table
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.options.reading import ReadingOptions
+from fedadmm.read.graphs.areas import contiguity
+from fedadmm.read.graphs.formats import table_listing
+from fedadmm.read.graphs.listing import Listing, resolve
+from fedadmm.read.tables.table import frame_table
 
 LabelledEdges = tuple[list[Any], Ints, Floats | None]
 """Node labels, pairs of positions among them, and weights."""

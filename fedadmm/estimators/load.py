@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from fedadmm.data.schema import Predictor, Schema
 from fedadmm.errors import InputError
 from fedadmm.estimators import fusion, methods  # noqa: F401  (they define the estimators)
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.estimators.design import Design
 from fedadmm.estimators.stored import given_options, result_of
-from fedadmm.io.datasets.schema import Predictor, Schema
-from fedadmm.io.models import Models
-from fedadmm.io.run_folder import RunFolder, open_run
 from fedadmm.options.declare import declarations
 from fedadmm.options.fit import FitOptions
+from fedadmm.store.models import read_models
+from fedadmm.store.run_folder import RunFolder, open_run
 
 _ROW_COLUMNS = ("offset", "exposure", "trials", "event")
 
@@ -29,7 +29,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     if "coefficients" not in run:
         raise InputError(f"{run.path} holds no coefficients. Name the --out folder of a fit.")
     record, schema = run.record, _schema(run)
-    python, models = record.get("python", {}), Models.of_run(run, schema, model)
+    python, models = record.get("python", {}), read_models(run, schema, model)
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
     fit: DeviceEstimator = kind()
     fit._device = python.get("device", schema.device)

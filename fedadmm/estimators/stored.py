@@ -8,10 +8,8 @@ import numpy as np
 from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
 from fedadmm.estimators.inputs import names_of
-from fedadmm.io.models import Models
-from fedadmm.io.run_folder import RunFolder, claim
-from fedadmm.io.summaries.files import leave_request
-from fedadmm.io.write import held, is_same
+from fedadmm.exchange.files import leave_request
+from fedadmm.methods.models import Models
 from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.model.graph import Graph
@@ -19,6 +17,8 @@ from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import OutputOptions
 from fedadmm.report.findings import Findings
 from fedadmm.report.folder import write_folder
+from fedadmm.store.run_folder import RunFolder, claim
+from fedadmm.store.write import held, is_same
 
 _NAMES = ("device", "source", "target", "term", "neighbor")
 _WHOLE = ("rows", "degree", "cluster", "clusters", "kept", "fused", "round", "neighbors", "ring")

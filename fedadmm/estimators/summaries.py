@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedadmm.arrays import Floats
+from fedadmm.data.encode import agree_on_classes
+from fedadmm.data.responses import class_key
+from fedadmm.data.schema import Predictor
+from fedadmm.data.stack import Labels, Stack
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators import inputs
 from fedadmm.estimators.design import Design
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.estimators.responses import checked_responses
-from fedadmm.io.datasets.encode import agree_on_classes
-from fedadmm.io.datasets.responses import class_key
-from fedadmm.io.datasets.schema import Predictor
-from fedadmm.io.datasets.stack import Labels, Stack
-from fedadmm.io.summaries import site as at_site
-from fedadmm.io.summaries.design import Setup, distinct_classes, model_for
-from fedadmm.io.summaries.exchange import fit_summaries
-from fedadmm.io.summaries.files import Source, read_request
-from fedadmm.io.summaries.inbox import Sources, read_inbox
+from fedadmm.exchange import site as at_site
+from fedadmm.exchange.design import Setup, distinct_classes, model_for
+from fedadmm.exchange.files import Source, read_request
+from fedadmm.exchange.inbox import Sources, read_inbox
+from fedadmm.exchange.newton import fit_summaries
 from fedadmm.methods.result import Result
 from fedadmm.model import responses
 from fedadmm.model.base import Model

@@ -10,12 +10,12 @@ import numpy as np
 from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.io.run_folder import open_run
-from fedadmm.io.tables.table import Table
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
+from fedadmm.read.tables.table import Table
 from fedadmm.report.style import short
+from fedadmm.store.run_folder import open_run
 
 
 class Sheet:

@@ -4,9 +4,9 @@ from typing import Any
 
 from fedadmm import __version__
 from fedadmm.arrays import Columns
-from fedadmm.io.run_folder import REPORT, RunFolder, write_run
 from fedadmm.options.declare import settings
 from fedadmm.options.output import OutputOptions
+from fedadmm.store.run_folder import REPORT, RunFolder, write_run
 
 
 def write_folder(

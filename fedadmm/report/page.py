@@ -12,14 +12,14 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from fedadmm.errors import InputError, counted, some
-from fedadmm.io.run_folder import RECORD, REPORT
-from fedadmm.io.write import atomic
 from fedadmm.report import comparison, figures, forest, maps, markup, network, wording
 from fedadmm.report.colours import by_cluster, device_colours, key_lines
 from fedadmm.report.figures import Plot, has_validation, picture
 from fedadmm.report.findings import Findings
 from fedadmm.report.markup import Html, shown, tag
 from fedadmm.report.style import short, styled
+from fedadmm.store.run_folder import RECORD, REPORT
+from fedadmm.store.write import atomic
 
 
 def write_report(folder: str | os.PathLike[str]) -> list[str]:

@@ -9,7 +9,6 @@ from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
 from fedadmm.inference.edge_tests import select_edges
-from fedadmm.io.checkpoints.fingerprint import Fingerprint, device_digests
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.fusion import fit_fusion
 from fedadmm.model.estimate import Estimate
@@ -23,6 +22,7 @@ from fedadmm.options.studies import StudyOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
+from fedadmm.store.checkpoints.fingerprint import Fingerprint, device_digests
 from fedadmm.studies.drawing import Part
 from fedadmm.studies.results import Results, Row
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from fedadmm.errors import InputError, Notes, RunError
-from fedadmm.io.text import as_text, read_bytes
 from fedadmm.options.declare import SWITCH, checked, declarations
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.options.studies import ArmOptions, FileOptions, Scenario, refuse_idle_scenario
+from fedadmm.read.text import as_text, read_bytes
 
 Settings = dict[str, Any]
 _OF_A_FIT = declarations(ReadingOptions) | declarations(FitOptions) | declarations(ArmOptions)

@@ -11,8 +11,6 @@ import numpy as np
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.io.graphs.formats import read_graph
-from fedadmm.io.tables.table import Table, read_table
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
@@ -22,6 +20,8 @@ from fedadmm.options.model import ModelOptions
 from fedadmm.options.studies import ElectionOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
+from fedadmm.read.graphs.formats import read_graph
+from fedadmm.read.tables.table import Table, read_table
 from fedadmm.report import style
 from fedadmm.studies.base import Study, as_published, fingerprint, fitted, grid, selected
 from fedadmm.studies.drawing import Part, Picture, Tabulation, finished, panels

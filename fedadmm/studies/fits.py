@@ -7,12 +7,9 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from fedadmm.data.load import load
+from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes
-from fedadmm.io.checkpoints.fingerprint import Fingerprint, device_digests
-from fedadmm.io.datasets.load import load
-from fedadmm.io.datasets.schema import Schema
-from fedadmm.io.graphs.formats import read_graph
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.graph import Graph
@@ -26,6 +23,9 @@ from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.studies import ArmOptions, Scenario
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
+from fedadmm.read.graphs.formats import read_graph
+from fedadmm.side_inputs.read import read_side_inputs
+from fedadmm.store.checkpoints.fingerprint import Fingerprint, device_digests
 from fedadmm.studies.course import Metered, distance, follow
 from fedadmm.studies.design import Cell, Design, is_path
 from fedadmm.studies.hindsight import check_tuned, tuned

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fedadmm.errors import InputError, Notes, RunError, counted, some
-from fedadmm.io.run_folder import RECORD, REPORT
-from fedadmm.io.write import atomic, write_table
 from fedadmm.network.world import Solo, World
 from fedadmm.options.declare import checked, declarations, flag
 from fedadmm.options.studies import FileOptions, FolderOptions, StudyOptions
 from fedadmm.report import markup
 from fedadmm.report.markup import Html, tag
 from fedadmm.report.style import rendered, styled
+from fedadmm.store.run_folder import RECORD, REPORT
+from fedadmm.store.write import atomic, write_table
 from fedadmm.studies.base import FORMAT, Study
 from fedadmm.studies.design import read_design
 from fedadmm.studies.drawing import Picture, Tabulation

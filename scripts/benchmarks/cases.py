@@ -11,8 +11,8 @@ import numpy as np
 from fedadmm.admm.loop import Run
 from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Floats, Ints
+from fedadmm.data.load import load
 from fedadmm.errors import Notes
-from fedadmm.io.datasets.load import load
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation

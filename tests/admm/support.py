@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 
 from fedadmm.errors import Notes
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import fit
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
+from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.studies.simulation.simulate import simulate
 
 MODELS = ["linear", "logistic", "poisson", "huber", "mean"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.io.graphs.formats import read_graph
+from fedadmm.read.graphs.formats import read_graph
 from tests.launch import fedadmm, shared
 
 

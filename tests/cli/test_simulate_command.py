@@ -3,7 +3,7 @@ import pyarrow.csv
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.io.graphs.formats import read_graph
+from fedadmm.read.graphs.formats import read_graph
 from fedadmm.studies.simulation.simulate import simulate
 from tests.launch import ROOT
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fedadmm.io.run_folder import open_run
+from fedadmm.store.run_folder import open_run
 from tests.launch import ENV
 
 FIT = "fit --data d.csv --device site --target y --graph complete --lam 0.1 --no-report --out run"

@@ -14,15 +14,15 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
+from fedadmm.data.load import load
+from fedadmm.data.remarks import check_offset
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators.federate import Arguments, federate
-from fedadmm.io.datasets.load import load
-from fedadmm.io.datasets.remarks import check_offset
-from fedadmm.io.tables.table import read_table
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import ReadingOptions
-from tests.io.test_graph import edges_of
+from fedadmm.read.tables.table import read_table
+from tests.read.test_graph import edges_of
 
 SITE, Y, DOSE = list("aaaaaabbbbbb"), np.arange(12.0) ** 2, [20, 10, 30] * 4
 

@@ -9,7 +9,7 @@ from tests.launch import python
 JOB = """
 import pickle, sys
 import numpy as np
-from fedadmm.io.side_inputs import read_side_inputs
+from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import fit
 from fedadmm.network.federation import Federation

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedadmm.io.checkpoints.archive import CHECKPOINT, read_checkpoint
-from fedadmm.io.run_folder import RECORD, open_run
+from fedadmm.store.checkpoints.archive import CHECKPOINT, read_checkpoint
+from fedadmm.store.run_folder import RECORD, open_run
 from tests.launch import fedadmm, started
 from tests.network import victim
 from tests.runs import assert_same_fit, coefficients, fit_here, problem

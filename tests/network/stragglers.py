@@ -6,11 +6,11 @@ import time
 import numpy as np
 
 from fedadmm.errors import Notes, RunError
-from fedadmm.io.side_inputs import read_side_inputs
 from fedadmm.methods.dispatch import fit
 from fedadmm.network.launch import run_on_every_rank
 from fedadmm.network.mailbox import WINDOW
 from fedadmm.options.fit import FitOptions
+from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.studies.simulation.simulate import simulate
 
 SCENARIO = {"devices": 9, "clusters": 3, "rows": 40, "predictors": 3, "corruption": 0.3}

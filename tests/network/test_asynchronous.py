@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedadmm.io.checkpoints.archive import read_checkpoint
-from fedadmm.io.tables.table import read_table
+from fedadmm.read.tables.table import read_table
+from fedadmm.store.checkpoints.archive import read_checkpoint
 from tests.launch import python, started
 from tests.network import victim
 from tests.runs import assert_same_fit, fit_here, problem, record

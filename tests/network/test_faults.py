@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedadmm.io.checkpoints.archive import read_checkpoint
-from fedadmm.io.tables.table import read_table
+from fedadmm.read.tables.table import read_table
+from fedadmm.store.checkpoints.archive import read_checkpoint
 from tests.launch import fedadmm, is_open_mpi, started
 from tests.network import victim
 from tests.network.kills import kill_and_resume

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.io.run_folder import write_run
 from fedadmm.report import network
 from fedadmm.report.colours import key_lines
 from fedadmm.report.findings import Findings
 from fedadmm.report.page import coefficient_parts, write_report
+from fedadmm.store.run_folder import write_run
 from fedadmm.studies.simulation.graphs import square_grid
 from tests.runs import fit_here, problem
 

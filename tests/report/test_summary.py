@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 
 from fedadmm import InputError, NetworkFusion, plots
 from fedadmm.cli.main import main
-from fedadmm.io.run_folder import write_run
 from fedadmm.report.findings import Findings
 from fedadmm.report.page import write_report
 from fedadmm.report.wording import differing, finding, rounded
+from fedadmm.store.run_folder import write_run
 
 CENTRES = ["Leeds", "Oslo", "Suva", "York"]
 WHERE = pd.DataFrame({"lat": [-17, -16, -18, -19], "lon": [178, -179, 179, -178]}, CENTRES)

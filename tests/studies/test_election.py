@@ -6,8 +6,8 @@ import pytest
 
 from fedadmm.cli.main import main
 from fedadmm.errors import InputError, Notes
-from fedadmm.io.graphs.formats import read_graph
 from fedadmm.options.studies import ElectionOptions
+from fedadmm.read.graphs.formats import read_graph
 from fedadmm.studies import election
 from fedadmm.studies.election import Election, read_counties
 from tests.launch import ROOT, shared

@@ -14,7 +14,6 @@ import numpy as np
 
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.errors import InputError, counted
-from fedadmm.io.write import write_graph, write_table
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
@@ -23,6 +22,7 @@ from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.studies import Scenario
+from fedadmm.store.write import write_graph, write_table
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.graphs import drifting_weights, regions
 

@@ -1,0 +1,210 @@
+"""Agree across ranks on what each predictor is, and build the matrix x."""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.data.schema import Predictor
+from fedadmm.data.stack import Column, Labels, Stack, spelled_alike
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.model.graph import in_device_order
+from fedadmm.network.world import World
+from fedadmm.read.limits import MOST_COLUMNS, check_count, check_memory
+from fedadmm.read.names import loose_column, match_names, shown, warn_of_lookalikes
+
+MOST_LEVELS = 100
+"""Of a text column that --categorical does not name."""
+_TOP_ROWS = 20_000
+_BLOCK_CELLS = 1 << 17
+_NUMBER_WITH_UNIT = re.compile(r"[^\w\s]?\s?-?[0-9][0-9.,]*\s?[^\w\s+]?|\([0-9.,]+\)")
+
+
+def read_predictors(
+    world: World, stack: Stack, names: Sequence[str], categorical: frozenset[str], keep: Flags
+) -> dict[str, Column]:
+    """A column is numeric if all ranks hold only numbers in it, and text if they hold none."""
+    declared = world.max([bool(stack.declared(name)) for name in names])
+    categorical |= {name for name, so in zip(names, declared, strict=True) if so}
+    with world.together():
+        for name in names:
+            if name not in categorical:
+                _refuse_plain_ids(stack, name)
+        parsed = {name: stack.numbers(name) for name in names if name not in categorical}
+    tallies = [[(~np.isnan(v) & keep).sum(), (bad & keep).sum()] for v, bad in parsed.values()]
+    totals = dict(zip(parsed, world.sum(tallies).astype(int).tolist(), strict=True))
+    columns: dict[str, Column] = {}
+    with world.together():
+        for name in names:
+            numbers, words = totals.get(name, (0, 1))
+            if numbers:
+                values, bad = parsed[name]
+                others = f" ({words:,} are not)" if words > 1 else ""
+                way = "name it in --categorical or --ignore"
+                way = "give it the type 'category'" if stack.is_frame else way
+                stack.refuse(
+                    bad & keep,
+                    name,
+                    f"that is not a number, as {counted(numbers, 'other cell')} of the column "
+                    f"{'is' if numbers == 1 else 'are'}{others}. Correct it; or, if the "
+                    f"column holds labels, {way}.",
+                )
+                stack.refuse(np.isinf(values) & keep, name, "give a finite number.")
+            columns[name] = stack.labels(name) if words else parsed[name][0]
+    return columns
+
+
+def _refuse_plain_ids(stack: Stack, name: str) -> None:
+    """Where the top of a long column shows it to be ids, the rest need not be read."""
+    for table in stack.tables[:1]:
+        if (below := len(table) - _TOP_ROWS) > 0:
+            top = table.cells(name).keeping(np.repeat([True, False], [_TOP_ROWS, below]))
+            if top.numbers().bad.all() and len(top.labels()[1]) > _TOP_ROWS // 10:
+                raise InputError(
+                    _like_ids(stack, name, f"over {_TOP_ROWS // 10:,} different values")
+                )
+
+
+def _like_ids(stack: Stack, name: str, values: str) -> str:
+    return (
+        f"Column {name!r} is text with {values}: an id, a date or a label rather than a "
+        f"predictor. {_remedy(stack)}"
+    )
+
+
+def _remedy(stack: Stack) -> str:
+    if stack.is_frame:
+        return "Drop it from X, or encode it yourself."
+    return "Leave it out with --ignore; or name it in --categorical to get its indicators."
+
+
+def agree_on_predictors(
+    world: World,
+    stack: Stack,
+    columns: Mapping[str, Column],
+    keep: Flags,
+    asked: Collection[str],
+    baselines: Mapping[str, str],
+    notes: Notes,
+) -> tuple[Predictor, ...]:
+    """What each column is on all ranks. `baselines` are the first levels that the user chose."""
+    chosen = {loose_column(name): level for name, level in baselines.items()}
+    predictors = []
+    for name, column in columns.items():
+        levels = None
+        if isinstance(column, Labels):
+            declared = next(filter(None, world.allgather(stack.declared(name))), [])
+            found = _levels(world, stack, name, column, keep, name in asked, bool(declared), notes)
+            baseline = chosen.pop(loose_column(name), None)
+            levels = _baseline_first(stack, name, found, declared, baseline, notes)
+        predictors.append(Predictor(name, levels))
+    if strays := [name for name in baselines if loose_column(name) in chosen]:
+        raise InputError(f"--baseline names {strays[0]!r}, which is no predictor with levels.")
+    return tuple(predictors)
+
+
+def _levels(
+    world: World,
+    stack: Stack,
+    name: str,
+    labels: Labels,
+    keep: Flags,
+    asked: bool,
+    declared: bool,
+    notes: Notes,
+) -> list[str]:
+    """Unless its levels were `asked` for, doubt a column of ids: a file's mere text is refused."""
+    own = labels.used(keep & ~labels.missing())
+    most = MOST_COLUMNS if asked else MOST_LEVELS
+    tally = [keep.sum(), np.count_nonzero(stack.counts(keep)), _varies_within(stack, labels, keep)]
+    rows, devices, varying = world.sum(np.array(tally)).astype(int).tolist()
+    too_many = bool(world.max(len(own) > most))  # known before any value leaves its rank
+    levels = [] if too_many else in_device_order(set().union(*world.allgather(own)))
+    too_many |= len(levels) > most
+    if asked and too_many:
+        raise InputError(f"Column {name!r} has more than {most:,} levels. Leave it out.")
+    doubt, examples = "", some(map(shown, levels), 3)
+    if too_many or len(levels) > max(rows // 2, 5):
+        count = f"{len(levels):,}" if levels else "too many"
+        doubt = _like_ids(stack, name, f"{count} different values in {counted(rows, 'row')}")
+    elif not varying and devices == len(levels) > 2:
+        doubt = (
+            f"Column {name!r} has one value per device ({examples}): another name for the devices "
+            f"rather than a predictor. {_remedy(stack)}"
+        )
+    elif not declared and len(levels) > 1 and all(map(_NUMBER_WITH_UNIT.fullmatch, levels)):
+        doubt = f"Column {name!r} holds {examples}. Write them as plain numbers. {_remedy(stack)}"
+    if doubt and not asked:
+        if too_many or not (declared or stack.is_frame):
+            raise InputError(doubt)
+        notes.warn(doubt)
+    warn_of_lookalikes(levels, f"Levels of {name!r}", notes)
+    return levels
+
+
+def _baseline_first(
+    stack: Stack,
+    name: str,
+    levels: list[str],
+    declared: list[str],
+    chosen: str | None,
+    notes: Notes,
+) -> tuple[str, ...]:
+    """The baseline is the `chosen` level, or else the first in sorted order."""
+    if chosen is not None:
+        if (at := int(match_names([chosen], levels)[0])) < 0:
+            raise InputError(f"--baseline is {chosen!r}, but {name!r} holds {some(levels, 12)}.")
+        levels.insert(0, levels.pop(at))
+    elif levels:
+        in_a_file = {spelled_alike(level): level for level in levels[::-1]}
+        other = next((n for n in declared if n in levels), in_a_file[in_device_order(in_a_file)[0]])
+        way = f"baseline={ {name: other}!r}"
+        way = way if stack.is_frame else f"--baseline {shlex.quote(f'{name}={other}')}"
+        if other != levels[0]:
+            whose = "its declared order" if declared else "the command line"
+            notes.warn(
+                f"The baseline of {name!r} is {levels[0]!r}, the first in sorted order, though "
+                f"{whose} puts {other!r} first; {way} takes that."
+            )
+    if len(levels) > 1:
+        notes.say(
+            f"Column {name!r} became {counted(len(levels) - 1, 'indicator')} "
+            f"({some(levels[1:])}) against the baseline {levels[0]}."
+        )
+    return tuple(levels)
+
+
+def _varies_within(stack: Stack, labels: Labels, keep: Flags) -> bool:
+    """Whether any device has two different labels."""
+    device, codes = stack.device[keep], labels.codes[keep]
+    last = np.zeros(len(stack.devices), np.int64)
+    last[device] = codes
+    return bool((last[device] != codes).any())
+
+
+def design_matrix(
+    predictors: Sequence[Predictor], columns: dict[str, Column], rows: Ints
+) -> Floats:
+    """The (len(rows), p) matrix of these `rows`, with indicators in place of labels."""
+    starts = np.cumsum([0, *(len(predictor.names) for predictor in predictors)]).tolist()
+    remedy = "Leave columns out with --ignore, above all those with many levels."
+    check_count(starts[-1], MOST_COLUMNS, "predictors", "The model", remedy)
+    check_memory(16 * len(rows) * starts[-1], f"A matrix of {starts[-1]:,} predictors", remedy)
+    x = np.zeros((len(rows), starts[-1]))
+    numeric = []
+    for start, predictor in zip(starts, predictors, strict=False):
+        column = columns[predictor.column]
+        if isinstance(column, Labels):
+            place = {level: start + k for k, level in enumerate(predictor.indicated)}
+            at = np.array([place.get(name, -1) for name in column.names], int)[column.codes[rows]]
+            x[np.flatnonzero(at >= 0), at[at >= 0]] = 1
+        else:
+            numeric.append((start, column))
+    step = max(_BLOCK_CELLS // max(starts[-1], 1), 1024)  # a block of x stays in the cache
+    for first in range(0, len(rows), step):
+        block = slice(first, first + step)
+        for j, values in numeric:
+            x[block, j] = values[rows[block]]
+    return x

@@ -1,0 +1,160 @@
+"""Which column does what."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.model.base import Model
+from fedadmm.model.responses import ROLES, check_roles
+from fedadmm.network.world import World
+from fedadmm.options.declare import flag
+from fedadmm.options.reading import ReadingOptions
+from fedadmm.read.names import loose_column, shown, suggestion
+from fedadmm.read.tables.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Column names as the first table spells them. For `mean`, the targets are the `predictors`."""
+
+    device: str | None
+    target: tuple[str, ...]
+    predictors: tuple[str, ...]
+    categorical: frozenset[str]
+    offset: str | None
+    row_weight: str | None
+    fold_by: str | None
+    trials: str | None = None
+    exposure: str | None = None
+    event: str | None = None
+
+
+def check_options(options: ReadingOptions, model: Model) -> None:
+    """Refuse what is wrong whatever the files hold."""
+    if options.data is None:
+        raise InputError("Give the data with --data FILE or --data DIR.")
+    if not model.vector_target and len(options.target) > 1:
+        raise InputError(
+            f"--model {model.name} takes one --target column; only mean takes several."
+        )
+    check_roles(model, [name for name in ("offset", *ROLES) if getattr(options, name)], flag)
+    labelled = model.censored or (model.binary and not options.trials)
+    unused = ["features", "offset", "categorical"] if model.vector_target else []
+    for name in unused + ["positive"] * (not labelled):
+        if getattr(options, name):
+            raise InputError(f"{flag(name)} has no meaning for --model {model.name}. Leave it out.")
+
+
+def device_column(table: Table, named: str | None) -> str:
+    """The column that names the devices in a table of several."""
+    if named is None and "device" not in table:
+        raise InputError(
+            f"Say which column of {table.path} names each row's device, with --device COL. Its "
+            f"columns are {some(map(shown, table.columns), 12)}."
+        )
+    return table.columns[table.position(named or "device", "--device")]
+
+
+def assign_roles(
+    world: World,
+    tables: dict[int, Table],
+    device: str | None,
+    options: ReadingOptions,
+    model: Model,
+    notes: Notes,
+) -> Roles:
+    """The roles in the first of all ranks' `tables` (keyed by order), checked in the others."""
+    first = int(-world.max(-min(tables, default=2**52)))
+    said = Notes()
+    with world.together():
+        own = _roles(tables[first], device, options, model, said) if first in tables else None
+    offers = world.allgather((own, said, tables[first].path) if own else None)
+    roles, said, path = next(offer for offer in offers if offer)
+    with world.together():
+        for table in tables.values():
+            _check_same_columns(table, roles, path, options, model)
+    seen = world.sum([any(name in t for t in tables.values()) for name in options.ignore])
+    for name, count in zip(options.ignore, seen, strict=True):
+        if not count:
+            raise InputError(
+                f"{path} has no column {name!r} (--ignore).{suggestion(name, roles.predictors)}"
+            )
+    for fact in said.facts:
+        notes.say(fact)
+    return roles
+
+
+def _roles(
+    table: Table, device: str | None, options: ReadingOptions, model: Model, notes: Notes
+) -> Roles:
+    def spelled(name: str) -> Any:
+        given = getattr(options, name)
+        names = (given,) if isinstance(given, str) else given or ()
+        found = tuple(dict.fromkeys(table.columns[table.position(n, flag(name))] for n in names))
+        return found if isinstance(given, tuple) else next(iter(found), None)
+
+    if not options.target:
+        raise InputError(
+            f"Say which column of {table.path} is the response, with --target COL. Its columns "
+            f"are {some(map(shown, table.columns), 12)}."
+        )
+    target, features = spelled("target"), spelled("features")
+    for name in target:
+        if name in features or name in (device, *map(spelled, ("offset", "row_weight", *ROLES))):
+            raise InputError(f"Column {name!r} is the --target, and cannot have a second role.")
+    if spelled("event") in features:
+        raise InputError(f"Column {spelled('event')!r} is the --event, and cannot be a predictor.")
+    if model.vector_target:
+        predictors = target
+    elif features:
+        ignored = {j for name in options.ignore for j in table.positions(name)}
+        predictors = tuple(name for name in features if table.position(name) not in ignored)
+    else:
+        predictors = _remaining(table, device, options)
+        if unnamed := sum(map(_is_unnamed, table.columns)):
+            which = "column without a name" if unnamed == 1 else "columns without names"
+            notes.say(f"Left out the {which} in {table.path}, as row numbers or notes.")
+    if strays := [name for name in spelled("categorical") if name not in predictors]:
+        raise InputError(f"--categorical names {strays[0]!r}, which is not a predictor.")
+    return Roles(
+        device=device,
+        target=target,
+        predictors=predictors,
+        categorical=frozenset(spelled("categorical")),
+        offset=spelled("offset"),
+        row_weight=spelled("row_weight"),
+        fold_by=spelled("fold_by"),
+        **{name: spelled(name) for name in ROLES},
+    )
+
+
+def _is_unnamed(name: str) -> bool:
+    """Empty, or what pandas and readr call a column whose name was."""
+    return not name or name.startswith("Unnamed: ") or name == "...1"
+
+
+def _remaining(table: Table, device: str | None, options: ReadingOptions) -> tuple[str, ...]:
+    """The columns that have no other role."""
+    others = [device, *options.target, options.offset, options.row_weight, options.fold_by]
+    others += [getattr(options, name) for name in ROLES]
+    taken = {j for name in (*others, *options.ignore) if name for j in table.positions(name)}
+    names = [n for j, n in enumerate(table.columns) if j not in taken and not _is_unnamed(n)]
+    return tuple(table.spelling(name) for name in names)
+
+
+def _check_same_columns(
+    table: Table, roles: Roles, first: str, options: ReadingOptions, model: Model
+) -> None:
+    needed = [*roles.target, *roles.predictors, roles.offset, roles.row_weight, roles.fold_by]
+    needed += [getattr(roles, name) for name in ROLES]
+    remedy = "Give every file the same columns, or leave this one out with --ignore."
+    for name in filter(None, needed):
+        if name not in table:
+            hint = suggestion(name, [other for other in table.columns if other not in needed])
+            raise InputError(f"{table.path} has no column {name!r}, as {first} has.{hint} {remedy}")
+        table.position(name)
+    if not model.vector_target and not options.features:
+        known = {loose_column(name) for name in roles.predictors}
+        for name in _remaining(table, roles.device, options):
+            if loose_column(name) not in known:
+                raise InputError(f"{table.path} has a column {name!r}; {first} has not. {remedy}")

@@ -1,0 +1,194 @@
+"""One rank's tables, read as if they were one. A folder has one table per device."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.model.graph import in_device_order
+from fedadmm.read.names import MISSING_LABELS, cleaned
+from fedadmm.read.tables.table import Table
+
+_WHOLE_WITH_DECIMALS = re.compile(r"(-?[0-9]+)[.,]00?")
+
+
+def spelled_alike(label: str) -> str:
+    """R writes TRUE and 2 where pandas writes True and 2.0."""
+    if label.lower() in ("true", "false", "yes", "no"):
+        return label.lower()
+    whole = _WHOLE_WITH_DECIMALS.fullmatch(label)
+    return whole[1] if whole else label
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column read as labels. Row i has the label ``names[codes[i]]``."""
+
+    codes: Ints
+    names: list[str]
+    absent: frozenset[str] = MISSING_LABELS
+    """The labels, in lower case, that mark a missing value."""
+
+    def satisfying(self, test: Callable[[str], bool]) -> Flags:
+        return np.array([test(name) for name in self.names], bool)[self.codes]
+
+    def missing(self) -> Flags:
+        return self.satisfying(lambda name: name.lower() in self.absent)
+
+    def used(self, keep: Flags) -> list[str]:
+        counts = np.bincount(self.codes[keep], minlength=len(self.names))
+        return [self.names[k] for k in np.flatnonzero(counts)]
+
+
+Column = Floats | Labels
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """The rows of `tables`, one table after another. A rank may have none."""
+
+    tables: list[Table]
+    device: Ints
+    """Each row's position in `devices`."""
+    devices: list[str]
+
+    @classmethod
+    def of_table(cls, table: Table, column: str) -> "Stack":
+        """A table whose `column` names each row's device; an empty cell names ``""``."""
+        return cls([table], *table.cells(column).labels())
+
+    @classmethod
+    def of_files(cls, tables: dict[str, Table]) -> "Stack":
+        sizes = np.array([len(table) for table in tables.values()], np.int64)
+        return cls(list(tables.values()), np.repeat(np.arange(len(sizes)), sizes), list(tables))
+
+    def __len__(self) -> int:
+        return len(self.device)
+
+    def counts(self, rows: Flags | slice = slice(None)) -> Ints:
+        """How many of these `rows` each device has."""
+        return np.bincount(self.device[rows], minlength=len(self.devices))
+
+    def nameless(self) -> Flags:
+        """The rows whose device cell is empty."""
+        if "" not in self.devices:
+            return np.zeros(len(self), bool)
+        return Labels(self.device, self.devices).satisfying(lambda name: not name)
+
+    def numbers(self, name: str) -> tuple[Floats, Flags]:
+        """A column's values (NaN if missing or bad), and which cells hold something else."""
+        parts = [table.parsed(name) for table in self.tables]
+        if len(parts) == 1:
+            return parts[0].values, parts[0].bad
+        values = np.concatenate([np.zeros(0), *(part.values for part in parts)])
+        return values, np.concatenate([np.zeros(0, bool), *(part.bad for part in parts)])
+
+    def finite_numbers(self, name: str, keep: Flags, problem: str) -> Floats:
+        """A column that must be numeric in the rows to `keep`, with NaN where it is missing."""
+        values, bad = self.numbers(name)
+        self.refuse((bad | np.isinf(values)) & keep, name, problem)
+        return values
+
+    def labels(self, name: str) -> Labels:
+        index: dict[str, int] = {}
+        joined, spelled = [np.zeros(0, np.int64)], str if self.is_frame else spelled_alike
+        for table in self.tables:
+            codes, names = table.cells(name).labels()
+            shared = [index.setdefault(spelled(label), len(index)) for label in names]
+            joined.append(np.array(shared, np.int64)[codes])
+        absent = frozenset([""]) if self.is_frame or self.declared(name) else MISSING_LABELS
+        return Labels(np.concatenate(joined), list(index), absent)
+
+    def declared(self, name: str) -> list[str]:
+        """The levels of a column that is declared categorical, in their order; else none."""
+        levels = next(filter(None, (table.cells(name).levels for table in self.tables)), {})
+        return list(levels.values() if self.is_frame else map(spelled_alike, levels.values()))
+
+    @property
+    def is_frame(self) -> bool:
+        return any(table.is_frame for table in self.tables[:1])
+
+    def release(self) -> None:
+        """Give the memory of the cells back. They cannot be read afterwards."""
+        for table in self.tables:
+            table.stored.clear()
+        if pyarrow := sys.modules.get("pyarrow"):
+            pyarrow.default_memory_pool().release_unused()
+
+    def cell(self, row: int, name: str) -> str:
+        table, row = self._locate(row)
+        return table.cells(name)[row]
+
+    def where(self, row: int) -> str:
+        table, row = self._locate(row)
+        return table.where(row)
+
+    def refuse(self, wrong: Flags, name: str, problem: str) -> None:
+        """Raise an InputError that names the first `wrong` cell of a column, if there is one."""
+        if wrong.any():
+            table, row = self._locate(int(wrong.argmax()))
+            raise table.cell_error(row, name, problem)
+
+    def _locate(self, row: int) -> tuple[Table, int]:
+        i = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return self.tables[i], row - int(self._starts[i])
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.cumsum([0, *map(len, self.tables)])
+
+
+_TABLE = re.compile(
+    r"(?i)(.+)\.(csv|tsv|tab|txt|dat|parquet|pq|xlsx|xls|ods|dta|z?sav|sas7bdat|xpt)(\.gz|\.bz2|\.xz)?"
+)
+_LOOSE_SUFFIXES = ("txt", "dat")  # beside other tables, these are notes or graphs
+
+
+def device_files(folder: str, notes: Notes, others: tuple[str | None, ...] = ()) -> dict[str, str]:
+    """Each device's file, in device order. `others` are inputs that may lie in the folder too.
+
+    No file is opened, and no path is ever made from a name that was read from a file.
+    """
+    try:
+        entries = sorted(e.name for e in os.scandir(folder) if not e.name.startswith((".", "~$")))
+    except OSError as error:
+        raise InputError(f"The folder {folder} cannot be read: {error.strerror}.") from None
+    beside = {
+        os.path.basename(other)
+        for other in others
+        if other and os.path.realpath(os.path.dirname(other)) == os.path.realpath(folder)
+    }
+    entries = [entry for entry in entries if entry not in beside]
+    tables = [match for entry in entries if (match := _TABLE.fullmatch(entry))]
+    tables = [match for match in tables if match[2].lower() not in _LOOSE_SUFFIXES] or tables
+    if skipped := sorted(set(entries) - {match[0] for match in tables}):
+        notes.say(f"Did not read {counted(len(skipped), 'item')} in {folder}: {some(skipped)}.")
+    files: dict[str, str] = {}
+    for match in tables:
+        name = cleaned(os.fsencode(match[1]).decode(errors="replace"))
+        path = os.path.join(folder, match[0])
+        if files.setdefault(name, path) != path:
+            raise InputError(f"Both {files[name]} and {path} are device {name}'s. Keep one.")
+    return {name: files[name] for name in in_device_order(files)}
+
+
+def no_tables(folder: str) -> InputError:
+    return InputError(
+        f"The folder {folder} holds no table. Give one file per device, such as NAME.csv."
+    )
+
+
+def check_one_device(table: Table, column: str) -> None:
+    """A device's own file may have a device column, but not with several devices in it."""
+    names = table.cells(column).labels()[1]
+    if len(names) > 1:
+        raise InputError(
+            f"{table.path} holds rows of several devices ({some(names)}), but in a folder each "
+            "file is one device. Split the files by device, or join them into one."
+        )

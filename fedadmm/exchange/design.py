@@ -1,0 +1,297 @@
+"""The model and columns of one site, those of all sites together, and the map between the two."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+from fedadmm.data.responses import class_key, in_class_order
+from fedadmm.data.schema import Predictor, Schema
+from fedadmm.errors import InputError, some
+from fedadmm.model import responses
+from fedadmm.model.base import Model
+from fedadmm.model.catalog import MODELS, model_of
+from fedadmm.model.graph import in_device_order
+from fedadmm.options.declare import flag
+from fedadmm.problem.scaling import Scaling
+from fedadmm.read.limits import MOST_COLUMNS, check_count
+from fedadmm.read.names import loose_column, match_names, shown, suggestion
+
+SETTINGS = ("huber_delta", "dispersion")
+"""The options that belong to the loss itself."""
+ROLES = ("offset", "row_weight", *responses.ROLES)
+"""The options that name a column other than the target and the predictors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What is fitted to which columns. A binary class that a site lacks has an empty label."""
+
+    model: str
+    settings: dict[str, float]
+    target: tuple[str, ...]
+    classes: tuple[str, ...] | None
+    roles: dict[str, str]
+    predictors: tuple[Predictor, ...]
+    lacking: tuple[str, ...] | None = None
+    """Those of several `classes` that only other sites have."""
+
+    @cached_property
+    def built(self) -> Model:
+        return model_for(self.model, self.settings, self.classes)
+
+    @cached_property
+    def schema(self) -> Schema:
+        kept = {one.name for one in fields(Schema)}
+        roles: dict[str, Any] = {role: name for role, name in self.roles.items() if role in kept}
+        return Schema(
+            model=self.model,
+            predictors=self.predictors,
+            target=self.target,
+            classes=self.classes,
+            **roles,
+        )
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.schema.features
+
+    @property
+    def intercept(self) -> bool:
+        """A site always summarizes with one if it can, so that the fit may have one or none."""
+        return self.built.regression and not self.built.censored
+
+    @property
+    def size(self) -> int:
+        return len(self.built.parameters(self.features, self.intercept).names)
+
+    def spans(self) -> Iterator[tuple[Predictor, slice]]:
+        """Each predictor, and its place among the features."""
+        start = 0
+        for predictor in self.predictors:
+            yield predictor, slice(start, start := start + len(predictor.names))
+
+    def check(self) -> None:
+        model, columns = self.built, [loose_column(one.column) for one in self.predictors]
+        count = sum(len(one.names) for one in self.predictors) * max(len(self.classes or ()) - 1, 1)
+        check_count(count, MOST_COLUMNS, "predictors", "The model", "Leave columns out.")
+        if len(set(columns)) < len(columns) or not all(columns):
+            raise InputError("The predictors' names are not distinct. Rename the columns.")
+        if model.vector_target:
+            fitting = self.predictors == tuple(map(Predictor, self.target))
+        else:
+            fitting = len(self.target) == 1
+        if model.multiclass:
+            fitting &= set(self.lacking or ()) < set(self.classes or ())
+        else:
+            fitting &= len(self.classes or ()) == 2 * model.binary and not self.lacking
+        responses.check_roles(model, self.roles, flag)
+        if not (fitting and self.size):
+            raise InputError(f"The columns do not suit --model {self.model}. Check the flags.")
+
+    def difference(self, other: "Setup", there: str) -> str | None:
+        """What this has that cannot be fitted with `other`, which is `there`."""
+        ours, theirs = self._flags(), other._flags()
+        for name in ours | theirs:
+            if ours.get(name, ("",))[0] != theirs.get(name, ("",))[0]:
+                here, elsewhere = (one.get(name, ("", "none"))[1] for one in (ours, theirs))
+                return f"has {flag(name)} {here}, where {there} has {elsewhere}"
+        own, known = self._columns(), other._columns()
+        extra = [one.column for key, one in own.items() if key not in known]
+        for key, one in known.items():
+            if key not in own:
+                hint = suggestion(one.column, extra) and f" (but {some(map(shown, extra))})"
+                return f"has no column {shown(one.column)}{hint}, as {there} has"
+            if (own[key].levels is None) != (one.levels is None):
+                kinds = ("numbers", "labels") if one.levels else ("labels", "numbers")
+                return f"has {kinds[0]} in {shown(one.column)}, where {there} has {kinds[1]}"
+        return f"has a column {shown(extra[0])}, which {there} has not" if extra else None
+
+    def _flags(self) -> dict[str, tuple[object, str]]:
+        """For each option, what must agree, and how to show it."""
+        columns = {"target": self.target} | {role: (name,) for role, name in self.roles.items()}
+        return (
+            {"model": (self.model, self.model)}
+            | {name: (value, repr(value)) for name, value in self.settings.items()}
+            | {k: (set(map(loose_column, v)), some(map(shown, v))) for k, v in columns.items()}
+        )
+
+    def _columns(self) -> dict[str, Predictor]:
+        return {loose_column(one.column): one for one in self.predictors}
+
+
+def model_for(
+    name: object, settings: Mapping[str, float], classes: tuple[str, ...] | None = None
+) -> Model:
+    """A file can name only a built-in model, and no site can estimate what all must share."""
+    if not isinstance(name, str) or name not in MODELS or MODELS[name].kinked:
+        smooth = ", ".join(one for one, kind in MODELS.items() if not kind.kinked)
+        given = shown(name) if isinstance(name, str) else type(name).__name__
+        raise InputError(
+            f"A summary describes a loss by its slope and curvature. That serves the smooth models "
+            f"{smooth}, and not {given}."
+        )
+    model = model_of(name, classes)
+    for option in settings.keys() - model.settings.keys():
+        raise InputError(f"{flag(option)} has no meaning for --model {name}. Leave it out.")
+    for option in model.settings:
+        if not settings.get(option):
+            raise InputError(
+                f"All sites must use the same {flag(option)}, and no site can estimate it for "
+                "the others. Agree on one, as from a fit to the largest site's rows."
+            )
+    return type(model)(*settings.values()) if settings else model
+
+
+def common_setup(setups: dict[str, Setup]) -> Setup:
+    """The first site's columns, with the levels and classes of all. The keys name the sites."""
+    first = _typical(setups)
+    for place, setup in setups.items():
+        if difference := setup.difference(setups[first], first):
+            raise InputError(
+                f"{place} {difference}. Have the sites summarize with the same columns and flags."
+            )
+    columns = [setup._columns() for setup in setups.values()]
+
+    def with_all_levels(key: str, one: Predictor) -> Predictor:
+        levels = set().union(*(site[key].levels or () for site in columns))
+        return Predictor(one.column, tuple(in_device_order(levels)) or None)
+
+    predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())
+    classes = setups[first].classes
+    if classes:
+        classes = (_all_classes if setups[first].built.multiclass else _two_classes)(setups)
+    common = replace(setups[first], predictors=predictors, classes=classes, lacking=None)
+    common.check()
+    return common
+
+
+def _typical(setups: dict[str, Setup]) -> str:
+    """A site that agrees with most, if most agree, so that a message blames the odd one."""
+    leader, lead = "", 0
+    for place, setup in setups.items():
+        leader = leader if lead else place
+        lead += -1 if setup.difference(setups[leader], "") else 1
+    return next(place for place in setups if not setups[place].difference(setups[leader], ""))
+
+
+def with_baselines(setup: Setup, baselines: Mapping[str, str]) -> Setup:
+    """With these levels of these columns first."""
+    predictors = setup._columns()
+    for name, level in baselines.items():
+        if not ((one := predictors.get(loose_column(name))) and one.levels):
+            raise InputError(f"--baseline names {name!r}, which is no predictor with levels.")
+        levels = list(one.levels)
+        if (at := int(match_names([level], levels)[0])) < 0:
+            raise InputError(f"--baseline is {level!r}, but {name!r} holds {some(levels, 12)}.")
+        predictors[loose_column(name)] = replace(one, levels=(levels.pop(at), *levels))
+    return replace(setup, predictors=tuple(predictors.values()))
+
+
+def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
+    held = (set(one.classes or ()) - set(one.lacking or ()) for one in setups.values())
+    classes = distinct_classes(set().union(*held))
+    if len(classes) < 2:
+        raise InputError(f"The target is {shown(classes[0])} at every site. Check --target.")
+    return classes
+
+
+def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
+    spellings = {class_key(label): label for label in sorted(labels, reverse=True)}
+    return in_class_order(spellings.values())
+
+
+def _two_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
+    """A site that has both classes says which is positive. One that lacks a class has guessed."""
+    pairs = {place: setup.classes or () for place, setup in setups.items()}
+    counts = Counter(pairs.values())
+    classes = max(counts, key=lambda pair: (all(pair), counts[pair]))
+    for place, pair in pairs.items():
+        own = list(map(class_key, pair))
+        if new := [one for one in pair if one and class_key(one) not in map(class_key, classes)]:
+            classes = tuple(label or new[0] for label in classes)
+        keys = list(map(class_key, classes))
+        agrees = all(one in ("", key) for one, key in zip(own, keys, strict=True))
+        # Negating the coefficients swaps the classes, but would leave an offset as it is.
+        reversible = not all(pair) and max(own) in keys and "offset" not in setups[place].roles
+        if not (agrees or reversible):
+            raise InputError(
+                f"{place} has {_coding(pair)}, where the others have {_coding(classes)}. Have the "
+                "sites summarize with the same labels, and the same --positive."
+            )
+    if not all(classes):
+        raise InputError(
+            f"The target is {shown(max(classes))} at every site; a logistic model needs both "
+            "classes. Check --target."
+        )
+    return classes
+
+
+def _coding(pair: tuple[str, ...]) -> str:
+    return " and ".join(f"{shown(label)} for {k}" for k, label in enumerate(pair) if label)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """At one site, the `common` features are ``means + z @ loadings``, for its standardized z."""
+
+    common: Setup
+    site: Setup
+    means: Floats
+    variances: Floats
+    loadings: Floats
+
+    @classmethod
+    def of(cls, common: Setup, site: Setup, means: Floats, spreads: Floats) -> "Placement":
+        count, at = len(common.features), np.arange(len(means))
+        constant, weights = np.zeros(count), np.zeros((len(means), count))
+        own = {loose_column(one.column): (one, at[span]) for one, span in site.spans()}
+        labelled = np.zeros(count, bool)
+        for predictor, span in common.spans():
+            local, rows = own[loose_column(predictor.column)]
+            if local.levels is None:
+                weights[rows, span] = 1
+                continue
+            indicators = (
+                np.array([[a == b for b in predictor.indicated] for a in local.levels]) * 1.0
+            )
+            constant[span], labelled[span] = indicators[0], True
+            weights[rows, span] = indicators[-len(rows) :] - indicators[0]
+        if common.built.vector_target:  # θ is then in the units of the columns
+            return cls(common, site, means @ weights, spreads**2 @ weights, weights)
+        centre, loadings = constant + means @ weights, spreads[:, None] * weights
+        variances = np.where(labelled, centre * (1 - centre), np.square(loadings).sum(axis=0))
+        return cls(common, site, centre, np.maximum(variances, 0), loadings)
+
+    def matrix(self, scaling: Scaling) -> Floats:
+        """A, for which A·θ are the site's coefficients when θ are those of `scaling`'s design."""
+        if self.common.built.vector_target:
+            return self.loadings
+        slopes = np.vstack([self.means - scaling.centre, self.loadings]) / scaling.scale
+        matrix = np.column_stack([np.eye(len(slopes), int(scaling.intercept)), slopes])
+        if self.common.built.multiclass:
+            return np.kron(self._classes - self._classes.mean(axis=0), matrix)
+        return -matrix if self._reversed else matrix[0 if self.site.intercept else 1 :]
+
+    @property
+    def is_complete(self) -> bool:
+        """If not, the summary is of the choice among other classes than the fit has."""
+        if not self.common.built.multiclass:
+            return True
+        return bool(self._classes.any(axis=0).all() and self._classes.any(axis=1).all())
+
+    @cached_property
+    def _classes(self) -> Floats:
+        """1 where one of the site's classes is one of the common ones."""
+        own, common = (list(map(class_key, one.classes or ())) for one in (self.site, self.common))
+        return np.array([[a == b for b in common] for a in own], np.float64)
+
+    @property
+    def _reversed(self) -> bool:
+        """Whether a site that lacks a class took the other for the wrong one."""
+        pairs = zip(self.site.classes or (), self.common.classes or (), strict=True)
+        return any(own and class_key(own) != class_key(common) for own, common in pairs)

@@ -1,0 +1,163 @@
+"""The summaries that have come in, checked against each other."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.exchange.design import Setup, common_setup, with_baselines
+from fedadmm.exchange.files import Exchange, Source, Summary, read_summary, site_of
+from fedadmm.model.graph import in_device_order
+from fedadmm.read.names import loose, loose_column, shown, warn_of_lookalikes
+
+_ODD = np.log(24)
+
+Sources = str | os.PathLike[str] | Mapping[str, Source] | Iterable[Source]
+"""A folder; or summaries, in a list or by the names of their sites."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inbox:
+    summaries: dict[str, Summary]
+    """By device, in device order."""
+    setup: Setup
+    exchange: Exchange | None
+    """The request that they answer."""
+
+    @property
+    def number(self) -> int:
+        return self.exchange.number if self.exchange else 1
+
+
+def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> Inbox:
+    summaries: dict[str, Summary] = {}
+    places: dict[str, str] = {}
+    for name, source, place in _listed(sources, notes):
+        summary = read_summary(source, place)
+        if (name := name or summary.site) in summaries:
+            raise InputError(f"Both {places[name]} and {place} are {name}'s. Keep the newer.")
+        summaries[name], places[name] = summary, place
+    if not summaries:
+        raise InputError("There are no summaries. Give one for each site, such as NAME.json.")
+    summaries = {name: summaries[name] for name in in_device_order(summaries)}
+    _refuse_repeats(summaries, places)
+    setup = common_setup({places[name]: one.setup for name, one in summaries.items()})
+    setup = with_baselines(setup, baselines)
+    for one in setup.predictors:
+        warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
+        if one.levels and len(one.levels) > 1:
+            notes.say(
+                f"Column {one.column!r} became {counted(len(one.indicated), 'indicator')} "
+                f"({some(one.indicated)}) against the baseline {one.levels[0]}."
+            )
+    _warn_of_other_units(summaries, notes)
+    return Inbox(summaries, setup, _latest_exchange(summaries, places, notes))
+
+
+def _listed(sources: Sources, notes: Notes) -> list[tuple[str | None, Source, str]]:
+    """Each summary's device, if that is given from outside; the summary; and what to call it."""
+    if isinstance(sources, Mapping):
+        return [(str(name), one, f"The summary of {name}") for name, one in sources.items()]
+    if isinstance(sources, str | os.PathLike):
+        sources = _files_in(os.fspath(sources), notes)
+    return [
+        (site_of(one), one, os.fspath(one))
+        if isinstance(one, str | os.PathLike)
+        else (None, one, f"summaries[{k}]")
+        for k, one in enumerate(sources)
+    ]
+
+
+def _files_in(folder: str, notes: Notes) -> list[str]:
+    try:
+        entries = sorted(name for name in os.listdir(folder) if not name.startswith((".", "~$")))
+    except OSError as error:
+        raise InputError(
+            f"The folder {folder} cannot be read: {error.strerror}. Name the folder that holds "
+            "the sites' summaries."
+        ) from None
+    files = [name for name in entries if name.lower().endswith(".json")]
+    if not files:
+        raise InputError(f"{folder} holds no summary. Give one for each site, such as NAME.json.")
+    if skipped := sorted(set(entries) - set(files)):
+        tell = notes.warn if any(".json" in name.lower() for name in skipped) else notes.say
+        tell(f"Did not read {counted(len(skipped), 'item')} in {folder}: {some(skipped)}.")
+    return [os.path.join(folder, name) for name in files]
+
+
+def _refuse_repeats(summaries: dict[str, Summary], places: dict[str, str]) -> None:
+    """Sites may share a design, or all write summary.json, so neither alone makes a repeat."""
+    seen: dict[object, str] = {}
+    for name, one in summaries.items():
+        rows = one.rows, one.means.tobytes(), one.spreads.tobytes(), one.dispersion
+        keys: list[object] = [(one.site, rows)]
+        if one.setup.predictors and one.dispersion > 1e-6:
+            keys.append((rows, one.loss, one.point.tobytes()))
+        if one.site != name and getattr(summaries.get(one.site), "site", None) == one.site:
+            keys.append(seen.setdefault(one.site, one.site))
+        for key in keys:
+            if (first := seen.setdefault(key, name)) != name:
+                raise InputError(
+                    f"{places[name]} repeats {places[first]}: they summarize the same site, which "
+                    "would count twice. Keep the newer, under the site's name."
+                )
+
+
+def _warn_of_other_units(summaries: dict[str, Summary], notes: Notes) -> None:
+    """Other units move a column's size and its spread alike."""
+    columns: dict[str, dict[str, tuple[float, float]]] = {}
+    for name, one in summaries.items():
+        for predictor, span in one.setup.spans():
+            mean, spread = one.means[span.start], one.spreads[span.start]
+            if spread and not predictor.levels:
+                scales = columns.setdefault(loose_column(predictor.column), {})
+                scales[f"{name} ({shown(predictor.column)})"] = np.hypot(mean, spread), spread
+    odd = []
+    for scales in columns.values():
+        logs = np.log(list(scales.values()))
+        gaps = logs - np.sort(logs, axis=0)[len(logs) // 2]
+        odd += [k for k, gap in zip(scales, gaps, strict=True) if max(gap.min(), -gap.max()) > _ODD]
+    if odd:
+        notes.warn(
+            f"Values on a wholly other scale than at other sites: {some(odd)}. That can distort "
+            "every site's fit. Check the units, and look for a number that stands for a missing "
+            "value."
+        )
+
+
+def _latest_exchange(
+    summaries: dict[str, Summary], places: dict[str, str], notes: Notes
+) -> Exchange | None:
+    """Only a site that joins late may answer no request when others answer one."""
+    answered = Counter(one.answers for one in summaries.values() if one.answers)
+    if not answered:
+        return None
+    latest = max(answered, key=lambda one: (one.number, answered[one]))
+    heard = set(map(loose, latest.heard))
+    stale = [
+        places[name]
+        for name, one in summaries.items()
+        if one.answers != latest and (one.answers or loose(name) in heard)
+    ]
+    if stale:
+        fresh = next(places[name] for name, one in summaries.items() if one.answers == latest)
+        raise InputError(
+            f"Stale: {some(stale, 12)}. {fresh} answers a later or another request, that for "
+            f"exchange {latest.number}. Ask for an answer to that; or remove the stale file, to "
+            "go on without its site."
+        )
+    for name, one in summaries.items():
+        if one.answers and loose(one.site) != loose(name):
+            raise InputError(
+                f"{places[name]} answers for the site {shown(one.site)}. Rename it, or ask the "
+                f"site to summarize again with --out {name}.json."
+            )
+    present = set(map(loose, summaries))
+    if silent := [name for name in latest.heard if loose(name) not in present]:
+        notes.warn(f"No answer from {some(silent, 12)}, whose rows play no part in this fit.")
+    if late := [name for name in summaries if loose(name) not in heard]:
+        notes.say(f"Joined in this exchange: {some(late, 12)}.")
+    return latest

@@ -1,1 +1,0 @@
-"""Tables, graph files, run folders and checkpoints."""

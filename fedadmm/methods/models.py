@@ -1,0 +1,203 @@
+"""The fitted models by their devices' names, and their predictions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Columns, Flags, Floats, Ints
+from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.kernels.risk import leverages
+from fedadmm.methods.prediction import settle
+from fedadmm.methods.result import Result
+from fedadmm.model.base import Model, Risk
+from fedadmm.model.graph import Graph
+from fedadmm.model.rows import Rows
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.scaling import Scaling
+from fedadmm.read.names import match_names
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    """One model per device."""
+
+    names: Sequence[str]
+    columns: tuple[str, ...]
+    coefficients: Floats
+    """(V, columns) in the user's units, with any intercept first."""
+    loss: Model
+    scaling: Scaling
+    settings: dict[str, Any]
+    """The options in force, which say how an edge ties two devices."""
+    intervals: dict[str, Any] | None = None
+    """The fit's `confidence`, the degrees of `freedom` of t, and a `new_device`'s covariance."""
+    covariances: Floats | None = None
+    """(V, columns, columns), for the devices of the fit."""
+    hazards: Columns | None = None
+    """The table of baseline hazards, if the fit kept it."""
+
+    @classmethod
+    def of_result(cls, result: Result) -> "Models":
+        settings, tables, p = result.settings(), result.estimate.tables, len(result.columns)
+        table = tables.get("covariances")
+        return cls(
+            result.graph.names,
+            result.columns,
+            result.coefficients,
+            result.loss,
+            result.scaling,
+            settings | {"penalty": result.options.penalty or settings["penalty"]},
+            result.estimate.details.get("intervals"),
+            matrices(table.__getitem__, p) if table else None,
+            tables.get("baseline_hazard"),
+        )
+
+    @property
+    def blocks(self) -> Floats:
+        """The coefficients; as (V, classes, terms) if each class has its own."""
+        width = self.scaling.intercept + len(self.scaling.scale)
+        shape = (len(self.coefficients), -1, width)
+        return self.coefficients.reshape(shape) if self.loss.multiclass else self.coefficients
+
+    def predict(self, at: Ints, x: Floats, offset: Floats | None = None) -> Floats:
+        """The mean response of each row of `x` on device `at`.
+
+        That is a vector for the mean model, and a probability for each of several classes.
+        """
+        if self.loss.vector_target:
+            return self.coefficients[at]
+        if isinstance(self.loss, Risk):
+            return self._by_device(self.loss, at, x, offset)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.loss.predictions(self._predictors(at, x, offset))
+
+    def predict_interval(self, at: Ints, x: Floats, offset: Floats | None = None) -> Floats:
+        """Lower and upper limits, along a last axis, for each number that `predict` gives."""
+        from scipy.special import expit, logit, stdtrit
+
+        self.loss.require(not isinstance(self.loss, Risk), "An interval", "a linear predictor")
+        if self.intervals is None or self.covariances is None:
+            raise InputError(
+                "This fit has no intervals. Fit again with --lam auto, which is the default, or "
+                "with --method mixed."
+            )
+        freedom, level = self.intervals["freedom"] or np.inf, (1 + self.intervals["confidence"]) / 2
+        reach = stdtrit(freedom, level) * np.array([-1.0, 1.0])
+        covariances = np.concatenate([self.covariances, [self.intervals["new_device"]]])
+        own = np.minimum(at, len(self.covariances))
+        if self.loss.vector_target:
+            errors = np.sqrt(np.einsum("ujj->uj", covariances))[own]
+            return np.asarray(self.coefficients[at, :, None] + errors[..., None] * reach)
+        design = np.column_stack([np.ones((len(x), int(self.scaling.intercept))), x])
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            if not self.loss.multiclass:
+                gaps = _errors(own, design, covariances)[:, None] * reach
+                limits = self.loss.predictions(self._predictors(at, x, offset)[:, None] + gaps)
+                return np.sort(limits)
+            # The delta method, on the log odds of each class against all others.
+            eta, each = self._predictors(at, x, None), []
+            for chosen in np.eye(self.blocks.shape[1], dtype=bool):
+                slopes = chosen - self.loss.predictions(np.where(chosen, -np.inf, eta))
+                gradients = (slopes[:, :, None] * design[:, None]).reshape(-1, len(self.columns))
+                each.append(_errors(own, gradients, covariances))
+            odds = logit(self.loss.predictions(eta))
+            return np.asarray(expit(odds[..., None] + np.transpose(each)[..., None] * reach))
+
+    def predict_survival(self, at: Ints, x: Floats, offset: Floats | None, times: Floats) -> Floats:
+        """(N, times): the chance of no event by then; NaN after the device's last follow-up."""
+        self.loss.require(self.loss.censored, "A survival curve", "a hazard")
+        if self.hazards is None:
+            raise InputError(
+                "This fit did not keep the baseline hazards, since they reveal each device's event "
+                "times. For survival curves, fit again with --baseline-hazard."
+            )
+        if not (times >= 0).all():
+            raise InputError(f"A time must be a number of at least 0, not {times.min():g}.")
+        names, steps, heights = (np.asarray(one) for one in self.hazards.values())
+        devices, firsts, counts = np.unique(names, return_index=True, return_counts=True)
+        spans = dict(zip(devices.tolist(), map(slice, firsts, firsts + counts), strict=True))
+        cumulative = np.zeros((len(self.names), len(times)))
+        for u in np.unique(at):
+            if (own := spans.get(self.names[u])) is None:
+                raise InputError(
+                    f"Device {self.names[u]} had no rows in the fit, so it has no baseline hazard. "
+                    "Predict only its relative hazards."
+                )
+            cumulative[u] = np.append(0, heights[own])[np.searchsorted(steps[own], times, "right")]
+            cumulative[u, times > steps[own][-1]] = np.nan
+        return np.asarray(np.exp(-cumulative[at] * self.predict(at, x, offset)[:, None]))
+
+    def _predictors(self, at: Ints, x: Floats, offset: Floats | None) -> Floats:
+        theta, first = self.blocks[at], int(self.scaling.intercept)
+        eta = np.einsum("ij,i...j->i...", x, theta[..., first:]) + (theta[..., 0] if first else 0)
+        return np.asarray(eta if offset is None else eta + offset)
+
+    def _by_device(self, risk: Risk, at: Ints, x: Floats, offset: Floats | None) -> Floats:
+        order, parts = np.argsort(at, kind="stable"), []
+        for own in np.split(order, np.flatnonzero(np.diff(at[order])) + 1) if len(at) else ():
+            extra = {} if offset is None else {"offset": offset[own]}
+            parts.append(risk.predict(self.coefficients[at[own[0]]], x[own], **extra))
+        return np.concatenate(parts or [np.zeros(0)])[np.argsort(order)]
+
+    def positions(self, devices: Sequence[str], notes: Notes, source: str, remedy: str) -> Ints:
+        """Where each of `devices` stands. `remedy` says what to do about one that does not."""
+        found = match_names(devices, self.names, notes, source)
+        if (found < 0).any():
+            strangers = some(dict.fromkeys(devices[i] for i in np.flatnonzero(found < 0).tolist()))
+            raise InputError(
+                f"{source} has devices that were not in the fit: {strangers}. The known devices "
+                f"are {some(self.names)}. Correct the names, or {remedy}."
+            )
+        return found
+
+    def joining_all(self, devices: Sequence[str]) -> Graph:
+        """The graph that joins each of `devices` that is new to every known one."""
+        distinct, count = list(dict.fromkeys(devices)), len(self.names)
+        new = [distinct[i] for i in np.flatnonzero(match_names(distinct, self.names) < 0)]
+        pairs = np.indices((count, len(new))).reshape(2, -1).T + np.array([0, count])
+        return Graph.from_pairs([*self.names, *new], pairs)
+
+    def extended(self, graph: Graph, notes: Notes) -> "Models":
+        """With a model for each new node of `graph` that has a path to a known device."""
+        count, place = len(self.names), match_names(graph.names, self.names, notes, "the graph")
+        new = np.flatnonzero(place < 0)
+        place[new] = count + np.arange(len(new))
+        graph = Graph.from_pairs(
+            [*self.names, *graph.named(new)], place[graph.edges], graph.weights
+        )
+        graph = graph.keeping_devices(np.isin(graph.components, graph.components[:count]))
+        if graph.size == count:
+            return self
+        # The plain scaling is invertible, and keeps coefficients that sum to 0 over classes so.
+        plain = Scaling(self.scaling.centre, self.scaling.scale, self.scaling.intercept)
+        standardized = self.coefficients @ np.linalg.inv(plain.to_user_units(len(self.columns))).T
+        phi = Objective(penalty=self.settings["penalty"] or "squared").phi
+        added = self.scaling.user_units(settle(graph, standardized, phi, self._inside_phi()))
+        notes.say(
+            f"{counted(len(added), 'new device')} took coefficients from neighbours: "
+            f"{some(graph.names[count:])}."
+        )
+        return replace(self, names=graph.names, coefficients=np.vstack([self.coefficients, added]))
+
+    def _inside_phi(self) -> Flags:
+        outside = [*self.settings["free_columns"], *self.settings["shared_columns"]]
+        if self.settings["intercept"] in ("free", "smooth"):
+            outside.append("intercept")
+        prefixes = tuple(f"{name}=" for name in outside)
+        return np.array(
+            [not f"{term}=".startswith(prefixes) for term in self.loss.terms(self.columns)]
+        )
+
+
+def matrices(column: Callable[[str], Any], p: int) -> Floats:
+    return np.column_stack([column(f"c{j + 1}") for j in range(p)]).reshape(-1, p, p)
+
+
+def _errors(at: Ints, gradients: Floats, covariances: Floats) -> Floats:
+    """√(gᵀ·Σ·g) for each row's gradient g and its device's Σ."""
+    rows = Rows.grouped(at, len(covariances), x=gradients, y=np.zeros(len(at)))
+    errors = np.empty(len(at))
+    errors[np.argsort(at, kind="stable")] = leverages(rows.starts, rows.x, covariances)
+    return np.sqrt(np.maximum(errors, 0))

@@ -1,0 +1,186 @@
+"""A table from a file in any of the formats that are read. pyarrow is imported on first use."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.options.reading import TableOptions
+from fedadmm.read.names import cleaned, loose_column, positions_by, shown, suggestion
+from fedadmm.read.tables.column import Contents, Numbers, StoredColumn, read_plain
+from fedadmm.read.text import as_text, check_line_lengths, opened, whole_content
+
+WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+PARQUET_MAGIC = b"PAR1\x15"
+_PACKAGES = {
+    "dta": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
+    "sav": rb"\$FL[23]@",
+    "sas7bdat": rb"\0{12}\xc2\xea\x81\x60",
+    "xport": rb"HEADER RECORD\*{7}LIB",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns. A name is looked up as it stands, and failing that without case and spaces."""
+
+    path: str
+    columns: list[str]
+    stored: list[StoredColumn]
+    lines: Ints
+    """Where each row stands in the file."""
+    unit: str = "line"
+    takes_flags: bool = True
+    """Whether --decimal reaches this table, so that a message may advise it."""
+    is_frame: bool = False
+    """Whether it is a data frame in Python, whose text is taken as it stands."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.positions(name))
+
+    def where(self, row: int) -> str:
+        """``file, line N``, for messages."""
+        return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    def text(self, name: str) -> list[str]:
+        """A column as text, without stray spaces. An empty cell is ``""``."""
+        codes, labels = self.cells(name).labels()
+        return [labels[code] for code in codes.tolist()]
+
+    def numbers(self, name: str, *, finite: bool = True) -> Floats:
+        """A column as numbers. Unless they must be `finite`, a missing one is NaN."""
+        parsed = self.parsed(name)
+        wrong = ~np.isfinite(parsed.values) if finite else parsed.bad
+        if wrong.any():
+            raise self.cell_error(int(wrong.argmax()), name, "give a finite number.")
+        return np.require(parsed.values, requirements="W")
+
+    def parsed(self, name: str) -> Numbers:
+        """A column as numbers, with the cells that hold something else marked."""
+        parsed = self.cells(name).numbers()
+        if parsed.unsure is not None:
+            problem = (
+                "its mark may set off decimals or thousands. Save the file with commas between "
+                "cells and plain numbers such as 1234.5"
+            )
+            problem += ", or give --decimal point|comma." if self.takes_flags else "."
+            raise self.cell_error(parsed.unsure, name, problem)
+        return parsed
+
+    def cell_error(self, row: int, name: str, problem: str) -> InputError:
+        cell = self.cells(name)[row]
+        content = shown(cell) if cell else "empty"
+        return InputError(f"{self.where(row)}: {self.spelling(name)!r} is {content}; {problem}")
+
+    def cells(self, name: str) -> StoredColumn:
+        return self.stored[self.position(name)]
+
+    def spelling(self, name: str) -> str:
+        """A column's name as the file has it."""
+        return self.columns[self.position(name)]
+
+    def position(self, name: str, flag: str = "") -> int:
+        """The one column called `name`. An error mentions the `flag` that asked for it."""
+        found = self.positions(name)
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path} has {len(found)} columns called {name!r} (numbers "
+                f"{some(j + 1 for j in found)}). Give them different names."
+            )
+        if not found:
+            raise InputError(
+                f"{self.path} has no column {name!r}{flag and f' ({flag})'}."
+                f"{suggestion(name, self.columns)} Its columns are "
+                f"{some(map(shown, self.columns), 12)}."
+            )
+        return found[0]
+
+    def positions(self, name: str) -> list[int]:
+        exact = self._exact.get(name) or self._exact.get(cleaned(name))
+        return exact or self._loose.get(loose_column(name), [])
+
+    def keeping(self, keep: Flags) -> "Table":
+        """The table with only these rows."""
+        return replace(self, stored=[c.keeping(keep) for c in self.stored], lines=self.lines[keep])
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        return positions_by(self.columns, str)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        return positions_by(self.columns, loose_column)
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    notes: Notes | None = None,
+    *,
+    expected: Sequence[str] = (),
+    options: TableOptions | None = None,
+) -> Table:
+    """Read a table, whose format is known by its content, compressed or not.
+
+    Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
+    Without `options` no flag reaches the table, and no message advises one.
+    """
+    path = os.fspath(path)
+    contents = _read(path, notes or Notes(), expected, options)
+    return Table(path, *contents, takes_flags=options is not None)
+
+
+def frame_table(what: str, frame: Any) -> Table:
+    """A data frame, or a mapping from names to columns, which messages call `what`."""
+    from fedadmm.read.tables.typed import cells_of
+
+    labels = list(getattr(frame, "column_names", None) or getattr(frame, "columns", frame))
+    if len(set(labels)) < len(labels):
+        raise InputError(f"Several columns of {what} have one name. Give them different names.")
+    stored = [cells_of(frame[label], f"Column {label!r} of {what}") for label in labels]
+    rows = np.arange(len(stored[0].array) if stored else 0)
+    return Table(what, list(map(str, labels)), [*stored], rows, "row", False, is_frame=True)
+
+
+def typed_format(data: bytes) -> str | None:
+    """The format of a file whose columns declare their types."""
+    if data.startswith(PARQUET_MAGIC):
+        return "parquet"
+    return next((form for form, magic in _PACKAGES.items() if re.match(magic, data)), None)
+
+
+def _read(
+    path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None
+) -> Contents:
+    with opened(path) as file:
+        if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+            from fedadmm.read.tables.typed import read_parquet
+
+            return read_parquet(path, file, notes)
+        data = whole_content(path, file)
+    if form := typed_format(data):
+        from fedadmm.read.tables.typed import read_package
+
+        return read_package(path, data, form, notes)
+    if data.startswith(WORKBOOK_MAGIC):
+        from fedadmm.read.tables.workbook import read_workbook
+
+        return read_workbook(path, data, expected, options, notes)
+    data = as_text(path, data, notes, options)
+    if not data or data.isspace():
+        raise InputError(f"{path} is empty. Export it again.")
+    decimal = options.decimal if options else None
+    if decimal != "comma" and (plain := read_plain(data)):
+        return plain
+    from fedadmm.read.tables.delimited import read_delimited
+
+    check_line_lengths(path, data)
+    return read_delimited(path, data, expected, decimal, notes)

@@ -1,0 +1,1 @@
+"""What options name besides the data and the graph: schedules, rankings, held-out rows."""

@@ -1,0 +1,147 @@
+"""What a fit is measured against: the coefficients of --reference and the rows of --test-data."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats
+from fedadmm.data.new_rows import read_new_rows
+from fedadmm.data.schema import Predictor, Schema
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.model.catalog import model_of
+from fedadmm.model.responses import as_rows, check_values
+from fedadmm.model.rows import Rows
+from fedadmm.model.side_inputs import Reference
+from fedadmm.network.federation import Federation
+from fedadmm.options.reading import TableOptions
+from fedadmm.read.names import loose_column, match_names
+from fedadmm.read.tables.table import read_table
+from fedadmm.store.run_folder import open_run
+
+
+class HeldOut(NamedTuple):
+    """Rows in the user's units: each one's device, and the fields of `Rows`."""
+
+    devices: list[str]
+    columns: dict[str, Any]
+
+
+def read_reference(federation: Federation, given: Any, notes: Notes) -> Reference:
+    """From a run folder; from Python also a fitted estimator, or an array in device order."""
+    columns, values = None, np.empty(0)
+    with federation.world.together():
+        if federation.world.is_root:
+            columns, values = _coefficients(given, list(federation.graph.names), notes)
+    return Reference(federation.world.broadcast(columns), federation.scatter(values))
+
+
+def _coefficients(given: Any, names: list[str], notes: Notes) -> tuple[list[str] | None, Floats]:
+    if isinstance(given, str):
+        table = open_run(given).table("coefficients")
+        source, listed = table.path, table.text("device")
+        columns = {name: table.numbers(name) for name in table.columns if name != "device"}
+    elif hasattr(given, "tables_"):
+        columns = dict(given.tables_["coefficients"])
+        source, listed = "The reference", list(columns.pop("device"))
+    else:
+        try:
+            values = np.array(given, dtype=np.float64)
+        except (TypeError, ValueError):
+            values = np.empty(0)
+        if values.ndim != 2 or len(values) != len(names) or not np.isfinite(values).all():
+            raise InputError(
+                'reference must be "exact", a run folder, a fitted estimator, or finite numbers '
+                f"with a row for each of the {len(names):,} devices and any intercept first."
+            )
+        return None, values
+    at = match_names(names, listed, notes, source)
+    if (at < 0).any():
+        raise InputError(
+            f"{source} lacks these devices: {some(names[u] for u in np.flatnonzero(at < 0))}. "
+            "Give as --reference a fit of the same devices."
+        )
+    return list(columns), np.column_stack(list(columns.values()))[at]
+
+
+def read_test_rows(
+    federation: Federation,
+    given: Any,
+    schema: Schema | None,
+    reading: TableOptions | None,
+    notes: Notes,
+) -> Rows:
+    """The test rows of this rank's devices. The root reads a file, and hands the rows out."""
+    world, owner = federation.world, federation.owner
+    if isinstance(given, HeldOut):  # every rank has passed its own rows, or all of them
+        with world.together():
+            rows = _by_device(given, federation, "test_data", notes)
+        return rows.keeping_devices(owner == world.rank)
+    if schema is None or not isinstance(given, str):
+        raise InputError("--test-data is read as --data is, so it needs --data. Add that.")
+    parts = None
+    with world.together():
+        if world.is_root:
+            rows = _by_device(_read(given, schema, reading, notes), federation, given, notes)
+            parts = [rows.keeping_devices(owner == rank) for rank in range(world.size)]
+    return world.scatter(parts)
+
+
+def _read(path: str, schema: Schema, reading: TableOptions | None, notes: Notes) -> HeldOut:
+    """The target, the row weights, trials and events are read as further predictors."""
+    model, weight = model_of(schema.model), getattr(reading, "row_weight", None)
+    more = {}
+    if not model.vector_target:
+        labels = None if schema.trials else schema.classes
+        more["y"] = Predictor(_target(path, schema, notes), labels)
+    named = {"weight": weight, "trials": schema.trials, "event": schema.event}
+    for role, name in named.items():
+        if name:
+            more[role] = Predictor(name, schema.event_labels if role == "event" else None)
+    wider = replace(schema, model="linear", predictors=(*schema.predictors, *more.values()))
+    found = read_new_rows(path, wider, notes, options=reading)
+    ends = np.cumsum([len(schema.features), *(len(one.names) for one in more.values())])
+    x, *parts = np.split(found.x, ends[:-1], axis=1)
+    columns: dict[str, Any] = {"y": np.zeros(len(x)), "offset": found.offset}
+    for role, part in zip(more, parts, strict=True):  # indicators give the number of their level
+        columns[role] = part @ np.arange(1, part.shape[1] + 1)
+
+    def refuse(wrong: Flags, role: str, problem: str) -> None:
+        for row in np.flatnonzero(wrong).tolist():
+            raise InputError(f"{found.where(row)}, column {more[role].column!r}: {problem}")
+
+    check_values(model, columns, refuse)
+    for row in np.flatnonzero(columns["weight"] < 0).tolist() if weight else ():
+        raise InputError(f"{found.where(row)}: {weight!r} is negative; a weight cannot be.")
+    return HeldOut(found.devices, {"x": x, **as_rows(columns)})
+
+
+def _target(path: str, schema: Schema, notes: Notes) -> str:
+    """After a fit to arrays, it is the one column that is neither a predictor nor the device."""
+    if schema.target:
+        return schema.target[0]
+    known = [schema.device or "device", *(predictor.column for predictor in schema.predictors)]
+    known += filter(None, (schema.offset, schema.exposure, schema.trials, schema.event))
+    taken = set(map(loose_column, known))
+    rest = [name for name in read_table(path, notes).columns if loose_column(name) not in taken]
+    if len(rest) != 1:
+        raise InputError(
+            f"{path} must hold the columns {some(known, 12)} and one more, the target. Or pass "
+            "test_data=(X, y, devices)."
+        )
+    return rest[0]
+
+
+def _by_device(rows: HeldOut, federation: Federation, source: str, notes: Notes) -> Rows:
+    graph = federation.graph
+    device = match_names(rows.devices, graph.names, notes, source)
+    if (device < 0).any():
+        strangers = some(dict.fromkeys(rows.devices[i] for i in np.flatnonzero(device < 0)))
+        raise InputError(
+            f"{source} has devices that are not in the fit: {strangers}. Correct the names, or "
+            "remove their rows."
+        )
+    grouped = Rows.grouped(device, graph.size, **rows.columns)
+    if grouped.offset is not None:  # rows without exposure say nothing
+        grouped = grouped.keeping_rows(grouped.offset > -np.inf)
+    return grouped if grouped.weight is None else grouped.keeping_rows(grouped.weight > 0)

@@ -1,0 +1,1 @@
+"""What is kept on disk: run folders and checkpoints, and how their older formats open."""

@@ -1,0 +1,190 @@
+"""The run folder: a CSV file per table, and run.json, which is written last."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fedadmm.arrays import Columns
+from fedadmm.errors import InputError, RunError
+from fedadmm.read.tables.table import Table, read_table
+from fedadmm.store.checkpoints.archive import CHECKPOINT
+from fedadmm.store.write import atomic, held, is_same, write_table
+
+FORMAT = 1
+RECORD = "run.json"
+REPORT = "report.html"
+_TABLES = ("coefficients", "devices", "edges", "trace")
+_ROWS = {"coefficients": "devices", "devices": "devices", "edges": "edges"}  # their counts' keys
+_PREDICTING = ("model", "scaling", "schema")
+_KINDS = {
+    dict: ("settings", "scaling", "schema", "fingerprint", "digests"),
+    list: ("tables", "warnings", "notes"),
+    str: ("status", "method", "model"),
+    int: ("devices", "edges", "rows"),
+}
+_REMEDY = "Restore it from a copy, or fit again."
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """An open run. It serves wherever a path does, even before its run.json is written."""
+
+    path: Path
+    record: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __contains__(self, table: str) -> bool:
+        return table in self.record["tables"]
+
+    def table(self, name: str) -> Table:
+        table = read_table(self.path / f"{name}.csv")
+        if "digests" not in self.record and name in _ROWS:  # the release wrote none
+            rows, expected = len(table), self.record.get(_ROWS[name])
+            if expected not in (None, rows):
+                raise InputError(
+                    f"{table.path} is damaged: it has {rows:,} of its {expected:,} rows. {_REMEDY}"
+                )
+        return table
+
+
+Draw = Callable[[RunFolder], list[str]]
+"""Adds pictures to a folder, and returns a warning for each that it could not draw."""
+
+
+def claim(out: str, overwrite: bool, resume: bool = False, inputs: Sequence[str] = ()) -> list[str]:
+    """Make sure, before any work is done, that a run may and can be written to `out`.
+
+    `inputs` are the paths that the run reads. No folder is left behind. Returns the files that
+    no table may replace: the inputs, and any other table of the user's that lies there.
+    """
+    folder = Path(out)
+    ours = [RECORD, REPORT, *(f"{name}.csv" for name in _TABLES), *_earlier_tables(out)]
+    for path in inputs:
+        if any(is_same(path, target) for target in (folder, *(folder / name for name in ours))):
+            raise InputError(f"The results would overwrite or join {path}. Choose another --out.")
+    if overwrite and resume:
+        raise InputError("--resume continues a run and --overwrite discards it. Give only one.")
+    present = [name for name in (*ours, CHECKPOINT) if os.path.lexists(folder / name)]
+    if present and not (overwrite or resume):
+        if CHECKPOINT in present:
+            found = "a run that can go on. Add --resume, choose"
+        elif RECORD in present:
+            found = "an earlier run. Choose"
+        else:
+            found = f"{present[0]}, which a run would replace. Choose"
+        raise InputError(f"{out} holds {found} another --out, or add --overwrite.")
+    with held(out):
+        for name in present:
+            if (folder / name).is_dir():
+                raise InputError(f"{folder / name} is a folder. Choose another --out.")
+    unfinished = present and RECORD not in present  # then nothing says which tables were ours
+    others = (path for path in folder.glob("*.csv") if path.name not in ours and not unfinished)
+    return [*inputs, *map(str, others)]
+
+
+def write_run(
+    out: str, tables: dict[str, Columns], record: dict[str, Any], draw: Draw | None = None
+) -> list[str]:
+    """A folder with a run.json is whole, so an earlier one is withdrawn before anything else.
+
+    `draw` is called once the tables are there. Its warnings are recorded and returned.
+    """
+    folder, stale = Path(out), _earlier_tables(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (RECORD, REPORT, *stale):
+            (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise RunError(f"{error.filename} cannot be written: {error.strerror}.") from None
+    for name, columns in tables.items():
+        write_table(folder / f"{name}.csv", columns)
+    record, warnings = {"format": FORMAT, **record, "tables": list(tables)}, []
+    record["digests"] = {name: _digest((folder / f"{name}.csv").read_bytes()) for name in tables}
+    record["digests"][RECORD] = _record_digest(record)
+    try:
+        warnings = draw(RunFolder(folder, record)) if draw else []
+    finally:  # Ctrl-C during the drawing keeps the fit
+        record["warnings"] = [*record.get("warnings", ()), *warnings]
+        with atomic(folder / RECORD) as file:
+            text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+            file.write(text.encode(errors="backslashreplace"))  # a path need not be Unicode
+    return warnings
+
+
+def open_run(path: str | os.PathLike[str]) -> RunFolder:
+    """Refuses a folder in which anything is damaged. A missing table fails only when it is read."""
+    if isinstance(path, RunFolder):
+        return path
+    folder = Path(path)
+    record = _read_record(folder / RECORD)
+    digests = record.get("digests")
+    if digests is not None and digests[RECORD] != _record_digest(record):
+        raise InputError(f"{folder / RECORD} is damaged, or was changed after the fit. {_REMEDY}")
+    for name in record["tables"]:
+        file = folder / f"{name}.csv"
+        try:
+            data = file.read_bytes()
+        except OSError:
+            continue
+        if not data.endswith(b"\n"):
+            raise InputError(f"{file} is damaged: it is cut short. {_REMEDY}")
+        if digests is not None and digests[name] != _digest(data):
+            raise InputError(f"{file} is damaged, or was changed after the fit. {_REMEDY}")
+    return RunFolder(folder, record)
+
+
+def _read_record(file: Path) -> dict[str, Any]:
+    damaged = f"{file} is damaged, or is not from fedadmm"
+
+    class Entries(dict[str, Any]):
+        def __missing__(self, key: str) -> NoReturn:
+            raise InputError(f"{damaged}: it lacks {key!r}. {_REMEDY}")
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return dict, (dict(self),)
+
+    try:
+        record: dict[str, Any] = json.loads(file.read_bytes(), object_hook=Entries)
+        version = record["format"]
+    except OSError as error:
+        raise InputError(
+            f"{file} cannot be read: {error.strerror}. Name the --out folder of a finished fit."
+        ) from None
+    except (ValueError, TypeError, RecursionError):
+        raise InputError(f"{damaged}. {_REMEDY}") from None
+    if version != FORMAT:
+        raise InputError(
+            f"{file} has format {version}; this version reads {FORMAT}. Upgrade fedadmm."
+        )
+    for kind, keys in _KINDS.items():
+        for key in keys:
+            if not isinstance(record.get(key, kind()), kind):
+                raise InputError(f"{damaged}: its {key!r} cannot be read. {_REMEDY}")
+    if not all(isinstance(name, str) and name.isprintable() for name in record["tables"]):
+        raise InputError(f"{damaged}: its 'tables' cannot be read. {_REMEDY}")
+    return record
+
+
+def _digest(data: bytes) -> str:
+    """Blind to the line ends and the byte order mark that a copy through Windows may add."""
+    return hashlib.sha256(data.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"")).hexdigest()
+
+
+def _record_digest(record: dict[str, Any]) -> str:
+    """Of the entries on which predictions depend, as they read back."""
+    entries = json.loads(json.dumps([record.get(key) for key in _PREDICTING]), parse_int=float)
+    return _digest(json.dumps(entries, sort_keys=True).encode())
+
+
+def _earlier_tables(out: str) -> list[str]:
+    try:
+        names = _read_record(Path(out, RECORD))["tables"]
+    except InputError:
+        return []
+    return [f"{os.path.basename(name)}.csv" for name in names]

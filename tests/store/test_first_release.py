@@ -1,0 +1,122 @@
+"""What the release 459327b stored still opens."""
+
+import gzip
+import pickle
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn.base import clone
+
+import fedadmm
+from fedadmm import plots
+from fedadmm.cli.main import main
+from fedadmm.released import MOVED, RENAMED, restore
+from tests.fixtures import first
+from tests.fixtures.first import FIT, ROUND, SOLVERS
+from tests.launch import ROOT, python
+from tests.runs import assert_same_fit, fit_here, record
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "459327b", tmp_path / "copy"))
+    return Path()
+
+
+def test_a_run_predicts(released):
+    assert main(["predict", "--run", "run", "--data", "data.csv", "--out", "predicted.csv"]) == 0
+    data = pd.read_csv("data.csv")
+    theta = pd.read_csv("run/coefficients.csv", index_col="device").loc[data.site].to_numpy()
+    x = np.column_stack([np.ones(len(data)), data.x1, data.x2, data["shift"] == "night"])
+    np.testing.assert_allclose(pd.read_csv("predicted.csv").prediction, (x * theta).sum(axis=1))
+
+
+def test_a_run_gets_its_report(released):
+    assert main(["report", "run"]) == 0
+    assert "<img" in (released / "run" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("solver", "tolerance"), [("exact", 1e-6), ("saga", 1e-6), ("sgd", 0.05)])
+def test_a_checkpoint_resumes(released, solver, tolerance):
+    out = released / f"checkpoint-{solver}"
+    flags = [*FIT.split(), *SOLVERS[solver].split(), "--rounds", 3000]
+    assert fit_here(*flags, "--resume", "--out", out) == 0
+    assert f"Resumed from the checkpoint of round {ROUND}." in record(out)["notes"]
+    assert_same_fit(out, released / "run", tolerance)
+
+
+def unpickled(name):
+    with gzip.open(f"pickles/{name}.pkl.gz") as file:
+        return pickle.load(file)
+
+
+@pytest.mark.parametrize("name", first.ESTIMATORS)
+def test_a_pickled_estimator_is_whole(released, name):
+    fit, attributes, predicted, for_newcomer = unpickled(name)
+    kind, keywords = first.ESTIMATORS[name]
+    assert type(fit) is getattr(fedadmm, kind)
+    X = first.inputs(keywords.get("model"))[0]
+    for one in (fit, pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(one.predict(X), predicted, rtol=1e-12)
+        new = one.predict(X.assign(site=99), graph=first.NEWCOMER)
+        np.testing.assert_allclose(new, for_newcomer, rtol=1e-6)
+        np.testing.assert_equal({key: getattr(one, key) for key in attributes}, attributes)
+    assert plots.coefficients(fit, Figure().add_subplot()).has_data()
+    assert clone(fit).get_params().keys() == getattr(fedadmm, kind)().get_params().keys()
+
+
+@pytest.mark.parametrize("model", ["logistic", "poisson", "huber", "mean"])
+def test_a_pickled_estimator_fits_again_to_the_same_answer(released, model):
+    fit, attributes, *_ = unpickled(f"fusion-{model}")
+    fit.fit(*first.inputs(model))
+    np.testing.assert_allclose(fit.coef_, attributes["coef_"], atol=1e-6)
+
+
+def test_a_pickled_comparison_is_whole(released):
+    outcome, best, tables = unpickled("comparison")
+    assert outcome.best == best
+    assert outcome.verdict()[0][:20] in str(outcome)
+    for name, columns in tables.items():
+        np.testing.assert_equal({key: outcome.tables()[name][key] for key in columns}, columns)
+
+
+@pytest.mark.parametrize(("library", "name"), [("pickle", "comparison"), ("joblib", "knn")])
+def test_a_pickle_opens_in_a_process_that_has_imported_nothing(released, library, name):
+    path = (released / "pickles" / f"{name}.pkl.gz").resolve()
+    script = f"import gzip, {library}; print(type({library}.load(gzip.open({str(path)!r}))[0]))"
+    assert "fedadmm." in python("-c", script).stdout
+
+
+def test_no_stand_in_for_a_pickled_module_hides_a_real_one():
+    places = [ROOT.joinpath("fedadmm", *name.split(".")) for name in MOVED]
+    assert not [p for p in places if p.with_suffix(".py").exists() or (p / "__init__.py").exists()]
+
+
+def test_a_pickle_gets_renamed_and_added_fields(monkeypatch):
+    @dataclass(frozen=True)
+    class Grown:
+        new: int
+        kept: list = field(default_factory=list)
+        added: list = field(default_factory=list)
+        plain: int = 7
+
+    monkeypatch.setitem(RENAMED, "Grown", {"old": "new"})
+    restore(found := object.__new__(Grown), {"old": 1, "kept": [2]})
+    assert found == Grown(1, [2])
+
+
+def test_a_study_resumes(released, capsys):
+    """Also if it is older than the option --spacing."""
+    journal, before = released / "study" / "journal.jsonl", pd.read_csv("study/results.csv")
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(lines[:-1]).replace('"spacing": 0.02, ', ""))
+    assert main([*(word for word in first.STUDY if word != "--quiet"), "--resume"]) == 0
+    assert "from before" in capsys.readouterr().out
+    pd.testing.assert_frame_equal(pd.read_csv("study/results.csv"), before)
