@@ -70,7 +70,7 @@ def _fully_fused(problem: Problem) -> Solution | None:
     most += 10 * np.linalg.norm(parts.means(gradients), dual_norm, axis=1)
     if (np.linalg.norm(gradients, dual_norm, axis=1) > most).any():
         return None
-    if graph.components.any() or problem.objective.centred:
+    if graph.components.any() or problem.objective.prior:
         if task.model.kinked or task.model.smoothness is not None:
             return None
         if (fits := parts.unique_fits(problem.start())) is None:

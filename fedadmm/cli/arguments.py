@@ -33,14 +33,9 @@ def add_options(parser: argparse.ArgumentParser, options: Any) -> None:
                 continue
             if default is not None and default is not False and default != ():
                 how["help"] += f" (default: {_as_typed(default)})"
-            if one.bare is None:
-                section.add_argument(flag(name), metavar=one.kind.metavar, **how)
-            else:
-                section.add_argument(
-                    flag(name), metavar=one.kind.metavar, nargs="?", const=True, **how
-                )
-                how["help"] = f"rule out {flag(name)}"
-                section.add_argument(negated, action="store_false", **how)
+            if one.bare is not None:
+                how |= {"nargs": "?", "const": True}
+            section.add_argument(flag(name), metavar=one.kind.metavar, **how)
 
 
 def _as_typed(value: object) -> str:

@@ -40,7 +40,6 @@ class Fusion:
         structure: str | None = None,
         folds: int | None = None,
         lam_path: Sequence[float] | str = (),
-        mixed_pull: Sequence[float] | str = (),
         lam: float | str = "auto",
         penalty: Any = None,
         intercept_lam: float | None = None,
@@ -121,8 +120,6 @@ class Fusion:
             for --lam, clusters reweights the edges, so that those between clusters no longer pull
         folds: tune by cross-validation with so many folds (default, where needed: 5)
         lam_path: also solve at these λ and save the path; --lam auto then chooses among them
-        mixed_pull: fuse on top of the mixed model with --shrink-intercepts I, --shrink-slopes S and
-            --ridge R
         lam: fusion strength λ. With auto, whatever you leave unset is chosen from the data; with a
             number, unset means l2, fused, device and no ridge or pull
         penalty: l2 fuses whole models, l1 single coefficients; squared smooths without fusing

@@ -16,7 +16,6 @@ from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes, RunError, some
 from fedadmm.methods.choice import Choice, Show
-from fedadmm.methods.mixed import centred
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import FitOptions, NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
@@ -63,7 +62,7 @@ def fit_fusion(
         if choice.kept is None
         else tested.with_graph(tested.graph.keeping_edges(choice.kept))
     )
-    objective = centred(solved, choice.objective)
+    objective = choice.objective
     estimate = final_estimate(solved, objective, plan, start, notes)
     estimate.chosen |= vars(objective) | {"structure": choice.structure, "select_edges": False}
     del estimate.chosen["prior"]

@@ -6,18 +6,15 @@ D is diagonal, with one strength for the intercept and one for all slopes. With 
 minimiser is the posterior mode under independent normal random effects.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.dense import apply, invert
-from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import JITTER, newton
-from fedadmm.problem.objective import Objective
-from fedadmm.problem.task import Task, once_per_task
+from fedadmm.problem.task import Task
 
 _MOST_ROUNDS = 200
 
@@ -91,19 +88,3 @@ class Mixed:
         d_mu = -np.linalg.solve(schur + np.diag(self.ridge + jitter), reduced)
         d_mu, gain = world.broadcast((d_mu, float(sums[-1] - reduced @ d_mu)))
         return np.append(d_mu, -alone - apply(inverses, hessians @ d_mu))[None], np.array([gain])
-
-
-def centred(task: Task, objective: Objective) -> Objective:
-    """With μ filled in from this task's rows, if there is a mixed pull. Collective."""
-    if not objective.mixed_pull:
-        return objective
-    require_minimiser(task, objective)
-    return replace(objective, centre=_centre(task, objective.weighting, *objective.mixed_pull))
-
-
-@once_per_task
-def _centre(
-    task: Task, weighting: str, intercepts: float, slopes: float, ridge: float
-) -> tuple[float, ...]:
-    mixed = Mixed(task, weighting, ridge=ridge, shrink_intercepts=intercepts, shrink_slopes=slopes)
-    return tuple(mixed.fit().pooled.tolist())

@@ -35,7 +35,7 @@ def with_dispersion(task: Task, options: FitOptions, notes: Notes) -> Task:
         return at.everywhere(pooled_fit(at, plain))
 
     fits = {"global": pooled, "local": lambda at: local_fits(at, objective).theta}
-    if not (options.lam == "auto" or options.structure or options.mixed_pull):
+    if not (options.lam == "auto" or options.structure):
         fits["fusion"] = fused
     if options.method in fits and options.ridge != "auto":
         alpha = alternated(task, fits[options.method], weighting, 1e-5)

@@ -13,7 +13,6 @@ from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes
-from fedadmm.methods.mixed import centred
 from fedadmm.model.estimate import Estimate
 from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.objective import Objective
@@ -39,7 +38,6 @@ class WarmStarts:
             start = last.warm_start()
             if last.objective.penalty != objective.penalty:
                 start = State({"theta": start.per_device["theta"]})
-        objective = centred(self.task, objective)
         self._last = solve(self.task, objective, self.plan, start, last.problem if last else None)
         return self._last
 

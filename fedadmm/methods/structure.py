@@ -38,7 +38,6 @@ def obstacles(options: NetworkFusionOptions) -> list[str]:
         "pull": options.pull is not None,
         "ridge": options.ridge not in (None, "auto", 0),
         "l1": options.l1 > 0,
-        "mixed_pull": bool(options.mixed_pull),
     }
     return [flag(name) for name in found if found[name]]
 
@@ -182,7 +181,7 @@ def search_table(
         return [getattr(objective, name) for objective in objectives]
 
     return {
-        **{name: list(map(typed, column(name))) for name in ("penalty", "mixed_pull")},
+        "penalty": list(map(typed, column("penalty"))),
         **{name: column(name) for name in ("lam", "ridge", "pull", "weighting", "intercept")},
         "intercept_lam": [math.nan if lam is None else lam for lam in column("intercept_lam")],
         "select_edges": [int(select)] * len(objectives),

@@ -114,9 +114,7 @@ class Validation:
         plain: Setting = {"ridge": scales.ridge if self.task.slopes.any() else 0.0}
         if options.lam != "auto":
             return [plain]
-        smooth = plain | {"penalty": "squared", "weighting": "sample"}
-        if not options.mixed_pull:
-            smooth["pull"] = scales.pull
+        smooth = plain | {"penalty": "squared", "weighting": "sample", "pull": scales.pull}
         if not self.task.slopes.all() and options.intercept in (None, "smooth"):
             smooth |= {"intercept": "smooth", "intercept_lam": scales.intercept_lam(graph)}
         guesses = [smooth] if options.penalty == "squared" else [plain]
@@ -160,7 +158,7 @@ class Validation:
     def _finite(self, guess: Setting) -> Setting:
         """With a weak pull, if it takes that to have a minimiser and the user allows."""
         options = self.options
-        may_pull = options.lam == "auto" and options.pull is None and not options.mixed_pull
+        may_pull = options.lam == "auto" and options.pull is None
         if not may_pull or has_local_minimisers(self.task, replace(self.given, **guess)):
             return guess
         return guess | {"pull": self.scales.weak}

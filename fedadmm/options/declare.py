@@ -66,7 +66,7 @@ class Declaration(NamedTuple):
     kind: Kind
     help: str
     bare: Any = None
-    """If set, the value of the flag given alone; ``--no-FLAG`` then gives False."""
+    """If set, the value of the flag given alone, and of the keyword given as True."""
 
 
 def option(default: Any, kind: Kind, help: str, *, bare: Any = None) -> Any:

@@ -33,7 +33,7 @@ def require_minimiser(task: Task, objective: Objective) -> None:
             "Add a weak --pull, such as 0.001, or tie them to other devices by edges and a fused "
             "or smooth intercept."
         )
-        if objective.pull or objective.mixed_pull:
+        if objective.pull:
             remedy = "No model can be fitted to a constant target: check --target."
     else:
         cause = "some combination of the predictors separates the responses perfectly"
@@ -56,8 +56,6 @@ def runaway_devices(task: Task, objective: Objective) -> Flags:
         return np.zeros(task.count, dtype=bool)
     if objective.prior:  # every coefficient is pulled to a finite centre
         return np.zeros(task.count, dtype=bool)
-    if objective.mixed_pull:  # its centre always has a ridge
-        objective = Objective(pull=1.0, ridge=1.0)
     loose = ~task.slopes if objective.ridge > 0 or objective.l1 > 0 else np.ones(task.p, bool)
     # Under a pull only the pooled fit, toward which it pulls, can run off.
     tied = np.ones(task.p, bool) if objective.pull else objective.tied(task)

@@ -36,7 +36,7 @@ class Pooled:
 
 def device_terms(task: Task, objective: Objective, share: Floats | None = None) -> Regularized:
     """The smooth part of each device's term of F; `share` replaces c_u. Collective."""
-    pulled = objective.pull or objective.centred
+    pulled = objective.pull or objective.prior
     centre = pooled_fit(task, objective) if pulled else np.zeros(task.p)
     share = objective.shares(task) if share is None else share
     return Regularized(
@@ -56,8 +56,8 @@ def pooled_fit(task: Task, objective: Objective, rough: bool = False) -> Floats:
 
     A `rough` one leaves a loss's kinks rounded, unless the objective pulls toward it.
     """
-    if objective.centred:
-        return objective.prior.centre if objective.prior else np.array(objective.centre)
+    if objective.prior:
+        return objective.prior.centre
     digits = 2 if rough and task.model.kinked and not objective.pull else 4
     return _pooled_fit(task, objective.ridge, objective.l1, objective.weighting, digits)
 

@@ -3,9 +3,7 @@
 F(Θ) = Σ_u c_u [M_u(θ_u) + (ridge/2)‖s_u‖² + l1‖s_u‖₁ + (pull/2)‖θ_u − θ_pooled‖²]
        + λ Σ_(u,v) w_uv φ(θ_u − θ_v)
 
-where s_u is θ_u without the intercept. A mixed pull replaces the pull by the random effects' term
-of the mixed model, (1/2V) Σ_u (θ_u − μ)ᵀ D (θ_u − μ), with μ held at that model's pooled part. A
-`Prior` replaces it likewise, and sets c_u too.
+where s_u is θ_u without the intercept. A `Prior` replaces the pull, and sets c_u too.
 """
 
 from dataclasses import dataclass, fields
@@ -47,10 +45,6 @@ class Objective:
     intercept_lam: float | None = None
     free_columns: tuple[str, ...] = ()
     shared_columns: tuple[str, ...] = ()
-    mixed_pull: tuple[float, ...] = ()
-    """D for the intercept, D for the slopes, and the ridge on μ."""
-    centre: tuple[float, ...] = ()
-    """μ, which must be filled in before a mixed pull is solved."""
     prior: Prior | None = None
 
     @classmethod
@@ -61,8 +55,6 @@ class Objective:
             if given["intercept"] not in (None, "smooth"):
                 raise InputError("--intercept-lam belongs to --intercept smooth. Drop one of them.")
             given["intercept"] = "smooth"
-        if given["pull"] and given["mixed_pull"]:
-            raise InputError("--pull and --mixed-pull are alternatives. Drop one of them.")
         return cls(**{name: value for name, value in given.items() if value not in (None, "auto")})
 
     @property
@@ -77,11 +69,6 @@ class Objective:
         return self.penalty
 
     @property
-    def centred(self) -> bool:
-        """Whether devices are pulled to a centre that is given, and not to their pooled fit."""
-        return bool(self.mixed_pull or self.prior)
-
-    @property
     def rotation_invariant(self) -> bool:
         """Whether the penalties stay as they are when the slopes inside φ are rotated."""
         return self.phi.rotation_invariant and not self.l1 and self.prior is None
@@ -91,15 +78,8 @@ class Objective:
         return self.prior.shares * total if self.prior else task.shares(self.weighting, total)
 
     def pulls(self, task: Task) -> float | Floats:
-        """The pull; or a mixed pull or a prior in its terms, per own device and column."""
-        if self.prior:
-            return self.prior.pulls / self.prior.shares[:, None]
-        if not self.mixed_pull:
-            return self.pull
-        intercept, slopes, _ = self.mixed_pull
-        share = task.shares(self.weighting, total=task.filled)
-        per_share = np.divide(1, share, out=np.zeros_like(share), where=share > 0)
-        return np.outer(per_share, np.where(task.slopes, slopes, intercept))
+        """The pull; or a prior in its terms, per own device and column."""
+        return self.prior.pulls / self.prior.shares[:, None] if self.prior else self.pull
 
     def ties(self, task: Task) -> tuple[Flags, Floats]:
         """How an edge ties each column: whether it is inside φ, and if not, its stiffness.

@@ -104,7 +104,8 @@ def _method(found: Findings) -> str:
         text += ", chosen by cross-validation"
     strengths = {name: settings.get(name) for name in ("ridge", "l1", "pull")}
     extra = [f"{name} {shown(x)}" for name, x in strengths.items() if x and isinstance(x, float)]
-    extra += ["a pull toward the mixed model"] * bool(settings.get("mixed_pull"))
+    if settings.get("mixed_pull"):  # only a stored run can have one
+        extra.append("a pull toward the mixed model")
     return text + (f" ({', '.join(extra)})" if extra else "")
 
 

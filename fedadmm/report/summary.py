@@ -91,7 +91,8 @@ def _method(result: Result) -> str:
             text = fusion_in_words(settings)
             if settings["intercept"] in ("smooth", "free"):
                 text += f", {settings['intercept']} intercepts"
-            return text + ", on top of the mixed model" * bool(settings["mixed_pull"])
+            pulled = result.estimate.chosen.get("mixed_pull")  # only a stored run can have one
+            return text + ", on top of the mixed model" * bool(pulled)
         case "mixed":
             kinds = {"intercepts": result.scaling.intercept, "slopes": len(result.scaling.scale)}
             shrunk = (f"{k} by {settings[f'shrink_{k}']:.4g}" for k in kinds if kinds[k])

@@ -129,8 +129,6 @@ def as_flags(setting: Mapping[str, Any]) -> str:
 
 def typed(value: object) -> str:
     """A setting as one would type it, with nothing lost."""
-    if isinstance(value, tuple):
-        return ",".join(map(typed, value))
     return (
         str(value).removesuffix(".0")
         if isinstance(value, str | float | int)

@@ -51,7 +51,6 @@ def test_a_fit_that_stopped_short_says_so_first(run_on_five):
     [
         ([], "in 2 clusters"),
         (["--folds", 3, "--penalty", "l2", "--intercept", "fused"], "settings tried"),
-        (["--mixed-pull", "3,30,0.01"], "a pull toward the mixed model"),
         (["--method", "global"], "All 5 sites share one model"),
         (["--method", "knn", "--ranking", "estimated"], "FedKNN with 2 neighbours, chosen by"),
     ],

@@ -8,7 +8,7 @@ import pytest
 from fedadmm.admm.loop import Run
 from fedadmm.model.rows import Rows
 from fedadmm.store.checkpoints import ranks
-from fedadmm.store.checkpoints.archive import CHECKPOINT, read_checkpoint
+from fedadmm.store.checkpoints.archive import CHECKPOINT, read_checkpoint, write_checkpoint
 from fedadmm.store.checkpoints.fingerprint import device_digests
 from tests.launch import fedadmm, started
 from tests.runs import assert_same_fit, fit_here, problem, record
@@ -94,6 +94,19 @@ def test_another_number_of_ranks_resumes(tmp_path, data, flags, before, after):
     fedadmm(*command, "--resume", ranks=after)
     assert "Resumed from the checkpoint of round 33." in record(out)["notes"]
     assert_same_fit(out, unbroken)
+
+
+@pytest.mark.parametrize("removed", [{"select_edges": False}, {"mixed_pull": [0.5, 1.0, 0.01]}])
+def test_a_checkpoint_that_names_a_removed_flag_resumes(tmp_path, data, interrupted, removed):
+    out, unbroken = interrupted("--lam", 0.01), tmp_path / "unbroken"
+    saved = read_checkpoint(out)
+    saved.fingerprint.settings.update(removed)
+    write_checkpoint(out, saved)
+    fit_here(*data, "--lam", 0.01, "--out", unbroken)
+    assert fit_here(*data, "--lam", 0.01, "--resume", "--out", out) == 0
+    assert "Resumed from the checkpoint of round 14." in record(out)["notes"]
+    assert ("--mixed-pull" in str(record(out)["warnings"])) == ("mixed_pull" in removed)
+    assert_same_fit(out, unbroken, 1e-6)
 
 
 def test_resuming_repeats_no_round(data, interrupted, monkeypatch):

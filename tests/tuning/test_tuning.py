@@ -175,15 +175,6 @@ def test_a_given_path_agrees_with_cvxpy_and_auto_chooses_from_it():
     assert_allclose(fit.tables_["path"]["objective"], expected, rtol=1e-7)
 
 
-def test_a_mixed_pull_without_fusion_is_the_mixed_model(tmp_path):
-    data = problem(tmp_path / "in", size_spread=0.5, intercept=True)
-    mixed = "--method mixed --shrink-intercepts 0.1 --shrink-slopes 2 --ridge 0.03"
-    assert fit_here(*data, *mixed.split(), "--out", tmp_path / "mixed") == 0
-    on_top = "--lam 0 --weighting sample --mixed-pull 0.1,2,0.03"
-    assert fit_here(*data, *on_top.split(), "--out", tmp_path / "on-top") == 0
-    assert_same_fit(tmp_path / "on-top", tmp_path / "mixed", 1e-6)
-
-
 @pytest.mark.parametrize("method", ["fusion", "mixed"])
 def test_a_device_with_one_class_is_not_made_certain(method, tmp_path):
     data = problem(tmp_path / "in", model="logistic", rows=30)

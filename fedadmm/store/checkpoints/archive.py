@@ -63,7 +63,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         parts: dict[str, Any] = {part: _under(part, arrays) for part in _PARTS}
         return Checkpoint(
             State(**parts, round=int(header["round"])),
-            Fingerprint(**header["fingerprint"]),
+            Fingerprint.stored(header["fingerprint"]),
             arrays["digests"],
             arrays["edges"],
             arrays["owner"],

@@ -40,6 +40,14 @@ class Fingerprint:
             )
         )
 
+    @classmethod
+    def stored(cls, fields: dict[str, Any]) -> "Fingerprint":
+        """As any release wrote it. ``--no-select-edges`` asked for what is the default."""
+        found = cls(**fields)
+        if found.settings.get("select_edges") is False:
+            del found.settings["select_edges"]
+        return found
+
     def change_since(self, then: "Fingerprint") -> str | None:
         """The first difference, in words."""
         for name in sorted(self.settings.keys() | then.settings.keys()):

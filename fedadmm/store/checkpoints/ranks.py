@@ -57,7 +57,7 @@ class Checkpoints:
         world, data = self.world, self.data
         digests = data.gather(self.digests)
         with world.together():
-            saved = self._read(digests) if world.is_root else None
+            saved = self._read(digests, notes) if world.is_root else None
         layout = world.broadcast((saved.edges, saved.owner, saved.shards) if saved else None)
         if layout is None:
             notes.warn(f"{self.folder} holds no checkpoint, so the fit began at its first round.")
@@ -83,12 +83,17 @@ class Checkpoints:
         self.world.from_root(remove)
         files.remove_shards(self.folder)
 
-    def _read(self, digests: Any) -> Checkpoint | None:
+    def _read(self, digests: Any, notes: Notes) -> Checkpoint | None:
         from fedadmm.store.run_folder import RECORD, open_run  # on the root alone
 
         saved, change = None, None
         if (self.folder / CHECKPOINT).exists():
             saved = files.read_checkpoint(self.folder)
+            if saved.fingerprint.settings.pop("mixed_pull", None):
+                notes.warn(
+                    "The checkpoint was made with --mixed-pull, which has been removed. The fit "
+                    "went on without that pull."
+                )
             change = self.fingerprint.change_since(saved.fingerprint)
             if (
                 change
@@ -99,7 +104,9 @@ class Checkpoints:
         elif (self.folder / RECORD).exists():
             then = open_run(self.folder).record.get("fingerprint")
             change = (
-                self.fingerprint.change_since(Fingerprint(**then)) if then else "it had no --data"
+                self.fingerprint.change_since(Fingerprint.stored(then))
+                if then
+                else "it had no --data"
             )
         if change:
             raise InputError(
