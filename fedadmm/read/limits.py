@@ -51,6 +51,29 @@ def check_count(count: int, most: int, things: str, place: str, remedy: str) -> 
         raise InputError(f"{place} has {count:,} {things}; the limit is {most:,}. {remedy}")
 
 
+def check_columns(path: str, count: int) -> None:
+    check_count(count, MOST_COLUMNS, "columns", path, "Keep only the columns that you use.")
+
+
+def check_file_size(path: str, size: int, cells: float = 0) -> None:
+    """Refuse a file whose text and cells, or whose `cells` and their numbers, would not fit."""
+    remedy = "Give a folder with one file per device, and spread the ranks over several hosts."
+    check_memory(max(2.5 * size, size + 16 * cells), f"Reading {path}", remedy)
+
+
+def check_line_lengths(path: str, text: bytes) -> None:
+    start = 0
+    while start + LONGEST_LINE < len(text):
+        end = text.rfind(b"\n", start, start + LONGEST_LINE + 1)
+        if end < 0:
+            line = text.count(b"\n", 0, start) + 1
+            raise InputError(
+                f"{path}, line {line}, runs for more than {LONGEST_LINE >> 20} MiB without a line "
+                "break, which is the limit. Check that this is the right file."
+            )
+        start = end + 1
+
+
 def check_graph_size(
     place: str, devices: int, edges: int, coefficients: int = 1, ranks: int = 1
 ) -> None:

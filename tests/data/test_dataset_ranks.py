@@ -46,9 +46,6 @@ def home(tmp_path_factory):
             shutil.copy(home / "all" / f"{site}.csv", home / host / "own")
     shutil.copy(home / "g.edges", home / "h0")
     (home / "bad" / "own" / "e.csv").write_text("y,x,kind,day\nno,1,k1,1\nno,1..2,k1,1\n")
-    (home / "numbers").mkdir()
-    for site in "abcde":
-        (home / "numbers" / f"{site}.csv").write_text("y,x,day\n0,0.5,1\n1,-2e-3,2\n")
     (home / "owners.csv").write_text("device,rank\nA,3\nb,3\nc,1\nd,1\ne,1\n")
     (home / "far.csv").write_text("device,rank\na,4\n")
     return home
@@ -58,7 +55,6 @@ def home(tmp_path_factory):
 def results(home):
     hosts = {"data": "own", "homes": [str(home / h) for h in ("h0", "h1", "h1", "h2")]}
     jobs = {
-        "numbers": {"data": "numbers"},
         "file": {"data": "all.csv", "device": "site"},
         "listed file": {"data": "all.csv", "device": "site", "owners": "owners.csv"},
         "folder": {"data": "all"},
@@ -94,11 +90,6 @@ def test_of_one_file_workers_open_nothing_and_do_not_import_pyarrow(results):
     root, *workers = results["file"]
     assert (root["opened"], root["pyarrow"]) == ({"all.csv", "g.edges"}, True)
     assert [(got["opened"], got["pyarrow"]) for got in workers] == [(set(), False)] * 3
-
-
-def test_small_files_of_numbers_are_read_without_pyarrow(results):
-    assert sum(len(got["rows"].y) for got in results["numbers"][1:]) > 0
-    assert not any(got["pyarrow"] for got in results["numbers"][1:])
 
 
 def test_no_way_of_loading_makes_a_worker_import_a_large_library(results):

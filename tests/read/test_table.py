@@ -14,7 +14,6 @@ import pytest
 from fedadmm.errors import InputError, Notes
 from fedadmm.options.reading import TableOptions
 from fedadmm.read import limits
-from fedadmm.read.tables.column import read_plain
 from fedadmm.read.tables.table import read_table
 
 NAMES = ["01001", "Zürich", "St. Mary's", "a, b", "x;y", 'the "old" one', "NA", "two\nlines", "#5"]
@@ -70,32 +69,6 @@ def test_random_tables_read_back_in_every_form(tmp_path):
         table = read_table(path, expected=["x0"] if draw % 2 else [])
         assert table.text("site") == names, draw
         assert np.array_equal(np.column_stack([table.numbers(c) for c in header[1:]]), x), draw
-
-
-def outcome(path):
-    try:
-        table = read_table(path)
-        table = table.keeping(table.lines != 3)
-        parsed = [table.parsed(name) for name in table.columns]
-    except InputError as error:
-        return str(error)
-    numbers = [(one.values.tobytes(), one.bad.tolist()) for one in parsed]
-    return table.columns, table.lines.tolist(), [*map(table.text, table.columns)], numbers
-
-
-def test_numpy_reads_small_files_of_numbers_as_arrow_does(tmp_path, monkeypatch):
-    rng, plain = np.random.default_rng(0), 0
-    cells = ["01", "-0", "+1.", ".5", "1.234", "1e999", "1E-320", repr(1 / 3)] * 6
-    cells += ["", "-", ".", "e", "1e", "1-2", "1,2", "\n", "1.2.3"]
-    for _ in range(300):
-        rows = [",".join(rng.choice(cells, 2)) for _ in range(rng.integers(1, 4))]
-        text = "\n".join([rng.choice(["y,x", '"y","x"', "y,x.1", "x,x", "y,x,z"]), *rows, ""])
-        plain += read_plain(text.encode()) is not None
-        found = outcome(path := saved(tmp_path, text))
-        with monkeypatch.context() as patch:
-            patch.setattr("fedadmm.read.tables.table.read_plain", lambda text: None)
-            assert found == outcome(path), text
-    assert 50 < plain < 250
 
 
 def test_parquet_and_xlsx_give_what_csv_gives(tmp_path):

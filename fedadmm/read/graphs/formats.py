@@ -1,23 +1,28 @@
-"""A graph from a file in any of the formats that are read. pyarrow is imported on first use."""
+"""A graph from a file in any of the formats that are read."""
 
 import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.options.reading import GraphFileOptions
+from fedadmm.read.graphs import edge_list, markup, matrix, neighbor_lists
 from fedadmm.read.graphs.areas import SHAPEFILE_MAGIC, read_map
 from fedadmm.read.graphs.listing import GraphFile, Listing, resolve
+from fedadmm.read.graphs.notation import as_delimited
 from fedadmm.read.names import warn_of_placeholders
+from fedadmm.read.tables import arrow
+from fedadmm.read.tables.delimited import first_lines, read_grid, read_records
+from fedadmm.read.tables.grid import Grid
 from fedadmm.read.tables.table import WORKBOOK_MAGIC, Table, read_table, typed_format
-from fedadmm.read.text import as_text, check_line_lengths, read_bytes
-
-if TYPE_CHECKING:
-    from fedadmm.read.graphs.fields import Fields
+from fedadmm.read.tables.workbook import one_sheet, read_sheets
+from fedadmm.read.text import as_text, read_bytes
 
 _BEGINNINGS = {
     "graphml": r"(?s)\A\s*(?=<).*?<(!DOCTYPE |\w+:)?graphml\b",
@@ -33,6 +38,12 @@ _NOT_READ = {
     "a Graphviz file": r"^\s*(strict\s+)?(di)?graph\b[^\n]*\{",
     "a DIMACS file": r"^p (edge|sp|col) [0-9]+ [0-9]+",
     "a bipartite network, whose two sides share their numbers": r"\A% bip\b",
+}
+_NEIGHBOR_LISTS = {
+    "adjlist": neighbor_lists.read_adjacency_list,
+    "census": neighbor_lists.read_census,
+    "gal": neighbor_lists.read_gal,
+    "inla": neighbor_lists.read_inla,
 }
 _COMMENTED_HEADER = re.compile(r"(?i)# *source\W+target\b")
 _SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt|kwt)(\.gz|\.bz2|\.xz)?$")
@@ -68,9 +79,6 @@ def read_graph_file(
 def _listing(
     path: str, options: GraphFileOptions, devices: Collection[str], notes: Notes
 ) -> Listing:
-    from fedadmm.read.graphs import edge_list, markup, matrix, neighbor_lists
-    from fedadmm.read.graphs.split import split_fields, workbook_fields
-
     data = read_bytes(path)
     zipped_map = data.startswith(b"PK") and b".shx" in data[-4096:].lower()
     if zipped_map or data.startswith((SHAPEFILE_MAGIC, b"SQLite format 3")):
@@ -78,8 +86,7 @@ def _listing(
     if typed_format(data):
         return table_listing(read_table(path, notes), options, devices, notes)
     if data.startswith(WORKBOOK_MAGIC):
-        fields = workbook_fields(path, data, options.sheet, notes)
-        return _from_fields(fields, options, devices, notes)
+        return _from_grid(_sheet(path, data, options.sheet, notes), options, devices, notes)
     text = as_text(path, data, notes, options)
     head = text[: 1 << 13].decode(errors="ignore")
     form = options.graph_format or _recognized(path, head)
@@ -89,36 +96,52 @@ def _listing(
         return markup.read_graphml(path, text, notes)
     if form == "gml":
         return markup.read_gml(path, text, notes)
-    check_line_lengths(path, text)
+    text, separator = as_delimited(path, text, notes)
+    if form in ("gal", "mtx"):
+        separator = " "
+    elif form is None:
+        top = [line.split(separator.strip(" ") or None) for line in first_lines(text)]
+        form = neighbor_lists.recognized(top)
+        if form == "gal":  # an edge list below a count of its nodes may begin in the same way
+            with suppress(InputError):
+                return neighbor_lists.read_gal(path, read_records(path, text, separator))
+            form = None
+    if form in _NEIGHBOR_LISTS:
+        return _NEIGHBOR_LISTS[form](path, read_records(path, text, separator))
+    grid = read_grid(path, text, separator)
     if form == "mtx":
-        banner = head.lstrip().split("\n")[0]
-        return matrix.read_matrix_market(split_fields(path, text, notes, " "), banner)
-    if form == "gal":
-        return neighbor_lists.read_gal(split_fields(path, text, notes, " "))
-    if form == "census":
-        return neighbor_lists.read_census(
-            split_fields(path, text, notes, "\t" if "\t" in head else "|")
-        )
-    fields = split_fields(path, text, notes)
-    if form == "inla" or (not options.graph_format and neighbor_lists.counts_neighbors(fields)):
-        return neighbor_lists.read_inla(fields)
-    if form == "adjlist":
-        return neighbor_lists.read_adjacency_list(fields)
-    if form in ("gwt", "kwt") or (form is None and neighbor_lists.is_geoda(fields)):
-        return neighbor_lists.read_geoda(fields, form == "kwt", devices, notes)
-    if _COMMENTED_HEADER.match(head) and not edge_list.named_ends(fields.first):
+        return matrix.read_matrix_market(grid, banner=head.lstrip().split("\n")[0])
+    if form in ("gwt", "kwt"):
+        grid = replace(grid, decimal=options.decimal)
+        return neighbor_lists.read_geoda(grid, form == "kwt", devices, notes)
+    if _COMMENTED_HEADER.match(head) and not edge_list.named_ends(grid.first):
         options = replace(options, graph_header=options.graph_header or "no")
-    return _from_fields(fields, options, devices, notes, konect=bool(re.match(r"% a?sym\b", head)))
+    return _from_grid(grid, options, devices, notes, konect=bool(re.match(r"% a?sym\b", head)))
 
 
 def table_listing(
     table: Table, options: GraphFileOptions, devices: Collection[str], notes: Notes
 ) -> Listing:
     """From a table whose first row is known to name its columns."""
-    from fedadmm.read.graphs.split import table_fields
-
+    columns = []
+    for name, cells in zip(table.columns, table.stored, strict=True):
+        codes, labels = cells.labels()
+        rows = arrow.from_numpy(np.append(len(labels), codes))
+        columns.append(arrow.from_strings([*labels, name]).cast(pa.string()).take(rows))
+    lines = np.append(0, table.lines)
+    grid = Grid.of(table.path, columns, lines, np.full(len(lines), len(columns)))
     options = replace(options, graph_header=options.graph_header or "yes")
-    return _from_fields(table_fields(table), options, devices, notes)
+    return _from_grid(replace(grid, unit="row"), options, devices, notes)
+
+
+def _sheet(path: str, data: bytes, wanted: str | None, notes: Notes) -> Grid:
+    """The sheet that is called edges or has a source and a target; failing that, the `wanted`."""
+    sheets = read_sheets(path, data)
+    names = [name for name, sheet in sheets.items() if sheet.widths.max() > 1] or list(sheets)
+    tops = {name: sheets[name].top[: edge_list.MOST_TITLES] for name in names}
+    headed = [n for n in names if n.lower() == "edges" or any(map(edge_list.named_ends, tops[n]))]
+    remedy = "Name the graph's with --sheet, or call it edges."
+    return one_sheet(path, sheets, headed or names, wanted, remedy, notes)
 
 
 def _recognized(path: str, head: str) -> str | None:
@@ -132,28 +155,22 @@ def _recognized(path: str, head: str) -> str | None:
     return suffix[1].lower() if suffix else None
 
 
-def _from_fields(
-    fields: "Fields",
+def _from_grid(
+    grid: Grid,
     options: GraphFileOptions,
     devices: Collection[str],
     notes: Notes,
     konect: bool = False,
 ) -> Listing:
-    from fedadmm.read.graphs import edge_list, matrix, neighbor_lists
-
-    form, fields = options.graph_format, replace(fields, decimal=options.decimal)
-    if form is None and options.graph_header != "yes" and matrix.is_bare_matrix(fields):
-        other = ", or add --graph-format edgelist if it lists edges" * (len(fields) == 3)
+    form, grid = options.graph_format, replace(grid, decimal=options.decimal)
+    if form is None and options.graph_header != "yes" and matrix.is_bare_matrix(grid):
+        other = ", or add --graph-format edgelist if it lists edges" * (len(grid) == 3)
         raise InputError(
-            f"{fields.path} looks like an adjacency matrix without names. Put the devices' names "
+            f"{grid.path} looks like an adjacency matrix without names. Put the devices' names "
             f"in a first row and column{other}."
         )
-    if form in (None, "matrix") and (labelled := matrix.labelled_matrix(fields, notes)):
+    if form in (None, "matrix") and (labelled := matrix.labelled_matrix(grid, notes)):
         return matrix.read_labelled_matrix(labelled, notes)
-    if form == "matrix" and len(fields) > 1:
-        return matrix.read_labelled_matrix(fields, notes)
-    head = fields.first
-    if form is None and len(fields) > 2 and (len(head) == 1 or (len(head) == 4 and head[0] == "0")):
-        with suppress(InputError):
-            return neighbor_lists.read_gal(fields)
-    return edge_list.read_edge_list(fields, options, devices, notes, timed=konect)
+    if form == "matrix" and len(grid) > 1:
+        return matrix.read_labelled_matrix(grid, notes)
+    return edge_list.read_edge_list(grid, options, devices, notes, timed=konect)

@@ -23,8 +23,9 @@ def from_numpy(values: NDArray[Any]) -> Array:
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])
 
 
-def from_text(text: bytes, offsets: Ints) -> Array:
-    """The strings ``text[offsets[i]:offsets[i + 1]]``, without a copy."""
+def from_text(text: bytes, offsets: Ints | None = None) -> Array:
+    """The strings ``text[offsets[i]:offsets[i + 1]]``, or `text` as one, without a copy."""
+    offsets = np.array([0, len(text)], np.int64) if offsets is None else offsets
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
@@ -35,6 +36,12 @@ def from_strings(strings: Sequence[str]) -> Array:
         return from_text(joined.encode(), np.cumsum(np.append(0, lengths)))
     encoded = [string.encode(errors="replace") for string in strings]
     return from_text(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+
+
+def joined(lines: Array) -> bytes:
+    """The text that has these `lines`."""
+    whole = pa.LargeListArray.from_arrays(from_numpy(np.array([0, len(lines)])), lines)
+    return bytes(pc.binary_join(whole, from_strings(["\n"])[0])[0].as_buffer())
 
 
 def to_numpy(array: Array, dtype: DTypeLike, null: Any = 0) -> NDArray[Any]:
@@ -78,9 +85,13 @@ def is_text(array: Array) -> bool:
 
 
 def holds_byte(strings: Array, byte: bytes) -> bool:
-    """Whether the memory of `strings`, which a slice shares with its whole, contains `byte`."""
-    buffers = (chunk.buffers()[2] for chunk in chunks(strings))
-    return any(byte in buffer.to_pybytes() for buffer in buffers if buffer is not None)
+    """Whether any of `strings` contains `byte`; much faster than a search in each."""
+    for chunk in filter(len, chunks(strings)):
+        _, offsets, data = chunk.buffers()
+        ends = np.frombuffer(offsets, np.int32 if chunk.type == pa.string() else np.int64)
+        if data and byte in bytes(data[ends[chunk.offset] : ends[chunk.offset + len(chunk)]]):
+            return True
+    return False
 
 
 def chunks(array: Array) -> list[Array]:

@@ -12,11 +12,22 @@ import pyarrow.compute as pc
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.read.names import cleaned, factorized
 from fedadmm.read.tables import arrow
-from fedadmm.read.tables.column import Numbers
 
 _MISSING_NUMBER = (
     r"^(|na|n/a|n\.a\.|#n/a|[+-]?nan|<na>|null|none|missing|\\n|[?–—-]|\.[a-z_]?|#null!)$"
 )
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column read as numbers. A cell that is missing or `bad` has the value NaN."""
+
+    values: Floats
+    """They may be the table's own memory, and then cannot be written to."""
+    bad: Flags
+    """Cells that hold something other than a number."""
+    unsure: int | None = None
+    """The first cell, such as 1,234, whose value depends on a decimal mark that is not known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +49,7 @@ class Cells:
         return parse_numbers(self.array, self.usual_mark, self.decimal)
 
     def labels(self) -> tuple[Ints, list[str]]:
+        """Each cell's position among the distinct names, and those names. An empty one is ""."""
         codes, distinct = arrow.factorized(self.array)
         if pa.types.is_integer(distinct.type):
             distinct = pc.cast(distinct, pa.string())
@@ -97,6 +109,10 @@ _POINT, _COMMA = re.compile(_WRITTEN["point"]), re.compile(_WRITTEN["comma"])
 
 def is_number(cell: str) -> bool:
     return bool(_POINT.match(cell) or _COMMA.match(cell))
+
+
+def is_count(cell: str) -> bool:
+    return cell.isascii() and cell.isdigit() and len(cell) < 15
 
 
 def decimal_mark(cells: Sequence[str]) -> str | None:

@@ -1,191 +1,175 @@
-"""CSV and its relatives. Arrow reads regular files; Python's csv reads, or explains, the rest."""
+"""CSV and its relatives: find the separator, and let Arrow split the text at it."""
 
-import csv
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedadmm.arrays import Ints
-from fedadmm.errors import InputError, Notes, counted
-from fedadmm.read.limits import LONGEST_LINE, MOST_COLUMNS, check_count
+from fedadmm.errors import InputError
+from fedadmm.read.limits import LONGEST_LINE, check_columns, check_file_size, check_line_lengths
+from fedadmm.read.names import cleaned, positions_by
 from fedadmm.read.tables import arrow
-from fedadmm.read.tables.cells import Cells, decimal_mark, is_number
-from fedadmm.read.tables.column import Contents
-from fedadmm.read.tables.layout import column_names, find_header, is_blank, tidied
-from fedadmm.read.text import check_file_size, line_count
+from fedadmm.read.tables.cells import is_number
+from fedadmm.read.tables.grid import TOP, Grid, Records, padded_columns
 
 SEPARATORS = "\t;|,"  # of two that fit equally well, the first is less likely to be content
-_SAMPLE_LINES = 60
-_BATCH_CELLS = 1 << 19
+_FENCE = re.compile(rb"(?m)^```\w* *$")  # around a table that was pasted
+_QUOTED = re.compile(r'(?<![^\s;|,])"(?:[^"]|"")*+"')
 
 
-@dataclass(frozen=True)
-class Record:
-    line: int
-    last_line: int
-    cells: list[str]
+def first_lines(text: bytes) -> list[str]:
+    """The first lines that are not blank, with each quoted cell emptied."""
+    lines = itertools.islice(filter(bytes.strip, io.BytesIO(text)), TOP)
+    return re.findall(".+", _QUOTED.sub('""', b"".join(lines).decode()))
 
 
-def read_delimited(
-    path: str, text: bytes, expected: Sequence[str], decimal: str | None, notes: Notes
-) -> Contents:
-    separator, sample = _sniff(path, text)
-    header, names = _header(text, separator, sample, expected)
-    check_count(len(names), MOST_COLUMNS, "columns", path, "Keep only the columns that you use.")
-    if above := sum(record.line < header.line for record in sample):
-        notes.say(f"Skipped {counted(above, 'line')} above the column names in {path}.")
-    body = [cell for record in sample if record.line > header.line for cell in record.cells]
-    usual = decimal_mark(body) or (None if separator == ";" else "point")
-    start = _start_of_line(text, header.last_line + 1)
-    check_file_size(path, len(text), min(len(names) * line_count(text), len(text)))
-    how = (text, start, header.last_line + 1, separator, len(names))
-    arrays, lines = _read_regular(*how) or _read_irregular(path, *how)
-    return tidied(path, names, [Cells(a, usual, decimal) for a in arrays], lines, notes)
-
-
-def records(
-    path: str, text: bytes, separator: str, start: int = 0, line: int = 1, strict: bool = True
-) -> Iterator[Record]:
-    """The records from byte `start`, which is on `line`, without blank ones and code fences."""
-    stream = io.BytesIO(text)
-    stream.seek(start)
-    blanks = b"\n " if separator == "\t" else b"\n\t "
-    lines = (raw.strip(blanks if separator == " " else b"\n").decode() + "\n" for raw in stream)
-    if separator != " " and b'" ' in text:  # spaces after a closing quote are harmless
-        quoted = re.compile(f'("[^"]*")(?: +(?=[{separator}\\n]))?')
-        lines = (quoted.sub(r"\1", line) for line in lines)
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    before = line
-    try:
-        for cells in reader:
-            if not is_blank(cells) and not (len(cells) == 1 and cells[0].startswith("```")):
-                yield Record(line, before + reader.line_num - 1, cells)
-            line = before + reader.line_num
-    except csv.Error:
-        raise InputError(
-            f'{path}, line {line}: a quote (") opens a cell and is not closed at its end. Close '
-            "it, and write a quote inside a cell twice."
-        ) from None
-
-
-def _start_of_line(text: bytes, line: int) -> int:
-    start = 0
-    for _ in range(line - 1):
-        start = text.find(b"\n", start) + 1 or len(text)
-    return start
-
-
-def _sniff(path: str, text: bytes) -> tuple[str, list[Record]]:
-    """The separator that gives most of the first lines one width, and those lines' records."""
-    first = text.count(b"\n", 0, len(text[:LONGEST_LINE]) - len(text[:LONGEST_LINE].lstrip()))
-    head = text[: _start_of_line(text, first + _SAMPLE_LINES)]
-
-    def sample(separator: str) -> list[Record]:
-        return list(records(path, head, separator, strict=False))
+def find_separator(lines: list[str]) -> str | None:
+    """The mark that gives most `lines` one number of cells; else spaces, if they part numbers."""
 
     def fit(separator: str) -> float:
-        found = samples[separator]
-        width, count = _usual_width(found)
-        return count / len(found) if width > 1 else 0
+        width, count = _usual_width(lines, separator)
+        return count / len(lines) if width > 1 else 0
 
-    samples = {mark: sample(mark) for mark in SEPARATORS if mark == "," or mark.encode() in head}
-    best = max(samples, key=fit)
-    if not fit(best) and b" " in head:
-        samples[" "] = sample(" ")
-        if fit(" ") > 0.5 and any(map(is_number, samples[" "][-1].cells)):
-            best = " "
-    best = best if fit(best) else ","
-    if not samples[best]:
-        raise InputError(f"{path} has no column names at its top. Export it again.")
-    return best, samples[best]
+    if fit(best := max(SEPARATORS, key=fit)):
+        return best
+    return " " if fit(" ") > 0.5 and any(map(is_number, lines[-1].split())) else None
 
 
-def _usual_width(sample: list[Record]) -> tuple[int, int]:
-    """The most common number of cells (the larger of two), and how many records have it."""
-    widths = Counter(len(record.cells) for record in sample)
-    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
+    """The most common number of cells (the larger of two), and how many lines have it."""
+    widths = Counter(len(line.split(separator.strip(" ") or None)) for line in lines)
+    return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
 
 
-def _header(
-    text: bytes, separator: str, sample: list[Record], expected: Sequence[str]
-) -> tuple[Record, list[str]]:
-    header = sample[find_header([record.cells for record in sample], expected)]
-    names = column_names(header.cells)
-    if names[0] == "#" and len(names) == len(sample[-1].cells) + 1:
-        names.pop(0)  # a header that is commented out, between spaces
-    body = [record.cells for record in sample if record.line > header.line]
-    if body and all(len(cells) == len(names) + 1 for cells in body):
-        if names[-1] and not any(cells[-1].strip() for cells in body):
-            names.append("")
-        elif _are_row_names([cells[0] for cells in body], text, header.line, separator):
-            names.insert(0, "")
-    return header, names
+def read_grid(path: str, text: bytes, separator: str | None = None) -> Grid:
+    text = _FENCE.sub(b"", text) if b"`" in text else text
+    head = first_lines(text)
+    separator = separator or find_separator(head) or ","
+    width = max(_usual_width(head, separator)[0], 1)
+    columns, lines, odd = _split(path, text, separator, width)
+    written = np.full(len(lines), width)
+    if odd:
+        counts = [len(row) for row in odd.values()]
+        most, height = max(width, *counts), len(lines) + len(odd)
+        check_columns(path, most)
+        check_file_size(path, len(text), most * height)
+        columns += [pa.nulls(len(lines), pa.string())] * (most - width)
+        both = zip(padded_columns(list(odd.values()), most), columns, strict=True)
+        columns = [pa.chunked_array([few, *arrow.chunks(many)]) for few, many in both]
+        lines, written = np.append(list(odd), lines), np.append(counts, written)
+        if (np.diff(lines) < 0).any():  # titles are in their place already
+            order = np.argsort(lines)
+            columns = [column.take(arrow.from_numpy(order)) for column in columns]
+            lines, written = lines[order], written[order]
+    quoted = all(line.startswith('"') for line in head[len(head) // 2 :])
+    return replace(Grid.of(path, columns, lines, written), separator=separator, quoted=quoted)
 
 
-def _are_row_names(cells: list[str], text: bytes, header: int, separator: str) -> bool:
-    """R's write.table has no name above them. They are in quotes, or numbers that rise."""
-    starts = (_start_of_line(text, header + k) for k in range(len(cells) + 1))
-    if all(text.startswith(b'"', start) for start in starts):
-        return len(set(cells)) == len(cells) and (separator != "," or "".join(cells).isdecimal())
-    steps = np.diff(
-        [0, *(int(cell) if cell.isdecimal() and len(cell) < 15 else 0 for cell in cells)]
-    )
-    return bool((steps == 1).all() or (separator != "," and (steps > 0).all()))
+def read_records(path: str, text: bytes, separator: str) -> Records:
+    """The rows as `Grid.rows` gives them, where they differ too much in length to be padded."""
+    (column,), lines, odd = _split(path, text, separator, 1)
+    alone = zip(lines.tolist(), ([cell or ""] for cell in column.to_pylist()), strict=True)
+    records = {line: [*map(cleaned, row)] for line, row in sorted([*odd.items(), *alone])}
+    for row in records.values():
+        while row and not row[-1]:
+            row.pop()
+    return {line: row for line, row in records.items() if row}
 
 
-def _read_regular(
-    text: bytes, start: int, line: int, separator: str, width: int
-) -> tuple[list[arrow.Array], Ints] | None:
-    """The columns and each row's line, if every line is one row of the right width."""
-    if separator == " " or start == len(text):
-        return None
-    if b'"' in text and (text.count(b'"', start) % 2 or f'{separator} "'.encode() in text):
-        return None
-    names = [str(j) for j in range(width)]
+def _split(
+    path: str, text: bytes, separator: str, width: int
+) -> tuple[list[arrow.Array], Ints, Records]:
+    """The columns and the lines of the rows that have `width` cells, and the other rows."""
+    check_line_lengths(path, text)
+    check_columns(path, width)
+    height = text.count(b"\n", 0, LONGEST_LINE) * max(len(text) / LONGEST_LINE, 1)  # roughly
+    check_file_size(path, len(text), min(width * height, len(text)))
+    text = _without_stray_spaces(text, separator)
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text).slice(start)),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=2 * LONGEST_LINE, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if b'"' in text and len(table) != text.count(b"\n", start) + (not text.endswith(b"\n")):
-        return None
-    return table.columns, np.arange(line, line + len(table))
+        table, misfits = _parse(text, separator, width)
+    except pa.ArrowInvalid:  # a quoted cell that runs on past a whole block
+        _lines_of_rows(path, text, separator, 0)
+        raise InputError(f"{path} has a cell of more than {LONGEST_LINE >> 20} MiB.") from None
+    lines = _lines_of_rows(path, text, separator, len(table) + len(misfits))
+    places = np.array([misfit.number - 1 for misfit in misfits], np.int64)
+    odd = {}
+    for count, group in positions_by((str(m.actual_columns) for m in misfits), str).items():
+        alike = "".join(misfits[k].text + "\n" for k in group).encode()
+        cells = _parse(alike, separator, int(count))[0].to_pydict().values()
+        for k, row in zip(group, zip(*cells, strict=True), strict=True):
+            odd[int(lines[places[k]])] = [cell or "" for cell in row]
+    return table.columns, np.delete(lines, places), odd
 
 
-def _read_irregular(
-    path: str, text: bytes, start: int, line: int, separator: str, width: int
-) -> tuple[list[arrow.Array], Ints]:
-    columns: list[list[arrow.Array]] = [[] for _ in range(width)]
-    lines = [np.zeros(0, np.int64)]
-    remaining = records(path, text, separator, start, line)
-    while batch := list(itertools.islice(remaining, _BATCH_CELLS // width)):
-        for record in batch:
-            if len(record.cells) < width or not is_blank(record.cells[width:]):
-                raise InputError(
-                    f"{path}, line {record.line}, has {counted(len(record.cells), 'cell')} under "
-                    f"{counted(width, 'column name')}. Complete or remove the line, and put "
-                    f"quotes around cells that contain {separator!r}."
-                )
-        for j, column in enumerate(columns):
-            column.append(arrow.from_strings([record.cells[j] for record in batch]))
-        lines.append(np.array([record.line for record in batch]))
-    return [pa.chunked_array(c, pa.large_string()) for c in columns], np.concatenate(lines)
+def _parse(text: bytes, separator: str, width: int) -> tuple[pa.Table, list[Any]]:
+    """Arrow's table of the rows with `width` cells, as text, and its reports of the others."""
+    names, misfits = [str(j) for j in range(width)], []
+
+    def set_aside(row: Any) -> str:
+        misfits.append(row)
+        return "skip"
+
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(text or b"\n"),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=2 * LONGEST_LINE, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=b'"' in text,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    return table, misfits
+
+
+def _without_stray_spaces(text: bytes, separator: str) -> bytes:
+    """Arrow takes each space for a separator, or for part of a cell even outside its quotes."""
+    if separator == " ":
+        text = text.replace(b"\t", b" ")
+        ends = text[:1] + text[-1:]
+        stray = b" " in ends or any(pair in text for pair in (b"  ", b" \n", b"\n "))
+        pattern = r'(?m)("[^"]*")|^ +| +$|( ) +'
+    else:
+        stray = b'"' in text and (b' "' in text or b'" ' in text)
+        pattern = rf'(?m)(^|[{separator}]) *("(?:[^"]|"")*") *'
+    if not stray:
+        return text
+    return arrow.joined(pc.replace_substring_regex(arrow.from_text(text), pattern, r"\1\2"))
+
+
+def _lines_of_rows(path: str, text: bytes, separator: str, count: int) -> Ints:
+    """The line on which each of `count` rows begins. A quoted cell may hold line breaks.
+
+    Arrow would let a quote that was never closed swallow the lines up to the next one.
+    """
+    if b'"' not in text:
+        return np.arange(1, count + 1)
+    total = text.count(b"\n") + (not text.endswith(b"\n"))
+    begins_row = np.ones(total, bool)
+    if count != total or text.count(b'"') % 2:
+        cell = f'(?<![^{separator}\n])"(?:[^"]|"")*+("?)([^{separator}\n]?)'
+        line, seen = 0, 0
+        for found in re.finditer(cell.encode(), text):
+            if (breaks := found[0].count(b"\n")) or not found[1]:
+                line, seen = line + text.count(b"\n", seen, found.start()), found.start()
+                if found[2] or not found[1]:
+                    raise InputError(
+                        f'{path}, line {line + 1}: a quote (") opens a cell and is not closed at '
+                        "its end. Close it, and write a quote inside a cell twice."
+                    )
+                begins_row[line + 1 : line + 1 + breaks] = False
+    return np.flatnonzero(begins_row) + 1

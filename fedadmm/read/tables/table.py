@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.options.reading import TableOptions
 from fedadmm.read.names import cleaned, loose_column, positions_by, shown, suggestion
-from fedadmm.read.tables.column import Contents, Numbers, StoredColumn, read_plain
-from fedadmm.read.text import as_text, check_line_lengths, opened, whole_content
+from fedadmm.read.text import as_text, opened, whole_content
+
+if TYPE_CHECKING:
+    from fedadmm.read.tables.cells import Cells, Numbers
+    from fedadmm.read.tables.column import Contents
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 PARQUET_MAGIC = b"PAR1\x15"
@@ -32,7 +35,7 @@ class Table:
 
     path: str
     columns: list[str]
-    stored: list[StoredColumn]
+    stored: list["Cells"]
     lines: Ints
     """Where each row stands in the file."""
     unit: str = "line"
@@ -64,7 +67,7 @@ class Table:
             raise self.cell_error(int(wrong.argmax()), name, "give a finite number.")
         return np.require(parsed.values, requirements="W")
 
-    def parsed(self, name: str) -> Numbers:
+    def parsed(self, name: str) -> "Numbers":
         """A column as numbers, with the cells that hold something else marked."""
         parsed = self.cells(name).numbers()
         if parsed.unsure is not None:
@@ -81,7 +84,7 @@ class Table:
         content = shown(cell) if cell else "empty"
         return InputError(f"{self.where(row)}: {self.spelling(name)!r} is {content}; {problem}")
 
-    def cells(self, name: str) -> StoredColumn:
+    def cells(self, name: str) -> "Cells":
         return self.stored[self.position(name)]
 
     def spelling(self, name: str) -> str:
@@ -159,28 +162,19 @@ def typed_format(data: bytes) -> str | None:
 
 def _read(
     path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None
-) -> Contents:
+) -> "Contents":
+    from fedadmm.read.tables import delimited, layout, typed, workbook
+
     with opened(path) as file:
         if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
-            from fedadmm.read.tables.typed import read_parquet
-
-            return read_parquet(path, file, notes)
+            return typed.read_parquet(path, file, notes)
         data = whole_content(path, file)
     if form := typed_format(data):
-        from fedadmm.read.tables.typed import read_package
-
-        return read_package(path, data, form, notes)
+        return typed.read_package(path, data, form, notes)
     if data.startswith(WORKBOOK_MAGIC):
-        from fedadmm.read.tables.workbook import read_workbook
-
-        return read_workbook(path, data, expected, options, notes)
-    data = as_text(path, data, notes, options)
-    if not data or data.isspace():
+        grid = workbook.table_sheet(path, data, expected, options, notes)
+    else:
+        grid = delimited.read_grid(path, as_text(path, data, notes, options))
+    if not len(grid):
         raise InputError(f"{path} is empty. Export it again.")
-    decimal = options.decimal if options else None
-    if decimal != "comma" and (plain := read_plain(data)):
-        return plain
-    from fedadmm.read.tables.delimited import read_delimited
-
-    check_line_lengths(path, data)
-    return read_delimited(path, data, expected, decimal, notes)
+    return layout.table_in(grid, expected, options.decimal if options else None, notes)

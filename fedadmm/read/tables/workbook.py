@@ -5,24 +5,19 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook
 
-from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.options.reading import TableOptions
-from fedadmm.read.limits import check_memory
+from fedadmm.read.limits import check_file_size, check_memory
 from fedadmm.read.names import loose_column
-from fedadmm.read.tables import arrow
-from fedadmm.read.tables.cells import Cells, as_cell
-from fedadmm.read.tables.column import Contents
-from fedadmm.read.tables.layout import column_names, find_header, is_blank, names_any, tidied
-from fedadmm.read.text import check_file_size
+from fedadmm.read.tables.cells import as_cell
+from fedadmm.read.tables.grid import Grid, padded_columns
+from fedadmm.read.tables.layout import find_header, names_any
 
-SheetRows = dict[int, list[str]]
-"""The rows that are not blank, by their number."""
-
-_TOP = 60
 _LAST_CELL = re.compile(r'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
 _DAMAGE = (
     CalamineError,
@@ -35,29 +30,22 @@ _DAMAGE = (
 )
 
 
-def read_workbook(
+def table_sheet(
     path: str, data: bytes, expected: Sequence[str], options: TableOptions | None, notes: Notes
-) -> Contents:
+) -> Grid:
+    """The sheet that the user named, or the one with an `expected` column."""
     sheets, wanted = read_sheets(path, data), options.sheet if options else None
     names = list(sheets)
     if wanted is None:
-        tops = {name: list(sheet.values())[:_TOP] for name, sheet in sheets.items()}
+        tops = {name: sheet.top for name, sheet in sheets.items()}
         names = [n for n, top in tops.items() if names_any(top[find_header(top, ())], expected)]
         names = names or [name for name, top in tops.items() if len(top[0]) > 1]  # not mere notes
     remedy = "Save the one to read as a file of its own"
     remedy += ", or name it with --sheet." if options else "."
-    sheet = one_sheet(path, sheets, names or list(sheets), wanted, remedy, notes)
-    numbers, rows = list(sheet), list(sheet.values())
-    header = find_header(rows[:_TOP], expected)
-    if header:
-        notes.say(f"Skipped {counted(header, 'row')} above the column names in {path}.")
-    names, body = column_names(rows[header]), rows[header + 1 :]
-    cells = [Cells(arrow.from_strings([row[j] for row in body])) for j in range(len(names))]
-    lines = np.array(numbers[header + 1 :], np.int64)
-    return tidied(path, names, cells, lines, notes, unit="row")
+    return one_sheet(path, sheets, names or list(sheets), wanted, remedy, notes)
 
 
-def read_sheets(path: str, data: bytes) -> dict[str, SheetRows]:
+def read_sheets(path: str, data: bytes) -> dict[str, Grid]:
     """The sheets that hold anything, by name."""
     sheets = {}
     try:
@@ -67,9 +55,11 @@ def read_sheets(path: str, data: bytes) -> dict[str, SheetRows]:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in book.sheet_names:
             stored = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            rows = ([as_cell(value) for value in row] for row in stored)
-            if sheet := {i: row for i, row in enumerate(rows, 1) if not is_blank(row)}:
-                sheets[name] = sheet
+            rows = [[as_cell(value) for value in row] for row in stored]
+            width = max(map(len, rows), default=0)
+            numbers, written = np.arange(1, len(rows) + 1), np.full(len(rows), width)
+            if sheet := Grid.of(path, padded_columns(rows, width), numbers, written):
+                sheets[name] = replace(sheet, unit="row")
     except _DAMAGE as error:
         raise InputError(
             f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it; "
@@ -96,12 +86,12 @@ def _check_size(path: str, archive: zipfile.ZipFile) -> None:
 
 def one_sheet(
     path: str,
-    sheets: dict[str, SheetRows],
+    sheets: dict[str, Grid],
     likely: list[str],
     wanted: str | None,
     remedy: str,
     notes: Notes,
-) -> SheetRows:
+) -> Grid:
     """The only `likely` sheet, or among several the `wanted` one."""
     if len(likely) > 1:
         likely = [name for name in likely if loose_column(name) == loose_column(wanted or "")]
