@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedadmm import released  # noqa: F401  (lets the pickles of earlier releases open)
+from fedadmm.store import released as released  # lets the pickles of earlier releases open
 
 if TYPE_CHECKING:
     from fedadmm.errors import InputError, RunError
@@ -56,6 +56,7 @@ _MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
 _HOMES = {
     "Availability": "model.protocols",
     "Channel": "model.protocols",
+    "Comparison": "estimators.compare",
     "FedAvg": "estimators.methods",
     "FedKNN": "estimators.methods",
     "GlobalModel": "estimators.methods",

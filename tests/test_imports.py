@@ -32,7 +32,6 @@ LAYERS = [
     "model",
     "kernels",
     "errors arrays",
-    "released",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 PACKAGE = ROOT / "fedadmm"

@@ -20,7 +20,7 @@ from fedadmm.cli.summary import print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods.compare.contest import compare
-from fedadmm.methods.compare.outcome import Comparison
+from fedadmm.methods.compare.outcome import Outcome
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, settings
 from fedadmm.options.fit import CompareOptions
@@ -63,7 +63,7 @@ def _claim(out: str, overwrite: bool, inputs: list[str]) -> None:
             raise InputError(f"The results would overwrite {path}. Choose another --out.")
 
 
-def _conclude(outcome: Comparison, reading: ReadingOptions, output: OutputOptions) -> None:
+def _conclude(outcome: Outcome, reading: ReadingOptions, output: OutputOptions) -> None:
     """The table is printed first, so that a full disk does not cost it."""
     print_notes(outcome.notes, output.quiet)
     if not output.quiet:

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from fedadmm.arrays import Flags
-from fedadmm.data.stack import Column, Labels, Stack
+from fedadmm.data.stack import Advice, Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
@@ -88,11 +88,11 @@ def _place(stack: Stack, gaps: dict[str, Flags], row: int) -> str:
     return stack.where(row) + (f", where {name!r} is {cell!r}" if cell else "")
 
 
-def refuse_or_report(missing: MissingRows, drop: bool, notes: Notes) -> None:
+def refuse_or_report(missing: MissingRows, drop: bool, advice: Advice, notes: Notes) -> None:
     if not drop or missing.lost == missing.rows:
-        remedy = "Fill them in, or leave columns out with --ignore"
+        remedy = f"Fill them in; or, for a whole column, {advice.ignore}"
         if missing.lost < missing.rows:
-            remedy += f"; or drop those rows with --drop-missing, which leaves {missing.remainder}"
+            remedy += f"; or {advice.drop_missing}, which leaves {missing.remainder}"
         raise InputError(f"Values are missing in {missing.account} {remedy}.")
     emptied = [name for name, (lost, rows) in missing.by_device.items() if lost == rows > 0]
     heavy = emptied or missing.lost > _MANY_DROPPED * missing.rows

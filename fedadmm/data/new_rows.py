@@ -1,22 +1,24 @@
-"""Rows to predict, read as the rows of the fit were."""
+"""Rows to predict or to score, read as the rows of the fit were."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.data.missing import find_missing
 from fedadmm.data.predictors import design_matrix
+from fedadmm.data.responses import as_rows, class_key, class_numbers, read_events, read_roles
 from fedadmm.data.roles import device_column
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.stack import Column, Labels, Stack, device_files, no_tables
 from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
-from fedadmm.model.responses import total_offset
 from fedadmm.network.world import Solo
-from fedadmm.options.reading import TableOptions
+from fedadmm.options.reading import ROLES, TableOptions
 from fedadmm.read.names import grouped, loose, shown
 from fedadmm.read.tables.table import read_table
 
@@ -25,13 +27,26 @@ from fedadmm.read.tables.table import read_table
 class NewRows:
     """One entry per input row, in order; a folder's files follow each other in device order."""
 
-    devices: list[str]
-    x: Floats
-    """(N, p), as `Schema.features`; (N, 0) for the `mean` model, which has no predictors."""
-    offset: Floats | None
-    """With the log of any exposure."""
+    named: Labels
+    """Each row's device."""
+    columns: dict[str, Any]
+    """Fields of `Rows`."""
     where: Callable[[int], str]
     """A row's ``file, line N``, for messages."""
+
+    @property
+    def devices(self) -> list[str]:
+        return [self.named.names[k] for k in self.named.codes.tolist()]
+
+    @property
+    def x(self) -> Floats:
+        """(N, p), as `Schema.features`; (N, 0) to predict with `mean`, which has no predictors."""
+        return np.asarray(self.columns["x"])
+
+    @property
+    def offset(self) -> Floats | None:
+        """With the log of any exposure."""
+        return self.columns.get("offset")
 
 
 def read_new_rows(
@@ -42,52 +57,67 @@ def read_new_rows(
     device: str | None = None,
     options: TableOptions | None = None,
     allow_missing: bool = False,
+    to_score: bool = False,
 ) -> NewRows:
-    """Read a table, or a folder of them, in one process. The target column need not be there.
+    """Read a table, or a folder of them, in one process. Only rows `to_score` need the target.
 
     `device` names the device column if it is not the fit's. With `allow_missing`, a row that
     lacks a value is NaN throughout `x`, so that its prediction is too.
     """
-    predictors = () if model_of(schema.model).vector_target else schema.predictors
-    needed = [predictor.column for predictor in predictors]
-    stack = _read(os.fspath(path), schema, needed, device, options, notes)
-    everything = np.ones(len(stack), bool)
+    model = model_of(schema.model)
+    schema = schema.for_new_rows(model, to_score)
+    stack = _read(os.fspath(path), schema, device, options, notes)
+    return encode_new(stack, schema, model, notes, allow_missing)
 
-    def numbers(name: str) -> Floats:
-        return stack.finite_numbers(name, everything, "give a finite number, as in the fit.")
 
-    columns: dict[str, Column] = {
-        p.column: numbers(p.column) if p.levels is None else known_levels(stack, p, notes)
-        for p in predictors
+def encode_new(
+    stack: Stack, schema: Schema, model: Model, notes: Notes, allow_missing: bool = False
+) -> NewRows:
+    """Read every column that the `schema` names."""
+    everything, names = np.ones(len(stack), bool), dict(schema.roles)
+    target = None if model.vector_target or not schema.target else schema.target[0]
+    classes = () if "trials" in names else schema.classes or ()
+    labelled = classes and (model.multiclass or tuple(map(class_key, classes)) != ("0", "1"))
+    if target and not labelled:
+        names["y"] = target
+    columns = read_roles(stack, names, model, everything)
+    if target and labelled:
+        columns["y"] = y = class_numbers(stack.labels(target, classes), classes)
+        stack.refuse(np.isnan(y), target, f"the classes are {some(map(shown, classes), 8)}.")
+    predictors: dict[str, Column] = {
+        one.column: _known_levels(stack, one, notes)
+        if one.levels
+        else stack.finite_numbers(one.column, everything, "give a finite number, as in the fit.")
+        for one in (schema.predictors if stack.matrix is None else ())
     }
-    offset = numbers(schema.offset) if schema.offset else None
-    exposure = numbers(schema.exposure) if schema.exposure else None
-    if schema.exposure and exposure is not None:
-        stack.refuse(exposure < 0, schema.exposure, "an exposure cannot be negative.")
-        columns.setdefault(schema.exposure, exposure)
-    x = design_matrix(predictors, columns, np.arange(len(stack)))
-    if schema.offset and offset is not None:
-        columns.setdefault(schema.offset, offset)
-    if missing := find_missing(Solo(), stack, columns, everything):
+    x = stack.matrix
+    if x is None:
+        x = design_matrix(schema.predictors, predictors, np.arange(len(stack)))
+    needed = {name: columns[role] for role, name in names.items()} | predictors
+    if missing := find_missing(Solo(), stack, needed, everything):
         if not allow_missing:
             raise InputError(
                 f"Values are missing in {missing.account} Fill them in, remove those rows, or "
-                "add --allow-missing to leave their predictions blank."
+                f"{stack.advice.allow_missing}."
             )
         notes.warn(f"No prediction, since values are missing, for {missing.account}")
         x[missing.own] = np.nan
-    devices = [stack.devices[k] for k in stack.device.tolist()]
-    return NewRows(devices, x, total_offset(offset, exposure), stack.where)
+    for role, labels in columns.items():
+        if isinstance(labels, Labels) and ROLES[role].holds == "events":
+            how = names[role], labels, everything, _event_label(schema)
+            columns[role] = read_events(Solo(), stack, *how, whole=False)[0]
+    fields = as_rows({"x": x, "y": np.zeros(len(x))} | columns)
+    return NewRows(Labels(stack.device, stack.devices), fields, stack.where)
+
+
+def _event_label(schema: Schema) -> str | None:
+    return schema.event_labels[1] if schema.event_labels else None
 
 
 def _read(
-    path: str,
-    schema: Schema,
-    needed: list[str],
-    device: str | None,
-    options: TableOptions | None,
-    notes: Notes,
+    path: str, schema: Schema, device: str | None, options: TableOptions | None, notes: Notes
 ) -> Stack:
+    needed = [predictor.column for predictor in schema.predictors]
     if os.path.isdir(path):
         files = device_files(path, notes)
         if not files:
@@ -105,11 +135,11 @@ def _read(
     return stack
 
 
-def known_levels(stack: Stack, predictor: Predictor, notes: Notes) -> Labels:
+def _known_levels(stack: Stack, predictor: Predictor, notes: Notes) -> Labels:
     """A column's labels, spelled as the fit's levels. Any other is refused."""
-    labels, levels = stack.labels(predictor.column), predictor.levels or ()
+    levels = predictor.levels or ()
     alike, known = grouped(levels, loose), set(levels)
-    names = []
+    labels, names = stack.labels(predictor.column, known), []
     for name in labels.names:
         matches = [] if name in known else alike.get(loose(name), [])
         if len(matches) == 1:

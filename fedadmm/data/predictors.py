@@ -1,14 +1,13 @@
 """Agree across ranks on what each predictor is, and build the matrix x."""
 
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data.schema import Predictor
-from fedadmm.data.stack import Column, Labels, Stack, spelled_alike
+from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
@@ -25,7 +24,10 @@ _NUMBER_WITH_UNIT = re.compile(r"[^\w\s]?\s?-?[0-9][0-9.,]*\s?[^\w\s+]?|\([0-9.,
 def read_predictors(
     world: World, stack: Stack, names: Sequence[str], categorical: frozenset[str], keep: Flags
 ) -> dict[str, Column]:
-    """A column is numeric if all ranks hold only numbers in it, and text if they hold none."""
+    """A column is numeric if all ranks hold only numbers in it, and text if they hold none.
+
+    True and false are the numbers 1 and 0.
+    """
     declared = world.max([bool(stack.declared(name)) for name in names])
     categorical |= {name for name, so in zip(names, declared, strict=True) if so}
     with world.together():
@@ -42,17 +44,19 @@ def read_predictors(
             if numbers:
                 values, bad = parsed[name]
                 others = f" ({words:,} are not)" if words > 1 else ""
-                way = "name it in --categorical or --ignore"
-                way = "give it the type 'category'" if stack.is_frame else way
                 stack.refuse(
                     bad & keep,
                     name,
                     f"that is not a number, as {counted(numbers, 'other cell')} of the column "
                     f"{'is' if numbers == 1 else 'are'}{others}. Correct it; or, if the "
-                    f"column holds labels, {way}.",
+                    f"column holds labels, {stack.advice.categorical}, or {stack.advice.ignore}.",
                 )
                 stack.refuse(np.isinf(values) & keep, name, "give a finite number.")
             columns[name] = stack.labels(name) if words else parsed[name][0]
+    texts = {n: one for n in parsed if isinstance(one := columns[n], Labels)}
+    worded = [set(one.used(keep & ~one.missing())) - {"true", "false"} for one in texts.values()]
+    for name, words in zip(texts, world.max(list(map(bool, worded))), strict=True):
+        columns[name] = texts[name] if words else texts[name].truth_values()
     return columns
 
 
@@ -75,9 +79,7 @@ def _like_ids(stack: Stack, name: str, values: str) -> str:
 
 
 def _remedy(stack: Stack) -> str:
-    if stack.is_frame:
-        return "Drop it from X, or encode it yourself."
-    return "Leave it out with --ignore; or name it in --categorical to get its indicators."
+    return f"Either {stack.advice.ignore}; or {stack.advice.categorical} to get its indicators."
 
 
 def agree_on_predictors(
@@ -115,7 +117,7 @@ def _levels(
     declared: bool,
     notes: Notes,
 ) -> list[str]:
-    """Unless its levels were `asked` for, doubt a column of ids: a file's mere text is refused."""
+    """Unless its levels were `asked` for, doubt a column of ids: mere text is refused."""
     own = labels.used(keep & ~labels.missing())
     most = MOST_COLUMNS if asked else MOST_LEVELS
     tally = [keep.sum(), np.count_nonzero(stack.counts(keep)), _varies_within(stack, labels, keep)]
@@ -137,7 +139,7 @@ def _levels(
     elif not declared and len(levels) > 1 and all(map(_NUMBER_WITH_UNIT.fullmatch, levels)):
         doubt = f"Column {name!r} holds {examples}. Write them as plain numbers. {_remedy(stack)}"
     if doubt and not asked:
-        if too_many or not (declared or stack.is_frame):
+        if too_many or not declared:
             raise InputError(doubt)
         notes.warn(doubt)
     warn_of_lookalikes(levels, f"Levels of {name!r}", notes)
@@ -153,21 +155,17 @@ def _baseline_first(
     notes: Notes,
 ) -> tuple[str, ...]:
     """The baseline is the `chosen` level, or else the first in sorted order."""
+    first = next((level for level in declared if level in levels), None)
     if chosen is not None:
         if (at := int(match_names([chosen], levels)[0])) < 0:
             raise InputError(f"--baseline is {chosen!r}, but {name!r} holds {some(levels, 12)}.")
         levels.insert(0, levels.pop(at))
-    elif levels:
-        in_a_file = {spelled_alike(level): level for level in levels[::-1]}
-        other = next((n for n in declared if n in levels), in_a_file[in_device_order(in_a_file)[0]])
-        way = f"baseline={ {name: other}!r}"
-        way = way if stack.is_frame else f"--baseline {shlex.quote(f'{name}={other}')}"
-        if other != levels[0]:
-            whose = "its declared order" if declared else "the command line"
-            notes.warn(
-                f"The baseline of {name!r} is {levels[0]!r}, the first in sorted order, though "
-                f"{whose} puts {other!r} first; {way} takes that."
-            )
+    elif first and first != levels[0]:
+        notes.warn(
+            f"The baseline of {name!r} is {levels[0]!r}, the first in sorted order, though its "
+            f"declared order puts {first!r} first; "
+            f"{stack.advice.setting('baseline', f'{name}={first}')} takes that."
+        )
     if len(levels) > 1:
         notes.say(
             f"Column {name!r} became {counted(len(levels) - 1, 'indicator')} "
@@ -187,9 +185,12 @@ def _varies_within(stack: Stack, labels: Labels, keep: Flags) -> bool:
 def design_matrix(
     predictors: Sequence[Predictor], columns: dict[str, Column], rows: Ints
 ) -> Floats:
-    """The (len(rows), p) matrix of these `rows`, with indicators in place of labels."""
+    """The (len(rows), p) matrix of these `rows`, with indicators in place of labels.
+
+    Fits, summaries, test rows and predictions all get their terms here.
+    """
     starts = np.cumsum([0, *(len(predictor.names) for predictor in predictors)]).tolist()
-    remedy = "Leave columns out with --ignore, above all those with many levels."
+    remedy = "Leave columns out, above all those with many levels."
     check_count(starts[-1], MOST_COLUMNS, "predictors", "The model", remedy)
     check_memory(16 * len(rows) * starts[-1], f"A matrix of {starts[-1]:,} predictors", remedy)
     x = np.zeros((len(rows), starts[-1]))

@@ -1,17 +1,88 @@
-"""Responses in a table that are no plain numbers: classes, proportions and events. Collective."""
+"""The target and the columns of the other roles. Whatever takes a world is collective."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
-from fedadmm.data.stack import Labels, Stack
-from fedadmm.errors import InputError, some
-from fedadmm.model.responses import MOST_CLASSES, check_classes
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.data.stack import Column, Labels, Stack
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.model.base import Model
 from fedadmm.network.world import World
+from fedadmm.options.reading import ROLES
+from fedadmm.read.names import shown
 
+MOST_CLASSES = 100
 _EVENT, _CENSORED = {"1", "true", "t", "yes", "y"}, {"0", "false", "f", "no", "n"}
+_YES = _EVENT | {"positive", "pos", "+", "case", "success", "present"}
+_NO = _CENSORED | {"negative", "neg", "-", "control", "failure", "absent", "none"}
+
+
+def read_roles(
+    stack: Stack, names: Mapping[str, str], model: Model, keep: Flags
+) -> dict[str, Column]:
+    """The columns that `names` has for some `ROLES`, and for "y" if the target is a number.
+
+    Missing values pass.
+    """
+
+    def refuse(wrong: Flags, role: str, problem: str) -> None:
+        stack.refuse(wrong & keep, names[role], problem)
+
+    labels: dict[str, Column] = {}
+    numbers: dict[str, Floats] = {}
+    for role, name in names.items():
+        if role != "y" and ROLES[role].holds in ("events", "groups"):
+            labels[role] = stack.labels(name)
+            continue
+        problem = "give a finite number."
+        if role == "y" and not (model.binary or model.censored):
+            problem += " If the column holds two labels, use --model logistic."
+        numbers[role] = stack.finite_numbers(name, keep, problem)
+        if role != "y" and ROLES[role].negative:
+            refuse(numbers[role] < 0, role, ROLES[role].negative)
+    if (y := numbers.get("y")) is None:
+        return labels | numbers
+    if model.counts:
+        refuse(y < 0, "y", "a Poisson count cannot be negative.")
+    if model.censored:
+        refuse(y < 0, "y", "a time cannot be negative.")
+    if "trials" in numbers:
+        refuse(y < 0, "y", "a number of successes cannot be negative.")
+        problem = "there are more successes than trials. Correct one of the two."
+        refuse(y > numbers["trials"], "y", problem)
+    elif model.binary:
+        problem = "a proportion is from 0 to 1. Counts of successes need --trials."
+        refuse(np.abs(y - 0.5) > 0.5, "y", problem)
+    if "exposure" in numbers:
+        unexposed = (numbers["exposure"] == 0) & (y > 0)
+        refuse(unexposed, "exposure", "a count above 0 needs an exposure above 0.")
+    return labels | numbers
+
+
+def as_rows(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """From the roles' columns to fields of `Rows`.
+
+    Successes become a proportion that weighs as much as its trials, and an exposure an offset.
+    """
+    fields = {(role in ROLES and ROLES[role].field) or role: columns[role] for role in columns}
+    if (trials := fields.pop("trials", None)) is not None:
+        fields["y"] = fields["y"] / np.where(trials > 0, trials, 1)
+        fields["weight"] = trials * fields.get("weight", 1.0)
+    if (exposure := fields.pop("exposure", None)) is not None:
+        with np.errstate(divide="ignore"):
+            fields["offset"] = np.log(exposure) + fields.get("offset", 0.0)
+    return fields
+
+
+def holds_proportions(world: World, stack: Stack, name: str, keep: Flags) -> bool:
+    """Whether a column is of numbers, some between 0 and 1. Otherwise it may hold two labels."""
+    with world.together():
+        values, bad = stack.numbers(name)
+    between, words = world.max([(keep & (values > 0) & (values < 1)).any(), (keep & bad).any()])
+    return bool(between and not words)
 
 
 def class_key(label: str) -> str:
@@ -22,32 +93,83 @@ def class_key(label: str) -> str:
         return label.casefold()
 
 
-def read_proportions(world: World, stack: Stack, name: str, keep: Flags) -> Floats | None:
-    """A column of numbers of which some lie between 0 and 1. None if it may hold two labels."""
-    values, bad = stack.numbers(name)
-    between, words = world.max([(keep & (values > 0) & (values < 1)).any(), (keep & bad).any()])
-    if words or not between:
-        return None
-    with world.together():
-        stack.refuse(keep & (np.abs(values - 0.5) > 0.5), name, "a proportion is from 0 to 1.")
-    return values
-
-
-def read_classes(
-    world: World, name: str, labels: Labels, keep: Flags, whole: bool = True
-) -> tuple[Floats, tuple[str, ...]]:
-    """Each row's position among the classes of all ranks, and those. A `whole` has two or more."""
-    spelled, _ = _tally(world, labels, keep)
-    classes = in_class_order(spelled.values())
-    if whole or len(classes) > 1:
-        check_classes(classes, f"Column {name!r}")
-    place = {class_key(label): k for k, label in enumerate(classes)}
-    codes = np.array([place.get(class_key(label), 0) for label in labels.names], np.float64)
-    return codes[labels.codes], classes
+def class_numbers(labels: Labels, classes: tuple[str, ...]) -> Floats:
+    """Each row's position among the `classes`, or NaN."""
+    alike = {class_key(label): k for k, label in enumerate(classes)}
+    exact = {label: k for k, label in enumerate(classes)}
+    places = [exact.get(label, alike.get(class_key(label), np.nan)) for label in labels.names]
+    return np.array(places, np.float64)[labels.codes]
 
 
 def in_class_order(labels: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(labels, key=lambda label: (_value(class_key(label)), label)))
+    """Numbers come first, by size."""
+    return tuple(sorted(labels, key=lambda label: (_value(class_key(label), np.inf), label)))
+
+
+def several_classes(
+    world: World, name: str, labels: Labels, keep: Flags, whole: bool
+) -> tuple[str, ...]:
+    """The classes of all ranks. Data that are `whole` have two or more."""
+    classes = in_class_order(_tally(world, labels, keep).values())
+    if whole and len(classes) < 2:
+        raise InputError(
+            f"Column {name!r} holds only {some(classes)}; a model needs two classes or more."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"Column {name!r} has over {MOST_CLASSES} different values, such as "
+            f"{some(classes, 3)}. Join the rare classes or, for a measurement, choose another "
+            "model."
+        )
+    return classes
+
+
+def two_classes(
+    world: World,
+    stack: Stack,
+    name: str,
+    labels: Labels,
+    keep: Flags,
+    positive: str | None,
+    notes: Notes,
+    whole: bool,
+) -> tuple[str, str]:
+    """The labels that stand for 0 and 1. Unless the data are `whole`, one may be empty."""
+    spelled = _tally(world, labels, keep)
+    keys = list(spelled)
+    if len(keys) > 2:
+        with world.together():
+            stack.refuse(
+                labels.satisfying(lambda label: class_key(label) not in keys[:2]) & keep,
+                name,
+                f"a logistic model takes two labels, and the commonest are {spelled[keys[0]]!r} "
+                f"and {spelled[keys[1]]!r}. Correct the column. For more classes use --model "
+                "multinomial; counts of successes need --trials, and proportions --row-weight.",
+            )
+    if len(keys) < 2 and not whole:
+        is_one = keys[0] == class_key(positive) if positive else _positiveness(keys[0])[0] > 0
+        return ("", spelled[keys[0]]) if is_one else (spelled[keys[0]], "")
+    if len(keys) < 2:
+        raise InputError(
+            f"Column {name!r} is {shown(spelled[keys[0]])} in every row; a logistic model needs "
+            "both classes. Check the target."
+        )
+    keys.sort(key=_positiveness)
+    if positive is not None:
+        _check_positive(name, {key: spelled[key] for key in keys}, positive)
+        keys.sort(key=lambda key: key == class_key(positive))
+    zero, one = (spelled[key] for key in keys)
+    reverse = stack.advice.setting("positive", zero)
+    if keys != ["0", "1"]:
+        advice = "" if positive else f"; {reverse} reverses that"
+        notes.say(f"The positive class of {name!r} is {one!r}, against {zero!r}{advice}.")
+    declared = next(filter(None, world.allgather(stack.declared(name))), [])
+    if positive is None and [label for label in declared if label in (zero, one)] == [one, zero]:
+        notes.warn(
+            f"By its declared order, {zero!r} is the positive class of {name!r}; {reverse} "
+            "takes that."
+        )
+    return zero, one
 
 
 def read_events(
@@ -63,7 +185,7 @@ def read_events(
 
     Which of two other labels is the event is never guessed: 1 and 2 are used either way round.
     """
-    spelled, counts = _tally(world, labels, keep)
+    spelled = _tally(world, labels, keep)
     events, censored = _EVENT, _CENSORED
     problem = (
         "give 1 (or yes) for an event and 0 (or no) for a censored time. If the column has two "
@@ -71,10 +193,9 @@ def read_events(
     )
     if positive is not None:
         events = {class_key(positive)}
-        if whole and not events <= set(spelled):
-            held = some(map(repr, spelled.values()))
-            raise InputError(f"--positive is {positive!r}, but column {name!r} holds {held}.")
-        censored = set([key for key, _ in counts.most_common() if key not in events][:1])
+        if whole:
+            _check_positive(name, spelled, positive)
+        censored = set([key for key in spelled if key not in events][:1])
         two = " and ".join(repr(spelled[key]) for key in (*censored, *events) if key in spelled)
         problem = f"an event column has two values, here {two}. Mark other endings as censored."
     with world.together():
@@ -88,20 +209,43 @@ def read_events(
     return event, None if (zero, one) == ("0", "1") else (zero, one)
 
 
-def _tally(world: World, labels: Labels, keep: Flags) -> tuple[dict[str, str], Counter[str]]:
-    """By `class_key`, over all ranks: one spelling of each label, and the number of its rows."""
+def group_codes(world: World, labels: Labels, keep: Flags) -> Ints:
+    """Number the labels of the rows to `keep` alike on all ranks. Only hashes are exchanged."""
+    import hashlib
+
+    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in labels.names)
+    hashes = np.frombuffer(b"".join(digests), "<i8")
+    used = hashes[np.bincount(labels.codes[keep], minlength=len(hashes)) > 0]
+    everyone = np.unique(np.concatenate(world.allgather(np.sort(used))))
+    return np.searchsorted(everyone, hashes)[labels.codes]
+
+
+def _tally(world: World, labels: Labels, keep: Flags) -> dict[str, str]:
+    """By `class_key`, one spelling of each label of all ranks, the commonest label first."""
     rows = np.bincount(labels.codes[keep], minlength=len(labels.names))
-    own = [(labels.names[k], int(rows[k])) for k in np.flatnonzero(rows)[: 4 * MOST_CLASSES]]
+    commonest = np.argsort(-rows, kind="stable")[: 4 * MOST_CLASSES]
+    own = [(labels.names[k], int(rows[k])) for k in commonest if rows[k]]
     spelled, counts = dict[str, str](), Counter[str]()
     for label, count in sorted(pair for part in world.allgather(own) for pair in part):
         spelled.setdefault(class_key(label), label)
         counts[class_key(label)] += count
-    return spelled, counts
+    return {key: spelled[key] for key, _ in counts.most_common()}
 
 
-def _value(key: str) -> float:
-    """Numbers come first, by size."""
+def _check_positive(name: str, spelled: dict[str, str], positive: str) -> None:
+    if class_key(positive) not in spelled:
+        held = some(map(repr, spelled.values()))
+        raise InputError(f"--positive is {positive!r}, but column {name!r} holds {held}.")
+
+
+def _positiveness(key: str) -> tuple[float, str]:
+    """Yes goes after no, a larger number after a smaller, and other labels by the alphabet."""
+    denial = key in _NO or key.startswith(("no ", "not ", "non", "no_", "not_"))
+    return _value(key, (key in _YES) - denial), key
+
+
+def _value(key: str, otherwise: float) -> float:
     try:
         return float(key)
     except ValueError:
-        return np.inf
+        return otherwise

@@ -1,14 +1,14 @@
 """Which column does what."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
-from fedadmm.model.responses import ROLES, check_roles
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
-from fedadmm.options.reading import ReadingOptions
+from fedadmm.options.reading import ROLES, ReadingOptions
 from fedadmm.read.names import loose_column, shown, suggestion
 from fedadmm.read.tables.table import Table
 
@@ -21,12 +21,32 @@ class Roles:
     target: tuple[str, ...]
     predictors: tuple[str, ...]
     categorical: frozenset[str]
-    offset: str | None
-    row_weight: str | None
-    fold_by: str | None
-    trials: str | None = None
-    exposure: str | None = None
-    event: str | None = None
+    baselines: dict[str, str]
+    """The levels that the user chose to have no indicator, by column."""
+    others: dict[str, str]
+    """The column of each of the `ROLES` that is given."""
+
+
+def check_roles(
+    model: Model, given: Collection[str], spelled: Callable[[str], str], fitting: bool = True
+) -> None:
+    """Refuse the `given` roles that the model has no use for, and ask for those that it needs."""
+    for role in given:
+        if (needs := ROLES[role].needs) and not getattr(model, needs[0]):
+            raise InputError(
+                f"{spelled(role)} belongs to {needs[1]}, not to {model.name}. Change the model, or "
+                "leave it out."
+            )
+    if model.multiclass and "offset" in given:
+        raise InputError(
+            f"{spelled('offset')} would add the same to every class, which changes no probability "
+            "of a multinomial model. Make it a predictor, or leave it out."
+        )
+    if fitting and model.censored and "event" not in given:
+        raise InputError(
+            f"The cox model needs {spelled('event')}: 1 for a time that ended in the event, and 0 "
+            "for one that is censored."
+        )
 
 
 def check_options(options: ReadingOptions, model: Model) -> None:
@@ -37,12 +57,16 @@ def check_options(options: ReadingOptions, model: Model) -> None:
         raise InputError(
             f"--model {model.name} takes one --target column; only mean takes several."
         )
-    check_roles(model, [name for name in ("offset", *ROLES) if getattr(options, name)], flag)
+    check_roles(model, _given(options), flag)
     labelled = model.censored or (model.binary and not options.trials)
     unused = ["features", "offset", "categorical"] if model.vector_target else []
     for name in unused + ["positive"] * (not labelled):
         if getattr(options, name):
             raise InputError(f"{flag(name)} has no meaning for --model {model.name}. Leave it out.")
+
+
+def _given(options: ReadingOptions) -> dict[str, str]:
+    return {role: name for role in ROLES if (name := getattr(options, role))}
 
 
 def device_column(table: Table, named: str | None) -> str:
@@ -99,8 +123,9 @@ def _roles(
             f"are {some(map(shown, table.columns), 12)}."
         )
     target, features = spelled("target"), spelled("features")
+    others = {role: spelled(role) for role in _given(options)}
     for name in target:
-        if name in features or name in (device, *map(spelled, ("offset", "row_weight", *ROLES))):
+        if name in (device, *features, *(others[role] for role in others if role != "fold_by")):
             raise InputError(f"Column {name!r} is the --target, and cannot have a second role.")
     if spelled("event") in features:
         raise InputError(f"Column {spelled('event')!r} is the --event, and cannot be a predictor.")
@@ -111,9 +136,7 @@ def _roles(
         predictors = tuple(name for name in features if table.position(name) not in ignored)
     else:
         predictors = _remaining(table, device, options)
-        if unnamed := sum(map(_is_unnamed, table.columns)):
-            which = "column without a name" if unnamed == 1 else "columns without names"
-            notes.say(f"Left out the {which} in {table.path}, as row numbers or notes.")
+        report_unnamed(table.columns, table.path, notes)
     if strays := [name for name in spelled("categorical") if name not in predictors]:
         raise InputError(f"--categorical names {strays[0]!r}, which is not a predictor.")
     return Roles(
@@ -121,34 +144,36 @@ def _roles(
         target=target,
         predictors=predictors,
         categorical=frozenset(spelled("categorical")),
-        offset=spelled("offset"),
-        row_weight=spelled("row_weight"),
-        fold_by=spelled("fold_by"),
-        **{name: spelled(name) for name in ROLES},
+        baselines=dict(pair.partition("=")[::2] for pair in options.baseline),
+        others=others,
     )
 
 
-def _is_unnamed(name: str) -> bool:
+def report_unnamed(columns: list[str], place: str, notes: Notes) -> None:
+    if unnamed := sum(map(is_unnamed, columns)):
+        which = "column without a name" if unnamed == 1 else "columns without names"
+        notes.say(f"Left out the {which} in {place}, as row numbers or notes.")
+
+
+def is_unnamed(name: str) -> bool:
     """Empty, or what pandas and readr call a column whose name was."""
     return not name or name.startswith("Unnamed: ") or name == "...1"
 
 
 def _remaining(table: Table, device: str | None, options: ReadingOptions) -> tuple[str, ...]:
     """The columns that have no other role."""
-    others = [device, *options.target, options.offset, options.row_weight, options.fold_by]
-    others += [getattr(options, name) for name in ROLES]
+    others = [device, *options.target, *_given(options).values()]
     taken = {j for name in (*others, *options.ignore) if name for j in table.positions(name)}
-    names = [n for j, n in enumerate(table.columns) if j not in taken and not _is_unnamed(n)]
+    names = [n for j, n in enumerate(table.columns) if j not in taken and not is_unnamed(n)]
     return tuple(table.spelling(name) for name in names)
 
 
 def _check_same_columns(
     table: Table, roles: Roles, first: str, options: ReadingOptions, model: Model
 ) -> None:
-    needed = [*roles.target, *roles.predictors, roles.offset, roles.row_weight, roles.fold_by]
-    needed += [getattr(roles, name) for name in ROLES]
+    needed = [*roles.target, *roles.predictors, *roles.others.values()]
     remedy = "Give every file the same columns, or leave this one out with --ignore."
-    for name in filter(None, needed):
+    for name in needed:
         if name not in table:
             hint = suggestion(name, [other for other in table.columns if other not in needed])
             raise InputError(f"{table.path} has no column {name!r}, as {first} has.{hint} {remedy}")

@@ -1,8 +1,11 @@
 """How a table's columns became a model's, so that new rows can be read in the same way."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
+
+from fedadmm.model.base import Model
+from fedadmm.options.reading import ROLES
 
 RESERVED = ("device", "intercept")
 """The other columns of coefficients.csv."""
@@ -35,12 +38,10 @@ class Schema:
     predictors: tuple[Predictor, ...] = ()
     device: str | None = None
     target: tuple[str, ...] = ()
-    offset: str | None = None
+    roles: dict[str, str] = field(default_factory=dict)
+    """The column of each of the `ROLES` that the fit had."""
     classes: tuple[str, ...] | None = None
     """The labels that a logistic model took for 0 and 1, or a multinomial one's classes."""
-    trials: str | None = None
-    exposure: str | None = None
-    event: str | None = None
     event_labels: tuple[str, ...] | None = None
     """Those of a censored time and of an event, unless the column holds 0 and 1."""
 
@@ -55,9 +56,22 @@ class Schema:
                 taken[name] = None
         return tuple(taken)[len(RESERVED) :]
 
+    def for_new_rows(self, model: Model, to_score: bool) -> "Schema":
+        """With only the columns that it takes to predict rows, or `to_score` them."""
+        if to_score:
+            roles = {
+                role: name for role, name in self.roles.items() if ROLES[role].holds != "groups"
+            }
+            return replace(self, roles=roles)
+        roles = {role: name for role, name in self.roles.items() if ROLES[role].predicts}
+        predictors = () if model.vector_target else self.predictors
+        return replace(self, predictors=predictors, target=(), roles=roles)
+
     def to_json(self) -> dict[str, Any]:
         """Plain values for `json.dump`."""
-        return asdict(self)
+        stored = asdict(self)
+        roles = stored.pop("roles")
+        return stored | {role: roles.get(role) for role in ROLES}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
@@ -69,10 +83,7 @@ class Schema:
             ),
             device=stored["device"],
             target=tuple(stored["target"]),
-            offset=stored["offset"],
+            roles={role: stored[role] for role in ROLES if stored.get(role)},
             classes=stored["classes"] and tuple(stored["classes"]),
-            trials=stored.get("trials"),
-            exposure=stored.get("exposure"),
-            event=stored.get("event"),
             event_labels=tuple(stored.get("event_labels") or ()) or None,
         )

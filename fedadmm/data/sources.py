@@ -39,8 +39,7 @@ def load_site(
     alone, tables = Solo(), {name: _table(str(options.data), options, notes)}
     device = _redundant_device_column(alone, tables, options)
     roles = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
-    stack, graph, own = Stack.of_files(tables), Graph.from_pairs([name]), np.ones(1, bool)
-    return encode(alone, stack, roles, graph, own, options, model, notes, whole=False)
+    return encode(alone, Stack.of_files(tables), roles, [name], options, model, notes, whole=False)
 
 
 def read_file(
@@ -69,8 +68,7 @@ def _read_whole(
             f"{table.path} has no row that names a device in {device!r}. Export it again."
         )
     graph = joined_graph(stack.devices, options, notes)
-    everyone = np.ones(graph.size, bool)
-    rows, schema = encode(alone, stack, roles, graph, everyone, options, model, notes)
+    rows, schema = encode(alone, stack, roles, graph.names, options, model, notes)
     keep = devices_to_keep(graph, rows.sizes, options, notes)
     graph = graph if keep.all() else graph.keeping_devices(keep)
     graph = completed(graph, options, len(schema.features), ranks)
@@ -89,7 +87,8 @@ def load_folder(
     device = _redundant_device_column(world, tables, options)
     by_number = {graph.index[name]: table for name, table in tables.items()}
     roles = assign_roles(world, by_number, device, options, model, notes)
-    rows, schema = encode(world, Stack.of_files(tables), roles, graph, own, options, model, notes)
+    stack, names = Stack.of_files(tables), graph.named(np.flatnonzero(own))
+    rows, schema = encode(world, stack, roles, names, options, model, notes)
     federation = Federation(world, graph, owner, rows, schema.features)
     keep = devices_to_keep(graph, federation.allgather(rows.sizes), options, notes)
     federation = federation if keep.all() else federation.keeping_devices(keep)

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,27 @@ from fedadmm.read.names import MISSING_LABELS, cleaned
 from fedadmm.read.tables.table import Table
 
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?[0-9]+)[.,]00?")
+
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+
+class Advice(NamedTuple):
+    """How a message words the remedies that differ between files and Python."""
+
+    ignore: str
+    categorical: str
+    drop_missing: str
+    allow_missing: str
+    setting: Callable[[str, str], str]
+
+
+FLAGS = Advice(
+    "leave it out with --ignore",
+    "name it in --categorical",
+    "drop those rows with --drop-missing",
+    "add --allow-missing to leave their predictions blank",
+    lambda name, value: f"--{name}={shlex.quote(value)}",
+)
 
 
 def spelled_alike(label: str) -> str:
@@ -45,6 +68,10 @@ class Labels:
         counts = np.bincount(self.codes[keep], minlength=len(self.names))
         return [self.names[k] for k in np.flatnonzero(counts)]
 
+    def truth_values(self) -> Floats:
+        """1 for true, 0 for false, and NaN for any other label."""
+        return np.array([_TRUTH.get(name, np.nan) for name in self.names])[self.codes]
+
 
 Column = Floats | Labels
 
@@ -57,6 +84,9 @@ class Stack:
     device: Ints
     """Each row's position in `devices`."""
     devices: list[str]
+    advice: Advice = FLAGS
+    matrix: Floats | None = None
+    """Predictors that came as one array of finite numbers, and are not taken apart into columns."""
 
     @classmethod
     def of_table(cls, table: Table, column: str) -> "Stack":
@@ -92,27 +122,28 @@ class Stack:
     def finite_numbers(self, name: str, keep: Flags, problem: str) -> Floats:
         """A column that must be numeric in the rows to `keep`, with NaN where it is missing."""
         values, bad = self.numbers(name)
+        if bad.any():
+            values = np.where(bad, self.labels(name).truth_values(), values)
+            bad = bad & np.isnan(values)
         self.refuse((bad | np.isinf(values)) & keep, name, problem)
         return values
 
-    def labels(self, name: str) -> Labels:
+    def labels(self, name: str, known: Collection[str] = ()) -> Labels:
+        """Labels that a fit has `known` keep their spelling, and mark no missing value."""
         index: dict[str, int] = {}
-        joined, spelled = [np.zeros(0, np.int64)], str if self.is_frame else spelled_alike
+        joined = [np.zeros(0, np.int64)]
         for table in self.tables:
             codes, names = table.cells(name).labels()
-            shared = [index.setdefault(spelled(label), len(index)) for label in names]
+            spelled = (label if label in known else spelled_alike(label) for label in names)
+            shared = [index.setdefault(label, len(index)) for label in spelled]
             joined.append(np.array(shared, np.int64)[codes])
-        absent = frozenset([""]) if self.is_frame or self.declared(name) else MISSING_LABELS
-        return Labels(np.concatenate(joined), list(index), absent)
+        absent = frozenset([""]) if self.declared(name) else MISSING_LABELS
+        return Labels(np.concatenate(joined), list(index), absent - set(map(str.lower, known)))
 
     def declared(self, name: str) -> list[str]:
         """The levels of a column that is declared categorical, in their order; else none."""
         levels = next(filter(None, (table.cells(name).levels for table in self.tables)), {})
-        return list(levels.values() if self.is_frame else map(spelled_alike, levels.values()))
-
-    @property
-    def is_frame(self) -> bool:
-        return any(table.is_frame for table in self.tables[:1])
+        return list(map(spelled_alike, levels.values()))
 
     def release(self) -> None:
         """Give the memory of the cells back. They cannot be read afterwards."""

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from types import MappingProxyType
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,25 +15,33 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Floats, Ints
+from fedadmm.data.frames import Arguments, Reading
+from fedadmm.data.new_rows import NewRows
+from fedadmm.data.schema import Schema
+from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes
-from fedadmm.estimators import inputs, responses, searches, stored
-from fedadmm.estimators.design import device_ids, is_positive
-from fedadmm.estimators.experiment import for_experiment
-from fedadmm.estimators.federate import Arguments, federate
+from fedadmm.estimators import searches, stored
 from fedadmm.estimators.graphs import graph_on
+from fedadmm.estimators.ranks import federate
 from fedadmm.estimators.summaries import fitted
 from fedadmm.methods import dispatch
 from fedadmm.methods.models import Models
 from fedadmm.methods.result import Result
+from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
+from fedadmm.model.cox import concordance_terms
 from fedadmm.model.graph import Graph
-from fedadmm.model.responses import ROLES, as_rows, check_roles, total_offset
+from fedadmm.model.quantile import Quantile
+from fedadmm.model.rows import Rows
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
+from fedadmm.options.reading import ARGUMENTS, ROLES
 from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
+from fedadmm.store import pickles
 
 
 def issue_warnings(notes: Notes) -> None:
@@ -54,20 +62,16 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """One model per device. A base from `keywords` gives a subclass its method and keywords."""
 
     method: ClassVar[str]
-    _row_columns: Mapping[str, str] = MappingProxyType({})
-    """For each argument with a value per row, such as the offset, the column of X that held it."""
-    _order = 1
-    """-1 if the positive class is the first of ``classes_``, which scikit-learn wants sorted."""
-    _has_exposure = False
     # With metadata routing on, pipelines and searches pass these along unasked.
     __metadata_request__fit: ClassVar = dict.fromkeys(
-        ("devices", "graph", "offset", "fold_by", "ignore_weights", "comm", *ROLES), True
+        {"devices", "graph", "ignore_weights", "comm", *ARGUMENTS.values()} - {"sample_weight"},
+        True,
     )
     __metadata_request__predict_proba: ClassVar = {"devices": True, "offset": True, "graph": True}
     __metadata_request__predict: ClassVar = __metadata_request__predict_proba | {"exposure": True}
-    __metadata_request__score: ClassVar = __metadata_request__predict | dict.fromkeys(
-        ("sample_weight", *ROLES), True
-    )
+    __metadata_request__score: ClassVar = __metadata_request__predict | {
+        ARGUMENTS[role]: True for role in ROLES if ROLES[role].holds != "groups"
+    }
 
     def fit(
         self,
@@ -76,67 +80,44 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         *,
         devices: Any = None,
         graph: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        trials: Any = None,
-        event: Any = None,
         sample_weight: Any = None,
-        fold_by: Any = None,
         ignore_weights: bool = False,
         comm: Any = None,
+        **columns: Any,
     ) -> Self:
         """Fit one model per device.
 
         X : array or data frame, (N, p). For the mean model, pass the vectors as X or as y.
-        y : (N,). For the logistic model, 0 and 1 or any two labels; the later is positive.
+        y : (N,). For the logistic model, 0 and 1 or any two labels, as for --target.
         devices : (N,) each row's device, or the name or position of a column of X that holds it.
         graph : a networkx graph, rows of (source, target[, weight]), a sparse adjacency matrix
             over the sorted devices, the path of a graph file, or "complete".
         offset : (N,), or the name of a column of X that holds it; optional.
         exposure, trials, event : likewise. The time or size at risk behind a count; the trials
             whose successes y counts; and, for Cox's model, 1 where the time y is not censored.
-        sample_weight : (N,), optional.
-        fold_by : (N,), optional. Rows with equal values are held out together.
+        sample_weight, fold_by : likewise. Rows with equal `fold_by` are held out together.
         comm : an mpi4py communicator, all of whose ranks call `fit`. Each passes the rows of its
             own devices, or all pass the same rows. Every rank gets the whole result.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)  # a fit that fails must not leave an earlier one in place
+        self._forget()
         notes, params = Notes(), self.get_params(deep=False)
         devices = params["device"] if devices is None else devices
         graph = params["graph"] if graph is None else graph
-        per_row = {"offset": offset, "exposure": exposure, "trials": trials, "event": event}
-        per_row = {name: params[name] if one is None else one for name, one in per_row.items()}
-        columns = {name: one for name, one in per_row.items() if isinstance(one, str)}
+        columns["sample_weight"] = sample_weight
+        columns |= {n: params.get(n) for n in ARGUMENTS.values() if columns.get(n) is None}
+        given = Arguments.of(X, y, devices, columns)
         with world_of(comm) as world:
             with world.together():
-                searches.check_scorer(devices=devices, **per_row)
-                X, devices, taken = searches.take_columns(X, devices, columns)
-                per_row |= taken
+                searches.check_scorer(devices=devices, **columns)
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
             require_same_options(world, options)
-            given = Arguments(
-                X,
-                y,
-                devices,
-                graph,
-                sample_weight=sample_weight,
-                fold_by=fold_by,
-                ignore_weights=ignore_weights,
-                positive=params["positive"],
-                baseline=params["baseline"],
-                **per_row,
-            )
-            federation, design, labels, classes = federate(world, given, model, notes)
-            passed = [name for name in per_row if per_row[name] is not None]
-            options, schema = for_experiment(world, options, design, classes, passed)
+            how = graph, ignore_weights, params["positive"], params["baseline"]
+            federation, reading, labels = federate(world, given, model, notes, *how)
+            options, schema = _for_experiment(world, options, reading)
             side = read_side_inputs(federation, options, notes, schema)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
-        self._design, self._row_columns = design, columns
-        self._has_offset, self._has_exposure = "offset" in passed, "exposure" in passed
-        self._device = devices if isinstance(devices, str | int) else None
-        self._keep(result, labels, classes)
+        self._keep(result, reading, labels)
         if world.is_root:
             issue_warnings(result.notes)
         return self
@@ -152,20 +133,14 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         While `status_` is "exchange_needed", the fit is provisional and the sites are to answer
         `request_`. After that, `request_` is None.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        self._forget()
         params = self.get_params(deep=False)
         options = checked(FitOptions, params | {"method": self.method})
         graph = params["graph"] if graph is None else graph
-        labels = params["baseline"], params["positive"]
-        found = fitted(summaries, graph, ignore_weights, options, *labels)
-        schema = found.design.schema
-        columns = {role: name for role in ("offset", *ROLES) if (name := getattr(schema, role))}
-        self._design, self._device, self.request_ = found.design, params["device"], found.request
-        self._has_offset, self._has_exposure = "offset" in columns, "exposure" in columns
-        self._row_columns = columns
-        self._keep(found.result, list(found.result.graph.names), found.classes)
-        issue_warnings(found.result.notes)
+        how = params["device"], params["baseline"], params["positive"]
+        result, reading, self.request_ = fitted(summaries, graph, ignore_weights, options, *how)
+        self._keep(result, reading, list(result.graph.names))
+        issue_warnings(result.notes)
         return self
 
     def predict(
@@ -183,19 +158,23 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         the relative hazard for Cox's. `graph` joins devices that were not in the fit to those that
         were.
         """
-        predicted = self._predicted(X, devices, offset, exposure, graph)[1]
-        multiclass = self._result.loss.multiclass
-        return np.asarray(self.classes_[predicted.argmax(axis=1)] if multiclass else predicted)
+        models, at, rows = self._new(X, devices, graph, offset=offset, exposure=exposure)
+        predicted = models.predict(at, rows.x, rows.offset)
+        if models.loss.multiclass:
+            return np.asarray(self.classes_[predicted[:, self._order].argmax(axis=1)])
+        return (
+            predicted[:, 0] if models.loss.vector_target and predicted.shape[1] == 1 else predicted
+        )
 
     @available_if(lambda self: self._is_classifier())  # type: ignore[untyped-decorator]
     def predict_proba(
         self, X: Any, *, devices: Any = None, offset: Any = None, graph: Any = None
     ) -> Floats:
         """The probabilities of ``classes_``, a column for each."""
-        chances = self._predicted(X, devices, offset, None, graph)[1]
-        return (
-            chances if chances.ndim > 1 else np.column_stack([1 - chances, chances][:: self._order])
-        )
+        models, at, rows = self._new(X, devices, graph, offset=offset)
+        chances = models.predict(at, rows.x, rows.offset)
+        chances = chances if chances.ndim > 1 else np.column_stack([1 - chances, chances])
+        return chances[:, self._order]
 
     def predict_interval(
         self,
@@ -210,8 +189,10 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         For the multinomial model they are (N, K, 2), for the probability of each class.
         """
-        models, at = self._placed(X, devices, graph)
-        limits = models.predict_interval(at, *self._rows(X, offset, exposure, len(at)))
+        models, at, rows = self._new(X, devices, graph, offset=offset, exposure=exposure)
+        limits = models.predict_interval(at, rows.x, rows.offset)
+        if models.loss.multiclass:
+            return limits[:, self._order]
         return limits[:, 0] if limits.shape[1:] == (1, 2) else limits
 
     def predict_survival(
@@ -221,9 +202,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         It is NaN after the last follow-up of the row's device.
         """
-        models, at = self._placed(X, devices, None)
-        times = inputs.numbers(np.ravel(times), "times")
-        return models.predict_survival(at, *self._rows(X, offset, None, len(at)), times)
+        models, at, rows = self._new(X, devices, None, offset=offset)
+        return models.predict_survival(at, rows.x, rows.offset, numbers(np.ravel(times), "times"))
 
     def score(
         self,
@@ -232,36 +212,18 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
         *,
         devices: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        trials: Any = None,
-        event: Any = None,
         graph: Any = None,
+        **columns: Any,
     ) -> float:
         """R² of `predict`, which for the logistic model is the Brier skill score.
 
         The multinomial model has its accuracy, Cox's the concordance within devices, and the
-        quantile model the share of the pinball loss that it explains.
+        quantile model the share of the pinball loss that it explains. `columns` are as in `fit`.
         """
-        at, predicted = self._predicted(X, devices, offset, exposure, graph)
-        model, count = self._result.loss, len(at)
-        weight = inputs.vector(sample_weight, "sample_weight", count)
-        if model.vector_target:
-            y = self._design.matrix(X if y is None else y, count)
-            return responses.score(model, predicted, at, {"y": y, "weight": weight})
-        if y is None:
-            raise InputError("y is missing. Only the mean model can do without it.")
-        if model.multiclass:
-            y = responses.class_numbers(y, self.classes_)
-        elif hasattr(self, "classes_") and self.classes_[:: self._order].tolist() != [0, 1]:
-            y = is_positive(y, self.classes_[:: self._order])
-        given = {"trials": trials, "event": event}
-        given = {name: self._per_row(X, name, one, count) for name, one in given.items()}
-        check_roles(model, [name for name in given if given[name] is not None], "{}=".format)
-        columns = responses.checked_responses(model, given | {"y": y}, count)
-        if model.binary and given["trials"] is None and (reason := model.objection(np.ravel(y))):
-            raise InputError(f"y: {reason}. For counts of successes, pass trials=.")
-        return responses.score(model, predicted, at, as_rows(columns | {"weight": weight}))
+        models, at, rows = self._new(
+            X, devices, graph, y, to_score=True, sample_weight=sample_weight, **columns
+        )
+        return _score(models.loss, models.predict(at, rows.x, rows.offset), at, rows.columns)
 
     def summary(self) -> str:
         """The finding in plain words, a table of the terms, and how the fit went."""
@@ -287,6 +249,27 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """A row per term: its mean over the devices, their spread, and a test of no spread."""
         return self._table("terms", 'lam="auto"')
 
+    def __getstate__(self) -> pickles.State:
+        """Of this package's own classes, a pickle names only the estimator."""
+        inner = ("_result", "_reading", "_models")
+        attributes = {name: value for name, value in vars(self).items() if name not in inner}
+        state = {"format": pickles.FORMAT, "attributes": attributes}
+        if not hasattr(self, "tables_"):
+            return state
+        held = {"model": self._result.loss, "penalty": self._models.settings["penalty"]}
+        objects = {name: held[name] for name in held if str(self.settings_[name]).startswith("<")}
+        objects["classes"] = self._reading.classes
+        return state | {"record": stored.record_of(self), "objects": objects}
+
+    def __setstate__(self, state: pickles.State) -> None:
+        state = pickles.estimator_state(state)
+        attributes = state["attributes"]
+        if record := state.get("record"):
+            result = stored.result_of(record, attributes["tables_"], state["objects"])
+            reading = stored.reading_of(record, state["objects"].get("classes"))
+            self._keep(result, reading, attributes["devices_"].tolist())
+        self.__dict__.update(attributes)
+
     def __sklearn_tags__(self) -> Any:
         """Scorers such as neg_log_loss call `predict_proba` only on a classifier."""
         tags = super().__sklearn_tags__()
@@ -309,49 +292,41 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise AttributeError(f"This fit has no {name}_. Fit with {remedy}.")
         return self.tables_[name]
 
-    def _placed(self, X: Any, devices: Any, graph: Any) -> tuple[Models, Ints]:
-        """The models, with those of new devices if `graph` joins any, and each row's among them."""
+    @property
+    def _device(self) -> str | int | None:
+        return self._reading.device
+
+    @property
+    def _classes(self) -> list[Any]:
+        """In the model's order, in which the positive class is the second."""
+        return self._reading.classes or list(self._reading.schema.classes or (0, 1))
+
+    @property
+    def _order(self) -> list[int]:
+        """Where each of ``classes_``, which scikit-learn wants sorted, stands among `_classes`."""
+        classes = self._classes
+        if self._result.loss.multiclass and self._reading.classes is None:  # as in the folder
+            return list(range(len(classes)))
+        return sorted(range(len(classes)), key=lambda k: (isinstance(classes[k], str), classes[k]))
+
+    def _new(
+        self,
+        X: Any,
+        devices: Any,
+        graph: Any,
+        y: Any = None,
+        to_score: bool = False,
+        **columns: Any,
+    ) -> tuple[Models, Ints, NewRows]:
+        """The models, with any new devices that `graph` joins; each row's among them; the rows."""
         check_is_fitted(self)
-        distinct, codes = inputs.factorized(
-            device_ids(X, self._device if devices is None else devices)
-        )
-        names, models = inputs.names_of(distinct), self._models
+        given = Arguments.of(X, y, self._device if devices is None else devices, columns)
+        models = self._models
+        if graph is not None and not set(given.names) <= set(models.names):
+            models = models.extended(self._new_edges(graph, given.names, given.ids[0]), Notes())
         remedy = "pass a graph= with a path from each new device to a known one"
-        if graph is not None and not set(names) <= set(models.names):
-            models = models.extended(self._new_edges(graph, names, distinct), Notes())
-        return models, models.positions(names, Notes(), "X", remedy)[codes]
-
-    def _predicted(
-        self, X: Any, devices: Any, offset: Any, exposure: Any, graph: Any
-    ) -> tuple[Ints, Floats]:
-        """Each row's device, and its mean response."""
-        models, at = self._placed(X, devices, graph)
-        predicted = models.predict(at, *self._rows(X, offset, exposure, len(at)))
-        single = models.loss.vector_target and predicted.shape[1] == 1
-        return at, predicted[:, 0] if single else predicted
-
-    def _rows(self, X: Any, offset: Any, exposure: Any, count: int) -> tuple[Floats, Floats | None]:
-        """The predictors of new rows, and their offsets with the log of any exposure."""
-        model = self._result.loss
-        if model.vector_target:
-            return np.empty((count, 0)), None
-        given = {"offset": offset, "exposure": exposure}
-        given = {name: self._per_row(X, name, one, count) for name, one in given.items()}
-        if self._has_offset and given["offset"] is None:
-            raise InputError("The model was fitted with an offset. Pass offset=, zeros if none.")
-        if self._has_exposure and given["exposure"] is None:
-            raise InputError("The model was fitted with an exposure. Pass exposure=, 1s for rates.")
-        passed = [name for name in given if given[name] is not None]
-        check_roles(model, passed + ["event"] * model.censored, "{}=".format)
-        responses.checked_responses(model, given | {"y": np.zeros(count)}, count)
-        return self._design.matrix(X, count), total_offset(**given)
-
-    def _per_row(self, X: Any, name: str, given: Any, count: int) -> Floats | None:
-        """The values or the column that are `given`, or else the column that the fit read."""
-        if given is None and self._row_columns.get(name) in (inputs.column_names(X) or ()):
-            given = self._row_columns[name]
-        values = inputs.frame_column(X, given) if isinstance(given, str) else given
-        return inputs.vector(values, name, count)
+        at = models.positions(given.names, Notes(), "X", remedy)[given.ids[1]]
+        return models, at, given.as_in(self._reading, models.loss, to_score)
 
     def _new_edges(self, graph: Any, names: list[str], labels: list[Any]) -> Graph:
         if isinstance(graph, str) and graph == "complete":
@@ -359,12 +334,19 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         known = dict(zip(self._models.names, self.devices_.tolist(), strict=True))
         return graph_on(graph, dict(zip(names, labels, strict=True)) | known, False, Notes())[0]
 
-    def _keep(self, result: Result, labels: list[Any], classes: Any) -> None:
+    def _forget(self) -> None:
+        """A fit that fails must not leave an earlier one in place."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
+    def _keep(self, result: Result, reading: Reading, labels: list[Any]) -> None:
+        self._result, self._reading = result, reading
         estimate, first = result.estimate, int(result.scaling.intercept)
         plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
         self.devices_: NDArray[Any] = np.array(labels) if plain else np.fromiter(labels, object)
         self._models = Models.of_result(result)
         blocks, terms = self._models.blocks, result.loss.terms(result.columns)
+        blocks = blocks[:, self._order] if result.loss.multiclass else blocks
         self.coef_ = blocks[..., first:]
         self.intercept_ = blocks[..., 0] if first else np.zeros(blocks.shape[:-1])
         self.coef_names_ = np.array(terms[first : blocks.shape[-1]], dtype=object)
@@ -373,13 +355,55 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.objective_ = estimate.objective
         self.settings_, self.tables_ = result.settings(), result.tables()
         self.notes_ = result.notes.facts
-        columns = [predictor.column for predictor in self._design.schema.predictors]
+        columns = [predictor.column for predictor in reading.schema.predictors]
         self.n_features_in_ = len(columns)
-        if self._design.named:
+        if reading.named:
             self.feature_names_in_ = np.array(columns, dtype=object)
-        if classes is not None:
-            self._order = -1 if result.loss.binary and classes[0] > classes[1] else 1
-            self.classes_ = classes[:: self._order]
+        if result.loss.binary or result.loss.multiclass:
+            classes = [self._classes[k] for k in self._order]
+            mixed = len({isinstance(label, str) for label in classes}) > 1
+            self.classes_ = np.array(classes, dtype=object if mixed else None)
         if "dispersion" in result.loss.settings:
             self.dispersion_ = self.settings_["dispersion"]
-        self._result = result
+
+
+def _for_experiment(
+    world: World, options: FitOptions, reading: Reading
+) -> tuple[FitOptions, Schema]:
+    """The options with `callback` and `test_data` made ready, and how to read a test file."""
+    model, given, schema = model_of(options.model), options.test_data, reading.schema
+    if world.max(options.callback is not None) and options.callback is None:
+        options = replace(options, callback=lambda state: None)  # all ranks must agree to stop
+    if given is not None and not isinstance(given, str):
+        with world.together():
+            if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
+                raise InputError(
+                    "test_data must be a path, (X, y, devices) or (X, y, devices, offset)."
+                )
+            X, y, devices, more = (*given, None, None)[:4]
+            more = more if isinstance(more, dict) else {"offset": more}
+            rows = Arguments.of(X, y, reading.device if devices is None else devices, more)
+            given = rows.as_in(reading, model, to_score=True)
+    schema = replace(
+        schema.for_new_rows(model, to_score=True),
+        model=model.name if isinstance(options.model, str) else "linear",
+        target=schema.target if model.vector_target else (),
+    )
+    roles = {role: name for role, name in schema.roles.items() if role != "row_weight"}
+    return replace(options, test_data=given), replace(schema, roles=roles)
+
+
+def _score(model: Model, predicted: Floats, at: Ints, columns: Mapping[str, Any]) -> float:
+    """`columns` are fields of `Rows`, for the rows that were `predicted` on the devices `at`."""
+    from sklearn.metrics import d2_pinball_score, r2_score
+
+    y, weight = columns["x" if model.vector_target else "y"], columns.get("weight")
+    if model.censored:
+        rows = Rows.grouped(at, at.max() + 1, **{**columns, "x": predicted[:, None]})
+        right, pairs = concordance_terms(rows, rows.x[:, 0])
+        return float(right / pairs) if pairs else np.nan
+    if model.multiclass:
+        return float(np.average(predicted.argmax(axis=1) == y, weights=weight))
+    if isinstance(model, Quantile):
+        return float(d2_pinball_score(y, predicted, sample_weight=weight, alpha=model.tau))
+    return float(r2_score(y, predicted, sample_weight=weight))

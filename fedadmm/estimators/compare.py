@@ -2,17 +2,53 @@
 
 from typing import Any
 
+from fedadmm.arrays import Columns
+from fedadmm.data.frames import Arguments
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
-from fedadmm.estimators.federate import Arguments, federate
+from fedadmm.estimators.ranks import federate
 from fedadmm.methods.compare.contest import compare
-from fedadmm.methods.compare.outcome import Comparison
+from fedadmm.methods.compare.outcome import as_text
 from fedadmm.model.catalog import model_of
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
+from fedadmm.options.reading import ARGUMENTS
 from fedadmm.side_inputs.read import read_side_inputs
+from fedadmm.store import pickles
+
+
+class Comparison:
+    """Print it, or read `tables()`, `best` and `verdict()`."""
+
+    __module__ = "fedadmm"  # where its pickles look for it
+
+    def __init__(self, record: dict[str, Any], tables: dict[str, Columns]) -> None:
+        self._record, self._tables = record, tables
+
+    @property
+    def best(self) -> str:
+        """The method with the lowest held-out loss; of those that tie, the simplest."""
+        return str(self._record["best"])
+
+    def verdict(self) -> list[str]:
+        """A difference counts as clear when it exceeds twice its standard error."""
+        return list(self._record["verdict"])
+
+    def tables(self) -> dict[str, Columns]:
+        """``comparison``, ``splits`` and ``devices``, each a dict of columns."""
+        return {name: dict(columns) for name, columns in self._tables.items()}
+
+    def __repr__(self) -> str:
+        return as_text(self._tables["comparison"], self._record)
+
+    def __getstate__(self) -> pickles.State:
+        return {"format": pickles.FORMAT, "record": self._record, "tables": self._tables}
+
+    def __setstate__(self, state: pickles.State) -> None:
+        state = pickles.comparison_state(state)
+        self._record, self._tables = state["record"], state["tables"]
 
 
 def compare_methods(
@@ -21,12 +57,6 @@ def compare_methods(
     *,
     devices: Any,
     graph: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    trials: Any = None,
-    event: Any = None,
-    sample_weight: Any = None,
-    fold_by: Any = None,
     ignore_weights: bool = False,
     positive: Any = None,
     baseline: Any = None,
@@ -35,24 +65,23 @@ def compare_methods(
 ) -> Comparison:
     """Score every method on the same repeated splits, each tuned on training rows only.
 
-    The arguments are those of `NetworkFusion.fit`, and `settings` are the flags of
+    It takes the arguments of `NetworkFusion.fit`, and as `settings` the flags of
     ``fedadmm compare``, such as `model`, `splits`, `methods` and `coordinates`.
     """
+    columns = {name: settings.pop(name, None) for name in ARGUMENTS.values()}
     if unknown := settings.keys() - declarations(CompareOptions).keys():
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
-    notes = Notes()
-    given = Arguments(X, y, devices, graph, offset, sample_weight, fold_by, ignore_weights)
-    given = given._replace(
-        positive=positive, baseline=baseline, exposure=exposure, trials=trials, event=event
-    )
+    notes, given = Notes(), Arguments.of(X, y, devices, columns)
     with world_of(comm) as world:
         with world.together():
             options = checked(CompareOptions, settings)
             model = model_of(options.model)
         require_same_options(world, options)
-        federation = federate(world, given, model, notes).federation
+        federation, *_ = federate(
+            world, given, model, notes, graph, ignore_weights, positive, baseline
+        )
         side = read_side_inputs(federation, options, notes)
         outcome = world.broadcast(compare(federation, options, notes, side=side))
     if world.is_root:
         issue_warnings(outcome.notes)
-    return outcome
+    return Comparison(outcome.record(), outcome.tables())

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns
+from fedadmm.data.values import factorized, name_of
 from fedadmm.errors import InputError, some
-from fedadmm.estimators import inputs, keywords
+from fedadmm.estimators import keywords
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 
@@ -61,11 +62,11 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
         check_is_fitted(self)
         graph = self._result.graph
         if isinstance(truth, Mapping) or hasattr(truth, "iloc"):
-            by_name = {inputs.name_of(device): cluster for device, cluster in truth.items()}
+            by_name = {name_of(device): cluster for device, cluster in truth.items()}
             if absent := [name for name in graph.names if name not in by_name]:
                 raise InputError(f"truth has no cluster for {some(absent)}. Give every device one.")
             truth = [by_name[name] for name in graph.names]
-        labels = inputs.factorized(truth, "truth")[1]
+        labels = factorized(truth, "truth")[1]
         if len(labels) != graph.size:
             raise InputError(f"truth has {len(labels):,} labels for {graph.size:,} devices.")
         kept = np.asarray(self.tables_["edges"]["kept"], dtype=bool)

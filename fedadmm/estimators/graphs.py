@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.data.devices import completed, joined, joined_graph
+from fedadmm.data.values import column_names, factorized, names_of, numbers
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.estimators.inputs import column_names, factorized, names_of, numbers
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.graphs.areas import contiguity

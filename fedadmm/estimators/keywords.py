@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fedadmm.errors import some
 from fedadmm.options.declare import declarations
 from fedadmm.options.fit import OPTIONS_OF, FitOptions
+from fedadmm.options.reading import ARGUMENTS, ReadingOptions
 
 
 class Keyword(NamedTuple):
@@ -24,23 +25,22 @@ _OF_DATA = {
         str | int | None, None, "the name or position of the column of X with each row's device"
     ),
     "graph": Keyword(Any, None, "the graph, if `fit` is given none"),
-    "offset": Keyword(str | None, None, "the name of the column of X with each row's offset"),
-    "exposure": Keyword(str | None, None, "likewise, for the exposure behind a count"),
-    "trials": Keyword(str | None, None, "likewise, for the trials whose successes y counts"),
-    "event": Keyword(str | None, None, "likewise, for whether the time y ended in the event"),
-    "positive": Keyword(Any, None, "the label of y that a logistic model counts as 1"),
+    **{
+        role: Keyword(str | None, None, f"a column of X: {declarations(ReadingOptions)[role].help}")
+        for role, argument in ARGUMENTS.items()
+        if argument != "sample_weight"  # which scikit-learn passes to `fit`
+    },
+    "positive": Keyword(Any, None, "the label of y, or of the event, that counts as 1"),
     "baseline": Keyword(
         Any, None, "for text or categorical columns of X, the level without an indicator, by column"
     ),
 }
-_RELEASED_DEFAULTS = {"fedavg": {"local_steps": 5}}
 
 
 def _keywords(method: str) -> dict[str, Keyword]:
     declared, field = declarations(FitOptions), {one.name: one for one in fields(FitOptions)}
-    own = _RELEASED_DEFAULTS.get(method, {})
     return {
-        name: Keyword(field[name].type, own.get(name, field[name].default), declared[name].help)
+        name: Keyword(field[name].type, field[name].default, declared[name].help)
         for name in OPTIONS_OF[method]
     } | _OF_DATA
 
@@ -57,6 +57,7 @@ def _base(name: str, method: str) -> type:
     def __init_subclass__(cls: type, **more: Any) -> None:
         super(base, cls).__init_subclass__(**more)
         if base in cls.__bases__:
+            cls.__module__ = "fedadmm"  # a pickle then names the class as its user does
             listed = (f"{n} : default={k.default!r}\n    {k.help}" for n, k in keywords.items())
             cls.__doc__ = f"{inspect.getdoc(cls)}\n\nParameters\n----------\n" + "\n".join(listed)
 

@@ -66,6 +66,7 @@ class Fusion:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -147,11 +148,12 @@ class Fusion:
         coordinate_columns: the coordinates in that table (default: latitude and longitude)
         device: the name or position of the column of X with each row's device
         graph: the graph, if `fit` is given none
-        offset: the name of the column of X with each row's offset
-        exposure: likewise, for the exposure behind a count
-        trials: likewise, for the trials whose successes y counts
-        event: likewise, for whether the time y ended in the event
-        positive: the label of y that a logistic model counts as 1
+        offset: a column of X: added to the linear predictor, as log exposure is
+        exposure: a column of X: the time or size at risk behind each count
+        trials: a column of X: the trials whose successes the target counts
+        event: a column of X: 1 where the target's time ended in the event, 0 where it is censored
+        fold_by: a column of X: rows with equal values in this column are held out together
+        positive: the label of y, or of the event, that counts as 1
         baseline: for text or categorical columns of X, the level without an indicator, by column
         """
 
@@ -182,6 +184,7 @@ class Local:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -213,6 +216,7 @@ class Global:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -246,6 +250,7 @@ class Mixed:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -270,7 +275,7 @@ class FedAvg:
         weighting: str | None = None,
         standardize: bool = True,
         seed: int = 0,
-        local_steps: int | None = 5,
+        local_steps: int | None = None,
         folds: int | None = None,
         diagnostics: bool = False,
         coordinates: Any = None,
@@ -289,6 +294,7 @@ class FedAvg:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -321,6 +327,7 @@ class Weighted:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:
@@ -362,6 +369,7 @@ class Knn:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
     ) -> None:

@@ -7,21 +7,9 @@ import inspect
 from typing import Any
 
 from fedadmm.errors import InputError
-from fedadmm.estimators import inputs
+from fedadmm.options.reading import ARGUMENTS, ROLES
 
-_NEEDED_TO_PREDICT = ("devices", "offset", "exposure")
-
-
-def take_columns(X: Any, devices: Any, columns: dict[str, str]) -> tuple[Any, Any, dict[str, Any]]:
-    """X without the `columns`, its device column by name, and each argument's values."""
-    if not columns:
-        return X, devices, {}
-    values = {name: inputs.frame_column(X, column) for name, column in columns.items()}
-    names = inputs.column_names(X) or []
-    if isinstance(devices, int) and -len(names) <= devices < len(names):
-        devices = names[devices]
-    dropped = list(set(columns.values()))
-    return X.drop(columns=dropped) if hasattr(X, "iloc") else X.drop(dropped), devices, values
+_NEEDED_TO_PREDICT = ("devices", *(ARGUMENTS[role] for role in ROLES if ROLES[role].predicts))
 
 
 def check_scorer(**given: Any) -> None:

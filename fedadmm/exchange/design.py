@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.data.responses import class_key, in_class_order
+from fedadmm.data.roles import check_roles
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.errors import InputError, some
-from fedadmm.model import responses
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import in_device_order
+from fedadmm.options import reading
 from fedadmm.options.declare import flag
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.limits import MOST_COLUMNS, check_count
@@ -23,7 +23,7 @@ from fedadmm.read.names import loose_column, match_names, shown, suggestion
 
 SETTINGS = ("huber_delta", "dispersion")
 """The options that belong to the loss itself."""
-ROLES = ("offset", "row_weight", *responses.ROLES)
+ROLES = tuple(name for name in reading.ROLES if name != "fold_by")
 """The options that name a column other than the target and the predictors."""
 
 
@@ -46,14 +46,12 @@ class Setup:
 
     @cached_property
     def schema(self) -> Schema:
-        kept = {one.name for one in fields(Schema)}
-        roles: dict[str, Any] = {role: name for role, name in self.roles.items() if role in kept}
         return Schema(
             model=self.model,
             predictors=self.predictors,
             target=self.target,
             classes=self.classes,
-            **roles,
+            roles=self.roles,
         )
 
     @property
@@ -89,7 +87,7 @@ class Setup:
             fitting &= set(self.lacking or ()) < set(self.classes or ())
         else:
             fitting &= len(self.classes or ()) == 2 * model.binary and not self.lacking
-        responses.check_roles(model, self.roles, flag)
+        check_roles(model, self.roles, flag)
         if not (fitting and self.size):
             raise InputError(f"The columns do not suit --model {self.model}. Check the flags.")
 

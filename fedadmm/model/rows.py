@@ -84,9 +84,12 @@ class Rows:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "starts"}
 
 
+_CODES = {field.name for field in fields(Rows) if field.type == Ints | None}
+
+
 def _picked(columns: dict[str, Any], which: slice | NDArray[Any]) -> dict[str, Any]:
     return {"classes": columns.get("classes", ())} | {
-        name: np.ascontiguousarray(values[which], np.int64 if name == "group" else np.float64)
+        name: np.ascontiguousarray(values[which], np.int64 if name in _CODES else np.float64)
         for name, values in columns.items()
         if values is not None and name != "classes"
     }

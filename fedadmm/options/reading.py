@@ -1,6 +1,7 @@
 """Options for reading the data and the graph, and for building a graph from a table."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from fedadmm.options.declare import (
     COLUMN,
@@ -9,6 +10,7 @@ from fedadmm.options.declare import (
     SWITCH,
     Kind,
     OptionGroup,
+    declarations,
     one_of,
     option,
     whole,
@@ -19,6 +21,28 @@ GRAPH_FORMAT = one_of(
 )
 DECIMAL = one_of("point", "comma")
 NAME = Kind("a name", "NAME", str)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Role(Kind):
+    """What a column holds that is neither the device, the target nor a predictor."""
+
+    argument: str | None = None
+    """Its argument of `fit`, and its `field` of `Rows`, if they are not called as the option is."""
+    field: str | None = None
+    holds: str = "numbers"
+    """Or "events"; "groups", which are numbered; or "sizes", of which 0 drops the row."""
+    negative: str = ""
+    """The message for a value below 0, if that is an error."""
+    needs: tuple[str, str] | None = None
+    """The trait of the models that have a use for it, and those models in words."""
+    predicts: bool = False
+    """Whether rows to predict must have it too."""
+
+
+def role(help: str, **traits: Any) -> Any:
+    """Declare a column's role. That makes it a flag, an argument of `fit`, and part of `Rows`."""
+    return option(None, Role(COLUMN.wanted, COLUMN.metavar, COLUMN.convert, **traits), help)
 
 
 class TableOptions(OptionGroup):
@@ -71,15 +95,34 @@ class ReadingOptions(GraphFileOptions):
         "the level that gets no indicator (default: the first in sorted order)",
     )
     positive: str | None = option(None, NAME, "the target's or --event's label that counts as 1")
-    offset: str | None = option(None, COLUMN, "added to the linear predictor, as log exposure is")
-    exposure: str | None = option(None, COLUMN, "the time or size at risk behind each count")
-    trials: str | None = option(None, COLUMN, "the trials whose successes the target counts")
-    event: str | None = option(
-        None, COLUMN, "1 where the target's time ended in the event, 0 where it is censored"
+    offset: str | None = role("added to the linear predictor, as log exposure is", predicts=True)
+    exposure: str | None = role(
+        "the time or size at risk behind each count",
+        holds="sizes",
+        negative="an exposure cannot be negative. A log is an offset.",
+        needs=("counts", "poisson and negbin"),
+        predicts=True,
     )
-    row_weight: str | None = option(None, COLUMN, "the rows' weights in their device's loss")
-    fold_by: str | None = option(
-        None, COLUMN, "rows with equal values in this column are held out together"
+    trials: str | None = role(
+        "the trials whose successes the target counts",
+        holds="sizes",
+        negative="a number of trials cannot be negative.",
+        needs=("binary", "the logistic model"),
+    )
+    event: str | None = role(
+        "1 where the target's time ended in the event, 0 where it is censored",
+        holds="events",
+        needs=("censored", "the cox model"),
+    )
+    row_weight: str | None = role(
+        "the rows' weights in their device's loss",
+        argument="sample_weight",
+        field="weight",
+        holds="sizes",
+        negative="a weight cannot be negative.",
+    )
+    fold_by: str | None = role(
+        "rows with equal values in this column are held out together", field="group", holds="groups"
     )
     drop_missing: bool = option(False, SWITCH, "drop rows with missing values, and report the loss")
     min_rows: int | None = option(
@@ -95,6 +138,15 @@ class ReadingOptions(GraphFileOptions):
         replace(PATH, metavar="FILE|visible"),
         "which rank owns which device: a table device,rank, or each rank the files that it sees",
     )
+
+
+ROLES = {
+    name: one.kind
+    for name, one in declarations(ReadingOptions).items()
+    if isinstance(one.kind, Role)
+}
+ARGUMENTS = {name: one.argument or name for name, one in ROLES.items()}
+"""What Python calls each role."""
 
 
 class NearestOptions(GraphFileOptions):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedadmm import released
 from fedadmm.arrays import Floats
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
@@ -17,8 +16,6 @@ class Scaling:
     centre: Floats
     scale: Floats
     intercept: bool
-
-    __setstate__ = released.restore
 
     @classmethod
     def identity(cls, p: int, intercept: bool) -> "Scaling":

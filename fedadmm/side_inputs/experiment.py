@@ -1,16 +1,14 @@
 """What a fit is measured against: the coefficients of --reference and the rows of --test-data."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
-from fedadmm.data.new_rows import read_new_rows
-from fedadmm.data.schema import Predictor, Schema
+from fedadmm.arrays import Floats
+from fedadmm.data.new_rows import NewRows, read_new_rows
+from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.model.catalog import model_of
-from fedadmm.model.responses import as_rows, check_values
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.network.federation import Federation
@@ -18,13 +16,6 @@ from fedadmm.options.reading import TableOptions
 from fedadmm.read.names import loose_column, match_names
 from fedadmm.read.tables.table import read_table
 from fedadmm.store.run_folder import open_run
-
-
-class HeldOut(NamedTuple):
-    """Rows in the user's units: each one's device, and the fields of `Rows`."""
-
-    devices: list[str]
-    columns: dict[str, Any]
 
 
 def read_reference(federation: Federation, given: Any, notes: Notes) -> Reference:
@@ -73,7 +64,7 @@ def read_test_rows(
 ) -> Rows:
     """The test rows of this rank's devices. The root reads a file, and hands the rows out."""
     world, owner = federation.world, federation.owner
-    if isinstance(given, HeldOut):  # every rank has passed its own rows, or all of them
+    if isinstance(given, NewRows):  # every rank has passed its own rows, or all of them
         with world.together():
             rows = _by_device(given, federation, "test_data", notes)
         return rows.keeping_devices(owner == world.rank)
@@ -82,46 +73,17 @@ def read_test_rows(
     parts = None
     with world.together():
         if world.is_root:
-            rows = _by_device(_read(given, schema, reading, notes), federation, given, notes)
+            schema = replace(schema, target=schema.target or (_target(given, schema, notes),))
+            found = read_new_rows(given, schema, notes, options=reading, to_score=True)
+            rows = _by_device(found, federation, given, notes)
             parts = [rows.keeping_devices(owner == rank) for rank in range(world.size)]
     return world.scatter(parts)
 
 
-def _read(path: str, schema: Schema, reading: TableOptions | None, notes: Notes) -> HeldOut:
-    """The target, the row weights, trials and events are read as further predictors."""
-    model, weight = model_of(schema.model), getattr(reading, "row_weight", None)
-    more = {}
-    if not model.vector_target:
-        labels = None if schema.trials else schema.classes
-        more["y"] = Predictor(_target(path, schema, notes), labels)
-    named = {"weight": weight, "trials": schema.trials, "event": schema.event}
-    for role, name in named.items():
-        if name:
-            more[role] = Predictor(name, schema.event_labels if role == "event" else None)
-    wider = replace(schema, model="linear", predictors=(*schema.predictors, *more.values()))
-    found = read_new_rows(path, wider, notes, options=reading)
-    ends = np.cumsum([len(schema.features), *(len(one.names) for one in more.values())])
-    x, *parts = np.split(found.x, ends[:-1], axis=1)
-    columns: dict[str, Any] = {"y": np.zeros(len(x)), "offset": found.offset}
-    for role, part in zip(more, parts, strict=True):  # indicators give the number of their level
-        columns[role] = part @ np.arange(1, part.shape[1] + 1)
-
-    def refuse(wrong: Flags, role: str, problem: str) -> None:
-        for row in np.flatnonzero(wrong).tolist():
-            raise InputError(f"{found.where(row)}, column {more[role].column!r}: {problem}")
-
-    check_values(model, columns, refuse)
-    for row in np.flatnonzero(columns["weight"] < 0).tolist() if weight else ():
-        raise InputError(f"{found.where(row)}: {weight!r} is negative; a weight cannot be.")
-    return HeldOut(found.devices, {"x": x, **as_rows(columns)})
-
-
 def _target(path: str, schema: Schema, notes: Notes) -> str:
-    """After a fit to arrays, it is the one column that is neither a predictor nor the device."""
-    if schema.target:
-        return schema.target[0]
+    """After a fit from Python, it is the one column that is neither a predictor nor the device."""
     known = [schema.device or "device", *(predictor.column for predictor in schema.predictors)]
-    known += filter(None, (schema.offset, schema.exposure, schema.trials, schema.event))
+    known += schema.roles.values()
     taken = set(map(loose_column, known))
     rest = [name for name in read_table(path, notes).columns if loose_column(name) not in taken]
     if len(rest) != 1:
@@ -132,16 +94,16 @@ def _target(path: str, schema: Schema, notes: Notes) -> str:
     return rest[0]
 
 
-def _by_device(rows: HeldOut, federation: Federation, source: str, notes: Notes) -> Rows:
+def _by_device(rows: NewRows, federation: Federation, source: str, notes: Notes) -> Rows:
     graph = federation.graph
-    device = match_names(rows.devices, graph.names, notes, source)
+    device = match_names(rows.named.names, graph.names, notes, source)
     if (device < 0).any():
-        strangers = some(dict.fromkeys(rows.devices[i] for i in np.flatnonzero(device < 0)))
+        strangers = some(rows.named.names[k] for k in np.flatnonzero(device < 0))
         raise InputError(
             f"{source} has devices that are not in the fit: {strangers}. Correct the names, or "
             "remove their rows."
         )
-    grouped = Rows.grouped(device, graph.size, **rows.columns)
+    grouped = Rows.grouped(device[rows.named.codes], graph.size, **rows.columns)
     if grouped.offset is not None:  # rows without exposure say nothing
         grouped = grouped.keeping_rows(grouped.offset > -np.inf)
     return grouped if grouped.weight is None else grouped.keeping_rows(grouped.weight > 0)

@@ -1,6 +1,7 @@
 """The fitted models in a run folder."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,17 +24,23 @@ def read_models(run: RunFolder, schema: Schema, model: Model | None = None) -> M
             f"{run.path} was fitted with a model of your own, {record['model']}. Open it from "
             "Python, with fedadmm.load(folder, model=...)."
         )
-    loss = model_of(model or record["model"], schema.classes)
-    if isinstance(loss, Quantile):
-        loss = Quantile(record["settings"]["quantile"])
-    intercept = record["settings"]["intercept"] != "none"
-    columns = loss.parameters(schema.features, intercept).names
+    loss = model_of(model) if model else stored_model(record, schema)
+    scaling = stored_scaling(record)
+    columns = loss.parameters(schema.features, scaling.intercept).names
     if absent := [name for name in ("device", *columns) if name not in table]:
         raise InputError(f"{run.path / 'coefficients.csv'} lacks {some(absent)}. Fit again.")
     coefficients = np.column_stack([table.numbers(name) for name in columns])
-    centre, spread = (np.array(record["scaling"][name]) for name in ("centre", "spread"))
-    scaling = Scaling(centre, spread, intercept)
     return Models(table.text("device"), columns, coefficients, loss, scaling, record["settings"])
+
+
+def stored_model(record: dict[str, Any], schema: Schema) -> Model:
+    model = model_of(record["model"], schema.classes)
+    return Quantile(record["settings"]["quantile"]) if isinstance(model, Quantile) else model
+
+
+def stored_scaling(record: dict[str, Any]) -> Scaling:
+    centre, spread = (np.array(record["scaling"][name]) for name in ("centre", "spread"))
+    return Scaling(centre, spread, record["settings"]["intercept"] != "none")
 
 
 def with_intervals(models: Models, run: RunFolder) -> Models:

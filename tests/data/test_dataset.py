@@ -137,7 +137,7 @@ def test_programs_spell_levels_differently(loaded):
         "r.csv": "y,on,k\n1,TRUE,1\n0,FALSE,2\n",
         "py.csv": "y,on,k\n1,True,1.0\n0,False,2.0\n",
     }
-    assert loaded(files, categorical="k")[1].features == ("on=true", "k=2")
+    assert loaded(files, categorical="k")[1].features == ("on", "k=2")
 
 
 def test_constants_copies_ids_and_taken_names_are_reported(loaded):

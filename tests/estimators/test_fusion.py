@@ -62,7 +62,7 @@ def test_a_pickle_predicts_alike_and_holds_no_rows(data):
 
 def test_a_failed_fit_leaves_no_earlier_one(data):
     fit = fitted(data)
-    with pytest.raises(InputError, match="y holds nan in row 0"):
+    with pytest.raises(InputError, match=r"missing in 240 of 240 rows, .* row 0. By column: y"):
         fit.fit(data[0], data[1] * np.nan)
     with pytest.raises(NotFittedError):
         fit.predict(data[0])
@@ -155,8 +155,9 @@ def test_the_logistic_model_takes_labels_and_probability_scorers(data):
     everything = [(np.arange(240), np.arange(240))]
     scores = cross_val_score(fit, frame, y, cv=everything, scoring="neg_log_loss")
     assert -scores[0] == pytest.approx(log_loss(y, chances))
-    with pytest.raises(InputError, match="y holds Yes, but the classes are no, yes"):
-        fit.score(frame, np.where(y == "yes", "Yes", "no"))
+    assert fit.score(frame, np.where(y == "yes", "Yes", "no")) == fit.score(frame, y)
+    with pytest.raises(InputError, match=r"'y' is 'maybe'; the classes are 'no', 'yes'"):
+        fit.score(frame, np.where(y == "yes", "maybe", "no"))
     fit.set_params(model="linear").fit(*data)
     assert is_regressor(fit) and not hasattr(fit, "predict_proba") and not hasattr(fit, "classes_")
 

@@ -150,7 +150,7 @@ def spoilt(values, at, value):
     [
         ({"x": spoilt(X, (4, 1), np.nan)}, "X holds nan in row 4, column 1"),
         ({"x": np.ma.masked_array(X, X > 40)}, "X holds nan in row"),
-        ({"y": spoilt(Y, 3, np.inf)}, "y holds inf in row 3"),
+        ({"y": spoilt(Y, 3, np.inf)}, "row 3: 'y' is 'inf'"),
         ({"x": X * 1j}, "X must be an array of numbers"),
         ({"x": X[1:]}, "X has 149 rows, but there are 150 device ids"),
         ({"y": X}, "one number per row"),
@@ -199,7 +199,7 @@ fit(world, slice(None))
 fit(world, own, edges if world.rank == 0 else None)
 fit(world, ids % 2 + 1 == world.rank)
 refused("has rows on ranks 0 and 1", own | (ids == 0))
-refused("y holds nan", own, y=np.where(ids == 2, np.nan, y))
+refused("By column: y 45", own, y=np.where(ids == 2, np.nan, y))
 fit(world.Split(world.rank > 0), slice(None))
 world.send("the program's own message", (world.rank - 1) % 3)
 assert pending.wait() == "the program's own message"
@@ -217,7 +217,10 @@ def test_comm_takes_copies_or_shares_and_leaves_the_program_usable(expected, tmp
     [
         (Y, "target under another name: 'd'.*drop it from X"),
         (IDS, "only say which device a row is on: 'd'"),
-        ([f"site {u}" for u in IDS], "only say which device a row is on: 'd=site 1', "),
+        (
+            pd.Categorical([f"site {u}" for u in IDS]),
+            "only say which device a row is on: 'd=site 1', ",
+        ),
     ],
 )
 def test_the_target_or_the_devices_left_in_x_are_pointed_out(column, message):
@@ -236,7 +239,10 @@ def test_nodes_without_rows_get_ids_of_the_data_s_type():
 
 
 def test_dates_and_a_column_s_name_for_y_get_their_own_remedy():
-    with pytest.raises(InputError, match=r"Column 'day' .* Drop dates"):
-        fit(FRAME.assign(day=pd.Timestamp("2014-01-01")))
+    with pytest.raises(InputError, match=r"Column 'day' .* a date .* drop it from X"):
+        fit(FRAME.assign(day=pd.date_range("2014-01-01", periods=len(Y))))
+    for stay in (pd.to_timedelta(IDS, "D"), pd.to_timedelta(IDS, "D").as_unit("s")):
+        with pytest.raises(InputError, match=r"'stay' holds durations.* Turn them into numbers"):
+            fit(FRAME.assign(stay=stay))
     with pytest.raises(InputError, match="values of the column 'a', not its name"):
         fit(FRAME, "a")

@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
+from fedadmm.data.frames import Arguments
 from fedadmm.data.load import load
 from fedadmm.data.remarks import check_offset
 from fedadmm.errors import InputError, Notes
-from fedadmm.estimators.federate import Arguments, federate
+from fedadmm.estimators.ranks import federate
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import ReadingOptions
@@ -28,9 +29,9 @@ SITE, Y, DOSE = list("aaaaaabbbbbb"), np.arange(12.0) ** 2, [20, 10, 30] * 4
 
 
 def from_python(X, y=Y, devices=SITE, graph=None, model="linear", **more):
-    given = dict.fromkeys(Arguments._fields) | {"X": X, "y": y, "devices": devices, "graph": graph}
-    found = federate(Solo(), Arguments(**given | more), model_of(model), notes := Notes())
-    return found.federation, notes
+    how = {name: more.pop(name, None) for name in ("positive", "baseline")}
+    given, notes = Arguments.of(X, y, devices, more), Notes()
+    return federate(Solo(), given, model_of(model), notes, graph, **how)[0], notes
 
 
 def from_file(path, model="linear", **more):
@@ -70,14 +71,43 @@ def test_a_categorical_of_numbers_is_categorical(frame, tmp_path):
         assert np.array_equal(found.rows.x, np.equal.outer(DOSE, [20, 30]))
 
 
-def test_a_frame_keeps_its_spelling_and_its_truth_values():
-    frame = pd.DataFrame({"r": ["EU", "NA"] * 6, "s": ["No", "Yes", "Yes"] * 4, "on": Y > 9})
-    frame["n"], frame["cut"] = ["1", "few", "many"] * 4, pd.cut(Y, [-1, 9, 200])
-    found, notes = from_python(frame)
-    assert found.features == ("r=NA", "s=Yes", "on", "n=few", "n=many", "cut=(9, 200]")
-    with pytest.raises(InputError, match="X, row 3: 'r' is empty"):
-        from_python(frame.assign(r=frame.r.mask(Y == 9)))
+def csv_of(tmp_path, frame):
+    frame.assign(site=SITE, y=frame.get("y", Y)).to_csv(path := tmp_path / "t.csv", index=False)
+    return path
+
+
+def test_a_frame_and_its_file_give_the_same_terms(tmp_path):
+    frame = pd.DataFrame({"s": ["No", "Yes", "maybe"] * 4, "on": Y > 9})
+    ours, notes = from_python(frame)
+    assert ours.features == ("s=no", "s=yes", "on")
+    assert ours.rows.x[:, 2].tolist() == (Y > 9).tolist()
     assert "--" not in " ".join(notes.facts + notes.warnings)
+    for path in (saved(tmp_path, **frame), csv_of(tmp_path, frame)):
+        theirs = from_file(path)[0]
+        assert theirs.features == ours.features and np.array_equal(theirs.rows.x, ours.rows.x)
+    assert from_file(path, categorical=("on",))[0].features[2] == "on=true"
+    assert from_python(pd.DataFrame({"c": pd.cut(Y, [-1, 9, 200])}))[0].features == ("c=(9, 200]",)
+
+
+@pytest.mark.parametrize(
+    ("values", "message", "terms"),
+    [
+        (["EU", "NA"] * 6, "missing in 6 of 12 rows.* 'r' is 'NA'", ("r=NA",)),
+        (["1", "few", "many"] * 4, "'r' is 'few'; that is not a number", ("r=few", "r=many")),
+        (list("ABCDEFGHIJKK"), "an id, a date or a label", tuple(f"r={c}" for c in "BCDEFGHIJK")),
+    ],
+)
+def test_doubtful_text_is_refused_in_both_unless_it_is_declared(values, message, terms, tmp_path):
+    frame = pd.DataFrame({"r": values})
+    with pytest.raises(InputError, match=message):
+        from_python(frame)
+    with pytest.raises(InputError, match=message):
+        from_file(csv_of(tmp_path, frame))
+    frame = frame.astype("category")
+    assert from_python(frame)[0].features == terms
+    assert from_file(saved(tmp_path, **frame))[0].features == terms
+    with pytest.raises(InputError, match=r"missing in 1 of 12 rows, first at X, row 3"):
+        from_python(frame.assign(r=frame.r.mask(Y == 9)))
 
 
 def test_the_baseline_is_the_first_in_sorted_order_unless_it_is_named(tmp_path):
@@ -97,17 +127,17 @@ def test_the_baseline_is_the_first_in_sorted_order_unless_it_is_named(tmp_path):
             from_python(frame, baseline=wrong)
 
 
-def test_each_interface_keeps_its_positive_class_and_warns_of_the_other(tmp_path):
+def test_both_interfaces_take_the_same_positive_class(tmp_path):
     y, x = np.array(["case", "control", "control"] * 4), np.sin(Y)
     path = saved(tmp_path, y=y, x=x)
-    for (found, notes), positive, warned in [
-        (from_python(x, y, model="logistic"), "control", True),
-        (from_file(path, "logistic"), "case", True),
-        (from_python(x, y, model="logistic", positive="case"), "case", False),
-        (from_file(path, "logistic", positive="case"), "case", False),
+    for (found, notes), positive in [
+        (from_python(x, y, model="logistic"), "case"),
+        (from_file(path, "logistic"), "case"),
+        (from_python(x, y, model="logistic", positive="control"), "control"),
+        (from_file(path, "logistic", positive="control"), "control"),
     ]:
         assert np.array_equal(found.rows.y, y == positive)
-        assert f"is {positive!r}, against" in notes.facts[0] and len(notes.warnings) == warned
+        assert f"is {positive!r}, against" in notes.facts[0] and not notes.warnings
     assert not from_python(x, np.where(y == "case", "yes", "no"), model="logistic")[1].warnings
     assert np.array_equal(from_python(x, x > 0, model="logistic", positive=0)[0].rows.y, x <= 0)
     with pytest.raises(InputError, match="positive is 'ill'"):

@@ -226,7 +226,7 @@ def test_a_site_may_lack_a_class(only):
 
 
 def test_a_site_may_join_late_with_a_new_level_and_another_fall_silent():
-    late = table(1, sites=["hull"]).replace({"ward": {"a": "0"}})
+    late = table(1, sites=["hull"]).replace({"ward": {"a": "0a"}})
     fit = NetworkFusion(model="logistic", lam=0.01)
     request = fit.fit_summaries(summaries(DATA, "logistic"), graph="complete").request_
     second = [*summaries(DATA, "logistic", request), *summaries(late, "logistic")]

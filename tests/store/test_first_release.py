@@ -1,9 +1,9 @@
 """What the release 459327b stored still opens."""
 
 import gzip
+import io
 import pickle
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +15,9 @@ from sklearn.base import clone
 import fedadmm
 from fedadmm import plots
 from fedadmm.cli.main import main
-from fedadmm.released import MOVED, RENAMED, restore
 from tests.fixtures import first
 from tests.fixtures.first import FIT, ROUND, SOLVERS
-from tests.launch import ROOT, python
+from tests.launch import python
 from tests.runs import assert_same_fit, fit_here, record
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -94,22 +93,25 @@ def test_a_pickle_opens_in_a_process_that_has_imported_nothing(released, library
     assert "fedadmm." in python("-c", script).stdout
 
 
-def test_no_stand_in_for_a_pickled_module_hides_a_real_one():
-    places = [ROOT.joinpath("fedadmm", *name.split(".")) for name in MOVED]
-    assert not [p for p in places if p.with_suffix(".py").exists() or (p / "__init__.py").exists()]
+def test_a_pickle_opens_when_the_classes_inside_it_are_gone(released, monkeypatch):
+    for place in ("model.estimate.Estimate", "model.estimate.Status", "problem.scaling.Scaling"):
+        monkeypatch.delattr(f"fedadmm.{place}")
+    fit, _, predicted, _ = unpickled("fusion-auto")
+    np.testing.assert_allclose(fit.predict(first.inputs(None)[0]), predicted, rtol=1e-12)
 
 
-def test_a_pickle_gets_renamed_and_added_fields(monkeypatch):
-    @dataclass(frozen=True)
-    class Grown:
-        new: int
-        kept: list = field(default_factory=list)
-        added: list = field(default_factory=list)
-        plain: int = 7
+def test_a_new_pickle_names_only_its_own_class(released):
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.append(f"{module}.{name}")
+            return super().find_class(module, name)
 
-    monkeypatch.setitem(RENAMED, "Grown", {"old": "new"})
-    restore(found := object.__new__(Grown), {"old": 1, "kept": [2]})
-    assert found == Grown(1, [2])
+    for name in ("fusion-auto", "comparison"):
+        named, one = [], unpickled(name)[0]
+        Watching(io.BytesIO(pickle.dumps(one))).load()
+        assert [n for n in named if "fedadmm" in n] == [f"fedadmm.{type(one).__name__}"]
+    with pytest.raises(fedadmm.InputError, match="Upgrade fedadmm"):
+        one.__setstate__(one.__getstate__() | {"format": 2})
 
 
 def test_a_study_resumes(released, capsys):

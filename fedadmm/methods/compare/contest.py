@@ -8,7 +8,7 @@ import numpy as np
 
 from fedadmm.admm.plan import Plan
 from fedadmm.errors import InputError, Notes, RunError, counted, some
-from fedadmm.methods.compare.outcome import Comparison, label_of
+from fedadmm.methods.compare.outcome import Outcome, label_of
 from fedadmm.methods.compare.trial import Trial, blind_split, options_for, run_trial
 from fedadmm.methods.knn.ranking import is_estimated, ranking_of, ranks_nothing
 from fedadmm.model.graph import Graph
@@ -30,7 +30,7 @@ def compare(
     show: Callable[[float, str], None] = lambda done, text: None,
     *,
     side: SideInputs = NO_SIDE_INPUTS,
-) -> Comparison:
+) -> Outcome:
     """Collective. `show` hears of progress, from 0 to 1. The notes are whole on the root."""
     began, task = time.perf_counter(), prepare(federation, options, Notes())
     trials: dict[str, list[Trial]] = {name: [] for name in _entrants(task.graph, options, notes)}
@@ -63,7 +63,7 @@ def compare(
             f"{counted(lone, 'device')} never had both training and held-out rows. Without "
             "training rows, Local predicts by the pooled fit."
         )
-    return Comparison(
+    return Outcome(
         task.graph,
         sizes,
         task.model,

@@ -34,8 +34,8 @@ def label_of(method: str, loss: Model) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """Print it, or read `tables()`, `best` and `verdict()`."""
+class Outcome:
+    """The trials of all methods. Python's users get its `record` and `tables`, as a Comparison."""
 
     graph: Graph
     sizes: Ints

@@ -1,4 +1,4 @@
-"""Arrays and data frames from Python, checked."""
+"""Numbers and ids as Python passes them."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.errors import InputError, some
+from fedadmm.errors import InputError
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -14,38 +14,21 @@ def column_names(x: Any) -> list[str] | None:
     return None if names is None else [str(name) for name in names]
 
 
-def frame_column(x: Any, name: str) -> NDArray[Any]:
-    return as_array(frame_series(x, name))
-
-
-def frame_series(x: Any, name: str) -> Any:
-    names = column_names(x) or []
-    if name not in names:
-        known = f"Its columns are {some(names, 12)}." if names else "It has no column names."
-        raise InputError(f"X has no column {name!r}. {known}")
-    if names.count(name) > 1:
-        raise InputError(f"X has several columns called {name!r}. Give them different names.")
-    labels = list(getattr(x, "column_names", None) or x.columns)
-    return x[labels[names.index(name)]]
-
-
 def as_array(values: Any) -> NDArray[Any]:
     """NumPy alone would make bytes of Arrow's UUIDs, and large integers of nanosecond times."""
     if hasattr(getattr(values, "type", None), "extension_name"):
         return np.fromiter(values.to_pylist(), object)
-    array = np.asarray(values)
+    array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
     return array.astype("M8[us]") if array.dtype == "M8[ns]" else array
 
 
-def numbers(values: Any, what: str, count: int | None = None) -> Floats:
-    """`values` as finite floats, with `count` rows if that is given."""
+def numbers(values: Any, what: str) -> Floats:
+    """`values` as finite floats."""
     remedy = "Turn text into indicator columns, as OneHotEncoder or get_dummies do."
     try:
-        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        array = as_array(values)
         if array.dtype.kind in "mM":
             remedy = "Drop dates and times, or turn them into numbers."
-        elif isinstance(values, str):
-            remedy = f"Pass the values of the column {values!r}, not its name."
         if array.dtype.kind in "cmM" or array.ndim == 0:
             raise TypeError
         array = np.ascontiguousarray(array, dtype=np.float64)
@@ -55,22 +38,11 @@ def numbers(values: Any, what: str, count: int | None = None) -> Floats:
         raise InputError(
             f"{what} must be an array of numbers, with none missing. {remedy}"
         ) from None
-    if count is not None and len(array) != count:
-        raise InputError(f"{what} has {len(array):,} rows, but there are {count:,} device ids.")
     if not np.isfinite(array).all():
         at = np.argwhere(~np.isfinite(array))[0]
         place = f"row {at[0]}" + (f", column {at[1]}" if len(at) > 1 else "")
         raise InputError(f"{what} holds {array[tuple(at)]} in {place}. Drop or fill in such rows.")
     return array
-
-
-def vector(values: Any, what: str, count: int) -> Floats | None:
-    if values is None:
-        return None
-    array = numbers(values, what, count)
-    if array.size != count:
-        raise InputError(f"{what} has shape {array.shape}; give one number per row.")
-    return array.reshape(count)
 
 
 def factorized(ids: Any, what: str = "devices") -> tuple[list[Any], Ints]:

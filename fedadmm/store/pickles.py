@@ -1,0 +1,120 @@
+"""What a pickle holds: the record of a run, in plain values, under a format number.
+
+The releases 459327b and d59e0e4 pickled their inner objects instead. Those are read here as mere
+fields, and never through their classes, which may have changed or be gone (see `store.released`).
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedadmm.errors import InputError, Notes
+from fedadmm.methods.compare import outcome, trial
+from fedadmm.model.catalog import MODELS, model_of
+from fedadmm.model.graph import Graph
+from fedadmm.options.declare import declarations, settings
+from fedadmm.options.fit import CompareOptions, FitOptions, changed
+
+FORMAT = 1
+State = dict[str, Any]
+
+
+def estimator_state(state: State) -> State:
+    """In the present format.
+
+    `attributes` has the keywords and the fitted attributes, the tables among them. A fitted
+    estimator also has its `record`, as in run.json, and the user's own `objects`.
+    """
+    if "format" in state:
+        return _checked(state)
+    inner = ("_design", "_device", "_has_exposure", "_has_offset", "_models", "_order", "_result")
+    attributes = {name: state[name] for name in state if name not in (*inner, "_row_columns")}
+    if "_result" not in state:
+        return {"format": FORMAT, "attributes": attributes}
+    result, in_force = vars(state["_result"]), state["settings_"]
+    held = {"model": result["loss"], "penalty": vars(result["options"])["penalty"]}
+    objects = {name: held[name] for name in held if str(in_force[name]).startswith("<")}
+    if "classes_" in state:
+        objects["classes"] = state["classes_"][:: state.get("_order", 1)].tolist()
+    record = _reading(state) | _record(state)
+    return {"format": FORMAT, "attributes": attributes, "record": record, "objects": objects}
+
+
+def comparison_state(state: State) -> State:
+    """In the present format: the `record` and the `tables` of a comparison's folder."""
+    if "format" in state:
+        return _checked(state)
+    graph, notes, options = (vars(state[name]) for name in ("graph", "notes", "options"))
+    built_in = isinstance(options["model"], str) and options["model"] in MODELS
+    found = outcome.Outcome(
+        graph=Graph(list(graph["names"]), graph["edges"], graph["weights"]),
+        loss=model_of(options["model"]) if built_in else state["loss"],
+        trials={
+            m: [trial.Trial(**vars(one)) for one in each] for m, each in state["trials"].items()
+        },
+        options=_known(CompareOptions, options),
+        notes=Notes(notes["facts"], notes["warnings"]),
+        **{n: state[n] for n in ("sizes", "measure", "scored", "held_share", "ranks", "seconds")},
+    )
+    return {"format": FORMAT, "record": found.record(), "tables": found.tables()}
+
+
+def _checked(state: State) -> State:
+    if state["format"] != FORMAT:
+        raise InputError(
+            f"This pickle has format {state['format']}; this version reads {FORMAT}. "
+            "Upgrade fedadmm."
+        )
+    return state
+
+
+def _known(group: Any, options: Mapping[str, Any]) -> Any:
+    """The group, without the options that no longer exist."""
+    return group(**{name: options[name] for name in options.keys() & declarations(group)})
+
+
+def _record(state: State) -> dict[str, Any]:
+    result, in_force = vars(state["_result"]), state["settings_"]
+    estimate, notes, scaling = (vars(result[name]) for name in ("estimate", "notes", "scaling"))
+    options = _known(FitOptions, vars(result["options"]))
+    asked = settings(options)
+    return {
+        "status": state["status_"],
+        "objective": state["objective_"],
+        "rounds": state["n_iter_"],
+        **{name: in_force[name] for name in ("method", "model", "lam", "ridge")},
+        "devices": len(state["devices_"]),
+        "edges": len(vars(result["graph"])["edges"]),
+        "rows": int(result["sizes"].sum()),
+        "clusters": int(state["clusters_"].max()) + 1,
+        **{name: result[name] for name in ("ranks", "bytes_sent", "seconds")},
+        "given": {name: asked[name] for name in changed(options)},
+        **estimate["details"],
+        "warnings": notes["warnings"],
+        "notes": notes["facts"],
+        "settings": in_force,
+        "scaling": {
+            "centre": scaling["centre"].tolist(),
+            "spread": scaling.get("scale", scaling.get("spread")).tolist(),
+        },
+    }
+
+
+def _reading(state: State) -> dict[str, Any]:
+    """The entries that say how to read new rows."""
+    design = vars(state["_design"])
+    schema = vars(design["schema"])
+    classes = state["classes_"][:: state.get("_order", 1)].tolist() if "classes_" in state else []
+    labels = [str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in classes]
+    return {
+        "schema": {
+            "model": state["settings_"]["model"],
+            "predictors": [dict(vars(one)) for one in schema["predictors"]],
+            "device": design["device"] if isinstance(design["device"], str) else None,
+            "target": schema["target"] or ["y"],
+            "classes": labels or None,
+            "event_labels": schema.get("event_labels"),
+            **{role: role for role in ("offset", "exposure") if state.get(f"_has_{role}")},
+            **state.get("_row_columns", {}),
+        },
+        "python": {"named": design["named"], "device": state["_device"]},
+    }
