@@ -79,8 +79,9 @@ def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) 
     text, encoding = found.unicode_markup or "", found.original_encoding
     marked = found.detector.sniffed_encoding  # by a byte-order mark
     fits = encoding in ([marked] if marked else candidates)
+    binary = text[:4096].rstrip("\0").count("\0") > 1  # one may be a stray
     remedy = "export it as CSV in UTF-8" + (", or name its --encoding." if options else ".")
-    if not fits or found.contains_replacement_characters or "\0" in text[:4096].rstrip("\0"):
+    if not fits or found.contains_replacement_characters or binary:
         raise InputError(f"{path} is not text, or not readable text in {other}; {remedy}")
     if encoding == other and not named:
         notes.say(f"{path} is not UTF-8 and was read as Windows-1252; if wrongly, {remedy}")

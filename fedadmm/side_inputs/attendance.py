@@ -14,7 +14,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.protocols import Availability
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.read.names import MISSING_LABELS, match_names, shown
-from fedadmm.read.tables.table import Table, frame_table, read_table
+from fedadmm.read.tables.table import Table, given_table, read_table
 
 _LARGEST_SCHEDULE = 2_000_000_000  # rounds times devices
 _MEANT_AS_A_NUMBER = re.compile(r"[-+0-9.,/% ]+|nan|inf")
@@ -35,15 +35,23 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
         return Attendance(schedule.mean(axis=0), schedule=schedule)
     if isinstance(given, Availability):
         return Attendance(np.ones(len(names)))
-    path = isinstance(given, str)
-    if path and (os.path.exists(given) or not _MEANT_AS_A_NUMBER.fullmatch(given)):
-        table = read_table(given, notes, expected=("device", "probability"))
-        return _from_table(table, names, notes)
-    if path or (isinstance(given, float) and not 0 < given <= 1):
+    mistyped = isinstance(given, str) and _MEANT_AS_A_NUMBER.fullmatch(given)
+    if (mistyped and not os.path.exists(given)) or (
+        isinstance(given, float) and not 0 < given <= 1
+    ):
         raise InputError(
             f"--availability is {given}; give a probability above 0 and at most 1, such as 0.7."
         )
-    return _from_python(given, names, notes)
+    if (table := given_table(given, "availability", ("device", "probability"), notes)) is None:
+        return Attendance(_probabilities(given, names, lambda _: "availability", notes))
+    rows = _rows_of(table.text("device"), names, table.path, notes)
+    values = table.numbers("probability", finite=False)[rows]
+    probability = _probabilities(values, names, lambda u: table.where(rows[u]), notes)
+    if "group" in table:
+        return Attendance(probability, _groups(table.text("group"), rows))
+    if len(table.columns) > 2:
+        notes.say(f"{table.path} has no column group, so devices are absent independently.")
+    return Attendance(probability)
 
 
 def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
@@ -52,11 +60,9 @@ def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
     def name(e: int) -> str:
         return " to ".join(graph.named(graph.edges[e]))
 
-    if isinstance(given, str) or "round" in getattr(given, "columns", ()):
-        if isinstance(given, str):
-            table = read_table(given, notes, expected=("round", *_ENDS))
-        else:
-            table = frame_table("edge_schedule", given)
+    is_log = isinstance(given, str) or "round" in getattr(given, "columns", ())
+    table = given_table(given, "edge_schedule", ("round", *_ENDS), notes) if is_log else None
+    if table is not None:
         ends = [_known(table.text(end), graph.names, table.path, notes) for end in _ENDS]
         pairs = np.column_stack(ends)
         edges = edge_positions(graph, pairs)
@@ -77,27 +83,9 @@ def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
     return EdgeSchedule(graph, working)
 
 
-def _from_table(table: Table, names: Sequence[str], notes: Notes) -> Attendance:
-    rows = _rows_of(table.text("device"), names, table.path, notes)
-    parsed = table.parsed("probability")
-    for row in np.flatnonzero(parsed.bad):
-        raise table.cell_error(int(row), "probability", "give a number such as 0.7.")
-    probability = parsed.values[rows]
-    _check_probabilities(probability, names, [table.where(row) for row in rows])
-    if "group" in table:
-        return Attendance(probability, _groups(table.text("group"), rows))
-    if len(table.columns) > 2:
-        notes.say(f"{table.path} has no column group, so devices are absent independently.")
-    return Attendance(probability)
-
-
-def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
-    if hasattr(given, "columns"):
-        if not {"device", "probability"} <= set(given.columns):
-            raise InputError(
-                "As a data frame, availability needs the columns device and probability."
-            )
-        return _from_table(frame_table("availability", given), names, notes)
+def _probabilities(
+    given: Any, names: Sequence[str], where: Callable[[int], str], notes: Notes
+) -> Floats:
     if hasattr(given, "items"):
         items = list(given.items())
         rows = _rows_of([str(name) for name, _ in items], names, "availability", notes)
@@ -109,8 +97,12 @@ def _from_python(given: Any, names: Sequence[str], notes: Notes) -> Attendance:
             "availability must be a number, a path, a mapping by device, a fedadmm.Availability, "
             f"or {len(names)} numbers."
         ) from None
-    _check_probabilities(probability, names, ["availability"] * len(names))
-    return Attendance(probability)
+    for u in np.flatnonzero(~((probability > 0) & (probability <= 1))).tolist():
+        raise InputError(
+            f"{where(u)}: device {names[u]} has probability {probability[u]:g}; give one above 0 "
+            "and at most 1. A device that is never present should be left out of the data."
+        )
+    return probability
 
 
 def _groups(listed: list[str], rows: Ints) -> Ints:
@@ -148,14 +140,6 @@ def _known(listed: list[str], names: Sequence[str], source: str, notes: Notes) -
         strangers = some(dict.fromkeys(listed[row] for row in np.flatnonzero(devices < 0)))
         notes.warn(f"{source} lists devices that are not in this run: {strangers}.")
     return devices
-
-
-def _check_probabilities(probability: Floats, names: Sequence[str], places: list[str]) -> None:
-    for u in np.flatnonzero(~((probability > 0) & (probability <= 1))).tolist():
-        raise InputError(
-            f"{places[u]}: device {names[u]} has probability {probability[u]:g}; give one above 0 "
-            "and at most 1. A device that is never present should be left out of the data."
-        )
 
 
 def _schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
@@ -197,12 +181,10 @@ def _from_log(table: Table, listed: Ints, count: int, name: Callable[[int], str]
 def _rounds(table: Table, size: int) -> Ints:
     """Counted from 0. A log may count from 0 or 1, or be a late stretch of a longer one."""
     rounds = table.numbers("round")
-    for row in np.flatnonzero((rounds < 0) | (rounds != np.floor(rounds))):
-        raise table.cell_error(int(row), "round", "give a whole number, counting from 1.")
+    table.refuse(rounds != np.floor(abs(rounds)), "round", "give a whole number, counting from 1.")
     first, last = rounds.min(initial=np.inf), rounds.max(initial=0)
     rounds = rounds - (first if first > last - first else min(first, 1))
-    if (rounds.max(initial=0) + 1) * size > _LARGEST_SCHEDULE:
-        raise table.cell_error(int(rounds.argmax()), "round", "number the rounds 1, 2, 3, ...")
+    table.refuse((rounds + 1) * size > _LARGEST_SCHEDULE, "round", "number the rounds 1, 2, 3, ...")
     return rounds.astype(np.int64)
 
 
@@ -218,6 +200,5 @@ def _present(table: Table) -> Flags:
                 )
         return np.ones(len(table), dtype=bool)
     present = np.array([_ANSWERS.get(cell.lower(), -1) for cell in table.text("present")])
-    for row in np.flatnonzero(present < 0):
-        raise table.cell_error(int(row), "present", "give 0 or 1.")
+    table.refuse(present < 0, "present", "give 0 or 1.")
     return present.astype(bool)

@@ -10,7 +10,7 @@ from scipy.sparse import coo_array, csr_array, issparse
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.read.names import factorized, match_names, shown
-from fedadmm.read.tables.table import Table, frame_table, read_table
+from fedadmm.read.tables.table import Table, given_table
 
 CodedNames = tuple[Ints, list[str]]
 """Each entry's position among some names, and those names."""
@@ -105,14 +105,10 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
     From a path or a data frame, either with the columns device, neighbor and weight or square with
     named rows and columns; or from a dense or sparse matrix in the devices' order.
     """
-    if isinstance(given, str):
-        pairs = _of_table(read_table(given, notes, expected=("device",)), names, notes)
-    elif hasattr(given, "columns"):
-        indexed = hasattr(given, "iloc") and not {"device", "neighbor"} & set(given.columns)
-        frame = given.rename_axis("device").reset_index() if indexed else given
-        pairs = _of_table(frame_table("weights", frame), names, notes)
-    else:
-        pairs = _of_matrix(given, names)
+    if hasattr(given, "iterrows") and not {"device", "neighbor"} & set(given.columns):
+        given = given.rename_axis("device").reset_index()  # pandas keeps the names in its index
+    table = given_table(given, "weights", ("device",), notes)
+    pairs = _of_matrix(given, names) if table is None else _of_table(table, names, notes)
     usable = np.isfinite(pairs.values) & (pairs.values >= 0)
     pairs.refuse(~usable, "device {device} gives {neighbor} the weight {value}; give 0 or more.")
     pairs.refuse_repeats()
@@ -157,9 +153,7 @@ def _of_matrix(given: Any, names: Sequence[str]) -> PairValues:
     matrix.sum_duplicates()
     row, column = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
     for k in np.flatnonzero(np.bincount(row, minlength=size) == 0)[:1]:
-        raise InputError(f"{_row(k)}: the weights of device {names[k]} sum to 0. Make that 1.")
-    return PairValues(names, "weights", lambda i: _row(row[i]), row, column, matrix.data)
-
-
-def _row(k: int) -> str:
-    return f"weights, row {k}"
+        raise InputError(f"weights, row {k}: the weights of device {names[k]} sum to 0, not 1.")
+    return PairValues(
+        names, "weights", lambda i: f"weights, row {row[i]}", row, column, matrix.data
+    )

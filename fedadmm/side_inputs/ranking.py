@@ -14,7 +14,7 @@ from fedadmm.model.graph import in_device_order, on_sphere
 from fedadmm.options.methods import KnnOptions
 from fedadmm.options.reading import NearestOptions
 from fedadmm.read.names import match_names, shown, warn_of_lookalikes
-from fedadmm.read.tables.table import Table, frame_table, read_table
+from fedadmm.read.tables.table import Table, given_table, read_table
 from fedadmm.side_inputs.pairs import PairValues, as_numbers, labels_of, repeated
 
 _LATITUDE = re.compile(r"(?i)(^|[\W_]|intpt|decimal)lat(itude)?($|[\W_])")
@@ -37,7 +37,7 @@ def points_of(table: Table, options: NearestOptions, notes: Notes) -> tuple[list
     distance = options.distance or _distance_by_name(columns)
     if distance == "sphere":
         columns = _latitude_first(columns)
-        values = _on_sphere(stack, *columns)
+        values = _on_sphere(table, *columns)
     else:
         values = np.column_stack([table.numbers(name) for name in columns])
     points: Floats = np.zeros((len(stack.devices), values.shape[1]))
@@ -81,11 +81,11 @@ def _latitude_first(columns: list[str]) -> list[str]:
     return columns[::-1] if swapped else columns
 
 
-def _on_sphere(stack: Stack, *columns: str) -> Floats:
-    degrees = [stack.tables[0].numbers(name) for name in columns]
+def _on_sphere(table: Table, *columns: str) -> Floats:
+    degrees = [table.numbers(name) for name in columns]
     for name, values, most in zip(columns, degrees, (90, 360), strict=True):
         problem = f"give degrees from -{most} to {most}, or add --distance plain."
-        stack.refuse(np.abs(values) > most, name, problem)
+        table.refuse(np.abs(values) > most, name, problem)
     return on_sphere(*degrees)
 
 
@@ -114,11 +114,9 @@ def read_ranking(
     From a path or a data frame with the columns device, neighbor and rank; or from a mapping of
     lists of ids, or rows of ids or of positions, each of which starts with the device itself.
     """
-    if isinstance(given, str):
-        table = read_table(given, notes, expected=("device", "neighbor", "rank"))
+    table = given_table(given, "ranking", ("device", "neighbor", "rank"), notes)
+    if table is not None:
         pairs = PairValues.of_table(table, "rank", names, notes)
-    elif hasattr(given, "columns"):
-        pairs = PairValues.of_table(frame_table("ranking", given), "rank", names, notes)
     else:
         pairs = _of_lists(given, names, notes)
     lengths = _checked_lengths(pairs)

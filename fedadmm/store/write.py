@@ -95,7 +95,7 @@ def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
     It is CSV with a header if the path ends in .csv or a name needs quotes, and otherwise the
     plain form that networkx reads.
     """
-    from fedadmm.read.graphs.edge_list import is_column_name
+    from fedadmm.read.graphs.header import named_ends
 
     names = [_field(name) for name in graph.names]
     weighted = bool((graph.weights != 1).any())
@@ -103,7 +103,7 @@ def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
     plain = not (
         os.fspath(path).lower().endswith(".csv")
         or re.search(r'[\s"#{}<]', "".join(names))
-        or any(map(is_column_name, first))
+        or named_ends(first)
     )
     separator = " " if plain else ","
     header = separator.join(["source", "target", "weight"][: 2 + weighted])

@@ -82,7 +82,7 @@ def test_devices_that_are_not_in_the_run_draw_a_warning(read):
         ({"north": 0.5}, "does not list these devices: 7, south"),
         ({7: 1, "north": 0, "south": 1}, "device north has probability 0"),
         ([0.5, 0.5], "or 3 numbers"),
-        (pd.DataFrame({"site": NAMES}), "columns device and probability"),
+        (pd.DataFrame({"site": NAMES}), "availability has no column 'device'"),
     ],
     ids=lambda value: repr(value)[-24:],
 )

@@ -6,18 +6,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs import edge_list, markup, matrix, neighbor_lists
 from fedadmm.read.graphs.areas import SHAPEFILE_MAGIC, read_map
+from fedadmm.read.graphs.header import MOST_TITLES, named_ends
 from fedadmm.read.graphs.listing import GraphFile, Listing, resolve
 from fedadmm.read.graphs.notation import as_delimited
 from fedadmm.read.names import warn_of_placeholders
-from fedadmm.read.tables import arrow
 from fedadmm.read.tables.delimited import first_lines, read_grid, read_records
 from fedadmm.read.tables.grid import Grid
 from fedadmm.read.tables.table import WORKBOOK_MAGIC, Table, read_table, typed_format
@@ -42,8 +39,8 @@ _NOT_READ = {
 _NEIGHBOR_LISTS = {
     "adjlist": neighbor_lists.read_adjacency_list,
     "census": neighbor_lists.read_census,
-    "gal": neighbor_lists.read_gal,
-    "inla": neighbor_lists.read_inla,
+    "gal": neighbor_lists.read_counted_lists,
+    "inla": neighbor_lists.read_counted_lists,
 }
 _COMMENTED_HEADER = re.compile(r"(?i)# *source\W+target\b")
 _SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt|kwt)(\.gz|\.bz2|\.xz)?$")
@@ -104,17 +101,16 @@ def _listing(
         form = neighbor_lists.recognized(top)
         if form == "gal":  # an edge list below a count of its nodes may begin in the same way
             with suppress(InputError):
-                return neighbor_lists.read_gal(path, read_records(path, text, separator))
+                return neighbor_lists.read_counted_lists(path, read_records(path, text, separator))
             form = None
     if form in _NEIGHBOR_LISTS:
         return _NEIGHBOR_LISTS[form](path, read_records(path, text, separator))
     grid = read_grid(path, text, separator)
     if form == "mtx":
-        return matrix.read_matrix_market(grid, banner=head.lstrip().split("\n")[0])
+        return matrix.read_matrix_market(grid, head.lstrip().split("\n")[0], options.decimal)
     if form in ("gwt", "kwt"):
-        grid = replace(grid, decimal=options.decimal)
-        return neighbor_lists.read_geoda(grid, form == "kwt", devices, notes)
-    if _COMMENTED_HEADER.match(head) and not edge_list.named_ends(grid.first):
+        return neighbor_lists.read_geoda(grid, form == "kwt", options.decimal, devices, notes)
+    if _COMMENTED_HEADER.match(head) and not named_ends(grid.first):
         options = replace(options, graph_header=options.graph_header or "no")
     return _from_grid(grid, options, devices, notes, konect=bool(re.match(r"% a?sym\b", head)))
 
@@ -123,23 +119,18 @@ def table_listing(
     table: Table, options: GraphFileOptions, devices: Collection[str], notes: Notes
 ) -> Listing:
     """From a table whose first row is known to name its columns."""
-    columns = []
-    for name, cells in zip(table.columns, table.stored, strict=True):
-        codes, labels = cells.labels()
-        rows = arrow.from_numpy(np.append(len(labels), codes))
-        columns.append(arrow.from_strings([*labels, name]).cast(pa.string()).take(rows))
-    lines = np.append(0, table.lines)
-    grid = Grid.of(table.path, columns, lines, np.full(len(lines), len(columns)))
-    options = replace(options, graph_header=options.graph_header or "yes")
-    return _from_grid(replace(grid, unit="row"), options, devices, notes)
+    form = options.graph_format
+    if form == "matrix" or (form is None and matrix.is_matrix(table)):
+        return matrix.read_matrix(table, notes)
+    return edge_list.read_edge_table(table, options.ignore_weights, notes)
 
 
 def _sheet(path: str, data: bytes, wanted: str | None, notes: Notes) -> Grid:
     """The sheet that is called edges or has a source and a target; failing that, the `wanted`."""
     sheets = read_sheets(path, data)
     names = [name for name, sheet in sheets.items() if sheet.widths.max() > 1] or list(sheets)
-    tops = {name: sheets[name].top[: edge_list.MOST_TITLES] for name in names}
-    headed = [n for n in names if n.lower() == "edges" or any(map(edge_list.named_ends, tops[n]))]
+    tops = {name: sheets[name].top[:MOST_TITLES] for name in names}
+    headed = [n for n in names if n.lower() == "edges" or any(map(named_ends, tops[n]))]
     remedy = "Name the graph's with --sheet, or call it edges."
     return one_sheet(path, sheets, headed or names, wanted, remedy, notes)
 
@@ -162,15 +153,7 @@ def _from_grid(
     notes: Notes,
     konect: bool = False,
 ) -> Listing:
-    form, grid = options.graph_format, replace(grid, decimal=options.decimal)
-    if form is None and options.graph_header != "yes" and matrix.is_bare_matrix(grid):
-        other = ", or add --graph-format edgelist if it lists edges" * (len(grid) == 3)
-        raise InputError(
-            f"{grid.path} looks like an adjacency matrix without names. Put the devices' names "
-            f"in a first row and column{other}."
-        )
-    if form in (None, "matrix") and (labelled := matrix.labelled_matrix(grid, notes)):
-        return matrix.read_labelled_matrix(labelled, notes)
-    if form == "matrix" and len(grid) > 1:
-        return matrix.read_labelled_matrix(grid, notes)
-    return edge_list.read_edge_list(grid, options, devices, notes, timed=konect)
+    possible = options.graph_format in (None, "matrix")
+    if possible and (table := matrix.matrix_in(grid, options, notes)):
+        return matrix.read_matrix(table, notes)
+    return edge_list.read_edge_lines(grid, options, devices, notes, timed=konect)

@@ -1,69 +1,79 @@
 """Adjacency matrices: tables with the devices' names, and Matrix Market files."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.read.graphs.edge_list import MOST_TITLES, named_ends
+from fedadmm.options.reading import GraphFileOptions
+from fedadmm.read.graphs.edge_list import COLUMNS, as_table, check_widths
+from fedadmm.read.graphs.header import MOST_TITLES, named_ends
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.limits import check_graph_size
 from fedadmm.read.names import match_names, shown
-from fedadmm.read.tables import arrow
-from fedadmm.read.tables.cells import Cells, is_count, is_number
-from fedadmm.read.tables.grid import Grid, padded_columns
+from fedadmm.read.tables.cells import is_count, is_number
+from fedadmm.read.tables.grid import Grid
+from fedadmm.read.tables.table import Table
 
 
-def labelled_matrix(grid: Grid, notes: Notes) -> Grid | None:
-    """The grid without title lines and with names on both sides, if it is such a matrix."""
-    for titles in range(min(len(grid), MOST_TITLES)):
-        rest = grid.keeping(slice(titles, None))
-        if titles and (len(rest) < 5 or grid.widths[titles - 1] >= len(rest) - 1):
-            return None
-        if found := rest if _is_labelled(rest) else _with_row_names(rest):
-            if titles:
-                notes.say(f"Skipped {counted(titles, 'line')} above the matrix in {grid.path}.")
-            return found
+def matrix_in(grid: Grid, options: GraphFileOptions, notes: Notes) -> Table | None:
+    """The matrix below any titles, if the lines hold one or are said to."""
+    tables = []
+    for i, header in enumerate(grid.top[:MOST_TITLES]):
+        body = grid.below(i)
+        if i and (len(body) < 4 or grid.widths[i - 1] >= len(body)):
+            break
+        corner = [""] * int(body.widths.max(initial=0) > len(header) == len(body))  # R has none
+        tables.append(as_table(body, corner + header, options.decimal))
+        if is_matrix(tables[-1]):
+            if i:
+                notes.say(f"Skipped {counted(i, grid.unit)} above the matrix in {grid.path}.")
+            check_widths(body, len(corner + header))
+            return tables[-1]
+    if options.graph_format == "matrix" and len(grid) > 1:
+        return tables[0]
+    square = options.graph_header != "yes" and (grid.widths == len(grid)).all()
+    if square and _is_bare(as_table(grid, grid.first, None)):
+        other = ", or add --graph-format edgelist if it lists edges" * (len(grid) == 3)
+        raise InputError(
+            f"{grid.path} looks like an adjacency matrix without names. Put the devices' names "
+            f"in a first row and column{other}."
+        )
     return None
 
 
-def _with_row_names(grid: Grid) -> Grid | None:
-    """R and pandas can leave out the names of the rows, which are then those of the columns."""
-    names, body = grid.first, grid.below(0)
-    one_each = len(names) == len(set(names) - {""}) == len(body)
-    if not one_each or named_ends(names) or not is_bare_matrix(body):
-        return None
-    (side,) = padded_columns([[name] for name in ["", *names]], 1)
-    return replace(grid, columns=[side, *grid.columns], widths=grid.widths + 1)
-
-
-def _is_labelled(grid: Grid) -> bool:
-    """Whether the first row ends in the names that begin the other rows."""
-    size = len(grid) - 1
-    if size < 2 or len(grid.first) not in (size, size + 1):
+def is_matrix(table: Table) -> bool:
+    """Whether the columns are named as the rows are, or stand above a square of numbers."""
+    size, corner = len(table), "".join(table.columns[:1])
+    if len(table.columns) == size:
+        named = len(set(table.columns) - {""}) == size
+        return named and not named_ends(table.columns) and _is_bare(table)
+    if size < 2 or len(table.columns) != size + 1:
         return False
-    rows, columns = _labels(grid)
-    if size < 4 and _may_be_edges(grid, rows):
+    rows, columns = _labels(table)
+    found = (match_names(columns, rows) >= 0) & (len(set(rows)) == size)
+    if size > 3:
+        return bool(found.mean() > 0.5)
+    words = np.mean([cells.numbers().bad for cells in table.stored[1:]]) >= 0.5
+    return bool(found.all() and not (words or corner in rows or is_number(corner)))  # or edges
+
+
+def _is_bare(table: Table) -> bool:
+    """Whether a square table holds numbers that no edge list would."""
+    if len(table) < 3:
         return False
-    found = match_names(columns, rows) >= 0
-    return len(set(rows)) == size and bool(found.all() if size < 4 else found.mean() > 0.5)
+    values = np.column_stack([cells.numbers().values for cells in table.stored])
+    symmetric = (values == values.T).all() and not values.diagonal().any()
+    return bool(np.isfinite(values).all() and (len(table) > 4 or symmetric))
 
 
-def _may_be_edges(grid: Grid, rows: list[str]) -> bool:
-    """Whether so few lines could as well be an edge list."""
-    if len(grid.first) == len(rows):
-        return bool((grid.widths[1:] <= len(rows)).any())
-    corner = grid.first[0]
-    entries = [entry for row in grid.top[1:] for entry in row[1:] if entry]
-    return corner in rows or is_number(corner) or 2 * sum(map(is_number, entries)) < len(entries)
-
-
-def _labels(grid: Grid) -> tuple[list[str], list[str]]:
-    codes, names = Cells(grid.column(0)).labels()
-    rows = [names[code] for code in codes[1:]]
-    columns = grid.first[-len(rows) :]
+def _labels(table: Table) -> tuple[list[str], list[str]]:
+    """Of the rows and of the columns."""
+    if len(table.columns) == len(table):
+        return table.columns, table.columns
+    codes, names = table.stored[0].labels()
+    rows, columns = [names[code] for code in codes], table.columns[1:]
     counted_off = ([form.format(j + 1) for j in range(len(rows))] for form in ("V{}", "[,{}]"))
     if [column.upper() for column in columns] in counted_off:
         rows = [re.sub(r"^\[([0-9]+),\]$", r"\1", row) for row in rows]
@@ -73,88 +83,68 @@ def _labels(grid: Grid) -> tuple[list[str], list[str]]:
     return rows, columns
 
 
-def read_labelled_matrix(grid: Grid, notes: Notes) -> Listing:
+def read_matrix(table: Table, notes: Notes) -> Listing:
     """Zero and empty entries are no edge. One triangle is enough."""
-    names, columns = _labels(grid)
-    position = match_names(columns, names)
-    square = len(grid.first) in (len(names), len(names) + 1) and "" not in names
-    if not square or not len(names) == len(set(names)) == len(set(position) - {-1}):
+    names, columns = _labels(table)
+    position, size = match_names(columns, names), len(names)
+    if "" in names or not size == len(columns) == len(set(names)) == len(set(position) - {-1}):
         odd = sorted(set(names) ^ set(columns))
         raise InputError(
-            f"The rows and columns of the matrix in {grid.path} must name the same devices, each "
+            f"The rows and columns of the matrix in {table.path} must name the same devices, each "
             f"once.{f' These are on one side only: {some(map(shown, odd))}.' if odd else ''}"
         )
-    body = grid.below(0)
-    if (wide := body.widths > len(names) + 1).any():
-        raise InputError(f"{body.where(int(wide.argmax()))}, has more entries than the header.")
-    values = np.column_stack([_entries(body, j + 1) for j in range(len(names))])
-    diagonal = position, np.arange(len(names))
+    headings = table.columns[-size:]
+    values = np.column_stack([_entries(table, name) for name in headings])
+    diagonal = position, np.arange(size)
     values[diagonal] = np.nan_to_num(values[diagonal])
-    if np.isnan(values).any():
-        i, j = np.argwhere(np.isnan(values))[0]
-        raise InputError(
-            f"{body.where(i)}: the entry under {columns[j]!r} is {shown(body.row(i)[j + 1])}. "
-            "Give a weight, or 0 for no edge."
-        )
+    for i, j in np.argwhere(np.isnan(values))[:1]:
+        raise table.cell_error(i, headings[j], "give a weight, or 0 for no edge.")
     rows, places = linked = np.nonzero(values)
     pairs = np.column_stack([rows, position[places]])
-    if len(names) > 3 and len(pairs) == len(names) * (len(names) - 1) and np.ptp(values[linked]):
+    if size > 3 and len(pairs) == size * (size - 1) and np.ptp(values[linked]):
         notes.warn(
-            f"The matrix in {grid.path} is zero on its diagonal and nowhere else, as distances "
+            f"The matrix in {table.path} is zero on its diagonal and nowhere else, as distances "
             "are. Its entries were taken for similarities: larger ones pull devices closer."
         )
-    return Listing("adjacency matrix", names, pairs, values[linked], lambda k: body.where(rows[k]))
+    return Listing("adjacency matrix", names, pairs, values[linked], lambda k: table.where(rows[k]))
 
 
-def _entries(body: Grid, j: int) -> Floats:
-    values, cells = body.numbers(j), body.column(j)
-    if np.isnan(values).any():
-        values = np.where(arrow.matching(cells, r"^\s*true\s*$"), 1, values)
-        values[Cells(cells).empty() | arrow.matching(cells, r"^\s*(false|-)\s*$")] = 0
-    return values
+def _entries(table: Table, name: str) -> Floats:
+    values = table.parsed(name).values
+    if not np.isnan(values).any():
+        return values
+    codes, labels = table.cells(name).labels()
+    meant = [{"true": 1, "false": 0, "-": 0, "": 0}.get(label.lower(), np.nan) for label in labels]
+    return np.where(np.isnan(values), np.array(meant)[codes], values)
 
 
-def is_bare_matrix(grid: Grid) -> bool:
-    """Whether the grid is a square of numbers that no edge list would be."""
-    size = len(grid)
-    if size < 3 or (grid.widths != size).any():
-        return False
-    values = np.column_stack([grid.numbers(j) for j in range(size)])
-    symmetric = (values == values.T).all() and not values.diagonal().any()
-    return bool(np.isfinite(values).all() and (size > 4 or symmetric))
-
-
-def read_matrix_market(grid: Grid, banner: str) -> Listing:
+def read_matrix_market(grid: Grid, banner: str, decimal: str | None) -> Listing:
     """Nodes are named 1 to n, as the file numbers them.
 
     scipy.io.mmread would refuse the row 3.0, and read the entry ``3 1.5 2`` as ``3 1 0.5``.
     """
     path, kind = grid.path, banner.lower().split()
-    has_size = len(grid) and all(map(is_count, grid.first))
-    size, *rest = map(int, grid.first) if has_size else [0]
-    dense = "array" in kind
+    size, *rest = map(int, grid.first) if len(grid) and all(map(is_count, grid.first)) else [0]
+    dense, triangle = "array" in kind, "general" not in kind
     if len(rest) != (1 if dense else 2) or rest[0] != size or "complex" in kind:
         raise InputError(
             f"{path} must hold a square real matrix, with its size below the Matrix Market banner."
         )
-    body = grid.below(0)
-    triangle = "general" not in kind
-    expected = (size * (size + 1) // 2 if triangle else size * size) if dense else rest[1]
     check_graph_size(path, size, 0)
-    if len(body) != expected:
-        raise InputError(f"{path} announces {expected:,} entries and has {len(body):,}. Is it cut?")
-    weights: Floats | None
+    table = as_table(grid.below(0), ["weight"] if dense else COLUMNS, decimal)
+    expected = (size * (size + 1) // 2 if triangle else size * size) if dense else rest[1]
+    if len(table) != expected:
+        raise InputError(
+            f"{path} announces {expected:,} entries and has {len(table):,}. Is it cut?"
+        )
     if dense:
         places = np.triu_indices(size) if triangle else np.indices((size, size)).reshape(2, -1)
-        weights = body.numbers(0)
-        pairs, body = np.column_stack(list(places))[weights != 0], body.keeping(weights != 0)
-        weights = weights[weights != 0]
+        linked = table.parsed("weight").values != 0
+        ends, table = np.transpose(places)[linked] + 1, table.keeping(linked)
     else:
-        ends = np.column_stack([body.numbers(j) for j in (0, 1)])
-        if (wrong := ~((ends >= 1) & (ends <= size) & (ends == np.floor(ends))).all(axis=1)).any():
-            where = body.where(int(wrong.argmax()))
-            raise InputError(f"{where}: give a row and a column from 1 to {size:,}.")
-        pairs = ends.astype(np.int64) - 1
-        weights = None if "pattern" in kind else body.numbers(2)
+        ends = np.column_stack([cells.numbers().values for cells in table.stored[:2]])
+    for i in np.flatnonzero((ends != np.clip(np.floor(ends), 1, size)).any(axis=1))[:1]:
+        raise InputError(f"{table.where(i)}: give a row and a column from 1 to {size:,}.")
+    weights = None if "pattern" in kind else table.parsed("weight").values
     names = [str(u) for u in range(1, size + 1)]
-    return Listing("Matrix Market", names, pairs, weights, body.where)
+    return Listing("Matrix Market", names, ends.astype(np.int64) - 1, weights, table.where)

@@ -1,11 +1,12 @@
 """Formats that list each node with its neighbours: adjacency lists, INLA, GeoDa and the Census."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.read.graphs.edge_list import numbered
+from fedadmm.read.graphs.edge_list import COLUMNS, as_table, read_edge_table
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.limits import MOST_DEVICES
 from fedadmm.read.names import factorized
@@ -39,28 +40,31 @@ def read_adjacency_list(path: str, records: Records) -> Listing:
     return _listing("adjacency list", path, lists)
 
 
-def read_inla(path: str, records: Records) -> Listing:
-    """A count of nodes, then for each a line of its name, k, and its k neighbours."""
-    lists = {}
-    for line, (name, *others) in list(records.items())[1:]:
+def read_counted_lists(path: str, records: Records) -> Listing:
+    """A count of nodes, then for each its name, k, and its k neighbours.
+
+    INLA has them on one line. GAL has the neighbours on a line of their own.
+    """
+    rest, form, lists = iter(records.items()), "INLA graph", {}
+    if not (declared := _declared(next(rest, (0, []))[1])):
+        raise InputError(f"{path} does not begin with the number of its nodes. Export it again.")
+    for line, (name, *others) in rest:
+        if len(others) == 1 and others != ["0"]:
+            form, others = "GAL", others + next(rest, (line, []))[1]
         if others[:1] != [str(len(others) - 1)]:
             raise InputError(
-                f"{path}, line {line}: an INLA graph has a node, the number of its neighbours and "
-                "then those neighbours here. Export the file again."
+                f"{path}, line {line}: an INLA graph or a GAL file has a node, the number of its "
+                "neighbours and then those neighbours here. Export the file again."
             )
         lists[line] = [name, *others[1:]]
-    _check_count(path, records, len(lists))
-    return _listing("INLA graph", path, lists)
+    if int(declared) != len(lists):
+        raise InputError(f"{path} announces {declared} nodes and lists {len(lists)}. Is it cut?")
+    return _listing(form, path, lists)
 
 
-def _check_count(path: str, records: Records, listed: int) -> None:
-    if not (declared := _declared(next(iter(records.values()), []))):
-        raise InputError(f"{path} does not begin with the number of its nodes. Export it again.")
-    if int(declared) != listed:
-        raise InputError(f"{path} announces {declared} nodes and lists {listed}. Is it cut?")
-
-
-def read_geoda(grid: Grid, kernel: bool, devices: Collection[str], notes: Notes) -> Listing:
+def read_geoda(
+    grid: Grid, kernel: bool, decimal: str | None, devices: Collection[str], notes: Notes
+) -> Listing:
     """A count of nodes, then lines of two names and their distance, or their `kernel` weight."""
     body, declared = grid.below(0), _declared(grid.first)
     if (wrong := (body.widths < 2 + kernel) | (body.widths > 3)).any() or not declared:
@@ -68,38 +72,20 @@ def read_geoda(grid: Grid, kernel: bool, devices: Collection[str], notes: Notes)
             f"{body.where(int(wrong.argmax())) if declared else grid.path}: GeoDa's weights have "
             "the number of nodes, then two names and a number on each line."
         )
-    ends, names = numbered(body.column(0), body.column(1))
+    listing = read_edge_table(as_table(body, COLUMNS, decimal), not kernel, notes)
+    names = listing.names
     if len(names) < int(declared) <= MOST_DEVICES:  # nodes without neighbours are not listed
         first = int("0" not in names)
         counting = dict.fromkeys(map(str, range(first, first + int(declared))))
         if counting.keys() >= set(names) and not devices:
             names = list(dict.fromkeys(names) | counting)
         notes.say(f"{grid.path} lists neighbours for only some of its {declared} nodes.")
-    weights = body.numbers(2, strict=True)
-    if not kernel and (abs(weights - 1) > 0).any():
+    if not kernel:
         notes.say(
             f"Took the third column of {grid.path} for distances, and gave every edge weight 1. "
             "If it holds weights, larger for closer pairs, add --graph-format kwt."
         )
-    form, pairs = "GeoDa weights", np.column_stack(ends)
-    return Listing(form, names, pairs, weights if kernel else None, body.where, one_sided=True)
-
-
-def read_gal(path: str, records: Records) -> Listing:
-    """A count of nodes, then for each a line ``name k`` and a line of its k neighbours."""
-    lists, rest = {}, iter(list(records.items())[1:])
-    for line, entry in rest:
-        if len(entry) != 2 or not is_count(entry[1]):
-            raise InputError(f"{path}, line {line}: GAL has a name and its number of neighbours.")
-        neighbors = next(rest, (line, []))[1] if int(entry[1]) else []
-        if len(neighbors) != int(entry[1]):
-            raise InputError(
-                f"{path}, line {line}: {entry[0]} has {entry[1]} neighbours, but the next line "
-                f"lists {len(neighbors)}. Export the file again."
-            )
-        lists[line] = [entry[0], *neighbors]
-    _check_count(path, records, len(lists))
-    return _listing("GAL", path, lists)
+    return replace(listing, format="GeoDa weights", names=names, one_sided=True)
 
 
 def read_census(path: str, records: Records) -> Listing:
@@ -107,7 +93,8 @@ def read_census(path: str, records: Records) -> Listing:
 
     The first two fields are empty where they are those of the line above.
     """
-    lists, county = {}, ""
+    lists: dict[int, list[str]] = {}
+    county = ""
     for line, row in records.items():
         if not lists and len(row) > 1 and "geoid" in row[1].lower():
             continue

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from fedadmm.arrays import Flags, Floats, Ints
-from fedadmm.errors import InputError
+from fedadmm.arrays import Flags, Ints
 from fedadmm.read.names import cleaned
 from fedadmm.read.tables import arrow
 from fedadmm.read.tables.cells import Cells
@@ -35,8 +34,6 @@ class Grid:
     separator: str = ","
     quoted: bool = False
     """Whether the lines begin with a quote, as those of R's write.table do."""
-    decimal: str | None = None
-    """The mark that the user named, for numbers such as 1,234."""
 
     @classmethod
     def of(cls, path: str, columns: list[arrow.Array], lines: Ints, written: Ints) -> "Grid":
@@ -60,26 +57,11 @@ class Grid:
         rows = zip(cells, self.widths[start:stop], strict=True)
         return [[cleaned(cell or "") for cell in row[:width]] for row, width in rows]
 
-    def row(self, i: int) -> list[str]:
-        return self.rows(i, i + 1)[0]
-
     def where(self, i: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[i]}"
 
     def column(self, j: int) -> arrow.Array:
         return self.columns[j] if j < len(self.columns) else pa.nulls(len(self), pa.string())
-
-    def numbers(self, j: int, strict: bool = False) -> Floats:
-        """A graph's column, NaN where it holds no number. 1,234 has decimals unless `strict`."""
-        parsed = Cells(self.column(j)).numbers()
-        if (i := parsed.unsure) is None:
-            return parsed.values
-        if strict and self.decimal is None and self.separator != ";":
-            raise InputError(
-                f"{self.where(i)}: the comma in {self.row(i)[j]!r} may set off decimals or "
-                "thousands. Say which mark is the decimal: --decimal point|comma."
-            )
-        return Cells(self.column(j), decimal=self.decimal or "comma").numbers().values
 
     def below(self, i: int) -> "Grid":
         return self.keeping(slice(i + 1, None))

@@ -50,7 +50,7 @@ def _has_row_names(body: Grid, named: int) -> bool:
         return False
     if not all(map(is_count, cells)):
         return body.quoted and not commas
-    numbers = body.numbers(0)
+    numbers = Cells(body.columns[0]).numbers().values
     counting = numbers[0] <= 1 and (np.diff(numbers) == 1).all()
     may_be_edges = named == 2 and all(map(is_number, body.first))  # with a weight that has no name
     rising = (np.diff(numbers) > 0).all() and not commas and not may_be_edges

@@ -63,8 +63,7 @@ class Table:
         """A column as numbers. Unless they must be `finite`, a missing one is NaN."""
         parsed = self.parsed(name)
         wrong = ~np.isfinite(parsed.values) if finite else parsed.bad
-        if wrong.any():
-            raise self.cell_error(int(wrong.argmax()), name, "give a finite number.")
+        self.refuse(wrong, name, "give a finite number.")
         return np.require(parsed.values, requirements="W")
 
     def parsed(self, name: str) -> "Numbers":
@@ -78,6 +77,11 @@ class Table:
             problem += ", or give --decimal point|comma." if self.takes_flags else "."
             raise self.cell_error(parsed.unsure, name, problem)
         return parsed
+
+    def refuse(self, wrong: Flags, name: str, problem: str) -> None:
+        """Raise for the first cell of a column that is `wrong`."""
+        if wrong.any():
+            raise self.cell_error(int(wrong.argmax()), name, problem)
 
     def cell_error(self, row: int, name: str, problem: str) -> InputError:
         cell = self.cells(name)[row]
@@ -151,6 +155,13 @@ def frame_table(what: str, frame: Any) -> Table:
     stored = [cells_of(frame[label], f"Column {label!r} of {what}") for label in labels]
     rows = np.arange(len(stored[0].array) if stored else 0)
     return Table(what, list(map(str, labels)), [*stored], rows, "row", False, is_frame=True)
+
+
+def given_table(given: Any, keyword: str, expected: Sequence[str], notes: Notes) -> Table | None:
+    """The table that an option holds, if it is a path or a data frame."""
+    if isinstance(given, str):
+        return read_table(given, notes, expected=expected)
+    return frame_table(keyword, given) if hasattr(given, "columns") else None
 
 
 def typed_format(data: bytes) -> str | None:
