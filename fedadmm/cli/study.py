@@ -1,4 +1,4 @@
-"""Run a convergence study that a TOML file describes, or one of the built-in studies.
+"""Run a study of convergence or accuracy that a TOML file describes, or a built-in one.
 
 The folder gets results.csv, summary.csv, figures as PNG and PDF, and report.html.
 Each study explains its flags: fedadmm study dropout --help
@@ -34,22 +34,22 @@ from fedadmm.cli.job import holding
 from fedadmm.cli.progress import Progress
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.network.faults import tell
-from fedadmm.network.world import World
-from fedadmm.options.studies import FolderOptions, StudyOptions
+from fedadmm.network.world import Solo, World
+from fedadmm.options.declare import checked, declarations
+from fedadmm.options.studies import FolderOptions, ProblemFlags
 from fedadmm.store.run_folder import REPORT
-from fedadmm.studies.accuracy import Corruption, Growth
-from fedadmm.studies.base import Study
-from fedadmm.studies.convergence import Convergence
+from fedadmm.studies.base import CodedStudy
+from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.digits import Digits
-from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.election import Election
+from fedadmm.studies.experiment import Experiment
 from fedadmm.studies.means import Rates, Tradeoff
-from fedadmm.studies.runner import Runner, write_study
+from fedadmm.studies.runner import Runner, seed_of, tabulate_closed
 
-_KINDS = Dropout, Convergence, Growth, Corruption, Tradeoff, Rates, Election, Digits
-STUDIES: dict[str, type[Study[Any]]] = {kind.__name__.lower(): kind for kind in _KINDS}
-
-
+CODED: dict[str, type[CodedStudy[Any]]] = {
+    kind.name: kind for kind in (Tradeoff, Rates, Election, Digits)
+}
+STUDIES = [*SHIPPED, *CODED]
 _FILE = "FILE.toml"
 
 
@@ -73,17 +73,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     choices = parser.add_subparsers(
         dest="study", metavar="STUDY", title="studies", action=_StudyOrFile
     )
-    about = "Your own problem, arms and grids: see fedadmm study --help."
-    own = choices.add_parser(_FILE, help=about, description=about, allow_abbrev=False)
-    own.usage = "%(prog)s --out DIR [FLAGS]"
-    add_options(own, FolderOptions)
-    for name, kind in STUDIES.items():
+    about = {_FILE: "Your own problem, arms and grids: see fedadmm study --help."}
+    about |= {name: f"A study file that you can copy: {path}" for name, path in SHIPPED.items()}
+    about |= {name: str(kind.__doc__) for name, kind in CODED.items()}
+    for name, text in about.items():
         one = choices.add_parser(
-            name, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
+            name, help=text.replace("%", "%%"), description=text, allow_abbrev=False
         )
         one.usage = "%(prog)s --out DIR [--size smoke|quick|published] [FLAGS]"
-        add_options(one, StudyOptions)
-        add_options(one, kind.group)
+        add_options(one, FolderOptions)
+        add_options(one, CODED[name].group if name in CODED else ProblemFlags)
     choices.choices = _Names(choices.choices)
 
 
@@ -92,23 +91,48 @@ def run(args: argparse.Namespace, world: World) -> int:
         raise InputError(
             f"Name a TOML file, or one of {', '.join(STUDIES)}. See fedadmm study --help."
         )
-    notes = Notes()
     given = {name: value for name, value in vars(args).items() if value is not None}
-    if args.study in STUDIES:
-        runner = Runner.of_kind(world, STUDIES[args.study], given, notes)
-    else:
-        runner = Runner.of_file(world, args.study, given, notes)
-    for warning in notes.warnings if world.is_root else ():
-        tell(f"warning: {warning}")
-    with holding(world, runner.run.out):
-        with closing(Progress(world, runner.run.quiet)) as progress:
+    folder, notes = checked(FolderOptions, given), Notes()
+    if not folder.out:
+        raise InputError("Say where the results go: --out DIR.")
+    if folder.resume and folder.overwrite:
+        raise InputError("--resume keeps what --overwrite would discard. Drop one of them.")
+    with holding(world, folder.out):
+        if closed := world.from_root(lambda: tabulate_closed(args.study, folder)):
+            world.from_root(lambda: print(closed))
+            return 0
+        make = _coded if args.study in CODED else _described
+        runner = make(world, args.study, folder.size, given, notes)
+        for warning in notes.warnings if world.is_root else ():
+            tell(f"warning: {warning}")
+        with closing(Progress(world, folder.quiet)) as progress:
             runner.work(progress.show)
         world.from_root(lambda: _present(runner, notes))
     return 0
 
 
+def _coded(world: World, name: str, size: str, given: dict[str, Any], notes: Notes) -> Runner:
+    kind = CODED[name]
+    given = kind.sizes[size] | given
+    study = world.from_root(lambda: kind(checked(kind.group, given), notes))
+    return Runner(world, study, checked(FolderOptions, given))
+
+
+def _described(world: World, name: str, size: str, given: dict[str, Any], notes: Notes) -> Runner:
+    problem = checked(ProblemFlags, given)
+    flags = {key: getattr(problem, key) for key in declarations(problem) if key in given}
+    flags |= {"availability": list(problem.availability)} if problem.availability else {}
+    design = world.from_root(lambda: read_design(name, notes, size, **flags))
+    top = design.top
+    folder = checked(FolderOptions, {"replicates": top.replicates, "seed": top.seed} | given)
+    seed = seed_of(folder, 0)
+    if top.layout == "devices":
+        return Runner(world, Experiment(design, seed, notes, world), folder)
+    return Runner(world, world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder)
+
+
 def _present(runner: Runner, notes: Notes) -> None:
-    listings = write_study(runner, notes)
+    listings = runner.write(notes)
     if runner.run.quiet:
         return
     for caption, head, rows in listings:

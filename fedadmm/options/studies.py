@@ -7,13 +7,11 @@ from fedadmm.errors import InputError
 from fedadmm.model.catalog import model_of
 from fedadmm.model.losses import LOSSES
 from fedadmm.options.declare import (
-    AUTO,
     PATH,
     SWITCH,
     Kind,
     OptionGroup,
     checked,
-    either,
     flag,
     number,
     one_of,
@@ -104,10 +102,16 @@ def several(kind: Kind) -> Kind:
     return Kind(wanted, f"{kind.metavar},...", convert)
 
 
+SIZES = "smoke", "quick", "published"
+
+
 class FolderOptions(OptionGroup):
     """The run."""
 
     out: str | None = option(None, replace(PATH, metavar="DIR"), "the folder to write (required)")
+    size: str = option(
+        "quick", one_of(*SIZES), "sets the grid and the replicates: seconds, minutes, or in full"
+    )
     replicates: int = option(
         None, whole(), "independent draws (default: set by --size, or by the file)"
     )
@@ -117,13 +121,13 @@ class FolderOptions(OptionGroup):
     quiet: bool = option(False, SWITCH, "print only warnings and errors")
 
 
-class StudyOptions(FolderOptions):
-    """The size."""
+class ProblemFlags(ReadingOptions):
+    """In place of what a study file's [problem] says."""
 
-    size: str = option(
-        "quick",
-        one_of("smoke", "quick", "published"),
-        "sets the grid and the replicates, where no flag does: seconds, a minute or so, or in full",
+    model: str | None = option(None, one_of(*LOSSES), "the loss, in place of the file's")
+    lam: float | None = option(None, number(), "λ, in place of the file's")
+    availability: tuple[float, ...] = option(
+        (), several(number(0, 1, strict=True)), "chances of being present, in place of the file's"
     )
 
 
@@ -131,12 +135,16 @@ class FileOptions(OptionGroup):
     """The top of a study file."""
 
     title: str | None = option(None, NAME, "the heading of the page")
+    about: str | None = option(None, NAME, "its first paragraph")
     replicates: int = option(1, whole(), "independent draws")
     seed: int = option(0, whole(0), "fixes every random draw")
     layout: str = option(
         "devices",
         one_of("devices", "replicates"),
         "each fit spans the ranks, or whole fits are spread over them",
+    )
+    measure: str = option(
+        "rounds", one_of("rounds", "answer"), "follow each fit's rounds, or take only its answer"
     )
 
 
@@ -150,57 +158,6 @@ class ArmOptions(OptionGroup):
         None,
         one_of("sgd", "subgradient"),
         "run this solver on a grid of step sizes, and keep the best at each round",
-    )
-
-
-class SolvedProblem(ReadingOptions):
-    """The problem, simulated unless --data is given."""
-
-    model: str = option("linear", one_of(*LOSSES), "the loss")
-    devices: int = option(20, whole(5), "simulated devices, in five clusters")
-    rows: int = option(100, whole(), "simulated rows per device")
-    predictors: int = option(10, whole(), "simulated predictors")
-    corruption: float = option(0.1, number(0, 1), "the chance that a pair gains or loses its edge")
-    penalty: str = option("l2", one_of("l2", "l1"), "the fusion penalty")
-    lam: float | str = option(
-        "auto", either(number(), AUTO), "λ; auto cross-validates it once, for all replicates"
-    )
-    ridge: float = option(0.0, number(), "strength of ½‖slopes‖²")
-    batch_size: int = option(10, whole(), "rows per stochastic step")
-    rounds: int = option(3000, whole(10), "rounds to follow")
-
-
-class DropoutOptions(SolvedProblem):
-    """Absence."""
-
-    availability: tuple[float, ...] = option(
-        (0.2, 0.5),
-        several(number(0, 1, strict=True)),
-        "levels of π_min; at each, the devices' chances of being present run evenly from it to 1",
-    )
-    burst: float = option(20.0, number(1), "the mean length of a burst of absence, in rounds")
-
-
-class FusionGrid(OptionGroup):
-    """The grid."""
-
-    devices: tuple[int, ...] = option((20, 40, 60), several(whole(5)), "numbers of devices V")
-    rows: tuple[int, ...] = option((50,), several(whole(5)), "rows per device n")
-    corruption: tuple[float, ...] = option(
-        (0.1,), several(number(0, 1)), "chances ϱ that a pair gains or loses its edge"
-    )
-    predictors: int = option(20, whole(), "predictors p")
-    penalty: str = option("l1", one_of("l2", "l1"), "the fusion penalty")
-
-
-class CorruptionGrid(FusionGrid):
-    """The grid of graphs."""
-
-    devices: tuple[int, ...] = option((40,), several(whole(5)), "numbers of devices V")
-    corruption: tuple[float, ...] = option(
-        (0.0, 0.1, 0.3, 0.6, 0.9),
-        several(number(0, 1)),
-        "chances ϱ that a pair gains or loses its edge",
     )
 
 

@@ -1,7 +1,7 @@
-"""Follow one fit on its way to the minimiser: its distance, and what it has sent."""
+"""Follow one fit on its way to the minimiser: its distance, its error, and what it has sent."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,28 +66,21 @@ def distance(task: Task, theta: Floats, reference: Floats) -> float:
 
 
 class Follower:
-    """An observer that has the trace take a row at each mark, and notes the other traffic there.
+    """An observer that has the trace take a row at each mark, and adds what `watch` sees there."""
 
-    With `hindsight`, the latest iterate counts wherever it is nearer than the solver's average.
-    """
-
-    def __init__(self, hindsight: bool = False) -> None:
-        self.hindsight = hindsight
+    def __init__(self, watch: Callable[[Run], Row]) -> None:
+        self.watch = watch
         self.run: Run | None = None
-        self.control: dict[int, int] = {}
-        self.latest: dict[int, float] = {}
+        self.seen: dict[int, Row] = {}
 
     def __call__(self, run: Run) -> None:
         if run is not self.run:
             self.run, self.marks = run, marks_until(run.plan.rounds)
             self.due = 0
         if run.round == self.marks[self.due] or run.finished:
-            world = run.task.world
-            self.control[run.round] = sent = world.bytes_sent
-            if self.hindsight and run.trace.reference is not None:
-                theta = run.problem.outward(run.nodes.current())
-                self.latest[run.round] = distance(run.task, theta, run.trace.reference)
-                world.bytes_sent = sent
+            sent = run.task.world.bytes_sent
+            self.seen[run.round] = {"control_bytes": sent} | self.watch(run)
+            run.task.world.bytes_sent = sent  # measuring is no part of the traffic
             self.due = min(self.due + 1, len(self.marks) - 1)
         run.trace.due = self.marks[self.due]
 
@@ -101,19 +94,19 @@ class Follower:
         names = [name for name in ("distance", "test_loss", "edge_bytes") if name in trace]
         for mark in self.marks:
             at = mark if diverged else min(mark, run.round)
-            if at not in self.control or at not in row_of:
-                yield {"round": mark} | dict.fromkeys([*names, "control_bytes"], np.nan)
-                continue
-            row: Row = {name: np.asarray(trace[name])[row_of[at]].item() for name in names}
-            row["distance"] = min(row["distance"], self.latest.get(at, np.inf))
-            yield {"round": mark, **row, "control_bytes": self.control[at]}
+            if at in self.seen and at in row_of:
+                row = {name: np.asarray(trace[name])[row_of[at]].item() for name in names}
+                yield {"round": mark} | row | self.seen[at]
+            else:
+                seen = next(iter(self.seen.values()), ["control_bytes"])
+                yield {"round": mark} | dict.fromkeys([*names, *seen], np.nan)
 
 
 def follow(
-    task: Task, options: FitOptions, side: SideInputs, hindsight: bool = False
+    task: Task, options: FitOptions, side: SideInputs, watch: Callable[[Run], Row]
 ) -> Iterator[Row]:
     """A row for each mark, whose measurements are NaN once the solver has diverged. Collective."""
-    follower, diverged = Follower(hindsight), False
+    follower, diverged = Follower(watch), False
     try:
         estimate_of(task, options, Notes(), [follower], side=side, path=False)
     except RunError:

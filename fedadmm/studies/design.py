@@ -5,8 +5,9 @@ import itertools
 import os
 import tomllib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from fedadmm.errors import InputError, Notes, RunError
@@ -14,10 +15,11 @@ from fedadmm.options.declare import SWITCH, checked, declarations
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
-from fedadmm.options.studies import ArmOptions, FileOptions, Scenario, refuse_idle_scenario
+from fedadmm.options.studies import SIZES, ArmOptions, FileOptions, Scenario, refuse_idle_scenario
 from fedadmm.read.text import as_text, read_bytes
 
 Settings = dict[str, Any]
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("examples/*.toml"))}
 _OF_A_FIT = declarations(ReadingOptions) | declarations(FitOptions) | declarations(ArmOptions)
 _KNOWN = declarations(Scenario) | _OF_A_FIT
 _LISTS = {f.name for one in (ReadingOptions, FitOptions) for f in fields(one) if f.default == ()}
@@ -45,8 +47,9 @@ class Cell:
 
 @dataclass(frozen=True)
 class Design:
-    path: str
-    top: Settings
+    name: str
+    """The file's path, or the name of a shipped one."""
+    top: FileOptions
     """What stands above [problem]."""
     problem: Settings
     arms: dict[str, Settings]
@@ -54,25 +57,42 @@ class Design:
     def cells(self) -> list[Cell]:
         cells: list[Cell] = []
         for name, arm in self.arms.items():
-            inherited = {k: v for k, v in self.problem.items() if k not in arm or k in _BOTH}
+            problem = _left_by(arm, self.problem)
+            inherited = {k: v for k, v in problem.items() if k not in arm or k in _BOTH}
             points = itertools.product(_grid(inherited), _grid(arm))
             with self.naming(name):
                 cells += (_cell(name, *one) for one in itertools.islice(points, _MOST_CELLS + 1))
             if len(cells) > _MOST_CELLS:
-                raise InputError(f"{self.path} has over {_MOST_CELLS:,} fits. Shorten its lists.")
+                raise InputError(f"{self.name} has over {_MOST_CELLS:,} fits. Shorten its lists.")
         return list({repr((c.arm, c.fit, c.scenario)): c for c in cells}.values())
 
     def naming(self, arm: str) -> AbstractContextManager[None]:
-        """Errors within say in which arm they arose, if the user has written the file."""
-        return _naming(f"{self.path}, arm {arm!r}") if self.path else nullcontext()
+        """Errors within say in which arm they arose."""
+        return _naming(f"{self.name}, arm {arm!r}")
 
 
 _BOTH = declarations(Scenario).keys() & _OF_A_FIT.keys() - {"seed"}
 """Flags of both simulate and fit. In an arm they are the fit's, and leave the data as it is."""
+_DRAWN = declarations(Scenario).keys() - _OF_A_FIT.keys()
 
 
-def read_design(path: str, notes: Notes) -> Design:
-    """Refuses every key, and every value, that is wrong in itself."""
+def _left_by(given: Settings, problem: Settings) -> Settings:
+    """The `problem` without what is simulated only where no data or graph is `given`."""
+    replaced = {"devices", "topology", "corruption"} if "graph" in given else set()
+    if given.get("graph") == "complete":
+        replaced.remove("devices")
+    if "data" in given:
+        replaced = _DRAWN | {"noise"}
+    return {key: value for key, value in problem.items() if key not in replaced}
+
+
+def read_design(name: str, notes: Notes, size: str = "quick", **flags: Any) -> Design:
+    """Refuses every key, and every value, that is wrong in itself.
+
+    The file's table for the `size` overrides its top and its problem, and so do the `flags`.
+    """
+    path = str(SHIPPED.get(name, name))
+    folder = os.path.dirname(path)
     try:
         top = tomllib.loads(as_text(path, read_bytes(path), notes, None).decode())
     except tomllib.TOMLDecodeError as error:
@@ -84,27 +104,38 @@ def read_design(path: str, notes: Notes) -> Design:
     listed = [listed] if isinstance(listed, dict) else listed
     if not isinstance(listed, list) or not all(isinstance(t, dict) for t in [problem, *listed]):
         raise InputError(f"{path}: write one [problem], and begin each arm with [[arm]].")
+    sizes = top.pop("size", {})
+    if not isinstance(sizes, dict) or not all(
+        key in SIZES and isinstance(table, dict) for key, table in sizes.items()
+    ):
+        raise InputError(f"{path}: begin a size with [size.smoke] or [size.published].")
+    if size != "quick" and size not in sizes:
+        raise InputError(f"{path} has no [size.{size}]. Add that, or drop --size.")
+    sized = sizes.get(size, {})
+    top |= {key: sized.pop(key) for key in list(sized) if key in declarations(FileOptions)}
     with _naming(path):
         for key, value in top.items():
             if key in _KNOWN and key != "seed":
                 raise InputError(f"{key} stands above [problem]. Move it there, or into an arm.")
             if key not in declarations(FileOptions):
-                raise _unknown(key, [*declarations(FileOptions), "problem", "arm"])
+                raise _unknown(key, [*declarations(FileOptions), "problem", "arm", "size"])
             if isinstance(value, bool | list | dict):
                 raise InputError(f"{key} is {value!r}; give one number or text.")
-        checked(FileOptions, top)
+        options = checked(FileOptions, top)
         if not listed:
             raise InputError('there is no arm. Add one, such as [[arm]] and then name = "exact".')
     with _naming(f"{path}, [problem]"):
-        problem = _settings(problem, os.path.dirname(path))
+        problem = _settings(problem, folder)
+    with _naming(f"{path}, [size.{size}]"):
+        problem = _left_by(flags, problem | _settings(sized, folder)) | flags
     arms = {}
     for number, arm in enumerate(listed, 1):
-        name = str(arm.pop("name", "")).strip() or f"arm {number}"
-        with _naming(f"{path}, arm {name!r}"):
-            if name in arms:
+        label = str(arm.pop("name", "")).strip() or f"arm {number}"
+        with _naming(f"{path}, arm {label!r}"):
+            if label in arms:
                 raise InputError("an earlier arm has the same name. Rename one.")
-            arms[name] = _settings(arm, os.path.dirname(path))
-    return Design(path, top, problem, arms)
+            arms[label] = _settings(arm, folder)
+    return Design(name, options, problem, arms)
 
 
 @contextmanager
@@ -174,15 +205,14 @@ def _grid(settings: Settings) -> Iterator[Settings]:
 def _cell(name: str, problem: Settings, arm: Settings) -> Cell:
     """Sort the settings into those of the simulation and those of the fit."""
     fit = problem | arm
-    drawn = declarations(Scenario).keys() - _OF_A_FIT.keys()
     if "data" in fit:
-        for key in sorted(drawn & fit.keys()):
+        for key in sorted(_DRAWN & fit.keys()):
             raise InputError(f"{key} describes a simulation, and has no effect with data. Drop it.")
         return Cell(name, fit, {})
     reading = declarations(ReadingOptions).keys() - declarations(GraphFileOptions).keys()
     for key in sorted((reading - {"graph"} | {"test_data"}) & fit.keys()):
         raise InputError(f"{key} has no effect without data. Add that, or drop it.")
-    scenario = {key: fit.pop(key) for key in list(fit) if key in drawn}
+    scenario = {key: fit.pop(key) for key in list(fit) if key in _DRAWN}
     scenario |= {key: value for key, value in problem.items() if key in _BOTH}
     if "noise" in problem and "noise" not in arm:  # that of the data, and not of the messages
         del fit["noise"]

@@ -1,26 +1,18 @@
 """Handwritten digits on clients that differ by a rotation, or by the digits that they see."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fedadmm.arrays import Floats, Ints
+import fedadmm
+from fedadmm.arrays import Ints
 from fedadmm.errors import Notes
-from fedadmm.inference.recovery import cluster_recovery
-from fedadmm.model.graph import Graph
-from fedadmm.model.neural import TorchRisk
-from fedadmm.model.rows import Rows
-from fedadmm.network.federation import Federation
-from fedadmm.network.world import Solo
-from fedadmm.options.model import ModelOptions
 from fedadmm.options.studies import DigitsOptions
-from fedadmm.problem.prepare import prepare
-from fedadmm.problem.task import Task
-from fedadmm.studies.base import Study, fitted, grid
-from fedadmm.studies.drawing import Part, Tabulation
+from fedadmm.studies import figures
+from fedadmm.studies.base import CodedStudy, grid, quietly
+from fedadmm.studies.drawing import Part
 from fedadmm.studies.results import Results, Row
 
 CLIENTS, TURNS, DIGITS, PIXELS, HIDDEN = 20, 4, 10, 64, 32
@@ -52,16 +44,15 @@ class Clients:
             rng.permutation(len(images)) % 3 == 0,
         )
 
-    def task(self, model: Any, device_of: Ints, graph: Graph | None = None) -> Task:
-        """The training rows, with each client's on the device that `device_of` names."""
-        count, train = int(device_of.max()) + 1, ~self.held_out
-        rows = Rows.grouped(device_of[self.client[train]], count, x=self.x[train], y=self.y[train])
-        if model == "multinomial":
-            rows = replace(rows, classes=tuple(map(str, range(DIGITS))))
-        graph = graph or Graph.from_pairs(list(map(str, range(count))))
-        features = tuple(f"pixel{j}" for j in range(self.x.shape[1]))
-        data = Federation.partitioned(Solo(), graph, rows, features)
-        return prepare(data, ModelOptions(model=model), Notes())
+    def fused_accuracy(self, fusion: Any, device_of: Ints, group_of: Ints) -> float:
+        """Fit with each client's rows on the device that `device_of` names, and with edges between
+        the devices of a group.
+        """
+        device, train, test = device_of[self.client], ~self.held_out, self.held_out
+        same = group_of[:, None] == group_of
+        graph = {u: np.flatnonzero(row).tolist() for u, row in enumerate(np.triu(same, 1))}
+        quietly(fusion, self.x[train], self.y[train], devices=device[train], graph=graph)
+        return float(np.mean(fusion.predict(self.x[test], devices=device[test]) == self.y[test]))
 
     def pooled_accuracy(self, device_of: Ints, inverse_ridge: float) -> float:
         """Of scikit-learn's multinomial regression, fitted to each device's rows alone."""
@@ -77,24 +68,11 @@ class Clients:
             right += int((guesses == self.y[test]).sum())
         return right / int(self.held_out.sum())
 
-    def accuracy(self, task: Task, theta: Floats, device_of: Ints) -> float:
-        device, right = device_of[self.client], 0
-        for u, coefficients in enumerate(task.scaling.user_units(theta)):
-            if not (own := self.held_out & (device == u)).any():
-                continue
-            if isinstance(task.model, TorchRisk):
-                guesses = task.model.predict(coefficients, self.x[own])
-            else:
-                blocks = coefficients.reshape(DIGITS, -1)
-                guesses = (blocks[:, 0] + self.x[own] @ blocks[:, 1:].T).argmax(axis=1)
-            right += int((guesses == self.y[own]).sum())
-        return right / int(self.held_out.sum())
 
-
-class Digits(Study[DigitsOptions]):
+class Digits(CodedStudy[DigitsOptions]):
     """scikit-learn's digits on 20 clients: multinomial regression, and a small neural network."""
 
-    title = "Handwritten digits on unlike clients"
+    name, title = "digits", "Handwritten digits on unlike clients"
     group = DigitsOptions
     keys = ("split", "model", "method")
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
@@ -103,48 +81,41 @@ class Digits(Study[DigitsOptions]):
         "published": {"replicates": 10},
     }
 
-    def __init__(self, options: DigitsOptions, seed: int, notes: Notes) -> None:
-        super().__init__(options, seed, notes)
-        self.networks = find_spec("torch") is not None
-        self.fingerprint = "with networks" * self.networks
+    def __init__(self, options: DigitsOptions, notes: Notes) -> None:
+        super().__init__(options, notes)
+        self.cells, self.networks = grid(split=options.split), find_spec("torch") is not None
+        self.identity["input"] = "with networks" * self.networks
         if not self.networks:
             notes.warn("PyTorch is not installed, so no network is fitted. Install fedadmm[torch].")
-
-    def cells(self) -> list[Row]:
-        return grid(split=self.options.split)
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
         clients = Clients(cell["split"], seed, int(self.options.side))
         rotated = cell["split"] == "rotations"
-        each, complete = np.arange(CLIENTS), Graph.complete(list(map(str, range(CLIENTS))))
-        pooled = {"local": each, "one for all": 0 * each}
+        each, together = np.arange(CLIENTS), np.zeros(CLIENTS, dtype=np.int64)
+        pooled = {"local": each, "one for all": together}
         pooled |= {"one for each rotation": clients.group} if rotated else {}
-
-        def scored(method: str, task: Task, theta: Floats) -> Row:
-            accuracy = clients.accuracy(task, theta, pooled.get(method, each))
-            return {"model": task.model.name, "method": method, "accuracy": accuracy}
-
         for method, device_of in pooled.items():
             best = max(clients.pooled_accuracy(device_of, c) for c in INVERSE_RIDGES)
             yield {"model": "multinomial", "method": method, "accuracy": best}
-        task = clients.task("multinomial", each, complete)
-        fused = fitted(task, seed=seed)
-        found = each if fused.clusters is None else fused.clusters
-        row = scored("fusion", task, fused.theta) | {"clusters": int(found.max()) + 1}
+        fusion = fedadmm.NetworkFusion(model="multinomial", seed=seed)
+        row: Row = {"accuracy": clients.fused_accuracy(fusion, each, together)}
+        found = fusion.clusters_[np.argsort(fusion.devices_)]
+        row["clusters"] = len(set(found))
         if rotated:
-            row["adjusted_rand"] = cluster_recovery(found, clients.group)["adjusted_rand"]
-        yield row
+            row["adjusted_rand"] = fusion.recovery(dict(enumerate(clients.group)))["adjusted_rand"]
+        yield {"model": "multinomial", "method": "fusion"} | row
         if not self.networks:
             return
-        clients = Clients(cell["split"], seed)
-        steps = {"seed": seed, "rounds": self.options.rounds}
+        clients, steps = Clients(cell["split"], seed), {"seed": seed, "rounds": self.options.rounds}
         for method, device_of in pooled.items():  # a pooled network sees as many rows a round
-            task, batch = clients.task(_network(seed), device_of), 10 * np.bincount(device_of)[0]
-            yield scored(method, task, fitted(task, lam=0.0, batch_size=batch, **steps).theta)
-        u, v = complete.edges.T
-        graph = complete.keeping_edges(found[u] == found[v]) if rotated else complete
-        task = clients.task(_network(seed, free=() if rotated else ("2",)), each, graph)
-        yield scored("fusion", task, fitted(task, lam=NETWORK_LAM, **steps).theta)
+            batch = 10 * int(np.bincount(device_of)[0])
+            alone = fedadmm.NetworkFusion(model=_network(seed), lam=0, batch_size=batch, **steps)
+            accuracy = clients.fused_accuracy(alone, device_of, np.unique(device_of))
+            yield {"model": "network", "method": method, "accuracy": accuracy}
+        network = _network(seed, free=() if rotated else ("2",))
+        fusion = fedadmm.NetworkFusion(model=network, lam=NETWORK_LAM, **steps)
+        accuracy = clients.fused_accuracy(fusion, each, found if rotated else together)
+        yield {"model": "network", "method": "fusion", "accuracy": accuracy}
 
     def page(self, results: Results) -> Iterator[Part]:
         yield (
@@ -161,19 +132,14 @@ class Digits(Study[DigitsOptions]):
             f"at λ = {NETWORK_LAM}: under rotations within the clusters that multinomial fusion "
             "found, and under skew on the complete graph, with its last layer free."
         )
-        forms = {"accuracy": ".3f", "clusters": ".1f", "adjusted_rand": ".2f"}
-        rows = []
-        for key in dict.fromkeys(tuple(row[name] for name in self.keys) for row in results.rows):
-            own = results.where(**dict(zip(self.keys, key, strict=True)))
-            rows.append([*key, *(own.mean(name).text(form) for name, form in forms.items())])
-        head = [*self.keys, "accuracy", "clusters", "adjusted Rand"]
-        yield Tabulation("Accuracy on held-out images (± one standard error)", head, rows)
+        yield figures.scores_table(results, ["accuracy", "clusters", "adjusted_rand"], "model")
+        yield figures.scores(results, "accuracy", "model")
 
 
-def _network(seed: int, free: tuple[str, ...] = ()) -> TorchRisk:
+def _network(seed: int, free: tuple[str, ...] = ()) -> Any:
     import torch
     from torch import nn
 
     torch.manual_seed(seed)
     module = nn.Sequential(nn.Linear(PIXELS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, DIGITS))
-    return TorchRisk(module, nn.CrossEntropyLoss(), learning_rate=LEARNING_RATE, free=free)
+    return fedadmm.TorchRisk(module, nn.CrossEntropyLoss(), learning_rate=LEARNING_RATE, free=free)

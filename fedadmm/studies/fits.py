@@ -7,9 +7,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from fedadmm.admm.loop import Run
+from fedadmm.arrays import Floats
 from fedadmm.data.load import load
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes
+from fedadmm.inference.recovery import graph_fidelity
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.graph import Graph
@@ -30,13 +33,27 @@ from fedadmm.studies.course import Metered, distance, follow
 from fedadmm.studies.design import Cell, Design, is_path
 from fedadmm.studies.hindsight import check_tuned, tuned
 from fedadmm.studies.results import Row
-from fedadmm.studies.simulation.simulate import simulate
+from fedadmm.studies.simulation.simulate import Simulation, simulate
 
 
 class Fit(NamedTuple):
     task: Task
     options: FitOptions
     side: SideInputs
+    drawn: Simulation | None
+
+    def error(self, theta: Floats) -> Row:
+        """‖Θ − Θ*‖²/V, if the truth Θ* is known and of the model's shape. Collective."""
+        task, drawn = self.task, self.drawn
+        if drawn is None or task.p != len(drawn.features) + task.scaling.intercept:
+            return {}
+        truth = np.column_stack([drawn.intercepts, drawn.truth])[task.federation.devices]
+        fitted = np.zeros_like(truth)  # a fit without intercepts takes them for 0
+        fitted[:, -task.p :] = task.scaling.user_units(theta)
+        return {"error": float(task.world.sum(np.square(fitted - truth).sum())) / task.graph.size}
+
+    def error_so_far(self, run: Run) -> Row:
+        return self.error(run.problem.outward(run.nodes.answer()))
 
 
 class Fits:
@@ -44,6 +61,7 @@ class Fits:
 
     def __init__(self, design: Design, world: World) -> None:
         self.design, self.world, self.cells = design, world, design.cells()
+        self.by_round = design.top.measure == "rounds"
         self._data: dict[tuple[ReadingOptions, str], tuple[Federation, Schema]] = {}
         self._graphs: dict[ReadingOptions, Graph] = {}
 
@@ -58,53 +76,51 @@ class Fits:
                 self._check_arm(cell, self._options(cell, seed))
         digest = hashlib.sha256()
         for cell in self.cells:
-            options = self.try_a_round(cell, seed, notes)
-            data = self.federation(cell, seed, notes)[0]
+            with self.design.naming(cell.arm):
+                options = self._try_a_round(cell, seed, notes)
+            data = self._federation(cell, seed, notes)[0]
             found = Fingerprint.of(data, device_digests(data.rows), options)
             # A file counts by its content, so that a study can resume from another folder.
             unlocated = {k: v for k, v in cell.settings.items() if not is_path(k, v)}
             digest.update(repr((cell.arm, sorted(unlocated.items()), asdict(found))).encode())
         return digest.hexdigest()[:32]
 
-    def try_a_round(self, cell: Cell, seed: int, notes: Notes) -> FitOptions:
-        said = Notes()
-        with self.design.naming(cell.arm):
-            task, options, side = self.fit(cell, seed, notes)
-            if not len(task.graph.edges):
-                raise InputError("The graph has no edges, so nothing is sent. Give one with some.")
-            brief = replace(options, rounds=1) if options.method == "fusion" else options
-            if "tuned" in cell.fit:
-                brief = replace(brief, solver="sgd")
-            estimate_of(task, brief, said, side=side, path=False)
-        for warning in said.warnings:
-            if warning not in said.unconverged and "1 round" not in warning:
-                notes.warn(f"Arm {cell.arm!r}: {warning}")
-        return options
-
     def measure(self, cell: Cell, seed: int) -> Iterator[Row]:
         with self.design.naming(cell.arm):
-            fit = self.fit(cell, seed, Notes())
-            if "tuned" in cell.fit:
-                yield from tuned(cell.fit["tuned"], *fit)
-            elif fit.options.method == "fusion":
-                yield from follow(*fit)
+            task, options, side, _ = fit = self.fit(cell, seed, Notes())
+            if not self.by_round:
+                yield _answer(fit)
+            elif "tuned" in cell.fit:
+                yield from tuned(cell.fit["tuned"], task, options, side)
+            elif options.method == "fusion":
+                yield from follow(task, options, side, fit.error_so_far)
             else:
                 yield _end_point(fit, cell)
 
     def fit(self, cell: Cell, seed: int, notes: Notes) -> Fit:
         """Its task's world counts the bytes of the set-up from here on."""
         options = self._options(cell, seed)
-        data, schema = self.federation(cell, options.seed, notes)
+        data, schema, drawn = self._federation(cell, options.seed, notes)
         side = read_side_inputs(data, options, notes, schema, checked(ReadingOptions, cell.fit))
         if cell.fit.get("uneven"):
             chances = np.linspace(options.availability, 1, data.graph.size)
             shuffled = np.random.default_rng([options.seed, 1]).permutation(chances)
             side = replace(side, attendance=Attendance(shuffled))
         metered = cast(World, Metered(self.world, data.graph.size))
-        return Fit(self.task(replace(data, world=metered), options), options, side)
+        return Fit(prepare(replace(data, world=metered), options, Notes()), options, side, drawn)
 
-    def task(self, data: Federation, options: FitOptions) -> Task:
-        return prepare(data, options, Notes())
+    def _try_a_round(self, cell: Cell, seed: int, notes: Notes) -> FitOptions:
+        (task, options, side, _), said = self.fit(cell, seed, notes), Notes()
+        if self.by_round and not len(task.graph.edges):
+            raise InputError("The graph has no edges, so nothing is sent. Give one with some.")
+        brief = replace(options, rounds=1) if options.method == "fusion" else options
+        if "tuned" in cell.fit:
+            brief = replace(brief, solver="sgd")
+        estimate_of(task, brief, said, side=side, path=False)
+        for warning in said.warnings:
+            if warning not in said.unconverged and "1 round" not in warning:
+                notes.warn(f"Arm {cell.arm!r}: {warning}")
+        return options
 
     def _options(self, cell: Cell, seed: int) -> FitOptions:
         """A simulation without intercepts is fitted without, unless the file says otherwise."""
@@ -117,6 +133,8 @@ class Fits:
             inherited = idle & set(OPTIONS_OF["fusion"]) - self.design.arms[cell.arm].keys()
             plain = {name: getattr(FitOptions(), name) for name in inherited}
             return replace(options, seed=seed, **plain)
+        if not self.by_round:
+            return replace(options, seed=seed)
         reference, start = options.reference or "exact", options.start or "null"
         return replace(options, seed=seed, reference=reference, start=start)
 
@@ -124,32 +142,50 @@ class Fits:
         arm = checked(ArmOptions, cell.fit)
         if arm.uneven and not isinstance(options.availability, float):
             raise InputError("uneven spreads the chances from availability to 1. Give it a number.")
+        if not self.by_round and (arm.tuned or "data" in cell.fit):
+            raise InputError('measure = "answer" needs a simulation and no tuned arm. Drop it.')
         if arm.tuned:
             check_tuned(arm.tuned, options)
             if self.world.size > 1:
                 raise InputError('A tuned arm runs in one process. Write layout = "replicates".')
 
-    def federation(self, cell: Cell, seed: int, notes: Notes) -> tuple[Federation, Schema | None]:
+    def _federation(
+        self, cell: Cell, seed: int, notes: Notes
+    ) -> tuple[Federation, Schema | None, Simulation | None]:
         reading, model = checked(ReadingOptions, cell.fit), cell.fit.get("model", "linear")
         if reading.data is not None:
             if (reading, model) not in self._data:
                 self._data[reading, model] = load(self.world, reading, model, notes)
-            return self._data[reading, model]
+            return *self._data[reading, model], None
         if reading.graph is not None and reading not in self._graphs:
             path = reading.graph
             self._graphs[reading] = self.world.from_root(lambda: read_graph(path, notes, reading))
         drawn = simulate(self._graphs.get(reading), seed=seed, **cell.scenario)
-        return drawn.federation(self.world), None
+        return drawn.federation(self.world), None, drawn
+
+
+def _answer(fit: Fit) -> Row:
+    """The error of a fit's answer, and for fusion its λ and the graph that it fused on."""
+    task, options, side, drawn = fit
+    estimate = estimate_of(task, options, Notes(), side=side, path=False)
+    row = fit.error(estimate.theta)
+    if options.method == "fusion" and drawn:
+        kept = estimate.edge_columns.get("kept")
+        graph = task.graph if kept is None else task.graph.keeping_edges(np.asarray(kept, bool))
+        if drawn.scenario.pattern == "clustered":
+            row["fidelity"] = graph_fidelity(graph, drawn.clusters)
+        row |= {"edges": len(graph.edges), "chosen_lam": estimate.chosen["lam"]}
+    return row
 
 
 def _end_point(fit: Fit, cell: Cell) -> Row:
     """Where a method other than fusion ends, measured from fusion's minimiser."""
-    task, options, side = fit
+    task, options, side, _ = fit
     estimate = estimate_of(task, options, Notes(), side=side)
     sent = task.world.bytes_sent
     defining = declarations(ModelOptions) | declarations(FusionOptions)
     given = {name: cell.fit.get(name, getattr(options, name)) for name in defining}
     fusion = checked(FitOptions, given | {"seed": options.seed, "tol": 1e-11})
     minimiser = task.scaling.user_units(estimate_of(task, fusion, Notes(), path=False).theta)
-    found = distance(task, estimate.theta, minimiser)
-    return {"round": estimate.rounds, "distance": found, "edge_bytes": 0, "control_bytes": sent}
+    row = {"round": estimate.rounds, "distance": distance(task, estimate.theta, minimiser)}
+    return row | {"edge_bytes": 0, "control_bytes": sent} | fit.error(estimate.theta)

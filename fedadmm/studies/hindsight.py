@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.loop import solve
+from fedadmm.admm.loop import Run, solve
 from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError
@@ -111,12 +111,18 @@ def tuned(which: str, task: Task, options: FitOptions, side: SideInputs) -> Iter
         return
     convexity, side = descent.convexity, replace(side, reference=Reference(None, descent.minimiser))
     unit, runs = convexity * task.graph.size / (2 * len(task.graph.edges)), []
+
+    def latest(run: Run) -> Row:
+        """The iterate, which counts wherever it is nearer than the solver's average."""
+        return {"latest": descent.distance(run.problem.outward(run.nodes.current()))}
+
     for step, rho in itertools.product(STEPS, RHOS):
         tried = replace(options, solver="sgd", step=step and step / convexity, rho=rho * unit)
-        runs.append(list(follow(task, tried, side, hindsight=True)))
+        runs.append(list(follow(task, tried, side, latest)))
     for rows in zip(*runs, strict=True):
-        best = min(rows, key=lambda row: np.nan_to_num(row["distance"], nan=np.inf))
-        yield {name: best[name] for name in ("round", "distance", "edge_bytes")}
+        least = np.fmin.reduce([row[name] for row in rows for name in ("distance", "latest")])
+        sent = np.fmax.reduce([row["edge_bytes"] for row in rows])
+        yield {"round": rows[0]["round"], "distance": least, "edge_bytes": sent}
 
 
 def check_tuned(which: str, options: FitOptions) -> None:

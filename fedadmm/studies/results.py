@@ -41,6 +41,22 @@ class Results:
         """The distinct values of a column, as they first appear."""
         return list(dict.fromkeys(row[name] for row in self.rows if name in row))
 
+    def split(self, *keys: str) -> dict[tuple[Any, ...], "Results"]:
+        """By the values of `keys`, as they first appear."""
+        grouped = defaultdict(list)
+        for row in self.rows:
+            grouped[tuple(row.get(key) for key in keys)].append(row)
+        return {at: Results(rows, self.keys) for at, rows in grouped.items()}
+
+    def varying(self) -> list[str]:
+        """The keys, other than the round, that have several values."""
+        return [key for key in self.keys if key != "round" and len(self.split(key)) > 1]
+
+    def final(self) -> "Results":
+        """Each fit's last row."""
+        keys = [key for key in self.keys if key != "round"]
+        return Results([fit.rows[-1] for fit in self.split("replicate", *keys).values()], keys)
+
     def mean(self, name: str) -> Average:
         values = np.array([row[name] for row in self.rows if name in row], dtype=float)
         if not len(values):
@@ -48,10 +64,16 @@ class Results:
         return Average(float(values.mean()), float(standard_errors(values)))
 
     def curves(self, key: str, name: str) -> tuple[Floats, Floats]:
-        """The levels of `key`, ascending, and the (replicates, levels) values of `name`."""
-        cells = {(row["replicate"], row[key]): row[name] for row in self.rows if name in row}
-        replicates, levels = (sorted({at[i] for at in cells}) for i in (0, 1))
-        values = [[cells[replicate, level] for level in levels] for replicate in replicates]
+        """The levels of `key`, ascending, and the (replicates, levels) values of `name`.
+
+        A replicate that lacks a level, as when it took fewer rounds, has its last value there.
+        """
+        replicates: dict[int, Row] = defaultdict(dict)
+        for row in self.rows:
+            if name in row:
+                replicates[row["replicate"]][row[key]] = row[name]
+        levels = sorted({level for own in replicates.values() for level in own})
+        values = [[own.get(at, own[max(own)]) for at in levels] for own in replicates.values()]
         shape = len(replicates), len(levels)
         return np.array(levels, dtype=float), np.array(values, dtype=float).reshape(shape)
 
@@ -63,32 +85,57 @@ class Results:
             return Average(math.nan, math.nan)
         return _jackknife(lambda mean: log_slope(x, mean), values)
 
-    def table(self) -> Columns:
-        names = ["replicate", *self.keys, *self._measured()]
-        return {name: [row.get(name) for row in self.rows] for name in names}
+    def tables(self) -> dict[str, Columns]:
+        names = ["replicate", *self.keys, *self.measured()]
+        every: Columns = {name: [row.get(name) for row in self.rows] for name in names}
+        return {"results.csv": every, "summary.csv": self.summary()}
 
     def summary(self) -> Columns:
         """A row per combination of keys, with each measurement's mean and its standard error."""
-        grouped = defaultdict(list)
-        for row in self.rows:
-            grouped[tuple(row.get(key) for key in self.keys)].append(row)
+        grouped = self.split(*self.keys)
         table: Columns = {key: [at[j] for at in grouped] for j, key in enumerate(self.keys)}
-        table["replicates"] = [len(rows) for rows in grouped.values()]
-        for name in self._measured():
-            means = [Results(rows, ()).mean(name) for rows in grouped.values()]
+        table["replicates"] = [len(own.rows) for own in grouped.values()]
+        for name in self.measured():
+            means = [own.mean(name) for own in grouped.values()]
             table[name], table[f"{name}_se"] = map(list, zip(*means, strict=True))
         return table
 
-    def _measured(self) -> list[str]:
+    def measured(self) -> list[str]:
         names = dict.fromkeys(name for row in self.rows for name in row)
         return [name for name in names if name != "replicate" and name not in self.keys]
 
 
 ARRIVED = 1e-10
+FLOOR = 1e-14
+"""A distance below this is near the solvers' tolerance, and tells nothing of their rate."""
 
 
-def final(results: Results) -> Results:
-    return results.where(round=max(results.levels("round")))
+def rates(results: Results) -> Row:
+    """Of one cell. The mean distance is fitted over the last nine tenths of the rounds in which it
+    is above FLOOR and the solver runs, as c·T^exponent and as c·factor^T.
+
+    A factor is given where it fits better and the distance falls a hundredfold; else an exponent.
+    """
+    rounds, distances = results.curves("round", "distance")
+    mean, exponent, factor = distances.mean(axis=0), Average(math.nan, math.nan), math.nan
+    moving = (mean > FLOOR) & np.isfinite(mean) & np.r_[True, np.diff(mean) != 0]
+    late = moving & (rounds >= rounds[moving].max(initial=0) / 10)
+    if late.sum() >= 3 and np.isfinite(mean).all():
+        t, logs = rounds[late], np.log(mean[late])
+        power, geometric = (np.polyfit(x, logs, 1, full=True) for x in (np.log(t), t))
+        if geometric[1] < power[1] and logs[0] - logs[-1] > math.log(100):
+            factor = math.exp(geometric[0][0])
+        else:
+            window = Results([row for row in results.rows if row["round"] in t], results.keys)
+            exponent = window.slope("round", "distance")
+    counts = [name for name in ("edge_bytes", "control_bytes") if results.levels(name)]
+    arrived = dict(zip(["round", *counts], arrival(results, *counts), strict=True))
+    return {
+        "distance": results.final().mean("distance").value,
+        "exponent": exponent.value,
+        "exponent_se": exponent.error,
+        "factor": factor,
+    } | {f"arrival_{k}": arrived.get(k, math.nan) for k in ("round", "edge_bytes", "control_bytes")}
 
 
 def arrival(results: Results, *counts: str) -> tuple[float, ...]:
@@ -105,13 +152,6 @@ def arrival(results: Results, *counts: str) -> tuple[float, ...]:
     at = float(np.interp(0, -logs[span], rounds[span]))
     means = (results.curves("round", name)[1].mean(axis=0) for name in counts)
     return at, *(float(np.interp(at, rounds, mean)) for mean in means)
-
-
-def with_all_bytes(results: Results, along_edges: str) -> Results:
-    """The rows that count control traffic, with the sum of both kinds as `all_bytes`."""
-    counted = (row for row in results.rows if "control_bytes" in row)
-    rows = [row | {"all_bytes": row[along_edges] + row["control_bytes"]} for row in counted]
-    return Results(rows, results.keys)
 
 
 def standard_errors(values: Floats) -> Floats:

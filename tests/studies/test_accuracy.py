@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from fedadmm.studies.accuracy import Corruption
 
 from fedadmm.errors import Notes
 from fedadmm.options.studies import CorruptionGrid
-from fedadmm.studies.accuracy import Corruption
 from fedadmm.studies.simulation.simulate import simulate
 
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from fedadmm.studies.solvers import EXAMPLES
 
 from fedadmm.cli.main import main
 from fedadmm.errors import Notes
@@ -12,7 +13,6 @@ from fedadmm.network.world import Solo
 from fedadmm.studies.design import read_design
 from fedadmm.studies.experiment import rates
 from fedadmm.studies.fits import Fits
-from fedadmm.studies.solvers import EXAMPLES
 from tests.launch import fedadmm
 from tests.studies.test_results import results_of
 

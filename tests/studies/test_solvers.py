@@ -3,12 +3,12 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from fedadmm.studies.convergence import Convergence
+from fedadmm.studies.dropout import Dropout
 
 from fedadmm.errors import Notes
 from fedadmm.options.studies import DropoutOptions, SolvedProblem
 from fedadmm.problem.objective import Objective
-from fedadmm.studies.convergence import Convergence
-from fedadmm.studies.dropout import Dropout
 from fedadmm.studies.hindsight import Subgradient
 from fedadmm.studies.results import Results
 
