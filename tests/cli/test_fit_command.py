@@ -74,9 +74,9 @@ def test_a_failure_is_one_message_and_no_result(flags, status, words, tmp_path, 
 
 def test_help_and_misspelt_flags_reach_nested_commands(capsys):
     assert main(["help", "study", "dropout"]) == 0
-    assert "--burst" in capsys.readouterr().out
-    assert main(["study", "dropout", "--bursts", "3"]) == 2
-    assert "try --burst. See fedadmm study dropout --help" in capsys.readouterr().err
+    assert "--availability" in capsys.readouterr().out
+    assert main(["study", "dropout", "--availabilty", "3"]) == 2
+    assert "try --availability. See fedadmm study dropout --help" in capsys.readouterr().err
 
 
 def test_the_election_data_agree_with_cvxpy(tmp_path):

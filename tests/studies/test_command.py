@@ -11,7 +11,7 @@ from fedadmm.studies import runner
 from tests.launch import ROOT, fedadmm, python, started
 
 SMOKE = ["--size", "smoke", "--quiet"]
-SMALL = ["study", "convergence", *SMOKE, "--rounds", "10", "--lam", "0.01"]
+SMALL = ["study", str(ROOT / "tests" / "studies" / "small.toml"), "--quiet"]
 
 
 def rows_of(path):
@@ -33,10 +33,10 @@ def finished(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "figures"),
     [
-        ("dropout", ["rounds", "bytes", "all-bytes", "availability"]),
-        ("growth", ["growth"]),
+        ("dropout", ["rounds", "bytes", "all-bytes", "distance", "error"]),
+        ("growth", ["error", "fidelity"]),
         ("rates", ["rates"]),
-        ("corruption", ["corruption", "fidelity"]),
+        ("corruption", ["error", "fidelity"]),
     ],
 )
 def test_a_study_writes_tables_figures_and_a_page(name, figures, tmp_path, capsys, monkeypatch):
@@ -76,9 +76,9 @@ def test_a_killed_study_resumes_to_the_same_results(finished, tmp_path):
     journal.write_bytes(b"".join(lines[:3]) + lines[3][:50])  # as if killed within a write
     loud = [word for word in SMALL if word != "--quiet"]
     said = fedadmm(*loud, "--replicates", 5, "--resume", "--out", tmp_path).stdout
-    assert "2 of 5 jobs from before" in said
+    assert "2 of 10 jobs from before" in said
     assert (tmp_path / "results.csv").read_bytes() == (finished / "results.csv").read_bytes()
-    assert len([json.loads(line) for line in journal.read_bytes().splitlines()]) == 6
+    assert len([json.loads(line) for line in journal.read_bytes().splitlines()]) == 11
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_killed_study_resumes_to_the_same_results(finished, tmp_path):
     [
         ([], "Add --resume to continue it, or --overwrite"),
         (["--resume", "--seed", 1], "differs in its --seed"),
-        (["--resume", "--batch-size", 3], "differs in its --batch-size"),
+        (["--resume", "--lam", 3], "differs in its problem"),
         (["--resume", "--overwrite"], "Drop one of them"),
     ],
 )
@@ -108,14 +108,15 @@ def test_a_study_runs_on_own_data_and_notices_a_change_in_it(tmp_path, capsys):
     ring, data = ROOT / "graphs" / "ring.edgelist", tmp_path / "sim" / "data.csv"
     simulation = ["simulate", "--model", "logistic", "--predictors", 2, "--out", data.parent]
     assert run(*simulation, "--graph", ring) == 0
-    study = [*SMALL, "--model", "logistic", "--data", data, "--device", "device", "--target", "y"]
+    study = ["study", "convergence", *SMOKE, "--replicates", 1, "--model", "logistic"]
+    study += ["--data", data, "--device", "device", "--target", "y"]
     study += ["--graph", ring, "--out", tmp_path / "study"]
     assert run(*study) == 0
     first = rows_of(tmp_path / "study" / "results.csv")[0]
-    assert int(first["bytes"]) == 20 * 2 * 3 * 8  # edges, directions, coefficients, bytes
+    assert int(first["edge_bytes"]) == 20 * 2 * 3 * 8  # edges, directions, coefficients, bytes
     data.write_text("\n".join(data.read_text().splitlines()[:-1]))
     assert run(*study, "--resume") == 2
-    assert "differs in its input" in capsys.readouterr().err
+    assert "differs in its problem, arms or input" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -124,10 +125,9 @@ def test_a_study_runs_on_own_data_and_notices_a_change_in_it(tmp_path, capsys):
         (["nothing"], "invalid choice"),
         (["dropout", "--availability", "0.5,0"], "each a number above 0 and at most 1"),
         (["dropout", "--graph", "missing.edgelist"], "missing.edgelist"),
-        (["dropout", "--graph", "g", "--devices", 9], "--devices has no effect with --graph"),
-        (["dropout", "--data", "d", "--rows", 9], "--rows has no effect with --data"),
-        (["dropout", "--target", "y"], "--target has no effect without --data"),
-        (["growth", "--rows", 10], "leaves no local fit of 20 predictors"),
+        (["dropout", "--rows", 9], "--rows"),
+        (["dropout", "--target", "y"], "target has no effect without data"),
+        (["growth", "--data", "d"], "needs a simulation"),
         (["election"], "--votes and --facts"),
     ],
 )

@@ -1,5 +1,6 @@
 import csv
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -37,18 +38,17 @@ def test_the_study_runs_from_the_two_files(files, tmp_path):
     assert main(["study", "election", "--size", "smoke", *flags]) == 0
     with open(tmp_path / "out" / "summary.csv") as file:
         loss = {row["method"]: float(row["log_loss"]) for row in csv.DictReader(file)}
-    share = read_counties(ElectionOptions(**files), Notes()).rows.y.mean()
+    share = read_counties(ElectionOptions(**files), Notes()).democratic.mean()
     entropy = -share * math.log(share) - (1 - share) * math.log(1 - share)
     assert loss.pop("Majority") == pytest.approx(entropy, abs=0.07)
     assert len(loss) == 6 and max(loss.values()) < 0.85 * entropy
-    assert (tmp_path / "out" / "map.png").exists()
+    assert (tmp_path / "out" / "accuracy.png").exists()
 
 
 def test_the_join_follows_the_renumbered_county_and_refuses_a_repeated_one(files):
     data = read_counties(ElectionOptions(**files), Notes())
-    assert list(data.graph.names) == ["CO", "KS", "OK", "SD"]
-    assert data.rows.sizes.tolist() == [60, 60, 60, 59]
-    assert not data.rows.y[data.rows.of(2)].any()
+    assert Counter(data.state) == {"CO": 60, "KS": 60, "OK": 60, "SD": 59}
+    assert not data.democratic[data.state == "OK"].any()
     with open(files["votes"], "a") as file:
         file.write("\n08060,1,2")
     with pytest.raises(InputError, match=r"votes\.csv, line 244.*earlier row"):
@@ -58,19 +58,19 @@ def test_the_join_follows_the_renumbered_county_and_refuses_a_repeated_one(files
 def test_an_own_graph_keeps_its_weights_and_must_name_states(files, tmp_path):
     path = tmp_path / "own.edgelist"
     path.write_text("SD CO 2\nCO TX 3\n")
-    graph = Election(ElectionOptions(graph=str(path), **files), 0, Notes()).data.graph
-    assert (graph.edges.tolist(), graph.weights.tolist()) == ([[0, 3]], [2])
+    ((*ends, weight),) = Election(ElectionOptions(graph=str(path), **files), Notes()).edges
+    assert (sorted(ends), weight) == (["CO", "SD"], 2)
     path.write_text("Kansas CO\n")
     with pytest.raises(InputError, match="names Kansas"):
-        Election(ElectionOptions(graph=str(path), **files), 0, Notes())
+        Election(ElectionOptions(graph=str(path), **files), Notes())
 
 
 def test_the_states_are_those_of_the_example_graph():
     example = read_graph(ROOT / "graphs" / "us_states.edgelist")
-    assert election.border_graph(example.names).edges.tolist() == example.edges.tolist()
-    assert len(election.TILES) == 51
-    history = election.history_graph(list(election.TILES))
-    assert sorted(np.bincount(history.components)) == [13, 16, 22]
+    pairs = {frozenset(example.names[u] for u in edge) for edge in example.edges}
+    assert {frozenset(e[:2]) for e in election.BORDERS if {*e[:2]} <= {*example.names}} == pairs
+    assert len(set(election.STATES)) == 51
+    assert len(election.HISTORY) == sum(math.comb(size, 2) for size in (13, 16, 22))
 
 
 def test_the_public_files_give_the_joined_table():
@@ -78,8 +78,8 @@ def test_the_public_files_give_the_joined_table():
     votes = raw / "2020_US_County_Level_Presidential_Results.csv"
     options = ElectionOptions(votes=str(votes), facts=str(raw / "county_facts.csv"))
     data = read_counties(options, Notes())
-    assert (data.graph.size, *data.rows.x.shape, data.rows.y.sum()) == (30, 2710, 51, 388)
+    assert (len(set(data.state)), *data.x.shape, data.democratic.sum()) == (30, 2710, 51, 388)
     with open(shared("election/counties.csv"), encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["state"] in data.graph.index]
+        rows = [row for row in csv.DictReader(file) if row["state"] in data.state]
     people = sum(float(row["PST045214"]) * int(row["dem_win"]) for row in rows)
-    assert data.rows.y @ data.rows.x[:, 0] == people
+    assert data.democratic @ data.x[:, 0] == people

@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from fedadmm.studies.solvers import EXAMPLES
 
 from fedadmm.cli.main import main
 from fedadmm.errors import Notes
 from fedadmm.network.world import Solo
-from fedadmm.studies.design import read_design
-from fedadmm.studies.experiment import rates
+from fedadmm.options.studies import SIZES
+from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.fits import Fits
+from fedadmm.studies.results import rates
 from tests.launch import fedadmm
 from tests.studies.test_results import results_of
 
@@ -138,10 +138,12 @@ def test_rates_tell_a_power_from_a_geometric_fall():
     assert rates(results_of(t, [np.maximum(0.9**t, 1e-17)]))["factor"] == pytest.approx(0.9)
 
 
-@pytest.mark.parametrize("name", ["dropout", "convergence"])
-def test_the_examples_run_as_they_are(name):
-    notes = Notes()
-    Fits(read_design(str(EXAMPLES / f"{name}.toml"), notes), Solo()).check(0, notes)
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
+    notes, copy = Notes(), str(written(tmp_path, SHIPPED[name].read_text(encoding="utf-8")))
+    for size in SIZES:
+        assert read_design(copy, notes, size).cells() == read_design(name, notes, size).cells()
+    Fits(read_design(copy, notes, "smoke"), Solo()).check(0, notes)
     assert all("biased" in warning for warning in notes.warnings)
 
 
@@ -163,6 +165,8 @@ def test_the_examples_run_as_they_are(name):
         (PROBLEM + ARMS + "schedule = 'none.csv'", "arm '=exact': There is no file none.csv"),
         (PROBLEM + ARMS + "free_columns = 'x9'", "no predictor"),
         (PROBLEM + ARMS + ARMS, "the same name"),
+        ("measure = 'answer'" + PROBLEM + ARMS, "needs a simulation"),
+        (PROBLEM + ARMS + "[size.huge]", "begin a size with"),
         ("[[arm]]\ntarget = 'y'", "no effect without data"),
         ("[[arm]]\ntuned = 'subgradient'\navailability = 0.5", "with this availability"),
     ],
@@ -173,17 +177,3 @@ def test_a_mistake_is_named_before_anything_runs(home, text, message, capsys):
     assert message in said
     assert "study.toml" in said
     assert not (home / "out").exists()
-
-
-def test_a_dropout_study_of_format_1_goes_on_as_it_began(tmp_path):
-    flags = ["--size", "smoke", "--rounds", 10, "--lam", 0.01, "--availability", 1, "--quiet"]
-    assert run("study", "dropout", *flags, "--replicates", 1, "--out", tmp_path) == 0
-    head, job = map(json.loads, (tmp_path / "journal.jsonl").read_text().splitlines())
-    for row in job["rows"]:
-        del row["control_bytes"]
-    lines = (json.dumps(entry) + "\n" for entry in (head | {"format": 1}, job))
-    (tmp_path / "journal.jsonl").write_text("".join(lines))
-    assert run("study", "dropout", *flags, "--resume", "--out", tmp_path) == 0
-    columns = ["replicate", "availability", "method", "round", "distance", "bytes"]
-    assert list(pd.read_csv(tmp_path / "results.csv")) == columns
-    assert "exact starts at the pooled fit" in (tmp_path / "report.html").read_text()

@@ -11,7 +11,7 @@ from fedadmm.studies.results import Results, log_slope
 
 
 def test_the_closed_form_has_the_talks_optimum():
-    bias, variance = Tradeoff(TradeoffOptions(), 0, Notes()).closed_form()
+    bias, variance = Tradeoff(TradeoffOptions(), Notes()).closed_form()
     error = bias[0] + variance
     assert error.argmin() + 1 == 5
     assert error[[0, 4, 100]] == pytest.approx([0.02, 0.0056, 1.0002], abs=1e-5)
@@ -35,10 +35,10 @@ def test_the_rough_curve_has_its_smoothness(beta):
 
 
 def test_fedknn_improves_at_the_minimax_rate_and_the_others_do_not():
-    study = Rates(RatesOptions(devices=(64, 1024), smoothness=(0.5,)), 0, Notes())
+    study = Rates(RatesOptions(devices=(64, 1024), smoothness=(0.5,)), Notes())
     rows = [
         {"replicate": seed, **cell, **row}
-        for cell in study.cells()
+        for cell in study.cells
         for seed in range(4)
         for row in study.measure(cell, seed)
     ]

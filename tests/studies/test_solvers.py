@@ -3,22 +3,18 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from fedadmm.studies.convergence import Convergence
-from fedadmm.studies.dropout import Dropout
 
 from fedadmm.errors import Notes
-from fedadmm.options.studies import DropoutOptions, SolvedProblem
 from fedadmm.problem.objective import Objective
 from fedadmm.studies.hindsight import Subgradient
-from fedadmm.studies.results import Results
+from tests.studies.support import measured, shipped
 
-SMALL = {"devices": 10, "predictors": 4, "lam": 0.004}
+SMALL = {"devices": 10, "predictors": 4, "lam": 0.004, "standardize": False}
 
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_the_minimiser_is_cvxpys_and_tuned_descent_approaches_it(penalty):
-    options = SolvedProblem(penalty=penalty, rounds=300, ridge=0.1, **SMALL)
-    fits = Convergence(options, 0, Notes()).fits
+    fits = shipped("convergence", penalty=penalty, rounds=300, ridge=0.1, **SMALL).fits
     fit = fits.fit(fits.cells[0], 1, Notes())
     course = Subgradient(fit.task, Objective.of(fit.options), 100, 1)
     rows, theta = course.task.rows, cp.Variable((10, 4))
@@ -33,28 +29,22 @@ def test_the_minimiser_is_cvxpys_and_tuned_descent_approaches_it(penalty):
 
 @pytest.fixture(scope="module")
 def dropout():
-    study = Dropout(DropoutOptions(rounds=2000, **SMALL), 0, Notes())
-    rows = [
-        {"replicate": seed, **row}
-        for seed in range(2)
-        for row in study.measure({"availability": 0.2}, seed)
-    ]
-    return Results(rows, study.keys)
+    return measured(shipped("dropout", availability=0.2, rounds=2000, **SMALL), range(2))
 
 
 def test_weighting_removes_the_bias_and_saga_arrives(dropout):
-    def last(method):
-        return dropout.where(method=method, round=2000).mean("distance").value
+    def last(arm):
+        return dropout.where(arm=arm, round=2000).mean("distance").value
 
     assert last("sgd, unweighted") > 5 * max(last("sgd, known π"), last("sgd, estimated π"))
     assert last("sgd, all at π_min") > last("sgd, known π")
     assert max(last("saga"), last("saga, offline"), last("exact, offline")) < 1e-9
-    assert -1.6 < dropout.where(method="sgd, known π").slope("round", "distance", 200).value < -0.7
+    assert -1.6 < dropout.where(arm="sgd, known π").slope("round", "distance", 200).value < -0.7
 
 
 def test_an_offline_edge_sends_only_when_both_its_ends_are_present(dropout):
     idle, offline = (
-        dropout.where(method=method, round=2000).mean("bytes").value
-        for method in ("sgd, known π", "sgd, offline")
+        dropout.where(arm=arm, round=2000).mean("edge_bytes").value
+        for arm in ("sgd, known π", "sgd, offline")
     )
     assert offline / idle == pytest.approx(np.linspace(0.2, 1, 10).mean() ** 2, abs=0.1)
