@@ -53,7 +53,8 @@ def _run(args: argparse.Namespace) -> None:
 
 def _summary(drawn: Simulation, written: SimulatedFiles) -> str:
     graph, clusters = drawn.graph, int(drawn.clusters.max()) + 1
-    pattern = "smooth" if drawn.scenario.pattern == "smooth" else counted(clusters, "cluster")
+    kind = drawn.scenario.pattern
+    pattern = counted(clusters, "cluster") if kind == "clustered" else kind
     lines = {
         written.data: f"{counted(len(drawn.rows.y), 'row')} of {len(drawn.features)} "
         f"{'measurements' if drawn.model.vector_target else 'predictors'}",

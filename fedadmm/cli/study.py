@@ -43,12 +43,9 @@ from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.digits import Digits
 from fedadmm.studies.election import Election
 from fedadmm.studies.experiment import Experiment
-from fedadmm.studies.means import Rates, Tradeoff
 from fedadmm.studies.runner import Runner, seed_of, tabulate_closed
 
-CODED: dict[str, type[CodedStudy[Any]]] = {
-    kind.name: kind for kind in (Tradeoff, Rates, Election, Digits)
-}
+CODED: dict[str, type[CodedStudy[Any]]] = {"election": Election, "digits": Digits}
 STUDIES = [*SHIPPED, *CODED]
 _FILE = "FILE.toml"
 
@@ -74,7 +71,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         dest="study", metavar="STUDY", title="studies", action=_StudyOrFile
     )
     about = {_FILE: "Your own problem, arms and grids: see fedadmm study --help."}
-    about |= {name: f"A study file that you can copy: {path}" for name, path in SHIPPED.items()}
+    about |= {name: f"Runs {path}, which you can copy." for name, path in SHIPPED.items()}
     about |= {name: str(kind.__doc__) for name, kind in CODED.items()}
     for name, text in about.items():
         one = choices.add_parser(

@@ -42,8 +42,12 @@ class Scenario(OptionGroup):
     )
     pattern: str = option(
         "clustered",
-        one_of("clustered", "smooth"),
-        "coefficients are equal within clusters, or drift along the graph",
+        one_of("clustered", "smooth", "trend", "rough"),
+        "coefficients are equal within clusters, or drift along the graph; or, by the devices' "
+        "order, rise evenly from 0 to --signal or follow a rough curve",
+    )
+    roughness: float = option(
+        0.5, number(0.1, 1), "on a rough curve, devices j places apart differ by about (j/V)^X"
     )
     clusters: int | None = option(
         None, whole(), "clusters, or anchors of a smooth pattern (default: 5; 2 for bridge)"
@@ -73,6 +77,8 @@ def refuse_idle_scenario(given: dict[str, Any], generated: bool) -> None:
         "devices": (generated, "without --graph"),
         "topology": (generated, "without --graph"),
         "corruption": (generated and scenario.topology == "cliques", "on generated cliques"),
+        "roughness": (scenario.pattern == "rough", "with --pattern rough"),
+        "clusters": (scenario.pattern in ("clustered", "smooth"), "with clustered or smooth"),
         "outliers": (model == "huber", "with --model huber"),
         "noise": (noisy, "with linear, huber or mean"),
         "noise_spread": (noisy, "with linear, huber or mean"),
@@ -158,29 +164,6 @@ class ArmOptions(OptionGroup):
         None,
         one_of("sgd", "subgradient"),
         "run this solver on a grid of step sizes, and keep the best at each round",
-    )
-
-
-class TradeoffOptions(OptionGroup):
-    """The example."""
-
-    devices: int = option(101, whole(2), "devices k = 0, 1, ...")
-    rows: int = option(50, whole(5), "rows per device n")
-    spacing: float = option(0.02, number(), "device k has mean X·k")
-
-
-class RatesOptions(OptionGroup):
-    """The grid."""
-
-    devices: tuple[int, ...] = option(
-        (32, 128, 512, 2048), several(whole(2)), "numbers of devices K"
-    )
-    rows: int = option(10, whole(5), "rows per device n")
-    smoothness: tuple[float, ...] = option(
-        (0.25, 0.5, 0.75), several(number(0.1, 1)), "values of the federated smoothness β"
-    )
-    ranking_noise: float = option(
-        0.02, number(), "standard deviation of the error in a device's place, for the noisy ranking"
     )
 
 

@@ -1,36 +1,37 @@
 """The migration of study folders of formats 1 and 2.
 
-Most go on as they are. Five built-in studies then chose λ, split rows or measured in other ways
-than today. Their folders are closed: the journal still gives its tables, but takes no more jobs.
+Those of a study file, and of `digits`, go on as they are. The other built-in studies then drew,
+tuned or measured in other ways than today. Their folders are closed: the journal still gives its
+tables, but takes no more jobs.
 """
 
+import itertools
 from typing import Any
 
 FORMAT = 3
-Job = tuple[int, int]
-"""The numbers of a cell and a replicate."""
+_CLOSED = {
+    "convergence": ("", "method round"),
+    "dropout": ("availability", "method round"),
+    "growth": ("devices rows", "corruption method"),
+    "corruption": ("devices rows", "corruption method"),
+    "tradeoff": ("", "method neighbors"),
+    "rates": ("smoothness devices", "method"),
+    "election": ("method", ""),
+}
+"""The axes of the grid whose cells the jobs number, and the further keys of their rows."""
 _ELECTION = "Majority Local Global FedADMM-ES FedADMM-Hist FedADMM-Border Defaults"
 
 
 def upgraded(head: dict[str, Any]) -> dict[str, Any]:
-    """A journal's first line in today's format. That of a closed study gains `closed`."""
+    """A journal's first line in today's format. A closed study's gains its cells and keys."""
     if head.get("format", 1) not in (1, 2):
         return head
-    implied = {"spacing": 0.02} if head["study"] == "tradeoff" else {}
-    return implied | head | {"format": FORMAT, "closed": _layout(head)}
-
-
-def _layout(head: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]] | None:
-    """The cells that a closed study's jobs number, and the keys of its rows."""
-    match head["study"]:
-        case "convergence":
-            return [{}], ["method", "round"]
-        case "dropout":
-            levels = sorted({*head["availability"], 1.0})
-            return [{"availability": x} for x in levels], ["availability", "method", "round"]
-        case "growth" | "corruption":
-            cells = [{"devices": v, "rows": n} for v in head["devices"] for n in head["rows"]]
-            return cells, ["devices", "rows", "corruption", "method"]
-        case "election":
-            return [{"method": method} for method in _ELECTION.split()], ["method"]
-    return None
+    if head["study"] not in _CLOSED:
+        return head | {"format": FORMAT}
+    axes, keys = map(str.split, _CLOSED[head["study"]])
+    attendance = sorted({*head.get("availability", ()), 1.0})
+    levels = head | {"method": _ELECTION.split(), "availability": attendance}
+    cells = [
+        dict(zip(axes, at, strict=True)) for at in itertools.product(*(levels[k] for k in axes))
+    ]
+    return head | {"format": FORMAT, "closed": (cells, axes + keys)}

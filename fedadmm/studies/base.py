@@ -1,15 +1,14 @@
 """What the runner asks of a study."""
 
-import itertools
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
 from fedadmm.options.declare import settings
-from fedadmm.studies.drawing import Part
+from fedadmm.studies.figures import Part
 from fedadmm.studies.results import Results, Row
 
 Options = TypeVar("Options")
@@ -53,7 +52,7 @@ class CodedStudy(Study, Generic[Options]):
     """For each --size, the replicates and the options that differ from their defaults."""
 
     def __init__(self, options: Options, notes: Notes) -> None:
-        self.options, self.settings, self.cells = options, settings(options), [{}]
+        self.options, self.settings = options, settings(options)
         self.identity = dict(self.settings)
 
 
@@ -61,7 +60,3 @@ def quietly(estimator: Any, *data: Any, **given: Any) -> Any:
     """Fit. Its warnings would be about settings that the study chose, and not its user."""
     with warnings.catch_warnings(action="ignore"):
         return estimator.fit(*data, **given)
-
-
-def grid(**axes: Iterable[Any]) -> list[Row]:
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]

@@ -11,8 +11,8 @@ from fedadmm.arrays import Ints
 from fedadmm.errors import Notes
 from fedadmm.options.studies import DigitsOptions
 from fedadmm.studies import figures
-from fedadmm.studies.base import CodedStudy, grid, quietly
-from fedadmm.studies.drawing import Part
+from fedadmm.studies.base import CodedStudy, quietly
+from fedadmm.studies.figures import Part
 from fedadmm.studies.results import Results, Row
 
 CLIENTS, TURNS, DIGITS, PIXELS, HIDDEN = 20, 4, 10, 64, 32
@@ -83,7 +83,8 @@ class Digits(CodedStudy[DigitsOptions]):
 
     def __init__(self, options: DigitsOptions, notes: Notes) -> None:
         super().__init__(options, notes)
-        self.cells, self.networks = grid(split=options.split), find_spec("torch") is not None
+        self.cells = [{"split": split} for split in options.split]
+        self.networks = find_spec("torch") is not None
         self.identity["input"] = "with networks" * self.networks
         if not self.networks:
             notes.warn("PyTorch is not installed, so no network is fitted. Install fedadmm[torch].")
@@ -132,8 +133,8 @@ class Digits(CodedStudy[DigitsOptions]):
             f"at λ = {NETWORK_LAM}: under rotations within the clusters that multinomial fusion "
             "found, and under skew on the complete graph, with its last layer free."
         )
-        yield figures.scores_table(results, ["accuracy", "clusters", "adjusted_rand"], "model")
-        yield figures.scores(results, "accuracy", "model")
+        yield figures.scores_table(results, ["accuracy", "clusters", "adjusted_rand"])
+        yield figures.scores(results, "accuracy")
 
 
 def _network(seed: int, free: tuple[str, ...] = ()) -> Any:

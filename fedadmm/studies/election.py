@@ -15,8 +15,8 @@ from fedadmm.options.studies import ElectionOptions
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.read.tables.table import Table, read_table
 from fedadmm.studies import figures
-from fedadmm.studies.base import CodedStudy, grid, quietly
-from fedadmm.studies.drawing import Part
+from fedadmm.studies.base import CodedStudy, quietly
+from fedadmm.studies.figures import Part
 from fedadmm.studies.results import Results, Row
 
 _LEANINGS = {
@@ -118,7 +118,7 @@ class Election(CodedStudy[ElectionOptions]):
 
     def __init__(self, options: ElectionOptions, notes: Notes) -> None:
         super().__init__(options, notes)
-        self.counties, self.cells = read_counties(options, notes), grid(method=METHODS)
+        self.counties, self.cells = read_counties(options, notes), [{"method": m} for m in METHODS]
         self.states = sorted(set(self.counties.state.tolist()))
         self.edges = self._among(_own_edges(options.graph, notes) if options.graph else BORDERS)
         content = [repr(self.edges).encode(), *(part.tobytes() for part in self.counties)]
@@ -177,6 +177,6 @@ class Election(CodedStudy[ElectionOptions]):
             "fedadmm fit on Border's graph with nothing set."
         )
         yield "The talk's accuracies are 0.741 for Local, 0.752 Global, 0.793 ES and 0.742 Hist."
-        yield figures.scores_table(results, ["accuracy", "log_loss"], "method")
-        yield figures.scores(results, "accuracy", "method")
-        yield figures.scores(results, "log_loss", "method")
+        yield figures.scores_table(results, ["accuracy", "log_loss"])
+        yield figures.scores(results, "accuracy")
+        yield figures.scores(results, "log_loss")

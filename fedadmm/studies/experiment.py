@@ -12,7 +12,7 @@ from fedadmm.network.world import World
 from fedadmm.studies import figures
 from fedadmm.studies.base import Study
 from fedadmm.studies.design import SHIPPED, Design
-from fedadmm.studies.drawing import Part
+from fedadmm.studies.figures import Part
 from fedadmm.studies.fits import Fits
 from fedadmm.studies.results import Results, Row, rates
 
@@ -80,7 +80,8 @@ class Experiment(Study):
 
     def _answers(self, final: Results) -> Iterator[Part]:
         """Where the fits end, along the first grid of numbers if there is one."""
-        along = next((key for key in figures.grids(final, "arm") if _numeric(final, key)), None)
+        axes = {key: figures.axis(final, key) for key in figures.grids(final)}
+        along = next((key for key, levels in axes.items() if not isinstance(levels[-1], str)), None)
         if along and self.fits.by_round:
             yield figures.profile(final, "distance", along)
             yield figures.profile_table(final, "distance", along)
@@ -122,7 +123,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     return ",".join(map(str, value)) if isinstance(value, tuple) else value
-
-
-def _numeric(results: Results, key: str) -> bool:
-    return not any(isinstance(level, str) for level in results.levels(key))

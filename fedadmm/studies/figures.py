@@ -1,44 +1,71 @@
-"""The figures and tables that any study's results have. The column `arm` names their lines."""
+"""The figures and tables that any study's results have. The first key is the arm, and names a line.
+
+Every rank imports the studies, so matplotlib is loaded only once something is drawn.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from fedadmm.arrays import Floats
 from fedadmm.report.findings import evenly
-from fedadmm.report.style import INDIGO, PALETTE, SKY, log_scale, short
-from fedadmm.studies.drawing import (
-    BANDS,
-    LABELS,
-    Picture,
-    Tabulation,
-    band,
-    finished,
-    look,
-    panels,
-)
-from fedadmm.studies.results import ARRIVED, FLOOR, Average, Results, rates
+from fedadmm.report.style import INDIGO, PALETTE, SKY, log_scale, new_figure, short
+from fedadmm.studies.results import ARRIVED, FLOOR, Average, Results, rates, standard_errors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_PANELS = 12
+_LEVEL = "An arm without that grid is one fit, shown at every level."
 Lines = dict[str, Results]
+Look = dict[str, Any]
+BANDS = "Bands are two standard errors of the mean either side."
+LABELS = {
+    "round": "round T",
+    "edge_bytes": "bytes along edges",
+    "all_bytes": "all bytes, with set-up and control",
+    "distance": "distance ‖Θ − Θ̂‖²/V",
+    "error": "error ‖Θ − Θ*‖²/V",
+    "fidelity": "graph fidelity",
+    "test_loss": "held-out loss",
+    "log_loss": "log-loss",
+}
 
 
-def grids(results: Results, arm: str) -> Counter[str]:
+class Picture(NamedTuple):
+    """Becomes NAME.png and NAME.pdf."""
+
+    name: str
+    figure: Figure
+    caption: str
+
+
+class Tabulation(NamedTuple):
+    """A table, which is printed too."""
+
+    caption: str
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Part = Picture | Tabulation | str
+
+
+def grids(results: Results) -> Counter[str]:
     """The keys that vary within an arm, each with the number of arms in which it does."""
-    return Counter(key for own in results.split(arm).values() for key in own.varying())
+    return Counter(key for own in results.split(results.keys[0]).values() for key in own.varying())
 
 
-def lines(results: Results, arm: str, along: str = "round") -> Lines:
+def lines(results: Results, along: str = "round") -> Lines:
     """Each arm, and each point of its grid apart from the axis `along`, under its name."""
     named = {}
-    for (name,), own in results.split(arm).items():
+    for (name,), own in results.split(results.keys[0]).items():
         keys = [key for key in own.varying() if key != along]
         for at, line in own.split(*keys).items():
             named[", ".join([name, *_equations(keys, at)])] = line
@@ -49,25 +76,25 @@ def _equations(keys: Sequence[str], values: Sequence[Any]) -> list[str]:
     return [f"{key} = {value}" for key, value in zip(keys, values, strict=True)]
 
 
-def _panelled(results: Results, arm: str, along: str) -> dict[str, Lines]:
+def _panelled(results: Results, along: str) -> dict[str, Lines]:
     """A panel for each point of the grid that arms share, or else for each arm, unless few lines
     are drawn by round. An arm that lacks the grid stands in every panel.
     """
-    every, arms = lines(results, arm, along), results.split(arm)
-    keys = [key for key, count in grids(results, arm).items() if count > 1 and key != along]
+    every, arms = lines(results, along), results.split(results.keys[0])
+    keys = [key for key, count in grids(results).items() if count > 1 and key != along]
     few = len(every) <= len(PALETTE)
     if few and (along == "round" or not keys):
         return {"": every}
     gridded = [row for own in arms.values() if {*keys} <= {*own.varying()} for row in own.rows]
     points = Results(gridded, results.keys).split(*keys)
     if not (keys and 0 < len(points) <= _MOST_PANELS):
-        return {name: lines(own, arm, along) for (name,), own in arms.items()}
+        return {name: lines(own, along) for (name,), own in arms.items()}
     found: dict[str, Lines] = {}
     for own in arms.values():
         varying = own.varying()
         for at in points:
             here = own.where(**{k: x for k, x in zip(keys, at, strict=True) if k in varying})
-            found.setdefault(", ".join(_equations(keys, at)), {}).update(lines(here, arm, along))
+            found.setdefault(", ".join(_equations(keys, at)), {}).update(lines(here, along))
     return found
 
 
@@ -77,7 +104,7 @@ def _placed(groups: dict[str, Lines], axes: list[Axes]) -> Iterator[tuple[Axes, 
     for ax, (title, named) in zip(axes, groups.items(), strict=True):
         ax.set_title(short(title, 36))
         for name, line in named.items():
-            yield ax, line, short(name, 60), look(shown.index(name))
+            yield ax, line, short(name, 60), _look(shown.index(name))
 
 
 def courses(results: Results, measure: str, by: str, name: str) -> Picture:
@@ -87,8 +114,8 @@ def courses(results: Results, measure: str, by: str, name: str) -> Picture:
     """
     from matplotlib.ticker import EngFormatter
 
-    groups, log = _panelled(results, "arm", "round"), measure != "test_loss"
-    axes = panels(len(groups), sharex=True, sharey=True)
+    groups, log = _panelled(results, "round"), measure != "test_loss"
+    axes = _panels(len(groups), sharex=True, sharey=True)
     for ax, line, label, how in _placed(groups, axes):
         rounds, values = line.curves("round", measure)
         if not (len(rounds) and line.levels(by)):
@@ -97,7 +124,7 @@ def courses(results: Results, measure: str, by: str, name: str) -> Picture:
         mean = values.mean(axis=0)
         changing = np.flatnonzero(np.r_[True, np.diff(mean) != 0])[-1]
         if (kept := (x > 0) & (mean < 1e100) & (np.arange(len(x)) <= changing)).any():
-            band(ax, x[kept], values[:, kept], label, how, log)
+            _band(ax, x[kept], values[:, kept], label, how, log)
     curves = [np.asarray(line.get_ydata(), float) for ax in axes for line in ax.lines]
     for ax in axes if curves else ():
         if log:
@@ -107,7 +134,7 @@ def courses(results: Results, measure: str, by: str, name: str) -> Picture:
         if by != "round":
             ax.xaxis.set_major_formatter(EngFormatter(unit="B"))
     caption = f"The {LABELS[measure]}, by {LABELS[by]}. {BANDS if curves else 'There is none.'}"
-    return Picture(name, finished(axes, by, measure), caption)
+    return Picture(name, _finished(axes, by, measure), caption)
 
 
 def _range(curves: list[Any]) -> tuple[float, float]:
@@ -123,7 +150,7 @@ def rates_table(results: Results) -> Tabulation:
         ["arrival_round", "arrival_edge_bytes", "arrival_control_bytes"], ",.0f"
     )
     rows = []
-    for name, line in lines(results, "arm").items():
+    for name, line in lines(results).items():
         found = rates(line)
         exponent = Average(found["exponent"], found["exponent_se"]).text(".2f")
         cells = ["" if math.isnan(found[k]) else f"{found[k]:{f}}" for k, f in forms.items()]
@@ -137,47 +164,52 @@ def rates_table(results: Results) -> Tabulation:
     )
 
 
-def profile(results: Results, measure: str, along: str, arm: str = "arm") -> Picture:
-    """`measure` against the setting `along`. An arm in which that does not vary is level."""
-    groups = _panelled(results, arm, along)
-    axes, levels = panels(len(groups), sharex=True, sharey=True), _axis(results, along, arm)
+def profile(results: Results, measure: str, along: str) -> Picture:
+    """`measure` against the setting `along`."""
+    groups = _panelled(results, along)
+    axes, levels = _panels(len(groups), sharex=True, sharey=True), axis(results, along)
     for ax, line, label, how in _placed(groups, axes):
         values = [[row[measure]] * 2 for row in line.rows if measure in row]
         if values and along in line.varying():
-            band(ax, *line.curves(along, measure), label, how | {"marker": "o"})
+            _band(ax, *line.curves(along, measure), label, how | {"marker": "o"})
         elif values:
-            band(ax, np.array(levels)[[0, -1]], np.array(values), label, how)
+            _band(ax, np.array(levels)[[0, -1]], np.array(values), label, how)
     for ax in axes if any(ax.lines for ax in axes) else ():
         log_scale(ax, "y")
         if levels[-1] >= 10 * levels[0] > 0:
             log_scale(ax, "x")
         ax.set_xticks([levels[k] for k in evenly(len(levels), 5)])
-    caption = f"The {LABELS[measure]} of each fit's answer, by {along}. {BANDS}"
-    return Picture(measure, finished(axes, along, measure), caption)
+    caption = f"The {LABELS[measure]} of each fit's answer, by {along}. {_LEVEL} {BANDS}"
+    return Picture(measure, _finished(axes, along, measure), caption)
 
 
-def profile_table(results: Results, measure: str, along: str, arm: str = "arm") -> Tabulation:
+def profile_table(results: Results, measure: str, along: str) -> Tabulation:
     """At five levels at most, with the exponent of a power law through all levels."""
-    levels = _axis(results, along, arm)
+    levels = axis(results, along)
     shown, rows = [levels[k] for k in evenly(len(levels), 5)], []
-    for name, line in lines(results, arm, along).items():
+    for name, line in lines(results, along).items():
         varies = along in line.varying()
         means = [(line.where(**{along: x}) if varies else line).mean(measure) for x in shown]
         fitted = varies and levels[0] > 0 and not any(one.value < ARRIVED for one in means)
         exponent = line.slope(along, measure).text(".2f") if fitted else ""
         rows.append([name, *(mean.text() for mean in means), exponent])
-    caption = f"The {measure} by {along}, and its slope on log–log axes (± one standard error)"
+    caption = f"The {measure} by {along} (± one standard error), and its log–log slope"
+    if any(along not in line.varying() for line in lines(results, along).values()):
+        caption += f". {_LEVEL[:-1]}"
     return Tabulation(caption, ["", *(f"{x:g}" for x in shown), "slope"], rows)
 
 
-def _axis(results: Results, along: str, arm: str) -> list[float]:
-    varied = (own for own in results.split(arm).values() if along in own.varying())
-    return sorted({x for own in varied for x in own.levels(along)} or results.levels(along))
+def axis(results: Results, along: str) -> list[Any]:
+    """The levels of a setting, in the arms in which it varies."""
+    varied = (own for own in results.split(results.keys[0]).values() if along in own.varying())
+    return sorted(
+        {x for own in varied for x in own.levels(along)}, key=lambda x: (isinstance(x, str), x)
+    )
 
 
-def scores(results: Results, measure: str, arm: str = "arm") -> Picture:
+def scores(results: Results, measure: str) -> Picture:
     """For results without an axis: every replicate, and each line's mean."""
-    named, (ax,) = lines(results, arm), panels(1)
+    named, (ax,) = lines(results), _panels(1)
     for k, line in enumerate(named.values()):
         values, mean = [row[measure] for row in line.rows if measure in row], line.mean(measure)
         ax.plot(values, [k] * len(values), ".", alpha=0.4, label="a replicate", c=SKY)
@@ -185,10 +217,60 @@ def scores(results: Results, measure: str, arm: str = "arm") -> Picture:
     ax.set_yticks(range(len(named)), [short(name, 60) for name in named])
     ax.invert_yaxis()
     caption = f"The {LABELS.get(measure, measure)}: means, with two standard errors either side."
-    return Picture(measure, finished([ax], measure), caption)
+    return Picture(measure, _finished([ax], measure), caption)
 
 
-def scores_table(results: Results, measures: Sequence[str], arm: str = "arm") -> Tabulation:
-    named = lines(results, arm).items()
+def scores_table(results: Results, measures: Sequence[str]) -> Tabulation:
+    named = lines(results).items()
     rows = [[name, *(line.mean(one).text() for one in measures)] for name, line in named]
     return Tabulation("Means over the replicates (± one standard error)", ["", *measures], rows)
+
+
+def _look(number: int) -> Look:
+    """Of a figure's line: the colours in turn, and then again with dashes."""
+    turn, colour = divmod(number, len(PALETTE))
+    return {"color": PALETTE[colour], "linestyle": ("-", "--", "-.", ":")[turn % 4]}
+
+
+def _panels(count: int, **shared: Any) -> list[Axes]:
+    """In rows, with room for a legend beneath."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = new_figure(9.0, 0.7 + rows * (3.1 if count > 1 else 3.7))
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
+
+
+def _band(ax: Axes, x: Floats, values: Floats, label: str, look: Look, log: bool = True) -> None:
+    """The mean of the (replicates, x) `values`. For a `log` axis, the band is that of its log."""
+    values = np.maximum(values, 1e-30) if log else values
+    mean, margin = values.mean(axis=0), 2 * standard_errors(values)
+    low, high = mean - margin, mean + margin
+    if log:
+        factor = np.exp(margin / mean)
+        low, high = mean / factor, mean * factor
+    ax.plot(x, mean, label=label, **look)
+    if len(x) == 1:
+        ax.errorbar(x, mean, np.nan_to_num([mean - low, high - mean]), fmt="o", c=look["color"])
+    ax.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
+
+
+def _finished(axes: list[Axes], x: str = "", y: str = "") -> Figure:
+    """Label the outer axes, and put one legend under all."""
+    figure = cast("Figure", axes[0].figure)
+    entries: dict[str, Any] = {}
+    for ax in axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        place = ax.get_subplotspec()
+        if x and place and place.is_last_row():
+            ax.set_xlabel(LABELS.get(x, x))
+        if y and place and place.is_first_col():
+            ax.set_ylabel(LABELS.get(y, y))
+    how: Look = {"loc": "outside lower center", "handlelength": 2.8, "fontsize": 8.5}
+    if entries:
+        columns = min(5, 115 // (max(map(len, entries)) + 9))
+        figure.legend(entries.values(), entries, ncols=columns, **how)
+    return figure

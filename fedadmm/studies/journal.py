@@ -7,11 +7,13 @@ from pathlib import Path
 from fedadmm.errors import InputError, RunError, some
 from fedadmm.options.declare import flag
 from fedadmm.options.studies import FolderOptions
-from fedadmm.store.earlier_studies import FORMAT, Job, upgraded
+from fedadmm.store.earlier_studies import FORMAT, upgraded
 from fedadmm.store.run_folder import RECORD, REPORT
 from fedadmm.store.write import atomic
 from fedadmm.studies.results import Row
 
+Job = tuple[int, int]
+"""The numbers of a cell and a replicate."""
 _WRITTEN_LAST = (REPORT, "results.csv", "summary.csv", "rates.csv")
 _WORDS = {"study": "study", "input": "input files", "design": "problem, arms or input files"}
 

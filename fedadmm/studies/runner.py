@@ -14,7 +14,7 @@ from fedadmm.report.style import rendered, styled
 from fedadmm.store.run_folder import REPORT
 from fedadmm.store.write import atomic, write_table
 from fedadmm.studies.base import Study
-from fedadmm.studies.drawing import Picture, Tabulation
+from fedadmm.studies.figures import Picture, Tabulation
 from fedadmm.studies.journal import Journal
 from fedadmm.studies.results import Results
 

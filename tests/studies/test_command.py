@@ -35,7 +35,7 @@ def finished(tmp_path_factory):
     [
         ("dropout", ["rounds", "bytes", "all-bytes", "distance", "error"]),
         ("growth", ["error", "fidelity"]),
-        ("rates", ["rates"]),
+        ("rates", ["error"]),
         ("corruption", ["error", "fidelity"]),
     ],
 )
@@ -127,7 +127,7 @@ def test_a_study_runs_on_own_data_and_notices_a_change_in_it(tmp_path, capsys):
         (["dropout", "--graph", "missing.edgelist"], "missing.edgelist"),
         (["dropout", "--rows", 9], "--rows"),
         (["dropout", "--target", "y"], "target has no effect without data"),
-        (["growth", "--data", "d"], "needs a simulation"),
+        (["growth", "--data", "d"], "describes a simulation"),
         (["election"], "--votes and --facts"),
     ],
 )

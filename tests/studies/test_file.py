@@ -70,9 +70,9 @@ def test_the_folder_has_tidy_tables_figures_and_a_page(home):
     assert (sgd.edge_bytes == sgd["round"] * 4 * 2 * 3 * 8).all()
     assert sgd[sgd["round"] == 60].distance.nunique() == 4
     assert pd.read_csv(home / "alone" / "rates.csv").factor.notna().tolist() == [False, False, True]
-    for name in ("rounds", "bytes", "all-bytes", "test-loss"):
+    for name in ("rounds", "bytes", "all-bytes", "test-loss", "distance"):
         assert (home / "alone" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert (home / "alone" / "report.html").read_text().count("<img") == 4
+    assert (home / "alone" / "report.html").read_text().count("<img") == 5
 
 
 def test_an_arm_is_the_fit_from_the_common_start_and_its_bytes_are_the_real_ones(home):

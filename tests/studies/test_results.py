@@ -43,5 +43,7 @@ def test_one_replicate_claims_no_error():
 
 def test_arrival_is_exact_for_a_geometric_fall_and_ignores_an_early_dip():
     rounds = np.array([1, 10, 80, 130])
-    assert arrival(results_of(rounds, [10 ** (-rounds / 10)]), "edge_bytes") == pytest.approx((100, 800))
+    assert arrival(results_of(rounds, [10 ** (-rounds / 10)]), "edge_bytes") == pytest.approx(
+        (100, 800)
+    )
     assert math.isnan(arrival(results_of(rounds, [[1, 1e-12, 1, 1]]))[0])

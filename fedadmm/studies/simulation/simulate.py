@@ -27,6 +27,7 @@ from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.graphs import drifting_weights, regions
 
 _OUTLIER_FACTOR = 10.0
+_OCTAVES = 30  # of a rough curve: finer than any number of devices can resolve
 _LARGEST_LOG_COUNT = 36.0  # larger counts are not whole numbers in float64
 
 
@@ -39,7 +40,7 @@ class Simulation:
     features: tuple[str, ...]
     truth: Floats  # (V, p)
     intercepts: Floats  # (V,) zero unless asked for
-    clusters: Ints  # (V,) in a smooth pattern each device is its own
+    clusters: Ints  # (V,) unless the pattern is clustered, each device is its own
 
     @property
     def model(self) -> Model:
@@ -68,8 +69,14 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     graph = _generated(scenario, count) if graph is None else graph
     p = scenario.predictors
     centres = for_truth.normal(0, scenario.signal * p**-0.25, (count, 1 + p))
+    clusters = np.arange(size)
     if scenario.pattern == "smooth":
-        clusters, theta = np.arange(size), drifting_weights(graph, count) @ centres
+        theta = drifting_weights(graph, count) @ centres
+    elif scenario.pattern == "trend":
+        theta = np.linspace(np.zeros(1 + p), scenario.signal, size)
+    elif scenario.pattern == "rough":
+        curves = [rough_curve(size, scenario.roughness, for_truth) for _ in range(1 + p)]
+        theta = scenario.signal * p**-0.25 * np.column_stack(curves)
     else:
         clusters = graphs.blocks(size, count) if planted else regions(graph, count)
         theta = centres[clusters]
@@ -80,6 +87,18 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     letter = "z" if model_of(scenario.model).vector_target else "x"
     features = tuple(f"{letter}{j + 1}" for j in range(p))
     return Simulation(scenario, graph, rows, features, truth, intercepts, clusters)
+
+
+def rough_curve(size: int, beta: float, rng: np.random.Generator) -> Floats:
+    """A Weierstrass function with standard deviation 1, at a point in each of `size` steps.
+
+    Values h apart differ by about h^β everywhere, and no less. So FedKNN's published bound is tight
+    for the average device, which it is not for a smooth curve.
+    """
+    frequencies = 2.0 ** np.arange(_OCTAVES)
+    places, heights = (np.arange(size) + rng.random(size)) / size, frequencies**-beta
+    waves = np.cos(2 * np.pi * (np.outer(places, frequencies) + rng.random(_OCTAVES)))
+    return np.asarray(waves @ heights / np.sqrt(heights @ heights / 2))
 
 
 def _check(scenario: Scenario, size: int, count: int) -> None:
