@@ -30,7 +30,7 @@ def upgraded(head: dict[str, Any]) -> dict[str, Any]:
         return head | {"format": FORMAT}
     axes, keys = map(str.split, _CLOSED[head["study"]])
     attendance = sorted({*head.get("availability", ()), 1.0})
-    levels = head | {"method": _ELECTION.split(), "availability": attendance}
+    levels: dict[str, Any] = head | {"method": _ELECTION.split(), "availability": attendance}
     cells = [
         dict(zip(axes, at, strict=True)) for at in itertools.product(*(levels[k] for k in axes))
     ]

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-import fedadmm
 from fedadmm.arrays import Ints
 from fedadmm.errors import Notes
 from fedadmm.options.studies import DigitsOptions
@@ -90,6 +89,8 @@ class Digits(CodedStudy[DigitsOptions]):
             notes.warn("PyTorch is not installed, so no network is fitted. Install fedadmm[torch].")
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
+        from fedadmm.estimators.fusion import NetworkFusion
+
         clients = Clients(cell["split"], seed, int(self.options.side))
         rotated = cell["split"] == "rotations"
         each, together = np.arange(CLIENTS), np.zeros(CLIENTS, dtype=np.int64)
@@ -98,7 +99,7 @@ class Digits(CodedStudy[DigitsOptions]):
         for method, device_of in pooled.items():
             best = max(clients.pooled_accuracy(device_of, c) for c in INVERSE_RIDGES)
             yield {"model": "multinomial", "method": method, "accuracy": best}
-        fusion = fedadmm.NetworkFusion(model="multinomial", seed=seed)
+        fusion = NetworkFusion(model="multinomial", seed=seed)
         row: Row = {"accuracy": clients.fused_accuracy(fusion, each, together)}
         found = fusion.clusters_[np.argsort(fusion.devices_)]
         row["clusters"] = len(set(found))
@@ -107,14 +108,15 @@ class Digits(CodedStudy[DigitsOptions]):
         yield {"model": "multinomial", "method": "fusion"} | row
         if not self.networks:
             return
-        clients, steps = Clients(cell["split"], seed), {"seed": seed, "rounds": self.options.rounds}
+        clients = Clients(cell["split"], seed)
+        steps: Row = {"seed": seed, "rounds": self.options.rounds}
         for method, device_of in pooled.items():  # a pooled network sees as many rows a round
             batch = 10 * int(np.bincount(device_of)[0])
-            alone = fedadmm.NetworkFusion(model=_network(seed), lam=0, batch_size=batch, **steps)
+            alone = NetworkFusion(model=_network(seed), lam=0, batch_size=batch, **steps)
             accuracy = clients.fused_accuracy(alone, device_of, np.unique(device_of))
             yield {"model": "network", "method": method, "accuracy": accuracy}
         network = _network(seed, free=() if rotated else ("2",))
-        fusion = fedadmm.NetworkFusion(model=network, lam=NETWORK_LAM, **steps)
+        fusion = NetworkFusion(model=network, lam=NETWORK_LAM, **steps)
         accuracy = clients.fused_accuracy(fusion, each, found if rotated else together)
         yield {"model": "network", "method": "fusion", "accuracy": accuracy}
 
@@ -141,6 +143,8 @@ def _network(seed: int, free: tuple[str, ...] = ()) -> Any:
     import torch
     from torch import nn
 
+    from fedadmm.model.neural import TorchRisk
+
     torch.manual_seed(seed)
     module = nn.Sequential(nn.Linear(PIXELS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, DIGITS))
-    return fedadmm.TorchRisk(module, nn.CrossEntropyLoss(), learning_rate=LEARNING_RATE, free=free)
+    return TorchRisk(module, nn.CrossEntropyLoss(), learning_rate=LEARNING_RATE, free=free)

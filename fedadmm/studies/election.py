@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import fedadmm
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.options.studies import ElectionOptions
@@ -144,21 +143,24 @@ class Election(CodedStudy[ElectionOptions]):
 
     def _estimator(self, method: str, common: Row) -> Any:
         """Every state alone is separable, so each method gets a cross-validated ridge."""
-        fusion = common | PUBLISHED | {"ridge": "auto", "pull": _PULL}
+        from fedadmm.estimators.fusion import NetworkFusion
+        from fedadmm.estimators.methods import GlobalModel, LocalModels
+
+        fusion: Row = common | PUBLISHED | {"ridge": "auto", "pull": _PULL}
         match method:
             case "Local":
-                return fedadmm.LocalModels(ridge="auto", **common)
+                return LocalModels(ridge="auto", **common)
             case "Global":
-                return fedadmm.GlobalModel(ridge="auto", **common)
+                return GlobalModel(ridge="auto", **common)
             case "FedADMM-ES":
-                return fedadmm.NetworkFusion(
+                return NetworkFusion(
                     graph="complete", select_edges=0.05, edge_test="published", **fusion
                 )
             case "FedADMM-Hist":
-                return fedadmm.NetworkFusion(graph=self._among(HISTORY), **fusion)
+                return NetworkFusion(graph=self._among(HISTORY), **fusion)
             case "FedADMM-Border":
-                return fedadmm.NetworkFusion(graph=self.edges, **fusion)
-        return fedadmm.NetworkFusion(graph=self.edges, **common)
+                return NetworkFusion(graph=self.edges, **fusion)
+        return NetworkFusion(graph=self.edges, **common)
 
     def _among(self, edges: Edges) -> Edges:
         return [edge for edge in edges if edge[0] in self.states and edge[1] in self.states]

@@ -142,7 +142,8 @@ def _range(curves: list[Any]) -> tuple[float, float]:
     low, first = min(y.min() for y in curves), np.median([y[0] for y in curves])
     ends = (y[0] for y in curves if y[-1] <= y[0])
     high = min(max(y.max() for y in curves), max([100 * abs(first), *ends]))
-    return min(max(low / 2, FLOOR), high / 2), 2 * high
+    slow = np.median([y[-1] for y in curves]) / 1000  # so that most arms stay readable
+    return min(max(low / 2, FLOOR, slow), high / 2), 2 * high
 
 
 def rates_table(results: Results) -> Tabulation:
@@ -184,19 +185,28 @@ def profile(results: Results, measure: str, along: str) -> Picture:
 
 
 def profile_table(results: Results, measure: str, along: str) -> Tabulation:
-    """At five levels at most, with the exponent of a power law through all levels."""
+    """At five levels at most, with the exponent of a power law through all levels, if one fits."""
     levels = axis(results, along)
     shown, rows = [levels[k] for k in evenly(len(levels), 5)], []
     for name, line in lines(results, along).items():
         varies = along in line.varying()
         means = [(line.where(**{along: x}) if varies else line).mean(measure) for x in shown]
-        fitted = varies and levels[0] > 0 and not any(one.value < ARRIVED for one in means)
+        fitted = varies and _is_power_law(*line.curves(along, measure))
         exponent = line.slope(along, measure).text(".2f") if fitted else ""
         rows.append([name, *(mean.text() for mean in means), exponent])
     caption = f"The {measure} by {along} (± one standard error), and its log–log slope"
     if any(along not in line.varying() for line in lines(results, along).values()):
         caption += f". {_LEVEL[:-1]}"
     return Tabulation(caption, ["", *(f"{x:g}" for x in shown), "slope"], rows)
+
+
+def _is_power_law(x: Floats, values: Floats) -> bool:
+    """Whether the mean stays within a factor of two of a line on log–log axes."""
+    mean = values.mean(axis=0)
+    if len(x) < 2 or x[0] <= 0 or not (np.isfinite(mean) & (mean > ARRIVED)).all():
+        return False
+    line = np.polyval(np.polyfit(np.log(x), np.log(mean), 1), np.log(x))
+    return bool(np.abs(np.log(mean) - line).max() < math.log(2))
 
 
 def axis(results: Results, along: str) -> list[Any]:

@@ -12,7 +12,7 @@ from tests.studies.support import measured, shipped
 
 def test_the_measured_errors_follow_the_closed_form(tmp_path):
     """Each device's squared bias, and the variance 1/(mn)."""
-    words = ["study", "tradeoff", "--size", "smoke", "--replicates", "25", "--quiet"]
+    words = ["study", "tradeoff", "--size", "smoke", "--replicates", "25"]
     assert main([*words, "--out", str(tmp_path)]) == 0
     table = pd.read_csv(tmp_path / "summary.csv").query("arm == 'fixed'")
     k, m = np.arange(21), table.neighbors.to_numpy(int)

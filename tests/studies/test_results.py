@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from fedadmm.studies.figures import profile_table
 from fedadmm.studies.results import Average, Results, arrival
 
 
@@ -47,3 +48,14 @@ def test_arrival_is_exact_for_a_geometric_fall_and_ignores_an_early_dip():
         (100, 800)
     )
     assert math.isnan(arrival(results_of(rounds, [[1, 1e-12, 1, 1]]))[0])
+
+
+def test_a_table_gives_a_slope_only_where_a_power_law_fits():
+    errors = {"power": [8, 2, 0.5], "valley": [8, 0.5, 32]}
+    rows = [
+        {"replicate": 0, "arm": arm, "rows": n, "error": error}
+        for arm, line in errors.items()
+        for n, error in zip([10, 20, 40], line, strict=True)
+    ]
+    table = profile_table(Results(rows, ["arm", "rows"]), "error", "rows")
+    assert [row[-1] for row in table.rows] == ["−2.00", ""]
