@@ -13,7 +13,8 @@ from fedadmm.read.tables.grid import Grid, filled_widths
 
 
 def table_in(grid: Grid, expected: Sequence[str], decimal: str | None, notes: Notes) -> Contents:
-    names, body = split_at_header(grid, find_header(grid.top, expected), notes)
+    header = find_header(grid.top, expected)
+    names, body = split_at_header(grid, header, notes)
     if (wrong := (body.written < len(names)) | (body.widths > len(names))).any():
         i = int(wrong.argmax())
         raise InputError(
@@ -23,7 +24,7 @@ def table_in(grid: Grid, expected: Sequence[str], decimal: str | None, notes: No
         )
     usual: str | None = "point"
     if grid.unit == "line":  # a sheet stores its numbers, which show nothing about its text
-        usual = decimal_mark([cell for row in body.top for cell in row])
+        usual = decimal_mark([cell for row in grid.top[header + 1 :] for cell in row])
         usual = usual or (None if grid.separator == ";" else "point")
     cells = [Cells(column, usual, decimal) for column in body.columns[: len(names)]]
     return tidied(grid.path, names, cells, body.lines, notes, grid.unit)
