@@ -8,8 +8,10 @@ from fedadmm.arrays import Ints
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.cells import Cells, decimal_mark, is_count, is_number
-from fedadmm.read.tables.column import Contents
 from fedadmm.read.tables.grid import Grid, filled_widths
+
+Contents = tuple[list[str], list[Cells], Ints, str]
+"""What each format's reader returns: names, columns, each row's place, and "line" or "row"."""
 
 
 def table_in(grid: Grid, expected: Sequence[str], decimal: str | None, notes: Notes) -> Contents:

@@ -17,7 +17,7 @@ from fedadmm.read.text import as_text, opened, whole_content
 
 if TYPE_CHECKING:
     from fedadmm.read.tables.cells import Cells, Numbers
-    from fedadmm.read.tables.column import Contents
+    from fedadmm.read.tables.layout import Contents
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 PARQUET_MAGIC = b"PAR1\x15"

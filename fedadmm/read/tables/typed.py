@@ -14,8 +14,7 @@ from fedadmm.read.limits import MOST_COLUMNS, check_count, check_memory, needing
 from fedadmm.read.names import cleaned
 from fedadmm.read.tables import arrow
 from fedadmm.read.tables.cells import Cells, as_cell
-from fedadmm.read.tables.column import Contents
-from fedadmm.read.tables.layout import tidied
+from fedadmm.read.tables.layout import Contents, tidied
 
 _FEWER = "Keep only the columns that you use."
 
