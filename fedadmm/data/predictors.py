@@ -92,19 +92,35 @@ def agree_on_predictors(
     notes: Notes,
 ) -> tuple[Predictor, ...]:
     """What each column is on all ranks. `baselines` are the first levels that the user chose."""
-    chosen = {loose_column(name): level for name, level in baselines.items()}
-    predictors = []
+    found, declared = [], {}
     for name, column in columns.items():
         levels = None
         if isinstance(column, Labels):
-            declared = next(filter(None, world.allgather(stack.declared(name))), [])
-            found = _levels(world, stack, name, column, keep, name in asked, bool(declared), notes)
-            baseline = chosen.pop(loose_column(name), None)
-            levels = _baseline_first(stack, name, found, declared, baseline, notes)
-        predictors.append(Predictor(name, levels))
-    if strays := [name for name in baselines if loose_column(name) in chosen]:
-        raise InputError(f"--baseline names {strays[0]!r}, which is no predictor with levels.")
-    return tuple(predictors)
+            order = declared[name] = next(filter(None, world.allgather(stack.declared(name))), [])
+            levels = _levels(world, stack, name, column, keep, name in asked, bool(order), notes)
+        found.append(Predictor(name, levels))
+    predictors, chosen = with_baselines(found, baselines), set(map(loose_column, baselines))
+    for one in predictors:
+        if one.levels:
+            order = [] if loose_column(one.column) in chosen else declared[one.column]
+            _report_baseline(stack, one.column, one.levels, order, notes)
+    return predictors
+
+
+def with_baselines(
+    predictors: Sequence[Predictor], baselines: Mapping[str, str]
+) -> tuple[Predictor, ...]:
+    """With these levels of these columns first."""
+    moved = list(predictors)
+    places = {loose_column(one.column): j for j, one in enumerate(moved) if one.levels}
+    for name, level in baselines.items():
+        if (j := places.get(loose_column(name))) is None:
+            raise InputError(f"--baseline names {name!r}, which is no predictor with levels.")
+        levels = list(moved[j].levels or ())
+        if (at := int(match_names([level], levels)[0])) < 0:
+            raise InputError(f"--baseline is {level!r}, but {name!r} holds {some(levels, 12)}.")
+        moved[j] = Predictor(moved[j].column, (levels.pop(at), *levels))
+    return tuple(moved)
 
 
 def _levels(
@@ -116,7 +132,7 @@ def _levels(
     asked: bool,
     declared: bool,
     notes: Notes,
-) -> list[str]:
+) -> tuple[str, ...]:
     """Unless its levels were `asked` for, doubt a column of ids: mere text is refused."""
     own = labels.used(keep & ~labels.missing())
     most = MOST_COLUMNS if asked else MOST_LEVELS
@@ -143,24 +159,14 @@ def _levels(
             raise InputError(doubt)
         notes.warn(doubt)
     warn_of_lookalikes(levels, f"Levels of {name!r}", notes)
-    return levels
+    return tuple(levels)
 
 
-def _baseline_first(
-    stack: Stack,
-    name: str,
-    levels: list[str],
-    declared: list[str],
-    chosen: str | None,
-    notes: Notes,
-) -> tuple[str, ...]:
-    """The baseline is the `chosen` level, or else the first in sorted order."""
-    first = next((level for level in declared if level in levels), None)
-    if chosen is not None:
-        if (at := int(match_names([chosen], levels)[0])) < 0:
-            raise InputError(f"--baseline is {chosen!r}, but {name!r} holds {some(levels, 12)}.")
-        levels.insert(0, levels.pop(at))
-    elif first and first != levels[0]:
+def _report_baseline(
+    stack: Stack, name: str, levels: tuple[str, ...], declared: list[str], notes: Notes
+) -> None:
+    first = next((level for level in declared if level in levels), levels[0])
+    if first != levels[0]:
         notes.warn(
             f"The baseline of {name!r} is {levels[0]!r}, the first in sorted order, though its "
             f"declared order puts {first!r} first; "
@@ -171,7 +177,6 @@ def _baseline_first(
             f"Column {name!r} became {counted(len(levels) - 1, 'indicator')} "
             f"({some(levels[1:])}) against the baseline {levels[0]}."
         )
-    return tuple(levels)
 
 
 def _varies_within(stack: Stack, labels: Labels, keep: Flags) -> bool:

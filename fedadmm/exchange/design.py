@@ -19,7 +19,7 @@ from fedadmm.options import reading
 from fedadmm.options.declare import flag
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.limits import MOST_COLUMNS, check_count
-from fedadmm.read.names import loose_column, match_names, shown, suggestion
+from fedadmm.read.names import loose_column, shown, suggestion
 
 SETTINGS = ("huber_delta", "dispersion")
 """The options that belong to the loss itself."""
@@ -175,19 +175,6 @@ def _typical(setups: dict[str, Setup]) -> str:
         leader = leader if lead else place
         lead += -1 if setup.difference(setups[leader], "") else 1
     return next(place for place in setups if not setups[place].difference(setups[leader], ""))
-
-
-def with_baselines(setup: Setup, baselines: Mapping[str, str]) -> Setup:
-    """With these levels of these columns first."""
-    predictors = setup._columns()
-    for name, level in baselines.items():
-        if not ((one := predictors.get(loose_column(name))) and one.levels):
-            raise InputError(f"--baseline names {name!r}, which is no predictor with levels.")
-        levels = list(one.levels)
-        if (at := int(match_names([level], levels)[0])) < 0:
-            raise InputError(f"--baseline is {level!r}, but {name!r} holds {some(levels, 12)}.")
-        predictors[loose_column(name)] = replace(one, levels=(levels.pop(at), *levels))
-    return replace(setup, predictors=tuple(predictors.values()))
 
 
 def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:

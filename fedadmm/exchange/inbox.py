@@ -3,12 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedadmm.data.predictors import with_baselines
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.exchange.design import Setup, common_setup, with_baselines
+from fedadmm.exchange.design import Setup, common_setup
 from fedadmm.exchange.files import Exchange, Source, Summary, read_summary, site_of
 from fedadmm.model.graph import in_device_order
 from fedadmm.read.names import loose, loose_column, shown, warn_of_lookalikes
@@ -45,7 +46,7 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
     summaries = {name: summaries[name] for name in in_device_order(summaries)}
     _refuse_repeats(summaries, places)
     setup = common_setup({places[name]: one.setup for name, one in summaries.items()})
-    setup = with_baselines(setup, baselines)
+    setup = replace(setup, predictors=with_baselines(setup.predictors, baselines))
     for one in setup.predictors:
         warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
         if one.levels and len(one.levels) > 1:

@@ -135,7 +135,7 @@ def test_the_comparison_prefers_fusion_to_one_model(model):
 def test_a_bad_cell_is_named(tmp_path, capsys, model, column, value, problem):
     study = draw(model)
     (study.y if column == "y" else study.more[column])[5] = value
-    with pytest.raises(InputError, match=f"{column} is {value} in row 5: .*{problem}"):
+    with pytest.raises(InputError, match=f"row 5: '{column}' is '{value}'; .*{problem}"):
         study.fit()
     assert fit_here(*study.write(tmp_path), "--out", tmp_path / "run") == 2
     said = " ".join(capsys.readouterr().err.split())
