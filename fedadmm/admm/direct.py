@@ -1,133 +1,92 @@
-"""Starting at the minimiser, in the two cases where one process can find it without rounds.
+"""Starting at the minimiser, where λ is ample to fuse each component of the graph whole.
 
-The round loop still has to confirm the answer.
+Only one process can find it without rounds. The round loop still has to confirm the answer.
 """
 
 import numpy as np
 
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats, Ints
-from fedadmm.kernels.dense import pivots
-from fedadmm.kernels.flows import total_variation
+from fedadmm.arrays import Flags, Floats, inner
+from fedadmm.kernels.dense import apply, invert, pivots
 from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.penalties import L1, L2
-from fedadmm.problem.newton import minimize
-from fedadmm.problem.smooth import Smooth
-
-Solution = tuple[Floats, Floats]
-"""θ per device and α_uv per edge, in the solver's basis."""
+from fedadmm.problem.newton import JITTER, newton
 
 _DENSE = 400  # devices, up to which the graph's Laplacian is solved in a few milliseconds
+_UNEVEN = 1e6  # a wider ratio of edge weights leaves that solution too few digits
 
 
 def direct_start(problem: Problem) -> State | None:
-    """θ, β and α at the minimiser, or None if this is not such a case."""
-    task, edges = problem.task, problem.task.graph.edges
-    plain = problem.l1 is None and problem.inside.all() and type(problem.objective.phi) in (L1, L2)
-    if not (task.world.size == 1 and len(edges) and problem.lam > 0 and plain):
+    """θ, β and α at the minimiser, if a feasible α balances the fused fit's gradients."""
+    task, graph, objective = problem.task, problem.task.graph, problem.objective
+    plain = problem.l1 is None and problem.inside.all() and type(objective.phi) in (L1, L2)
+    if not (task.world.size == 1 and len(graph.edges) and problem.lam > 0 and plain):
         return None
-    if (found := _by_flows(problem) or _fully_fused(problem)) is None:
+    if graph.weights.max() > _UNEVEN * graph.weights.min():
         return None
-    theta, alpha = map(problem.outward, found)
-    first, second = theta[edges[:, 0]], theta[edges[:, 1]]
-    start = State({"theta": theta})
-    start.per_edge["variables"] = np.stack([(first + second) / 2, first - second, alpha], axis=1)
-    start.common["lam"] = np.array([problem.objective.lam])
-    return start
+    dual_norm = np.inf if objective.phi.coordinatewise else 2
+    labels, theta = graph.components, task.everywhere(problem.pooled)
+    sizes = np.bincount(labels)
 
+    def means(values: Floats) -> Floats:
+        return (group_sums(len(sizes), labels, values) / sizes[:, None])[labels]
 
-def _by_flows(problem: Problem) -> Solution | None:
-    """Where F falls apart into one total-variation problem per column."""
-    task, graph = problem.task, problem.task.graph
-    separable = task.p == 1 or (problem.objective.phi.coordinatewise and task.model.vector_target)
-    if not (task.risk.quadratic and separable):
-        return None
-    theta = np.tile(problem.pooled, (graph.size, 1))
-    masses = np.einsum("ujj->uj", problem.smooth.hessians(theta))
-    if not masses.min() > 1e-8 * masses.max():
-        return None
-    targets = theta - problem.smooth.evaluate(theta)[1] / masses
-    alpha, capacity = np.empty((len(graph.edges), task.p)), problem.lam * graph.weights
-    for j in range(task.p):
-        if (found := total_variation(graph.edges, capacity, masses[:, j], targets[:, j])) is None:
-            return None
-        theta[:, j], alpha[:, j] = found[0], -found[1]
-    return theta, alpha
-
-
-def _fully_fused(problem: Problem) -> Solution | None:
-    """One fit per component, if a flow that balances its gradients is a feasible α."""
-    task, graph = problem.task, problem.task.graph
-    if graph.weights.max() > 1e6 * graph.weights.min():
-        return None
-    dual_norm = np.inf if problem.objective.phi.coordinatewise else 2
-    parts, theta = _Components(problem.smooth, graph.components), task.everywhere(problem.pooled)
     gradients = problem.smooth.evaluate(theta)[1]
     # No device's edges can carry more than this, and its gradient is yet to move by about the mean.
     most = problem.lam * task.block.at_devices(graph.weights)
-    most += 10 * np.linalg.norm(parts.means(gradients), dual_norm, axis=1)
+    most += 10 * np.linalg.norm(means(gradients), dual_norm, axis=1)
     if (np.linalg.norm(gradients, dual_norm, axis=1) > most).any():
         return None
-    if graph.components.any() or problem.objective.prior:
-        if task.model.kinked or task.model.smoothness is not None:
+    if len(sizes) > 1 or objective.prior:  # otherwise the fused fit is the pooled one
+        if (fits := _component_fits(problem, len(sizes))) is None:
             return None
-        if (fits := parts.unique_fits(problem.start())) is None:
-            return None
-        theta, gradients = fits, problem.smooth.evaluate(fits)[1]
-    drops = _flows(problem, parts.first, gradients - parts.means(gradients))
+        theta, gradients = fits[labels], problem.smooth.evaluate(fits[labels])[1]
+    drops = _flows(problem, gradients - means(gradients))
     if not np.linalg.norm(drops, dual_norm, axis=1).max() <= problem.lam:
         return None
-    return theta, graph.weights[:, None] * drops
+    theta, alpha = problem.outward(theta), problem.outward(graph.weights[:, None] * drops)
+    start, beta = State({"theta": theta}), theta[graph.edges[:, 0]]
+    start.per_edge["variables"] = np.stack([beta, np.zeros_like(beta), alpha], axis=1)
+    start.common["lam"] = np.array([objective.lam])
+    return start
 
 
-class _Components:
-    """The sum of the devices' functions over each component, as a function of one θ for each."""
+def _component_fits(problem: Problem, count: int) -> Floats | None:
+    """One θ for each component, or None if the rows leave any of them open."""
+    model, smooth, labels = problem.task.model, problem.smooth, problem.task.graph.components
+    if model.kinked or model.smoothness is not None:
+        return None
 
-    def __init__(self, devices: Smooth, labels: Ints) -> None:
-        self.devices, self.labels = devices, labels
-        _, self.first, self.sizes = np.unique(labels, return_index=True, return_counts=True)
+    def evaluate(theta: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        values, gradients = smooth.evaluate(theta[labels])
+        return group_sums(count, labels, values), group_sums(count, labels, gradients)
 
-    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
-        members, at = self._members(which)
-        values, gradients = self.devices.evaluate(theta[at], members)
-        return group_sums(len(theta), at, values), group_sums(len(theta), at, gradients)
+    def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        hessians = group_sums(count, labels, smooth.hessians(theta[labels]))
+        step = -apply(invert(hessians, JITTER * diagonal), gradients)
+        return step, -inner(gradients, step)
 
-    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
-        members, at = self._members(which)
-        return group_sums(len(theta), at, self.devices.hessians(theta[at], members))
-
-    def means(self, values: Floats) -> Floats:
-        """Per device, the mean row of its component."""
-        return (group_sums(len(self.sizes), self.labels, values) / self.sizes[:, None])[self.labels]
-
-    def unique_fits(self, start: Floats) -> Floats | None:
-        """Per device, its component's minimiser, or None if the rows leave any of them open."""
-        hessians = self.hessians(start[self.first])
-        if not (pivots(hessians, 1e-300) > 1e-6 * np.einsum("ujj->uj", hessians) + 1e-300).all():
-            return None
-        found = minimize(self, start[self.first])
-        return found.theta[self.labels] if found.converged.all() else None
-
-    def _members(self, which: Ints | None) -> tuple[Ints | None, Ints]:
-        """The devices of these components, and the place of each one's component among them."""
-        if which is None or len(which) == len(self.sizes):
-            return None, self.labels
-        members = np.flatnonzero(np.isin(self.labels, which))
-        return members, np.searchsorted(which, self.labels[members])
+    start = problem.start()[np.unique(labels, return_index=True)[1]]
+    first = group_sums(count, labels, smooth.hessians(start[labels]))
+    diagonal = np.einsum("ujj->uj", first)
+    if not (pivots(first, 1e-300) > 1e-6 * diagonal + 1e-300).all():
+        return None
+    found = newton(evaluate, direction, start)
+    return found.theta if found.converged.all() else None
 
 
-def _flows(problem: Problem, grounded: Ints, currents: Floats) -> Floats:
+def _flows(problem: Problem, currents: Floats) -> Floats:
     """Per edge and unit of weight, a flow that takes the `currents` away from the devices.
 
     It is the electrical one, which is nearly the most even. A large graph conducts only along a
-    spanning forest.
+    spanning forest. The currents must sum to zero in each component.
     """
     graph = problem.task.graph
     size, (u, v), weights = graph.size, graph.edges.T, graph.weights
     grounding = np.zeros(size)
-    grounding[grounded] = weights.max()
+    grounding[np.unique(graph.components, return_index=True)[1]] = weights.max()
     if size > _DENSE:
         links = problem.block.forest.edges
         weights = weights * np.isin(np.arange(len(weights)), links)

@@ -17,10 +17,6 @@ cdef extern from "dense.h":
 cdef extern from "forest.h":
     void grow(idx, idx, const idx *, idx *, idx *, idx *, idx *)
 
-cdef extern from "flows.h":
-    bint total_variation(idx, idx, const idx *, const double *, const double *, const double *,
-                         double, idx, double *, double *, double *)
-
 cdef extern from "imbalance.h":
     ctypedef struct Units:
         idx count, p
@@ -125,13 +121,6 @@ def grow_forest(ends, order, link, depth):
     room = np.full(len(order) + len(ends), -1)
     grow(len(order), len(ends) // 2, indices(ends), indices(order), indices(link), indices(depth),
          indices(room))
-
-
-def balance_flows(ends, capacity, mass, target, double tiny, idx patience, level, flow):
-    room = np.zeros(4 * len(mass) + 6 * len(flow) + 4)
-    return total_variation(len(mass), len(flow), indices(ends), vector(capacity), vector(mass),
-                           vector(target), tiny, patience, vector(level), vector(flow),
-                           vector(room))
 
 
 def measure_imbalances(units, imbalance, theta, lengths, duals, load, metric, double tol, out):

@@ -10,7 +10,6 @@ from fedadmm.admm.loop import solve
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.stopping import check
 from fedadmm.errors import Notes
-from fedadmm.kernels import backend, flows
 from fedadmm.network.world import Solo
 from fedadmm.options.model import ModelOptions
 from fedadmm.problem.objective import Objective
@@ -64,7 +63,6 @@ def test_many_small_gaps(graph):
     agree(on(graph), lam=0.6 / len(graph))
 
 
-@pytest.mark.skipif(not backend.core, reason="needs the compiled core")
 @pytest.mark.parametrize(
     ("model", "p", "options"),
     [
@@ -73,13 +71,9 @@ def test_many_small_gaps(graph):
         ("linear", 1, {"intercept": "none", "ridge": 0.1, "weighting": "sample"}),
     ],
 )
-def test_total_variation_is_solved_at_once_or_else_by_rounds(model, p, options, monkeypatch):
+def test_total_variation(model, p, options):
     case, options = on(nx.grid_2d_graph(12, 12), model, rows=3, p=p), options | {"lam": 0.002}
     agree(case, model=model, **options)
-    assert case.fit(model=model, **options).n_iter_ == 1
-    monkeypatch.setattr(flows, "_PATIENCE", 1)
-    agree(case, model=model, **options)
-    assert case.fit(model=model, **options).n_iter_ > 10
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -91,13 +85,17 @@ def test_full_fusion_is_recognised_at_once(model, penalty):
     assert case.fit(lam=0.001, **options).clusters_.max() > 0
 
 
+def test_so_it_is_on_a_large_graph():
+    assert agree(on(nx.grid_2d_graph(21, 21)), lam=1.0).n_iter_ == 1
+
+
 @pytest.mark.parametrize(("model", "side"), [("linear", 15), ("logistic", 3), ("poisson", 3)])
 @pytest.mark.parametrize("options", [{"ridge": 0.01}, {"pull": 0.1, "penalty": "l1"}], ids=str)
 def test_so_is_that_of_each_component(model, side, options):
     grid = nx.grid_2d_graph(side, side)
     case = on(nx.disjoint_union_all([grid, nx.path_graph(2), grid]), model, rows=12)
-    assert agree(case, model=model, lam=1.0, **options).n_iter_ == 1
-    assert case.fit(model=model, lam=1.0, **options).clusters_.max() == 2
+    fit = agree(case, model=model, lam=1.0, **options)
+    assert (fit.n_iter_, fit.clusters_.max()) == (1, 2)
 
 
 def test_joint_solves_save_most_rounds_on_a_long_chain():

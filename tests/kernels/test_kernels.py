@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fedadmm.kernels import backend, dense, edges, flows, forest, imbalance, risk, streams
+from fedadmm.kernels import backend, dense, edges, forest, imbalance, risk, streams
 from fedadmm.kernels.components import components
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.losses import Huber, Linear, Logistic, Poisson
@@ -134,26 +134,6 @@ def test_forests_span(same, seed):
         return [tree.link, tree.height]
 
     same(compute)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_total_variation(same, seed):
-    rng, size = np.random.default_rng(seed), 25
-    pairs = np.unique(np.sort(rng.integers(0, size, (20 + 4 * seed, 2))), axis=0)
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    capacity = rng.lognormal(0, 1, len(pairs)) * 10 ** rng.uniform(-2, 0.5)
-    mass, target = rng.lognormal(0, 1, size), rng.normal(size=size).round(seed % 3)
-
-    def compute():
-        level, flow = flows.total_variation(pairs, capacity, mass, target)
-        outflow = np.bincount(pairs[:, 0], flow, size) - np.bincount(pairs[:, 1], flow, size)
-        gaps = level[pairs[:, 0]] - level[pairs[:, 1]]
-        assert_allclose(outflow, mass * (target - level), atol=1e-12)
-        assert_allclose(flow * gaps, capacity * np.abs(gaps), atol=1e-9)
-        assert (np.abs(flow) <= capacity * (1 + 1e-14)).all()
-        return [level]
-
-    same(compute, tolerance=1e-9)
 
 
 def test_random_streams(same):
