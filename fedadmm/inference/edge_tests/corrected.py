@@ -15,7 +15,8 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.inference.edge_tests.local import LocalFits, Obstacle, inverse_forms, ranks
-from fedadmm.inference.edge_tests.pairs import EdgeEnds, PairParameters, Terms, pair_fit
+from fedadmm.inference.edge_tests.pairs import EdgeEnds, PairParameters, pair_fit
+from fedadmm.problem.smooth import Regularized
 
 
 class CorrectedTest:
@@ -30,7 +31,7 @@ class CorrectedTest:
         weight = local.mass / self.dispersion
         if not local.likelihood:
             weight *= task.risk.means(task.by_row.loss.curvature(local.eta, task.rows.y))
-        self.terms = Terms(task.risk, weight, np.zeros(task.p), np.zeros(task.p))
+        self.terms = Regularized(task.risk, weight, np.zeros(task.p), 0.0, np.zeros(task.p))
         self.lowest = self.terms.evaluate(local.theta)[0]
 
     def statistics(self, pairs: EdgeEnds) -> Floats:

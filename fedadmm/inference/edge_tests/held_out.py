@@ -10,7 +10,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.inference.edge_tests.local import Obstacle
-from fedadmm.inference.edge_tests.pairs import EdgeEnds, PairParameters, Terms, pair_fit
+from fedadmm.inference.edge_tests.pairs import EdgeEnds, PairParameters, pair_fit
 from fedadmm.model.rows import Rows
 from fedadmm.problem.fits import Pooled, null_fit
 from fedadmm.problem.newton import minimize
@@ -64,7 +64,7 @@ class HeldOutTest:
         return np.asarray(-scores * (x @ direction.T))
 
 
-def _ridge_terms(train: Task) -> Terms:
+def _ridge_terms(train: Task) -> Regularized:
     """Each device's summed loss, and a prior around the pooled fit that is worth p/2 rows."""
     world, risk, null = train.world, train.risk, null_fit(train)
     sizes = train.rows.sizes.astype(np.float64)
@@ -75,7 +75,9 @@ def _ridge_terms(train: Task) -> Terms:
         one_row *= 1e-9  # a mean exists without help
     pooled = Regularized(risk, sizes / train.mass, one_row * train.slopes / train.mass, 0.0, null)
     centre = minimize(Pooled(world, pooled), null[None], tol=1e-9, world=world).theta[0]
-    return Terms(risk, sizes, one_row * train.p / 2, centre)
+    share = np.maximum(sizes, 1)  # a device without rows still has the prior
+    pull = np.outer(1 / share, one_row * train.p / 2)
+    return Regularized(risk, share, np.zeros(train.p), pull, centre)
 
 
 def _t_statistics(source: Floats, target: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Edges as pairs of devices: the sums that they trade, and their fit if they are equal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -10,9 +10,9 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.inference.edge_tests.local import inverses
 from fedadmm.kernels.dense import apply
 from fedadmm.model.graph import Graph
-from fedadmm.model.risk import Risks
 from fedadmm.network.block import Block
 from fedadmm.problem.newton import newton
+from fedadmm.problem.smooth import Regularized
 from fedadmm.problem.task import Task
 
 _BATCH_NUMBERS = 1 << 20  # edges are tested in batches whose p×p matrices hold this many numbers
@@ -87,26 +87,6 @@ def run_test(task: Task, test: EdgeTest, numbers: Ints) -> tuple[Floats, Floats]
     return world.from_root(judge)
 
 
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """f_u(θ) = weight_u·M_u(θ) + ½Σ_j prior_j·(θ_j − centre_j)²."""
-
-    risk: Risks
-    weight: Floats  # (V,)
-    prior: Floats  # (p,)
-    centre: Floats  # (p,)
-
-    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
-        weight, gap = self.weight if which is None else self.weight[which], theta - self.centre
-        values, gradients = self.risk.evaluate(theta, which)
-        pull = self.prior * gap
-        return weight * values + inner(pull, gap) / 2, weight[:, None] * gradients + pull
-
-    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
-        weight = self.weight if which is None else self.weight[which]
-        return weight[:, None, None] * self.risk.hessians(theta, which) + np.diag(self.prior)
-
-
 class PairParameters:
     """A pair's parameters: the source's p, then the target's own copy of those not `fused`."""
 
@@ -134,7 +114,7 @@ class PairParameters:
         return self.pairs.total(wide)
 
 
-def pair_fit(joint: PairParameters, terms: Terms, start: Floats, tol: float) -> Floats:
+def pair_fit(joint: PairParameters, terms: Regularized, start: Floats, tol: float) -> Floats:
     """Per end, the minimiser of f_u + f_v, by damped Newton steps that both ends take alike.
 
     It begins midway between the ends' `start`, and stops once a step promises to gain under `tol`.
