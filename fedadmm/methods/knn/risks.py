@@ -42,7 +42,6 @@ def _trade(world: World, outgoing: Mapping[int, Floats] | None) -> dict[int, Flo
 
 
 _CHUNK_NUMBERS = 1 << 18  # per-pair results are summed while they are still in cache
-_LEEWAY = 0.1  # δ: a step with such a Hessian still removes nine tenths of the error
 
 
 class Statistics:
@@ -137,35 +136,6 @@ class Consulted:
     def _width(self, curvature: bool) -> int:
         p = self.task.p
         return p * (p + 1) // 2 if curvature else p + 1
-
-
-class Thrifty:
-    """Spares Newton's method the questions whose answers are known well enough. Collective.
-
-    `taylor` answers at its centre. And since |ℓ‴| ≤ ℓ″ for the logistic and Poisson losses, a move
-    that shifts no row's η by more than δ changes a Hessian by a factor of at most e^δ.
-    """
-
-    def __init__(self, task: Task, risks: Consulted, taylor: Quadratic | None) -> None:
-        self._risks, self._taylor, count, x = risks, taylor, task.count, task.rows.x
-        self._reach = np.ones(task.p)
-        if task.model.linear_predictor:
-            self._reach = task.world.max(np.maximum(x.max(0, initial=0), -x.min(0, initial=0)))
-        self._leeway = _LEEWAY if getattr(task.model, "self_concordant", False) else 0.0
-        self._at = taylor.centre.copy() if taylor else np.full((count, task.p), np.nan)
-        self._known = taylor.curvatures.copy() if taylor else np.empty((count, task.p, task.p))
-
-    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
-        if self._taylor and which is None and np.array_equal(theta, self._taylor.centre):
-            return self._taylor.evaluate(theta)
-        return self._risks.evaluate(theta, which)
-
-    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
-        which = np.arange(len(theta)) if which is None else which
-        stale = ~(np.abs(theta - self._at[which]) @ self._reach <= self._leeway)
-        if len(who := which[stale]):
-            self._at[who], self._known[who] = theta[stale], self._risks.hessians(theta[stale], who)
-        return self._known[which]
 
 
 def _packed(symmetric: Floats) -> Floats:

@@ -17,7 +17,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.kernels.dense import apply, invert
 from fedadmm.methods import extremes
 from fedadmm.methods.baselines import in_force, plain_objective
-from fedadmm.methods.knn.risks import Consulted, Statistics, Thrifty
+from fedadmm.methods.knn.risks import Consulted, Statistics
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.risk import Risks
 from fedadmm.model.side_inputs import SideInputs
@@ -61,9 +61,8 @@ class Weighted:
             )
             return
         risks = Consulted(task, self.weights)
-        thrifty = Thrifty(task, risks, self._taylor)
         with risks.in_session():
-            yield replace(terms, risk=cast(Risks, thrifty))
+            yield replace(terms, risk=cast(Risks, risks))
 
     def solve(
         self, objective: Objective, start: Floats | None = None, *, quick: bool = False
