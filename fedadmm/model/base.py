@@ -118,8 +118,6 @@ class Risk(Model, ABC):
 
     hessian: Callable[..., Floats] | None = None
     """``hessian(theta, X, y)``: ∇²M(θ). Without it, differences of the gradient stand in."""
-    prox: Callable[..., Floats] | None = None
-    """``prox(z, t, X, y)``: the θ that minimises M(θ) + Σ_j (θ_j − z_j)²/(2·t_j)."""
 
     @abstractmethod
     def size(self, predictors: int) -> int:

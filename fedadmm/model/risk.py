@@ -384,13 +384,6 @@ class CustomRisks(Risks):
             hessians[k] = self._hessian(theta[k], own)
         return hessians
 
-    def prox(self, z: Floats, t: Floats) -> Floats:
-        """`Risk.prox` on each device; both arguments are (V, p)."""
-        theta = z.copy()
-        for u, own in self._filled(None):
-            theta[u] = self._call("prox", 1, own, z[u], t[u])
-        return theta
-
     def batch_gradients(
         self,
         theta: Floats,

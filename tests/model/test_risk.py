@@ -15,8 +15,6 @@ from fedadmm import (
     NetworkFusion,
     Risk,
 )
-from fedadmm.model.risk import CustomRisks
-from fedadmm.model.rows import Rows
 from fedadmm.problem.scaling import Scaling
 from tests.model.test_extending import page  # noqa: F401
 
@@ -45,9 +43,6 @@ class Complete(Squares):
 
     def hessian(self, theta, X, y):
         return X.T @ X / len(y)
-
-    def prox(self, z, t, X, y):
-        return np.linalg.solve(self.hessian(z, X, y) + np.diag(1 / t), y @ X / len(y) + z / t)
 
 
 def fit(estimator, **more):
@@ -97,13 +92,6 @@ def test_row_weights_reach_a_risk():
 def test_lambda_is_tuned_on_a_risks_held_out_values():
     found = fit(NetworkFusion(model=Squares(), penalty="l2", ridge=0, pull=0, folds=2))
     assert_allclose(found.coef_ @ [1, 0.9], [1, 1, -1, -1], atol=0.5)
-
-
-def test_the_prox_is_stationary_and_leaves_a_device_without_rows_alone():
-    risks = CustomRisks(Rows.grouped(SITE, 5, x=X, y=Y), Complete(), 2)
-    z, t = np.arange(10.0).reshape(5, 2), np.tile([0.5, 2.0], (5, 1))
-    theta = risks.prox(z, t)
-    assert_allclose(risks.evaluate(theta)[1], (z - theta) / t, atol=1e-12)
 
 
 class Unstarted(Squares):
