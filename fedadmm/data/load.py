@@ -8,7 +8,6 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
 from fedadmm.network.federation import Federation
-from fedadmm.network.names import PackedNames
 from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 
@@ -50,8 +49,6 @@ def _load_file(
             from fedadmm.data.sources import read_file
 
             graph, owner, parts, schema = read_file(options, model, world.size, notes)
-            sent = replace(graph, names=PackedNames(graph.names)) if world.size > 1 else graph
-            shared = sent, owner, schema
-    sent, owner, schema = world.broadcast(shared)
-    graph = replace(graph) if world.is_root else sent  # without the look-ups that reading cached
+            shared = replace(graph), owner, schema  # without the look-ups that reading cached
+    graph, owner, schema = world.broadcast(shared)
     return Federation(world, graph, owner, world.scatter(parts), schema.features), schema
