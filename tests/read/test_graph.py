@@ -72,6 +72,11 @@ FORMS = {
         WORDS,
         True,
     ),
+    "parquet matrix": (
+        lambda g, p: nx.to_pandas_adjacency(g).reset_index().to_parquet(p),
+        WORDS,
+        True,
+    ),
     "xlsx matrix": (lambda g, p: write_xlsx(nx.to_pandas_adjacency(g), p), NUMBERED, True),
     "mtx": (lambda g, p: write_matrix_market(nx.to_scipy_sparse_array(g), p), NUMBERED, True),
     "dense mtx": (lambda g, p: write_matrix_market(nx.to_numpy_array(g), p), NUMBERED, True),
@@ -131,6 +136,9 @@ def test_random_graphs_read_back(tmp_path, form):
         ("a b {}\nb c {'color': 'red', 'max_weight': 3}\n", "a-b b-c"),
         ("a b {'weight': np.float64(1.0), 'x': 2}\nb c {}\n", "a-b b-c"),
         (",a,b,c\na,,1,\nb,,,1\nc,,,\n", "a-b b-c"),
+        (",a,b\na,FALSE,TRUE\nb,TRUE,FALSE\n", "a-b"),
+        ("a;b;c\na;0\nb;1;0\nc;0;1;0\n", "a-b b-c"),
+        ("a,b\0\nb,c\n", "a-b b-c"),
         ('"","X1","X2"\n"1",0,1\n"2",1,0\n', "1-2"),
         ("3\n1 1\n2\n2 1\n1\n3 0\n\n", "1-2"),
         ("1 -- 2\n2 -> 3;\n", "1-2 2-3"),
@@ -213,6 +221,14 @@ def test_markup_that_networkx_alone_would_misread(tmp_path, text):
 def test_matrix_market_as_people_type_it(tmp_path):
     text = "%matrixmarket matrix coordinate integer symmetric\n\n2 2 1\n% why\n 2.0\t1 +1,5 "
     assert edges_of(read(tmp_path, text)) == {frozenset("12"): 1.5}
+
+
+def test_one_entry_shows_the_decimal_mark_of_a_whole_matrix(tmp_path):
+    for mark in ".,":
+        text = ";a;b;c\na;0\nb;0_5;0\nc;0;1_125;0\n".replace("_", mark)
+        assert edges_of(read(tmp_path, text)) == {frozenset("ab"): 0.5, frozenset("bc"): 1.125}
+    with pytest.raises(InputError, match=r"line 3: 'a' is '1,125'.*--decimal"):
+        read(tmp_path, "\ta\tb\na\t0\nb\t1,125\t0\n")
 
 
 def test_flags_settle_doubts(tmp_path):

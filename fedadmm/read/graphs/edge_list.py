@@ -13,7 +13,7 @@ from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.header import header_row, is_distance, is_weight, named_ends, names_a_place
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.names import factorized, shown
-from fedadmm.read.tables.cells import Cells, is_count, is_number
+from fedadmm.read.tables.cells import Cells, decimal_mark, is_count, is_number
 from fedadmm.read.tables.grid import Grid, filled_widths
 from fedadmm.read.tables.layout import split_at_header
 from fedadmm.read.tables.table import Table
@@ -23,7 +23,8 @@ COLUMNS = ["source", "target", "weight"]
 
 def as_table(grid: Grid, names: list[str], decimal: str | None) -> Table:
     """The first columns under these `names`. Unlike a table's, a graph's lines may end early."""
-    usual = "comma" if grid.separator == ";" else "point"
+    usual = decimal_mark([cell for row in grid.top for cell in row])
+    usual = usual or ("comma" if grid.separator == ";" else "point")
     cells = [Cells(grid.column(j), usual, decimal) for j in range(len(names))]
     return Table(grid.path, names, cells, grid.lines, grid.unit)
 

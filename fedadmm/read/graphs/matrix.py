@@ -12,7 +12,7 @@ from fedadmm.read.graphs.header import MOST_TITLES, named_ends
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.limits import check_graph_size
 from fedadmm.read.names import match_names, shown
-from fedadmm.read.tables.cells import is_count, is_number
+from fedadmm.read.tables.cells import Cells, Numbers, is_count, is_number
 from fedadmm.read.tables.grid import Grid
 from fedadmm.read.tables.table import Table
 
@@ -55,8 +55,9 @@ def is_matrix(table: Table) -> bool:
     found = (match_names(columns, rows) >= 0) & (len(set(rows)) == size)
     if size > 3:
         return bool(found.mean() > 0.5)
-    words = np.mean([cells.numbers().bad for cells in table.stored[1:]]) >= 0.5
-    return bool(found.all() and not (words or corner in rows or is_number(corner)))  # or edges
+    words = [np.isnan(_entries(cells, cells.numbers())) for cells in table.stored[1:]]
+    may_be_edges = np.mean(words) >= 0.5 or corner in rows or is_number(corner)
+    return bool(found.all() and not may_be_edges)
 
 
 def _is_bare(table: Table) -> bool:
@@ -94,7 +95,7 @@ def read_matrix(table: Table, notes: Notes) -> Listing:
             f"once.{f' These are on one side only: {some(map(shown, odd))}.' if odd else ''}"
         )
     headings = table.columns[-size:]
-    values = np.column_stack([_entries(table, name) for name in headings])
+    values = np.column_stack([_entries(table.cells(name), table.parsed(name)) for name in headings])
     diagonal = position, np.arange(size)
     values[diagonal] = np.nan_to_num(values[diagonal])
     for i, j in np.argwhere(np.isnan(values))[:1]:
@@ -109,11 +110,12 @@ def read_matrix(table: Table, notes: Notes) -> Listing:
     return Listing("adjacency matrix", names, pairs, values[linked], lambda k: table.where(rows[k]))
 
 
-def _entries(table: Table, name: str) -> Floats:
-    values = table.parsed(name).values
+def _entries(cells: Cells, parsed: Numbers) -> Floats:
+    """NaN where a cell is neither a number, a truth value nor blank."""
+    values = parsed.values
     if not np.isnan(values).any():
         return values
-    codes, labels = table.cells(name).labels()
+    codes, labels = cells.labels()
     meant = [{"true": 1, "false": 0, "-": 0, "": 0}.get(label.lower(), np.nan) for label in labels]
     return np.where(np.isnan(values), np.array(meant)[codes], values)
 
