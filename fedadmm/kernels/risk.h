@@ -216,39 +216,48 @@ KERNEL void leverages(idx count, idx p, const idx *starts, const double *x, cons
         }
 }
 
-/* `out` enters as zeros. `picks` has room for a batch, and `taken` a zero for each row. */
+KERNEL void slopes(const Sample *s, idx n, const double *eta, const double *y, double *slope) {
+    double value[CHUNK], curve[CHUNK];
+    loss_terms(s, n, eta, y, value, slope, curve);
+}
+
+/* Adds device u's minibatch gradient to `out`, and is unrolled if p is small. `picks` has room for a
+   batch, and `taken` a zero for each row. */
+INLINE void add_minibatch(const Sample *s, idx p, idx u, const double *theta, uint64_t key, idx batch,
+                          double *table, double *restrict out, idx *picks, uint8_t *taken) {
+    idx begin = s->starts[u], rows = s->starts[u + 1] - begin, size = smaller(batch, rows);
+    double eta[CHUNK], y[CHUNK], slope[CHUNK], share = 1. / size;
+    if (size < rows) sample(key, rows, size, taken, picks);
+    else for (idx i = 0; i < size; i++) picks[i] = i;
+    for (idx first = 0; first < size; first += CHUNK) {
+        idx n = smaller(CHUNK, size - first);
+        for (idx i = 0; i < n; i++) {
+            idx row = begin + picks[first + i];
+            Sum sum = {0};
+            EACH(p, ADD(sum, ON(s->x + row * p) * ON(theta)));
+            eta[i] = SUMMED(sum) + (s->offset ? s->offset[row] : 0), y[i] = s->y[row];
+        }
+        slopes(s, n, eta, y, slope);
+        for (idx i = 0; i < n; i++) {
+            idx row = begin + picks[first + i];
+            double weight = weight_of(s, row);
+            if (table && s->loss == CHECK) { /* a step of delta on the row's dual variable */
+                double moved = table[row] / weight + s->delta * (eta[i] - y[i]);
+                slope[i] = fmin(fmax(moved, -s->tau), 1 - s->tau);
+            }
+            double fresh = slope[i] * weight, factor = share * (table ? fresh - table[row] : fresh);
+            if (table) table[row] = fresh;
+            EACH(p, ON(out) += factor * ON(s->x + row * p));
+        }
+    }
+}
+
+/* `out` enters as zeros. */
 KERNEL void batch_gradients(const Sample *s, idx count, const double *theta, const uint64_t *keys,
                             idx round, idx batch, const uint8_t *present, double *table,
                             double *out, idx *picks, uint8_t *taken) {
-    idx p = s->p;
-    double eta[CHUNK], y[CHUNK], value[CHUNK], slope[CHUNK], curve[CHUNK];
-    for (idx u = 0; u < count; u++) {
-        if (!present[u]) continue;
-        idx begin = s->starts[u], rows = s->starts[u + 1] - begin, size = smaller(batch, rows);
-        if (size < rows) sample(mix(keys[u], round), rows, size, taken, picks);
-        else for (idx i = 0; i < size; i++) picks[i] = i;
-        for (idx first = 0; first < size; first += CHUNK) {
-            idx n = smaller(CHUNK, size - first);
-            for (idx i = 0; i < n; i++) {
-                idx row = begin + picks[first + i];
-                dots(s->x + row * p, 1, p, theta + u * p, eta + i);
-                eta[i] += s->offset ? s->offset[row] : 0;
-                y[i] = s->y[row];
-            }
-            loss_terms(s, n, eta, y, value, slope, curve);
-            for (idx i = 0; i < n; i++) {
-                idx row = begin + picks[first + i];
-                double weight = weight_of(s, row);
-                if (table && s->loss == CHECK) { /* a step of delta on the row's dual variable */
-                    double moved = table[row] / weight + s->delta * (eta[i] - y[i]);
-                    slope[i] = fmin(fmax(moved, -s->tau), 1 - s->tau);
-                }
-                double fresh = slope[i] * weight;
-                double share = (table ? fresh - table[row] : fresh) / size;
-                if (table) table[row] = fresh;
-#pragma omp simd
-                for (idx j = 0; j < p; j++) out[u * p + j] += share * s->x[row * p + j];
-            }
-        }
-    }
+    for (idx u = 0, p = s->p; u < count; u++)
+        if (present[u])
+            add_minibatch(s, p, u, theta + u * p, mix(keys[u], round), batch, table, out + u * p,
+                          picks, taken);
 }

@@ -31,37 +31,9 @@ typedef struct {
 
 INLINE double shrunk(double x, double by) { return x - (x > by ? by : x < -by ? -by : x); }
 
-KERNEL void slopes(const Sample *s, idx n, const double *eta, const double *y, double *slope) {
-    double value[CHUNK], curve[CHUNK];
-    loss_terms(s, n, eta, y, value, slope, curve);
-}
-
-/* As `batch_gradients`, for one device, and unrolled if p is small. */
-INLINE void minibatch(const Devices *d, idx p, idx u, idx number, double *table,
-                      double *restrict out) {
-    const Sample *s = &d->rows;
-    const double *theta = d->theta + u * p;
-    idx begin = s->starts[u], rows = s->starts[u + 1] - begin, size = smaller(d->batch, rows);
-    double eta[CHUNK], y[CHUNK], slope[CHUNK], share = 1. / size;
-    if (size < rows) sample(mix(d->keys[u], number), rows, size, d->taken, d->picks);
-    else for (idx i = 0; i < size; i++) d->picks[i] = i;
-    for (idx first = 0; first < size; first += CHUNK) {
-        idx n = smaller(CHUNK, size - first);
-        for (idx i = 0; i < n; i++) {
-            idx row = begin + d->picks[first + i];
-            Sum sum = {0};
-            EACH(p, ADD(sum, ON(s->x + row * p) * ON(theta)));
-            eta[i] = SUMMED(sum) + (s->offset ? s->offset[row] : 0), y[i] = s->y[row];
-        }
-        slopes(s, n, eta, y, slope);
-        for (idx i = 0; i < n; i++) {
-            idx row = begin + d->picks[first + i];
-            double fresh = slope[i] * weight_of(s, row), factor = table ? fresh - table[row] : fresh;
-            if (table) table[row] = fresh;
-            factor *= share;
-            EACH(p, ON(out) += factor * ON(s->x + row * p));
-        }
-    }
+INLINE void minibatch(const Devices *d, idx p, idx u, idx number, double *table, double *out) {
+    add_minibatch(&d->rows, p, u, d->theta + u * p, mix(d->keys[u], number), d->batch, table, out,
+                  d->picks, d->taken);
 }
 
 INLINE void sgd_step(const Devices *d, const Sgd *s, idx p, idx u, idx number, int present,
