@@ -63,7 +63,9 @@ class _Parser(argparse.ArgumentParser):
             import difflib
 
             word = rest[0].partition("=")[0].replace("_", "-")
-            close = difflib.get_close_matches(word, list(self._option_string_actions), 1, 0.7)
+            opposite = "--" + word[5:] if word.startswith("--no-") else "--no-" + word[2:]
+            flags = [] if opposite in self._option_string_actions else self._option_string_actions
+            close = difflib.get_close_matches(word, flags, 1, 0.7)
             self.error(f"There is no flag {rest[0]}" + "".join(f"; try {one}" for one in close))
         if rest:
             self.error(

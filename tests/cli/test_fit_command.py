@@ -79,6 +79,12 @@ def test_help_and_misspelt_flags_reach_nested_commands(capsys):
     assert "try --availability. See fedadmm study dropout --help" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("flag", ["--no-select-edges", "--standardize"])
+def test_an_unknown_flag_is_not_taken_for_its_opposite(flag, capsys):
+    assert main(["fit", flag]) == 2
+    assert f"There is no flag {flag}. See" in capsys.readouterr().err
+
+
 def test_the_election_data_agree_with_cvxpy(tmp_path):
     data, graph = shared("election/counties.csv"), ROOT / "graphs" / "us_states.edgelist"
     flags = "--device state --target dem_win --ignore fips,county --min-rows 51 --model logistic"
