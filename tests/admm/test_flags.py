@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedadmm import FedAvg, InputError, NetworkFusion, compare_methods
+from fedadmm import FedAvg, InputError, compare_methods
 from tests.admm.support import fitted, small
 from tests.launch import ROOT
 from tests.methods.direct import draw
@@ -29,7 +29,8 @@ def test_contradictions_are_refused(given, message):
 
 
 def test_fedavg_keeps_its_five_local_steps():
-    assert (FedAvg().local_steps, NetworkFusion().local_steps) == (5, None)
+    x, y, ids = draw("linear")
+    assert FedAvg().fit(x, y, devices=ids).settings_["local_steps"] == 5
     plain, five = (fitted(small(), method="fedavg", rounds=3, local_steps=n) for n in (None, 5))
     assert np.array_equal(plain.coefficients, five.coefficients)
     assert plain.settings()["local_steps"] == 5
@@ -46,13 +47,14 @@ def test_a_flag_without_effect_is_named_even_at_its_default(tmp_path):
 def test_a_comparison_takes_absence():
     x, y, ids = draw("linear", drift=0.3)
     how = {"devices": ids, "graph": "complete", "lam": 0.01, "ridge": 0, "splits": 2}
-    plain, absent = (
-        compare_methods(x, y, methods="fedavg,fusion", availability=chance, **how).trials
-        for chance in (None, 0.5)
-    )
-    assert absent["fusion"][0].loss == pytest.approx(plain["fusion"][0].loss, rel=1e-4)
-    assert absent["fusion"][0].loss != plain["fusion"][0].loss
-    assert absent["fedavg"][0].loss != plain["fedavg"][0].loss
-    assert absent["local"][0].loss == plain["local"][0].loss
+    plain, absent = {}, {}
+    for losses, chance in ((plain, None), (absent, 0.5)):
+        table = compare_methods(x, y, methods="fedavg,fusion", availability=chance, **how).tables()
+        splits = zip(*(table["splits"][name] for name in ("split", "method", "loss")), strict=True)
+        losses.update({method: loss for split, method, loss in splits if split == 1})
+    assert absent["fusion"] == pytest.approx(plain["fusion"], rel=1e-4)
+    assert absent["fusion"] != plain["fusion"]
+    assert absent["fedavg"] != plain["fedavg"]
+    assert absent["local"] == plain["local"]
     with pytest.raises(InputError, match="bears on none"):
         compare_methods(x, y, methods="global", availability=0.5, **how)
