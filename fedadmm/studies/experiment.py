@@ -85,7 +85,8 @@ class Experiment(Study):
         if along and self.fits.by_round:
             yield figures.profile(final, "distance", along)
             yield figures.profile_table(final, "distance", along)
-        final = Results([row for row in final.rows if "error" in row], final.keys)
+        lacking = {row["arm"] for row in final.rows if "error" not in row}
+        final = Results([row for row in final.rows if row["arm"] not in lacking], final.keys)
         if not final.rows:
             return
         yield "Error is ‖Θ − Θ*‖²/V, from the coefficients Θ* of the simulation."

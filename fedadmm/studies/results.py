@@ -58,9 +58,8 @@ class Results:
         return Results([fit.rows[-1] for fit in self.split("replicate", *keys).values()], keys)
 
     def mean(self, name: str) -> Average:
-        values = np.array([row[name] for row in self.rows if name in row], dtype=float)
-        if not len(values):
-            return Average(math.nan, math.nan)
+        """NaN unless every row has it, so that it never stands for fewer replicates than named."""
+        values = np.array([row.get(name, math.nan) for row in self.rows] or [math.nan], dtype=float)
         return Average(float(values.mean()), float(standard_errors(values)))
 
     def curves(self, key: str, name: str) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The built-in studies of formats 1 and 2 give their tables back, and mix with nothing new."""
+"""Study folders of formats 1 and 2 give their tables back, and mix with nothing unlike them."""
 
 import json
 import shutil
@@ -35,3 +35,14 @@ def test_an_interrupted_one_gives_what_it_has_and_takes_no_more(tmp_path, capsys
     assert resumed(tmp_path) == 0
     first = pd.read_csv(stored / "results.csv").query("replicate == 0")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), first)
+
+
+def test_a_files_study_takes_more_replicates_and_averages_only_what_all_have(tmp_path, capsys):
+    stored = FIXTURES / "d59e0e4"
+    shutil.copy(stored / "studies" / "file" / "journal.jsonl", tmp_path)
+    flags = ["--resume", "--replicates", "3", "--out", str(tmp_path)]
+    assert main(["study", str(stored / "study.toml"), *flags]) == 0
+    results, summary = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("results", "summary"))
+    assert results.error.notna().equals(results.replicate == 2)
+    assert (summary.replicates == 3).all() and summary.distance_se.notna().all()
+    assert summary.error.isna().all() and "The error" not in capsys.readouterr().out

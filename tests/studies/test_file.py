@@ -144,7 +144,8 @@ def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
     for size in SIZES:
         assert read_design(copy, notes, size).cells() == read_design(name, notes, size).cells()
     Fits(read_design(copy, notes, "smoke"), Solo()).check(0, notes)
-    assert all("biased" in warning for warning in notes.warnings)
+    intended = {"dropout": ["Arm 'sgd, unweighted'"], "rates": ["Arm 'estimated ranking'"]}
+    assert [warning.split(":")[0] for warning in notes.warnings] == intended.get(name, [])
 
 
 @pytest.mark.parametrize(
