@@ -90,16 +90,11 @@ def devices_to_keep(graph: Graph, sizes: Ints, options: ReadingOptions, notes: N
 
 def completed(graph: Graph, options: ReadingOptions, features: int, ranks: int) -> Graph:
     """`graph`, with every edge if the user asked for that, provided that it fits in memory."""
-    check_size(graph, options, features, ranks)
-    return Graph.complete(graph.names) if options.graph == "complete" else graph
-
-
-def check_size(graph: Graph, options: ReadingOptions, features: int, ranks: int) -> None:
-    """Refuse `graph` if, once `completed`, it is too large."""
     complete = options.graph == "complete"
     edges = graph.size * (graph.size - 1) // 2 if complete else len(graph.edges)
     place = f"The {'complete ' if complete else ''}graph on {counted(graph.size, 'device')}"
     check_graph_size(place, graph.size, edges, features + 1, ranks)
+    return Graph.complete(graph.names) if complete else graph
 
 
 def listed_owners(

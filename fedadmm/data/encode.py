@@ -10,12 +10,12 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data import responses
-from fedadmm.data.missing import find_missing, refuse_or_report
+from fedadmm.data.missing import incomplete_rows
 from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_predictors
 from fedadmm.data.remarks import check_offset, report_columns, report_leaks
 from fedadmm.data.roles import Roles
 from fedadmm.data.schema import Predictor, Schema
-from fedadmm.data.stack import Column, Labels, Stack
+from fedadmm.data.stack import IGNORE, Column, Labels, Stack
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.base import Model
 from fedadmm.model.rows import Rows
@@ -154,9 +154,8 @@ def _usable_rows(
     needed = {names[role]: column for role, column in columns.items()} | predictors
     if roles.device:  # only an empty cell is a missing name: NA may be Namibia
         needed[roles.device] = np.where(stack.nameless(), np.nan, 0)
-    if missing := find_missing(world, stack, needed, keep):
-        refuse_or_report(missing, options.drop_missing, stack.advice, notes)
-        keep = keep & ~missing.own
+    remedy = f"{IGNORE}; or drop those rows (--drop-missing)"
+    keep = keep & ~incomplete_rows(world, stack, needed, keep, notes, options.drop_missing, remedy)
     for role in (role for role in roles.others if ROLES[role].holds == "sizes"):
         if weightless := int(world.sum((keep & (columns[role] == 0)).sum())):
             notes.say(f"Dropped the rows whose {names[role]!r} is 0: {weightless:,} of them.")
@@ -194,8 +193,8 @@ def _remark(
     if stack.matrix is None:  # an array's constant or repeated column was put there on purpose
         asked = {loose_column(name) for name in options.features}
         chosen = {name for name in schema.features if loose_column(name) in asked}
-        report_columns(world, x, schema.features, chosen, notes, stack.advice.ignore)
-    report_leaks(world, x, y, schema.features, notes, stack.advice.ignore)
+        report_columns(world, x, schema.features, chosen, notes)
+    report_leaks(world, x, y, schema.features, notes)
     least_squares = model.quadratic and model.linear_predictor
     if least_squares and not world.max(((y != 0) & (y != 1)).any()):
         notes.say(

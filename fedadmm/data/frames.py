@@ -14,7 +14,7 @@ from fedadmm.data.new_rows import NewRows, encode_new
 from fedadmm.data.responses import class_key
 from fedadmm.data.roles import Roles, check_roles, is_unnamed, report_unnamed
 from fedadmm.data.schema import Schema
-from fedadmm.data.stack import Advice, Stack
+from fedadmm.data.stack import Stack
 from fedadmm.data.values import as_array, column_names, factorized, name_of, names_of, numbers
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
@@ -23,16 +23,6 @@ from fedadmm.network.world import World
 from fedadmm.options.reading import ARGUMENTS, ROLES, ReadingOptions
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.table import frame_table
-
-
-def _keyword(name: str, value: str) -> str:
-    column, _, level = value.partition("=")
-    return f"baseline={ {column: level}!r}" if name == "baseline" else f"{name}={value!r}"
-
-
-_KEYWORDS = Advice(
-    "drop it from X", "give it the type 'category'", "drop those rows", "drop the column", _keyword
-)
 
 
 @dataclass(frozen=True)
@@ -208,7 +198,7 @@ class Arguments:
             if _type_of(column).startswith(("timedelta", "duration")):
                 raise InputError(f"{name!r} holds durations. Turn them into numbers.")
         table = frame_table("X", columns)
-        return Stack([table], self.ids[1], self.names, _KEYWORDS, matrix), called
+        return Stack([table], self.ids[1], self.names, matrix), called
 
     def _classes(self, world: World, classes: tuple[str, ...]) -> list[Any]:
         """The values of y that have these labels. A class that no row has keeps its text."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.data.missing import find_missing
+from fedadmm.data.missing import incomplete_rows
 from fedadmm.data.predictors import design_matrix
 from fedadmm.data.responses import as_rows, class_key, class_numbers, read_events, read_roles
 from fedadmm.data.roles import device_column
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.stack import Column, Labels, Stack, device_files, no_tables
-from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.errors import Notes, counted, some
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import Solo
@@ -94,24 +94,19 @@ def encode_new(
     if x is None:
         x = design_matrix(schema.predictors, predictors, np.arange(len(stack)))
     needed = {name: columns[role] for role, name in names.items()} | predictors
-    if missing := find_missing(Solo(), stack, needed, everything):
-        if not allow_missing:
-            raise InputError(
-                f"Values are missing in {missing.account} Fill them in, remove those rows, or "
-                f"{stack.advice.allow_missing}."
-            )
-        notes.warn(f"No prediction, since values are missing, for {missing.account}")
-        x[missing.own] = np.nan
+    remedy = "pass over those rows (--allow-missing)"
+    incomplete = incomplete_rows(
+        Solo(), stack, needed, everything, said := Notes(), allow_missing, remedy
+    )
+    for text in said.facts + said.warnings:
+        notes.warn(f"Some rows have no prediction. {text}")
+        x[incomplete] = np.nan
     for role, labels in columns.items():
         if isinstance(labels, Labels) and ROLES[role].holds == "events":
-            how = names[role], labels, everything, _event_label(schema)
+            how = names[role], labels, everything, (schema.event_labels or (None, None))[1]
             columns[role] = read_events(Solo(), stack, *how, whole=False)[0]
     fields = as_rows({"x": x, "y": np.zeros(len(x))} | columns)
     return NewRows(Labels(stack.device, stack.devices), fields, stack.where)
-
-
-def _event_label(schema: Schema) -> str | None:
-    return schema.event_labels[1] if schema.event_labels else None
 
 
 def _read(

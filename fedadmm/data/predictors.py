@@ -1,13 +1,14 @@
 """Agree across ranks on what each predictor is, and build the matrix x."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data.schema import Predictor
-from fedadmm.data.stack import Column, Labels, Stack
+from fedadmm.data.stack import CATEGORICAL, IGNORE, Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
@@ -16,7 +17,7 @@ from fedadmm.read.names import loose_column, match_names, shown, warn_of_lookali
 
 MOST_LEVELS = 100
 """Of a text column that --categorical does not name."""
-_TOP_ROWS = 20_000
+_REMEDY = f"Either {IGNORE}; or {CATEGORICAL} to get its indicators."
 _BLOCK_CELLS = 1 << 17
 _NUMBER_WITH_UNIT = re.compile(r"[^\w\s]?\s?-?[0-9][0-9.,]*\s?[^\w\s+]?|\([0-9.,]+\)")
 
@@ -31,9 +32,6 @@ def read_predictors(
     declared = world.max([bool(stack.declared(name)) for name in names])
     categorical |= {name for name, so in zip(names, declared, strict=True) if so}
     with world.together():
-        for name in names:
-            if name not in categorical:
-                _refuse_plain_ids(stack, name)
         parsed = {name: stack.numbers(name) for name in names if name not in categorical}
     tallies = [[(~np.isnan(v) & keep).sum(), (bad & keep).sum()] for v, bad in parsed.values()]
     totals = dict(zip(parsed, world.sum(tallies).astype(int).tolist(), strict=True))
@@ -49,7 +47,7 @@ def read_predictors(
                     name,
                     f"that is not a number, as {counted(numbers, 'other cell')} of the column "
                     f"{'is' if numbers == 1 else 'are'}{others}. Correct it; or, if the "
-                    f"column holds labels, {stack.advice.categorical}, or {stack.advice.ignore}.",
+                    f"column holds labels, {CATEGORICAL}, or {IGNORE}.",
                 )
                 stack.refuse(np.isinf(values) & keep, name, "give a finite number.")
             columns[name] = stack.labels(name) if words else parsed[name][0]
@@ -58,28 +56,6 @@ def read_predictors(
     for name, words in zip(texts, world.max(list(map(bool, worded))), strict=True):
         columns[name] = texts[name] if words else texts[name].truth_values()
     return columns
-
-
-def _refuse_plain_ids(stack: Stack, name: str) -> None:
-    """Where the top of a long column shows it to be ids, the rest need not be read."""
-    for table in stack.tables[:1]:
-        if (below := len(table) - _TOP_ROWS) > 0:
-            top = table.cells(name).keeping(np.repeat([True, False], [_TOP_ROWS, below]))
-            if top.numbers().bad.all() and len(top.labels()[1]) > _TOP_ROWS // 10:
-                raise InputError(
-                    _like_ids(stack, name, f"over {_TOP_ROWS // 10:,} different values")
-                )
-
-
-def _like_ids(stack: Stack, name: str, values: str) -> str:
-    return (
-        f"Column {name!r} is text with {values}: an id, a date or a label rather than a "
-        f"predictor. {_remedy(stack)}"
-    )
-
-
-def _remedy(stack: Stack) -> str:
-    return f"Either {stack.advice.ignore}; or {stack.advice.categorical} to get its indicators."
 
 
 def agree_on_predictors(
@@ -101,9 +77,15 @@ def agree_on_predictors(
         found.append(Predictor(name, levels))
     predictors, chosen = with_baselines(found, baselines), set(map(loose_column, baselines))
     for one in predictors:
-        if one.levels:
-            order = [] if loose_column(one.column) in chosen else declared[one.column]
-            _report_baseline(stack, one.column, one.levels, order, notes)
+        report_indicators(one, notes)
+        if one.levels and loose_column(one.column) not in chosen:
+            first = next((n for n in declared[one.column] if n in one.levels), one.levels[0])
+            if first != one.levels[0]:
+                notes.warn(
+                    f"The baseline of {one.column!r} is {one.levels[0]!r}, the first in sorted "
+                    f"order, though its declared order puts {first!r} first; "
+                    f"--baseline={shlex.quote(f'{one.column}={first}')} takes that."
+                )
     return predictors
 
 
@@ -146,14 +128,17 @@ def _levels(
     doubt, examples = "", some(map(shown, levels), 3)
     if too_many or len(levels) > max(rows // 2, 5):
         count = f"{len(levels):,}" if levels else "too many"
-        doubt = _like_ids(stack, name, f"{count} different values in {counted(rows, 'row')}")
+        doubt = (
+            f"Column {name!r} is text with {count} different values in {counted(rows, 'row')}: an "
+            f"id, a date or a label rather than a predictor. {_REMEDY}"
+        )
     elif not varying and devices == len(levels) > 2:
         doubt = (
             f"Column {name!r} has one value per device ({examples}): another name for the devices "
-            f"rather than a predictor. {_remedy(stack)}"
+            f"rather than a predictor. {_REMEDY}"
         )
     elif not declared and len(levels) > 1 and all(map(_NUMBER_WITH_UNIT.fullmatch, levels)):
-        doubt = f"Column {name!r} holds {examples}. Write them as plain numbers. {_remedy(stack)}"
+        doubt = f"Column {name!r} holds {examples}. Write them as plain numbers. {_REMEDY}"
     if doubt and not asked:
         if too_many or not declared:
             raise InputError(doubt)
@@ -162,20 +147,11 @@ def _levels(
     return tuple(levels)
 
 
-def _report_baseline(
-    stack: Stack, name: str, levels: tuple[str, ...], declared: list[str], notes: Notes
-) -> None:
-    first = next((level for level in declared if level in levels), levels[0])
-    if first != levels[0]:
-        notes.warn(
-            f"The baseline of {name!r} is {levels[0]!r}, the first in sorted order, though its "
-            f"declared order puts {first!r} first; "
-            f"{stack.advice.setting('baseline', f'{name}={first}')} takes that."
-        )
-    if len(levels) > 1:
+def report_indicators(one: Predictor, notes: Notes) -> None:
+    if one.levels and len(one.levels) > 1:
         notes.say(
-            f"Column {name!r} became {counted(len(levels) - 1, 'indicator')} "
-            f"({some(levels[1:])}) against the baseline {levels[0]}."
+            f"Column {one.column!r} became {counted(len(one.indicated), 'indicator')} "
+            f"({some(one.indicated)}) against the baseline {one.levels[0]}."
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from fedadmm.arrays import Floats
+from fedadmm.data.stack import IGNORE
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
@@ -26,7 +27,6 @@ def report_columns(
     features: Sequence[str],
     chosen: Collection[str],
     notes: Notes,
-    remedy: str,
 ) -> None:
     """All of them are kept. Those that the user has `chosen` by name are not taken for ids."""
     high = world.max(_by_column(np.maximum, x, -np.inf))
@@ -48,7 +48,7 @@ def report_columns(
     if equal := [" = ".join(names) for names in copies.values() if len(names) > 1]:
         notes.warn(
             f"Equal in every row: {some(equal)}. These predictors are kept, but the data determine "
-            f"only the sum of their coefficients. If one is a mere copy, {remedy}."
+            f"only the sum of their coefficients. If one is a mere copy, {IGNORE}."
         )
     suspects = [
         j
@@ -59,20 +59,18 @@ def report_columns(
     if ids := [features[j] for j, no in zip(suspects, fractional, strict=True) if not no]:
         notes.warn(
             f"Taken for a numeric predictor, but like an id or a row number: "
-            f"{some(map(repr, ids))}. If so, {remedy}."
+            f"{some(map(repr, ids))}. If so, {IGNORE}."
         )
 
 
-def report_leaks(
-    world: World, x: Floats, y: Floats, features: Sequence[str], notes: Notes, remedy: str
-) -> None:
+def report_leaks(world: World, x: Floats, y: Floats, features: Sequence[str], notes: Notes) -> None:
     """Warn of predictors that are the target under another name, or its classes reversed."""
     differing = world.max([_differing(x, y), _differing(x, 1 - y)])
     leaks = [name for j, name in enumerate(features) if not differing[:, j].all()]
     if world.sum(len(y)) >= _ENOUGH_ROWS and leaks:
         notes.warn(
             f"The target under another name: {some(map(repr, leaks))}. A model with such a "
-            f"predictor predicts nothing; {remedy}."
+            f"predictor predicts nothing; {IGNORE}."
         )
 
 

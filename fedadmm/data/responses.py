@@ -1,5 +1,6 @@
 """The target and the columns of the other roles. Whatever takes a world is collective."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -159,7 +160,7 @@ def two_classes(
         _check_positive(name, {key: spelled[key] for key in keys}, positive)
         keys.sort(key=lambda key: key == class_key(positive))
     zero, one = (spelled[key] for key in keys)
-    reverse = stack.advice.setting("positive", zero)
+    reverse = f"--positive={shlex.quote(zero)}"
     if keys != ["0", "1"]:
         advice = "" if positive else f"; {reverse} reverses that"
         notes.say(f"The positive class of {name!r} is {one!r}, against {zero!r}{advice}.")

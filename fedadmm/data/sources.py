@@ -8,7 +8,6 @@ import numpy as np
 
 from fedadmm.arrays import Ints
 from fedadmm.data.devices import (
-    check_size,
     completed,
     devices_to_keep,
     joined_graph,
@@ -18,8 +17,8 @@ from fedadmm.data.devices import (
 from fedadmm.data.encode import encode
 from fedadmm.data.roles import assign_roles, check_options, device_column
 from fedadmm.data.schema import Schema
-from fedadmm.data.stack import Stack, check_one_device, device_files, no_tables
-from fedadmm.errors import InputError, Notes, counted
+from fedadmm.data.stack import Stack, device_files, no_tables
+from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
@@ -47,17 +46,6 @@ def read_file(
 ) -> tuple[Graph, Ints, list[Rows], Schema]:
     """The graph, each device's rank, each rank's rows, and the schema."""
     check_options(options, model)
-    graph, rows, schema = _read_whole(options, model, ranks, notes)
-    if options.owners:
-        owner = listed_owners(options, graph, rows.sizes > 0, ranks, notes)
-    else:
-        owner = partition(graph, ranks)
-    return graph, owner, [rows.keeping_devices(owner == rank) for rank in range(ranks)], schema
-
-
-def _read_whole(
-    options: ReadingOptions, model: Model, ranks: int, notes: Notes
-) -> tuple[Graph, Rows, Schema]:
     alone = Solo()
     table = _table(str(options.data), options, notes)
     device = device_column(table, options.device)
@@ -72,7 +60,12 @@ def _read_whole(
     keep = devices_to_keep(graph, rows.sizes, options, notes)
     graph = graph if keep.all() else graph.keeping_devices(keep)
     graph = completed(graph, options, len(schema.features), ranks)
-    return graph, rows.keeping_devices(keep), schema
+    rows = rows.keeping_devices(keep)
+    if options.owners:
+        owner = listed_owners(options, graph, rows.sizes > 0, ranks, notes)
+    else:
+        owner = partition(graph, ranks)
+    return graph, owner, [rows.keeping_devices(owner == rank) for rank in range(ranks)], schema
 
 
 def load_folder(
@@ -113,8 +106,6 @@ def _share_out(
         if not seen:
             raise no_tables(folder)
         graph = joined_graph(list(seen), options, notes)
-        if not options.min_rows:  # then the graph is final, and no file need be read to refuse it
-            check_size(graph, options, 0, world.size)
         if options.owners == "visible":
             return graph, visible_owners(graph, views)
         if options.owners:
@@ -159,9 +150,12 @@ def _redundant_device_column(
     """The column, if any, in which the devices' own files repeat their names."""
     if options.device:
         with world.together():
-            for table in tables.values():
-                if options.device in table:
-                    check_one_device(table, options.device)
+            for table in (table for table in tables.values() if options.device in table):
+                if len(names := table.cells(options.device).labels()[1]) > 1:
+                    raise InputError(
+                        f"{table.path} holds rows of several devices ({some(names)}), but in a "
+                        "folder each file is one device. Split the files by device, or join them."
+                    )
         return options.device
     if "device" in map(loose_column, options.features):
         return None

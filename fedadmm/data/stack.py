@@ -2,12 +2,10 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,26 +17,11 @@ from fedadmm.read.tables.table import Table
 
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?[0-9]+)[.,]00?")
 
+IGNORE = "leave the column out (--ignore)"
+CATEGORICAL = "declare it categorical (--categorical, or in a frame the type 'category')"
+"""Remedies, worded so that they serve files and data frames alike."""
+
 _TRUTH = {"false": 0.0, "true": 1.0}
-
-
-class Advice(NamedTuple):
-    """How a message words the remedies that differ between files and Python."""
-
-    ignore: str
-    categorical: str
-    drop_missing: str
-    allow_missing: str
-    setting: Callable[[str, str], str]
-
-
-FLAGS = Advice(
-    "leave it out with --ignore",
-    "name it in --categorical",
-    "drop those rows with --drop-missing",
-    "add --allow-missing to leave their predictions blank",
-    lambda name, value: f"--{name}={shlex.quote(value)}",
-)
 
 
 def spelled_alike(label: str) -> str:
@@ -84,7 +67,6 @@ class Stack:
     device: Ints
     """Each row's position in `devices`."""
     devices: list[str]
-    advice: Advice = FLAGS
     matrix: Floats | None = None
     """Predictors that came as one array of finite numbers, and are not taken apart into columns."""
 
@@ -107,8 +89,6 @@ class Stack:
 
     def nameless(self) -> Flags:
         """The rows whose device cell is empty."""
-        if "" not in self.devices:
-            return np.zeros(len(self), bool)
         return Labels(self.device, self.devices).satisfying(lambda name: not name)
 
     def numbers(self, name: str) -> tuple[Floats, Flags]:
@@ -213,13 +193,3 @@ def no_tables(folder: str) -> InputError:
     return InputError(
         f"The folder {folder} holds no table. Give one file per device, such as NAME.csv."
     )
-
-
-def check_one_device(table: Table, column: str) -> None:
-    """A device's own file may have a device column, but not with several devices in it."""
-    names = table.cells(column).labels()[1]
-    if len(names) > 1:
-        raise InputError(
-            f"{table.path} holds rows of several devices ({some(names)}), but in a folder each "
-            "file is one device. Split the files by device, or join them into one."
-        )

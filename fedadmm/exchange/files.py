@@ -3,17 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.data.schema import Predictor
 from fedadmm.errors import InputError
-from fedadmm.exchange.design import ROLES, SETTINGS, Setup
+from fedadmm.exchange.design import ROLES, Setup
 from fedadmm.read.names import cleaned, shown
 from fedadmm.read.text import read_bytes
 from fedadmm.store.write import atomic
@@ -26,7 +25,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 STRUCTURES = ("alike", "clusters", "smooth", "independent")
 """From the one that lets sites differ least."""
 
-_T = TypeVar("_T")
+_T = TypeVar("_T", "Summary", "Request")
 _LARGEST = 1e150  # so that a square is finite
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -117,14 +116,8 @@ def leave_request(out: str, request: dict[str, Any] | None) -> None:
         Path(out, REQUEST).unlink(missing_ok=True)
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "__dataclass_fields__"):
-        value = {one.name: getattr(value, one.name) for one in fields(value)}
-    if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+def _plain(whole: Summary | Request) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(asdict(whole), default=lambda array: array.tolist())))
 
 
 def _laid_out(value: Any, indent: str = "") -> str:
@@ -143,53 +136,115 @@ def _laid_out(value: Any, indent: str = "") -> str:
 
 def read_summary(source: Source, place: str) -> Summary:
     """`place` names it in messages."""
-    found = _opened(source, place, "summary", Summary, "Ask the site to summarize again.")
-    setup = _setup(found)
-    k, p = len(setup.features), setup.size
-    summary = Summary(
-        site=found.text("site"),
-        setup=setup,
-        answers=found.optional("answers", lambda name: _exchange(found.part(name, Exchange))),
-        rows=found.whole("rows", 1),
-        weight=float(found.numbers("weight", least=1 / _LARGEST)),
-        means=found.numbers("means", k),
-        spreads=found.numbers("spreads", k, least=0),
-        dispersion=float(found.numbers("dispersion", least=0)),
-        point=found.numbers("point", p),
-        loss=float(found.numbers("loss")),
-        gradient=found.numbers("gradient", p),
-        hessian=found.numbers("hessian", p, p),
-    )
-    _check_terms(summary, found)
-    return summary
+    return _read(source, place, Summary, _check_summary, "Ask the site to summarize again.")
 
 
 def read_request(source: Source, place: str) -> Request:
-    found = _opened(source, place, "request", Request, "Ask whoever fits to send it again.")
-    setup, sites = _setup(found), found.part("coefficients")
-    size = setup.size
-    coefficients = {name: sites.numbers(name, size) for name in sites.content}
-    return Request(setup, _exchange(found.part("exchange", Exchange)), coefficients)
+    return _read(source, place, Request, _check_request, "Ask whoever fits to send it again.")
 
 
-def _check_terms(summary: Summary, found: "_Fields") -> None:
+def _read(
+    source: Source, place: str, form: type[_T], check: Callable[[_T], None], remedy: str
+) -> _T:
+    """msgspec checks the entries against the types of the `form`, and `check` their values."""
+    import msgspec
+
+    content: Any = source
+    if isinstance(source, str | os.PathLike):
+        data = read_bytes(os.fspath(source))
+        try:
+            content = json.loads(data, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            why = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise InputError(f"{place} is cut short, or is not JSON ({why}). {remedy}") from None
+    kind = form.__name__.lower()
+    if (said := content.get("kind") if isinstance(content, Mapping) else None) != kind:
+        other = f"a {said}, not a {kind}" if said in ("summary", "request") else f"not a {kind}"
+        advice = "Move it elsewhere." if kind == "summary" else f"Give the run's {REQUEST}."
+        raise InputError(f"{place} is {other} from fedadmm. {advice}")
+    if (version := repr(content.get("format"))) != repr(FORMAT):
+        raise InputError(f"{place} has format {version:.20}, not {FORMAT}. Upgrade fedadmm.")
+    entries = {name: content[name] for name in content if name not in ("format", "kind", "holds")}
+    try:
+        _check_values(entries, kind)
+        found = msgspec.convert(entries, form, dec_hook=lambda _, one: np.array(one, np.float64))
+        if _plain(found) != entries:
+            raise ValueError("an entry is missing or unknown")
+        _check_setup(found.setup)
+        check(found)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place} is damaged: {error}. {remedy}") from None
+    return found
+
+
+def _require(holds: Any, name: str, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"{shown(name)} is not {wanted}")
+
+
+def _check_values(value: Any, name: str) -> None:
+    """At any depth, text can be shown on a terminal and numbers can be squared."""
+    if isinstance(value, Mapping):
+        for key, part in value.items():
+            _check_values([key, part], str(key))
+    elif isinstance(value, list):
+        for part in value:
+            _check_values(part, name)
+    elif isinstance(value, str):
+        _require(len(value) <= 1000 and not _UNPRINTABLE.search(value), name, "printable text")
+    elif value is not None:
+        real = isinstance(value, int | float) and not isinstance(value, bool)
+        _require(real and abs(value) <= _LARGEST, name, f"a number below {_LARGEST:g} in size")
+
+
+def _check_setup(setup: Setup) -> None:
+    levels = (one.levels for one in setup.predictors)
+    for names in (setup.target, setup.classes, setup.lacking, *levels):
+        distinct = names is None or 0 < len(names) == len(set(names))
+        _require(distinct, "setup", "made of lists of different names")
+    _require(setup.roles.keys() <= set(ROLES), "roles", "among the known ones")
+    _require(min(setup.settings.values(), default=1) > 0, "settings", "positive")
+    setup.check()
+
+
+def _check_exchange(exchange: Exchange) -> None:
+    _require(exchange.number > 1 and exchange.heard, "number", "that of a later exchange")
+    _require(set(exchange.choices) <= set(STRUCTURES), "choices", "a list of structures")
+
+
+def _check_request(request: Request) -> None:
+    _check_exchange(request.exchange)
+    size = request.setup.size
+    for name, point in request.coefficients.items():
+        _require(point.shape == (size,), name, f"{size} numbers")
+
+
+def _check_summary(summary: Summary) -> None:
     """Refuse numbers that no rows could have given."""
-    if not _is_semidefinite(summary.hessian):
-        found.refuse("hessian", "symmetric and positive semidefinite")
+    k, p = len(summary.setup.features), summary.setup.size
+    shapes = {"means": (k,), "spreads": (k,), "point": (p,), "gradient": (p,), "hessian": (p, p)}
+    for name, shape in shapes.items():
+        _require(getattr(summary, name).shape == shape, name, f"an array of shape {shape}")
+    for name, least in {"weight": 1 / _LARGEST, "spreads": 0, "dispersion": 0}.items():
+        _require(np.all(getattr(summary, name) >= least), name, f"at least {least:g}")
+    _require(0 < summary.rows < 10**12, "rows", "from 1 to 10^12")
+    if summary.answers:
+        _check_exchange(summary.answers)
+    _require(_is_semidefinite(summary.hessian), "hessian", "symmetric and positive semidefinite")
     model, curvatures = summary.setup.built, np.diag(summary.hessian)
-    if not (model.counts or model.censored) and curvatures.max() > 1 + 1e-6:
-        found.refuse("hessian", "at most 1, as this model's is in standardized units")
+    bounded = model.counts or model.censored or curvatures.max() <= 1 + 1e-6
+    _require(bounded, "hessian", "at most 1, as this model's is in standardized units")
     steepest = 1 + 1e-6 if model.binary or model.multiclass else np.inf
-    if model.likelihood and (abs(summary.gradient) > np.where(curvatures, steepest, 1e-9)).any():
-        found.refuse("gradient", "what this model can have with this hessian")
+    gentle = (abs(summary.gradient) <= np.where(curvatures, steepest, 1e-9)).all()
+    _require(gentle or not model.likelihood, "gradient", "possible with this hessian")
     column = np.append(summary.gradient, 2 * summary.loss)
     squares = np.column_stack([np.vstack([summary.hessian, summary.gradient]), column])
-    if model.quadratic and not _is_semidefinite(squares):
-        found.refuse("loss", "what a sum of squares with this gradient and hessian can be")
+    _require(not model.quadratic or _is_semidefinite(squares), "loss", "that of a sum of squares")
     for predictor, own in summary.setup.spans():
-        shares = summary.means[own]
-        if predictor.levels and (shares.min() < 0 or shares.sum() > 1 + 1e-9):
-            found.refuse("means", f"shares where it has the labels of {shown(predictor.column)}")
+        are_shares = summary.means[own].min() >= 0 and summary.means[own].sum() <= 1 + 1e-9
+        _require(are_shares or not predictor.levels, "means", "the shares of the labels")
 
 
 def _is_semidefinite(matrix: Floats) -> bool:
@@ -200,128 +255,7 @@ def _is_semidefinite(matrix: Floats) -> bool:
     return bool(np.linalg.eigvalsh(scaled)[0] > -1e-9 * len(matrix))
 
 
-def _setup(outer: "_Fields") -> Setup:
-    found = outer.part("setup", Setup)
-    settings, roles = found.part("settings", among=SETTINGS), found.part("roles", among=ROLES)
-    setup = Setup(
-        model=found.text("model"),
-        settings={name: float(settings.numbers(name, least=0)) for name in settings.content},
-        target=found.texts("target"),
-        classes=found.optional("classes", found.texts),
-        lacking=found.optional("lacking", found.texts),
-        roles={name: roles.text(name) for name in roles.content},
-        predictors=tuple(
-            Predictor(one.text("column"), one.optional("levels", one.texts))
-            for one in found.parts("predictors", Predictor)
-        ),
-    )
-    try:
-        setup.check()
-    except InputError as error:
-        raise InputError(f"{found.place}: {error}") from None
-    return setup
-
-
-def _exchange(found: "_Fields") -> Exchange:
-    step = float(found.numbers("step", least=0))
-    choices = found.content.get("choices")
-    if not isinstance(choices, list) or not all(one in STRUCTURES for one in choices):
-        found.refuse("choices", "a list of structures")
-    heard = found.texts("heard")
-    return Exchange(found.text("id"), found.whole("number", 2), heard, step, tuple(choices))
-
-
-def _opened(source: Source, place: str, kind: str, form: Any, remedy: str) -> "_Fields":
-    content: Any = source
-    if isinstance(source, str | os.PathLike):
-        data = read_bytes(os.fspath(source))
-        try:
-            content = json.loads(data, object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            why = "it is nested too deeply" if isinstance(error, RecursionError) else error
-            raise InputError(f"{place} is cut short, or is not JSON ({why}). {remedy}") from None
-    said = content.get("kind") if isinstance(content, Mapping) else None
-    if said != kind:
-        other = f"a {said}, not a {kind}" if said in ("summary", "request") else f"not a {kind}"
-        advice = "Move it elsewhere." if kind == "summary" else f"Give the run's {REQUEST}."
-        raise InputError(f"{place} is {other} from fedadmm. {advice}")
-    if (version := _Fields(content, place, remedy).whole("format", 1)) != FORMAT:
-        raise InputError(
-            f"{place} has format {version}; this version reads {FORMAT}. Upgrade fedadmm."
-        )
-    names = ["format", "kind", "holds", *(one.name for one in fields(form))]
-    return _Fields(content, place, remedy).only(names)
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(content := dict(pairs)) < len(pairs):
         raise ValueError("an entry is given twice")
     return content
-
-
-@dataclass(frozen=True)
-class _Fields:
-    """A JSON object, whose entries are checked as they are taken."""
-
-    content: Mapping[str, Any]
-    place: str
-    remedy: str
-
-    def refuse(self, name: str, wanted: str) -> NoReturn:
-        fault = f"is not {wanted}" if name in self.content else "is missing"
-        raise InputError(f"{self.place} is damaged: {shown(name)} {fault}. {self.remedy}")
-
-    def only(self, names: Iterable[str]) -> "_Fields":
-        for name in self.content.keys() - set(names):
-            self.refuse(str(name), "a known entry")
-        return self
-
-    def optional(self, name: str, take: Callable[[str], _T]) -> _T | None:
-        return None if self.content.get(name, "") is None else take(name)
-
-    def part(self, name: str, form: Any = None, among: Iterable[str] = ()) -> "_Fields":
-        if not isinstance(value := self.content.get(name), Mapping):
-            self.refuse(name, "an object")
-        part = _Fields(value, self.place, self.remedy)
-        names = [one.name for one in fields(form)] if form else among
-        return part.only(names) if names else part
-
-    def parts(self, name: str, form: Any) -> list["_Fields"]:
-        if not isinstance(values := self.content.get(name), list):
-            self.refuse(name, "a list")
-        return [_Fields({name: v}, self.place, self.remedy).part(name, form) for v in values]
-
-    def text(self, name: str) -> str:
-        if not _is_text(value := self.content.get(name)):
-            self.refuse(name, "printable text")
-        return str(value)
-
-    def texts(self, name: str) -> tuple[str, ...]:
-        values = self.content.get(name)
-        listed = isinstance(values, list) and values and all(map(_is_text, values))
-        if not listed or len(set(self.content[name])) < len(self.content[name]):
-            self.refuse(name, "a list of different names")
-        return tuple(self.content[name])
-
-    def whole(self, name: str, least: int) -> int:
-        value = self.content.get(name)
-        if type(value) is not int or not least <= value < 10**12:
-            self.refuse(name, f"a whole number from {least} to 10^12")
-        return value
-
-    def numbers(self, name: str, *shape: int, least: float = -_LARGEST) -> Floats:
-        def fits(value: Any, shape: tuple[int, ...]) -> bool:
-            if not shape:
-                real = isinstance(value, int | float) and not isinstance(value, bool)
-                return real and least <= value <= _LARGEST
-            whole = isinstance(value, list) and len(value) == shape[0]
-            return whole and all(fits(part, shape[1:]) for part in value)
-
-        if not fits(self.content.get(name), shape):
-            count = f"{' x '.join(map(str, shape))} numbers" if shape else "a number"
-            self.refuse(name, f"{count} from {least:g} to {_LARGEST:g}")
-        return np.array(self.content[name], np.float64)
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str) and len(value) <= 1000 and not _UNPRINTABLE.search(value)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedadmm.data.predictors import with_baselines
+from fedadmm.data.predictors import report_indicators, with_baselines
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.exchange.design import Setup, common_setup
 from fedadmm.exchange.files import Exchange, Source, Summary, read_summary, site_of
@@ -49,11 +49,7 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
     setup = replace(setup, predictors=with_baselines(setup.predictors, baselines))
     for one in setup.predictors:
         warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
-        if one.levels and len(one.levels) > 1:
-            notes.say(
-                f"Column {one.column!r} became {counted(len(one.indicated), 'indicator')} "
-                f"({some(one.indicated)}) against the baseline {one.levels[0]}."
-            )
+        report_indicators(one, notes)
     _warn_of_other_units(summaries, notes)
     return Inbox(summaries, setup, _latest_exchange(summaries, places, notes))
 
