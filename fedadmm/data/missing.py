@@ -50,7 +50,7 @@ def incomplete_rows(
         f"{some(by_device, 12)}."
     )
     left = _remainder(devices, rows - lost, rows)
-    if not allowed:
+    if not allowed or lost == rows:
         raise InputError(f"{account} Fill them in; or {remedy}, which leaves {left}.")
     emptied = [name for name, (count, of) in devices.items() if count == of > 0]
     (notes.warn if emptied or lost > _MANY_DROPPED * rows else notes.say)(

@@ -9,7 +9,6 @@ import numpy as np
 from fedadmm.arrays import Floats
 from fedadmm.data.stack import IGNORE
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
 
 _ENOUGH_ROWS = 10
@@ -71,30 +70,6 @@ def report_leaks(world: World, x: Floats, y: Floats, features: Sequence[str], no
         notes.warn(
             f"The target under another name: {some(map(repr, leaks))}. A model with such a "
             f"predictor predicts nothing; {IGNORE}."
-        )
-
-
-def report_stand_ins(
-    rows: Rows, names: Sequence[str], features: Sequence[str], notes: Notes
-) -> None:
-    """Warn of columns that hold the devices' `names`, or indicators for all but at most one."""
-    filled = np.flatnonzero(rows.sizes)
-    if len(filled) < 3:  # any yes-or-no fact about two devices tells them apart
-        return
-    first = rows.x[rows.starts[filled]]  # one row of each device rules out most columns
-    suspects = np.flatnonzero(((first == 0).sum(axis=0) == len(filled) - 1) & (first.sum(0) == 1))
-    if len(set(first[:, suspects].argmax(axis=0))) < len(filled) - 1:
-        suspects = suspects[:0]
-    if (one := names[int(filled[0])]).isdecimal() and float(one) in first[0]:
-        ids = np.array([float(n) if n.isdecimal() else np.nan for n in names])[filled]
-        suspects = np.append(np.flatnonzero((first == ids[:, None]).all(axis=0)), suspects)
-    sizes = rows.sizes[filled]
-    found = [j for j in suspects.tolist() if (rows.x[:, j] == first[:, j].repeat(sizes)).all()]
-    if found:
-        notes.warn(
-            "These predictors only say which device a row is on: "
-            f"{some(repr(features[j]) for j in found)}. Drop their column from X, "
-            "or pass its name as devices=."
         )
 
 

@@ -17,7 +17,6 @@ from sklearn.utils.validation import check_is_fitted
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.data.frames import Arguments, Reading
 from fedadmm.data.new_rows import NewRows
-from fedadmm.data.schema import Schema
 from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import searches, stored
@@ -114,8 +113,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             require_same_options(world, options)
             how = graph, ignore_weights, params["positive"], params["baseline"]
             federation, reading, labels = federate(world, given, model, notes, *how)
-            options, schema = _for_experiment(world, options, reading)
-            side = read_side_inputs(federation, options, notes, schema)
+            options = _for_experiment(world, options, reading)
+            side = read_side_inputs(federation, options, notes)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
         self._keep(result, reading, labels)
         if world.is_root:
@@ -367,30 +366,19 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self.dispersion_ = self.settings_["dispersion"]
 
 
-def _for_experiment(
-    world: World, options: FitOptions, reading: Reading
-) -> tuple[FitOptions, Schema]:
-    """The options with `callback` and `test_data` made ready, and how to read a test file."""
-    model, given, schema = model_of(options.model), options.test_data, reading.schema
+def _for_experiment(world: World, options: FitOptions, reading: Reading) -> FitOptions:
+    """The options with `callback` and `test_data` made ready."""
     if world.max(options.callback is not None) and options.callback is None:
         options = replace(options, callback=lambda state: None)  # all ranks must agree to stop
-    if given is not None and not isinstance(given, str):
-        with world.together():
-            if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
-                raise InputError(
-                    "test_data must be a path, (X, y, devices) or (X, y, devices, offset)."
-                )
-            X, y, devices, more = (*given, None, None)[:4]
-            more = more if isinstance(more, dict) else {"offset": more}
-            rows = Arguments.of(X, y, reading.device if devices is None else devices, more)
-            given = rows.as_in(reading, model, to_score=True)
-    schema = replace(
-        schema.for_new_rows(model, to_score=True),
-        model=model.name if isinstance(options.model, str) else "linear",
-        target=schema.target if model.vector_target else (),
-    )
-    roles = {role: name for role, name in schema.roles.items() if role != "row_weight"}
-    return replace(options, test_data=given), replace(schema, roles=roles)
+    if (given := options.test_data) is None:
+        return options
+    with world.together():
+        if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
+            raise InputError("test_data must be (X, y, devices) or (X, y, devices, offset).")
+        X, y, devices, more = (*given, None, None)[:4]
+        more = more if isinstance(more, dict) else {"offset": more}
+        rows = Arguments.of(X, y, reading.device if devices is None else devices, more)
+        return replace(options, test_data=rows.as_in(reading, model_of(options.model), True))
 
 
 def _score(model: Model, predicted: Floats, at: Ints, columns: Mapping[str, Any]) -> float:

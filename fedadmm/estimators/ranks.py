@@ -9,7 +9,6 @@ import numpy as np
 from fedadmm.arrays import Ints
 from fedadmm.data.devices import with_neighbors
 from fedadmm.data.frames import Arguments, Reading
-from fedadmm.data.remarks import report_stand_ins
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.model.base import Model
@@ -57,7 +56,6 @@ def federate(
             rows, reading = given.to_fit(Solo(), list(joined.names), *how)
         if world.size > 1 and len(set(world.allgather(_digest(rows)))) > 1:
             raise _on_two_ranks(next(iter(held[0])), 0, 1)
-        report_stand_ins(rows, joined.names, reading.schema.features, notes)
         rows = rows.keeping_devices(own)
     else:
         rows, reading = given.to_fit(world, joined.named(np.flatnonzero(own)), *how)

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Flags, Ints
+from fedadmm.data.values import names_of, numbers
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.attendance import Attendance, EdgeSchedule, edge_positions
 from fedadmm.model.graph import Graph
 from fedadmm.model.protocols import Availability
 from fedadmm.options.solver import AbsenceOptions
-from fedadmm.read.names import MISSING_LABELS, match_names, shown
-from fedadmm.read.tables.table import Table, given_table, read_table
+from fedadmm.read.names import MISSING_LABELS, match_names
+from fedadmm.read.tables.table import Table, frame_table, given_table, read_table
+from fedadmm.side_inputs.pairs import rows_of
 
 _LARGEST_SCHEDULE = 2_000_000_000  # rounds times devices
 _MEANT_AS_A_NUMBER = re.compile(r"[-+0-9.,/% ]+|nan|inf")
@@ -42,11 +44,15 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
         raise InputError(
             f"--availability is {given}; give a probability above 0 and at most 1, such as 0.7."
         )
-    if (table := given_table(given, "availability", ("device", "probability"), notes)) is None:
-        return Attendance(_probabilities(given, names, lambda _: "availability", notes))
-    rows = _rows_of(table.text("device"), names, table.path, notes)
-    values = table.numbers("probability", finite=False)[rows]
-    probability = _probabilities(values, names, lambda u: table.where(rows[u]), notes)
+    if given is None or isinstance(given, float):
+        return Attendance(np.full(len(names), given or 1.0))
+    table = _availability_table(given, names, notes)
+    rows = rows_of(table.text("device"), names, table.path, notes)
+    listed = table.numbers("probability", finite=False)
+    wrong = np.isin(np.arange(len(table)), rows) & ~((listed > 0) & (listed <= 1))
+    remedy = "give one above 0 and at most 1. Leave a device that is never present out of the data."
+    table.refuse(wrong, "probability", remedy)
+    probability = listed[rows]
     if "group" in table:
         return Attendance(probability, _groups(table.text("group"), rows))
     if len(table.columns) > 2:
@@ -83,26 +89,14 @@ def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
     return EdgeSchedule(graph, working)
 
 
-def _probabilities(
-    given: Any, names: Sequence[str], where: Callable[[int], str], notes: Notes
-) -> Floats:
+def _availability_table(given: Any, names: Sequence[str], notes: Notes) -> Table:
+    if (table := given_table(given, "availability", ("device", "probability"), notes)) is not None:
+        return table
     if hasattr(given, "items"):
-        items = list(given.items())
-        rows = _rows_of([str(name) for name, _ in items], names, "availability", notes)
-        given = [items[row][1] for row in rows]
-    try:
-        probability = np.broadcast_to(np.asarray(given, dtype=np.float64), len(names)).copy()
-    except (ValueError, TypeError):
-        raise InputError(
-            "availability must be a number, a path, a mapping by device, a fedadmm.Availability, "
-            f"or {len(names)} numbers."
-        ) from None
-    for u in np.flatnonzero(~((probability > 0) & (probability <= 1))).tolist():
-        raise InputError(
-            f"{where(u)}: device {names[u]} has probability {probability[u]:g}; give one above 0 "
-            "and at most 1. A device that is never present should be left out of the data."
-        )
-    return probability
+        names, given = names_of(list(dict(given))), list(dict(given).values())
+    if (probability := numbers(given, "availability")).shape != (len(names),):
+        raise InputError(f"availability must have one number for each of {len(names):,} devices.")
+    return frame_table("availability", {"device": list(names), "probability": probability})
 
 
 def _groups(listed: list[str], rows: Ints) -> Ints:
@@ -115,23 +109,6 @@ def _groups(listed: list[str], rows: Ints) -> Ints:
             for u, label in enumerate(labels)
         ]
     )
-
-
-def _rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:
-    """For each device, where it stands in `listed`."""
-    devices = _known(listed, names, source, notes)
-    counts = np.bincount(devices[devices >= 0], minlength=len(names))
-    for wrong, fault in ((counts == 0, "does not list"), (counts > 1, "repeats")):
-        if wrong.any():
-            who = some(names[int(u)] for u in np.flatnonzero(wrong))
-            others = some(shown(listed[row]) for row in np.flatnonzero(devices < 0))
-            raise InputError(
-                f"{source} {fault} these devices: {who}. List each one once, nodes of the graph "
-                f"without rows too.{others and f' It has names that match no device: {others}.'}"
-            )
-    rows = np.empty(len(names), dtype=np.int64)
-    rows[devices[devices >= 0]] = np.flatnonzero(devices >= 0)
-    return rows
 
 
 def _known(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:
@@ -149,7 +126,7 @@ def _schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
         return _from_log(table, devices, len(names), lambda u: f"device {names[u]}")
     matrix = _zeros_and_ones(given, "schedule", len(names))
     if hasattr(given, "columns"):
-        matrix = matrix[:, _rows_of(list(map(str, given.columns)), names, "schedule", notes)]
+        matrix = matrix[:, rows_of(list(map(str, given.columns)), names, "schedule", notes)]
     return matrix
 
 

@@ -1,6 +1,5 @@
 """What a fit is measured against: the coefficients of --reference and the rows of --test-data."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from fedadmm.arrays import Floats
 from fedadmm.data.new_rows import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
+from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.network.federation import Federation
 from fedadmm.options.reading import TableOptions
-from fedadmm.read.names import loose_column, match_names
-from fedadmm.read.tables.table import read_table
+from fedadmm.read.names import match_names
+from fedadmm.side_inputs.pairs import rows_of
 from fedadmm.store.run_folder import open_run
 
 
@@ -36,22 +36,13 @@ def _coefficients(given: Any, names: list[str], notes: Notes) -> tuple[list[str]
         columns = dict(given.tables_["coefficients"])
         source, listed = "The reference", list(columns.pop("device"))
     else:
-        try:
-            values = np.array(given, dtype=np.float64)
-        except (TypeError, ValueError):
-            values = np.empty(0)
-        if values.ndim != 2 or len(values) != len(names) or not np.isfinite(values).all():
+        if (values := numbers(given, "reference")).ndim != 2 or len(values) != len(names):
             raise InputError(
                 'reference must be "exact", a run folder, a fitted estimator, or finite numbers '
                 f"with a row for each of the {len(names):,} devices and any intercept first."
             )
         return None, values
-    at = match_names(names, listed, notes, source)
-    if (at < 0).any():
-        raise InputError(
-            f"{source} lacks these devices: {some(names[u] for u in np.flatnonzero(at < 0))}. "
-            "Give as --reference a fit of the same devices."
-        )
+    at = rows_of(listed, names, source, notes)
     return list(columns), np.column_stack(list(columns.values()))[at]
 
 
@@ -73,25 +64,10 @@ def read_test_rows(
     parts = None
     with world.together():
         if world.is_root:
-            schema = replace(schema, target=schema.target or (_target(given, schema, notes),))
             found = read_new_rows(given, schema, notes, options=reading, to_score=True)
             rows = _by_device(found, federation, given, notes)
             parts = [rows.keeping_devices(owner == rank) for rank in range(world.size)]
     return world.scatter(parts)
-
-
-def _target(path: str, schema: Schema, notes: Notes) -> str:
-    """After a fit from Python, it is the one column that is neither a predictor nor the device."""
-    known = [schema.device or "device", *(predictor.column for predictor in schema.predictors)]
-    known += schema.roles.values()
-    taken = set(map(loose_column, known))
-    rest = [name for name in read_table(path, notes).columns if loose_column(name) not in taken]
-    if len(rest) != 1:
-        raise InputError(
-            f"{path} must hold the columns {some(known, 12)} and one more, the target. Or pass "
-            "test_data=(X, y, devices)."
-        )
-    return rest[0]
 
 
 def _by_device(rows: NewRows, federation: Federation, source: str, notes: Notes) -> Rows:

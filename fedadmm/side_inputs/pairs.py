@@ -1,79 +1,61 @@
-"""A number for pairs of devices, as rankings list them, and as --weights gives the matrix W."""
+"""Tables with a row per device, or per pair of them, as rankings and the matrix W of --weights."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array, issparse
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Flags, Ints
+from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.read.names import factorized, match_names, shown
-from fedadmm.read.tables.table import Table, given_table
+from fedadmm.read.names import match_names, shown
+from fedadmm.read.tables.table import Table, frame_table, given_table
 
-CodedNames = tuple[Ints, list[str]]
-"""Each entry's position among some names, and those names."""
+_ROUNDING = 1e-5  # how far from 1 a row may sum: six decimals, as tables often have, pass
 
 
-@dataclass(frozen=True, eq=False)
-class PairValues:
-    """Entry i gives `values[i]` to the pair of `devices[i]` and `neighbors[i]`."""
+def rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:
+    """For each device, where it stands in `listed`, which may hold others too."""
+    devices = match_names(listed, names, notes, source)
+    counts = np.bincount(devices[devices >= 0], minlength=len(names))
+    for wrong, fault in ((counts == 0, "has no row for"), (counts > 1, "repeats")):
+        if wrong.any():
+            who = some(names[int(u)] for u in np.flatnonzero(wrong))
+            others = some(shown(listed[row]) for row in np.flatnonzero(devices < 0))
+            raise InputError(
+                f"{source} {fault} these devices: {who}. List each one once, nodes of the graph "
+                f"without rows too.{others and f' It has names that match no device: {others}.'}"
+            )
+    return np.argsort(devices)[len(devices) - len(names) :]
 
-    names: Sequence[str]
-    source: str
-    where: Callable[[int], str]
-    """The place of an entry, for messages."""
-    devices: Ints
-    neighbors: Ints
-    values: Floats
 
-    @classmethod
-    def of_labels(
-        cls,
-        names: Sequence[str],
-        source: str,
-        where: Callable[[int], str],
-        ends: tuple[CodedNames, CodedNames],
-        values: Floats,
-        notes: Notes,
-    ) -> "PairValues":
-        found = []
-        for codes, labels in ends:
-            found.append(match_names(labels, names, notes, source)[codes])
-            for i in np.flatnonzero(found[-1] < 0)[:1]:
-                raise InputError(
-                    f"{where(i)}: {shown(labels[codes[i]])} is not a device of this fit, which has "
-                    f"{some(names)}. Correct the name, or remove it if the device has no data "
-                    "or falls short of --min-rows."
-                )
-        return cls(names, source, where, found[0], found[1], values)
+def pairs_table(source: str, rows: Ints, unit: str = "row", **columns: Any) -> Table:
+    """The table of pairs that a matrix or lists stand for. Each is from one of their `rows`."""
+    return replace(frame_table(source, columns), lines=rows, unit=unit)
 
-    @classmethod
-    def of_table(
-        cls, table: Table, column: str, names: Sequence[str], notes: Notes
-    ) -> "PairValues":
-        """From the columns device, neighbor and `column`."""
-        other = "neighbour" if "neighbour" in table and "neighbor" not in table else "neighbor"
-        ends = table.cells("device").labels(), table.cells(other).labels()
-        return cls.of_labels(names, table.path, table.where, ends, table.numbers(column), notes)
 
-    def refuse(self, wrong: Flags, problem: str) -> None:
-        """Raise for the first wrong entry. `problem` may use {device}, {neighbor} and {value}."""
-        for i in np.flatnonzero(wrong)[:1]:
-            device, neighbor = self.names[self.devices[i]], self.names[self.neighbors[i]]
-            text = problem.format(device=device, neighbor=neighbor, value=f"{self.values[i]:g}")
-            raise InputError(f"{self.where(i)}: {text}")
+def read_pairs(
+    table: Table, names: Sequence[str], filled: Flags, notes: Notes
+) -> tuple[Ints, Ints]:
+    """Each row's device and neighbour. No pair repeats, and every `filled` device has one."""
+    other = "neighbour" if "neighbour" in table and "neighbor" not in table else "neighbor"
 
-    def refuse_repeats(self) -> None:
-        twice = repeated(self.devices * len(self.names) + self.neighbors)
-        self.refuse(twice, "device {device} lists {neighbor} a second time. List it once.")
+    def found(column: str) -> Ints:
+        codes, labels = table.cells(column).labels()
+        at = match_names(labels, names, notes, table.path)[codes]
+        remedy = "Correct it, or remove it if the device has no data or falls short of --min-rows."
+        table.refuse(at < 0, column, f"this fit has the devices {some(names)}. {remedy}")
+        return at
 
-    def require_devices(self, needed: Flags) -> None:
-        absent = needed & (np.bincount(self.devices, minlength=len(self.names)) == 0)
-        if absent.any():
-            who = some(self.names[u] for u in np.flatnonzero(absent).tolist())
-            raise InputError(f"{self.source} has no row for these devices: {who}. Add them.")
+    devices, neighbors = found("device"), found(other)
+    twice = repeated(devices * len(names) + neighbors)
+    table.refuse(twice, other, "this device lists it a second time. List it once.")
+    if (absent := filled & (np.bincount(devices, minlength=len(names)) == 0)).any():
+        who = some(names[u] for u in np.flatnonzero(absent).tolist())
+        raise InputError(f"{table.path} has nothing for these devices: {who}. Add their rows.")
+    return devices, neighbors
 
 
 def repeated(keys: Ints) -> Flags:
@@ -81,22 +63,6 @@ def repeated(keys: Ints) -> Flags:
     order, again = np.argsort(keys, kind="stable"), np.zeros(len(keys), dtype=bool)
     again[order[1:]] = np.diff(keys[order]) == 0
     return again
-
-
-def labels_of(ids: Any) -> CodedNames:
-    """From the ids of devices, as Python holds them. 7, 7.0 and "7" are one device."""
-    codes, ids = factorized(ids.tolist() if hasattr(ids, "tolist") else ids)
-    return codes, [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in ids]
-
-
-def as_numbers(given: Any, source: str) -> Floats:
-    try:
-        return np.asarray(given, dtype=np.float64)
-    except (ValueError, TypeError):
-        raise InputError(f"{source} must hold numbers, in rows of equal length.") from None
-
-
-_ROUNDING = 1e-5  # how far from 1 a row may sum: six decimals, as tables often have, pass
 
 
 def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) -> csr_array:
@@ -107,53 +73,42 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
     """
     if hasattr(given, "iterrows") and not {"device", "neighbor"} & set(given.columns):
         given = given.rename_axis("device").reset_index()  # pandas keeps the names in its index
-    table = given_table(given, "weights", ("device",), notes)
-    pairs = _of_matrix(given, names) if table is None else _of_table(table, names, notes)
-    usable = np.isfinite(pairs.values) & (pairs.values >= 0)
-    pairs.refuse(~usable, "device {device} gives {neighbor} the weight {value}; give 0 or more.")
-    pairs.refuse_repeats()
-    pairs.require_devices(filled)
-    sums = np.bincount(pairs.devices, pairs.values, len(names))[pairs.devices]
+    if (table := given_table(given, "weights", ("device",), notes)) is None:
+        table = _of_matrix(given if issparse(given) else numbers(given, "weights"), names)
+    elif "weight" not in table and "neighbor" not in table:
+        table = _of_square(table)
+    (devices, neighbors), weights = read_pairs(table, names, filled, notes), table.numbers("weight")
+    table.refuse(weights < 0, "weight", "give 0 or more.")
+    sums = np.bincount(devices, weights, len(names))[devices]
     for i in np.flatnonzero(np.abs(sums - 1) > _ROUNDING)[:1]:
         raise InputError(
-            f"{pairs.where(i)}: the weights of device {names[pairs.devices[i]]} sum to "
+            f"{table.where(i)}: the weights of device {names[devices[i]]} sum to "
             f"{sums[i]:.7g}. Divide them by that, so that they sum to 1."
         )
-    return csr_array((pairs.values, (pairs.devices, pairs.neighbors)), (len(names), len(names)))
+    return csr_array((weights, (devices, neighbors)), (len(names), len(names)))
 
 
-def _of_table(table: Table, names: Sequence[str], notes: Notes) -> PairValues:
-    if "weight" in table or "neighbor" in table:
-        return PairValues.of_table(table, "weight", names, notes)
-    first = table.position("device") if "device" in table else 0
-    columns = [name for k, name in enumerate(table.columns) if k != first]
-    if len(columns) != len(table):
+def _of_square(table: Table) -> Table:
+    first = table.spelling("device") if "device" in table else table.columns[0]
+    columns, size = [name for name in table.columns if name != first], len(table)
+    if len(columns) != size:
         raise InputError(
             f"{table.path} needs the columns device, neighbor and weight; or a column of devices, "
-            f"and one column named after each. It has {counted(len(table), 'row')} and "
+            f"and one column named after each. It has {counted(size, 'row')} and "
             f"{counted(len(columns), 'column')} of weights."
         )
-    codes, labels = table.stored[first].labels()
-    values = np.column_stack([table.numbers(name) for name in columns]).ravel()
-    row, column = np.divmod(np.arange(len(values)), len(columns))
-    ends = (codes[row], labels), (column, columns)
-    return PairValues.of_labels(
-        names, table.path, lambda i: table.where(row[i]), ends, values, notes
-    )
+    ends = {"device": np.repeat(table.text(first), size), "neighbor": columns * size}
+    weights = np.column_stack([table.numbers(name) for name in columns]).ravel()
+    return pairs_table(table.path, table.lines.repeat(size), table.unit, **ends, weight=weights)
 
 
-def _of_matrix(given: Any, names: Sequence[str]) -> PairValues:
-    size, given = len(names), given if issparse(given) else as_numbers(given, "weights")
-    if given.shape != (size, size):
+def _of_matrix(given: Any, names: Sequence[str]) -> Table:
+    if given.shape != (len(names), len(names)):
         raise InputError(
-            f"weights has shape {given.shape}; give a row and a column for each of the {size:,} "
-            "devices, in the order of devices_."
+            f"weights has shape {given.shape}; give a row and a column for each of the "
+            f"{len(names):,} devices, in the order of devices_."
         )
-    matrix = coo_array(given, dtype=np.float64, copy=True)
+    matrix, named = coo_array(given, dtype=np.float64, copy=True), np.array(names, object)
     matrix.sum_duplicates()
-    row, column = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
-    for k in np.flatnonzero(np.bincount(row, minlength=size) == 0)[:1]:
-        raise InputError(f"weights, row {k}: the weights of device {names[k]} sum to 0, not 1.")
-    return PairValues(
-        names, "weights", lambda i: f"weights, row {row[i]}", row, column, matrix.data
-    )
+    row, weight = matrix.row.astype(np.int64), matrix.data
+    return pairs_table("weights", row, device=named[row], neighbor=named[matrix.col], weight=weight)

@@ -9,13 +9,14 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data.roles import device_column
 from fedadmm.data.stack import Stack
+from fedadmm.data.values import names_of, numbers
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order, on_sphere
 from fedadmm.options.methods import KnnOptions
 from fedadmm.options.reading import NearestOptions
 from fedadmm.read.names import match_names, shown, warn_of_lookalikes
 from fedadmm.read.tables.table import Table, given_table, read_table
-from fedadmm.side_inputs.pairs import PairValues, as_numbers, labels_of, repeated
+from fedadmm.side_inputs.pairs import pairs_table, read_pairs, repeated, rows_of
 
 _LATITUDE = re.compile(r"(?i)(^|[\W_]|intpt|decimal)lat(itude)?($|[\W_])")
 _LONGITUDE = re.compile(r"(?i)(^|[\W_]|intpt|decimal)(lon|long|lng|longitude)($|[\W_])")
@@ -115,101 +116,59 @@ def read_ranking(
     lists of ids, or rows of ids or of positions, each of which starts with the device itself.
     """
     table = given_table(given, "ranking", ("device", "neighbor", "rank"), notes)
-    if table is not None:
-        pairs = PairValues.of_table(table, "rank", names, notes)
-    else:
-        pairs = _of_lists(given, names, notes)
-    lengths = _checked_lengths(pairs)
-    pairs.require_devices(filled)
+    table = _of_lists(given, names) if table is None else table
+    (devices, neighbors), ranks = read_pairs(table, names, filled, notes), table.numbers("rank")
+    itself = devices == neighbors  # a device may leave out itself, and start from rank 2
+    lengths = np.bincount(devices[~itself], minlength=len(names)) + 1
+    table.refuse(itself != (ranks == 1), "rank", "rank 1 is for the device itself.")
+    wrong = ranks != np.clip(np.floor(ranks), 1, lengths[devices])
+    table.refuse(wrong, "rank", "number each device's ranks 1, 2, 3, ..., without gaps.")
+    places = ranks.astype(np.int64) - 1
+    table.refuse(repeated(devices * len(names) + places), "rank", "that is a tie. Break it.")
     for u in np.flatnonzero(filled & (lengths < required))[:1]:
         raise InputError(
-            f"{pairs.where(np.flatnonzero(pairs.devices == u)[-1])}: the ranking of device "
+            f"{table.where(np.flatnonzero(devices == u)[-1])}: the ranking of device "
             f"{names[u]} ends after {counted(lengths[u], 'device')}, but --neighbors is "
             f"{required}. Lengthen it, or lower --neighbors to {lengths[filled].min()}."
         )
     ranking = np.full((len(names), min(depth, lengths.max())), -1)
-    ranking[:, 0], near = np.arange(len(names)), pairs.values <= depth
-    ranking[pairs.devices[near], pairs.values[near].astype(np.int64) - 1] = pairs.neighbors[near]
+    ranking[:, 0], near = np.arange(len(names)), places < depth
+    ranking[devices[near], places[near]] = neighbors[near]
     return ranking
 
 
-def _checked_lengths(pairs: PairValues) -> Ints:
-    """How many devices each one ranks. It may leave out itself, and start from rank 2."""
-    ranks, size, itself = pairs.values, len(pairs.names), pairs.devices == pairs.neighbors
-    whole = (ranks >= 1) & (ranks == np.floor(ranks))
-    pairs.refuse(~whole, "the rank is {value}; give a whole number, counting from 1.")
-    pairs.refuse_repeats()
-    pairs.refuse(
-        itself != (ranks == 1),
-        "device {device} gives {neighbor} rank {value}. Rank 1 is for the device itself.",
-    )
-    lengths = np.bincount(pairs.devices[~itself], minlength=size) + 1
-    pairs.refuse(
-        ranks > lengths[pairs.devices],
-        "device {device} has rank {value} but not all the ranks before. Number them 1, 2, 3, ...",
-    )
-    twice = repeated(pairs.devices * (size + 1) + ranks.astype(np.int64))
-    pairs.refuse(twice, "device {device} has rank {value} a second time. Break the tie.")
-    return lengths
-
-
-def _of_lists(given: Any, names: Sequence[str], notes: Notes) -> PairValues:
-    if isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "iu":
-        size, depth = given.shape
-        if size == len(names) and depth and (given[:, 0] == np.arange(size)).all():
-            return _of_positions(given.astype(np.int64), names)
+def _of_lists(given: Any, names: Sequence[str]) -> Table:
+    """An array whose first column counts the devices holds positions, and -1 for none."""
+    whole = isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "iu"
+    if whole and given[:, :1].ravel().tolist() == list(range(len(names))):
+        at = dict(enumerate(names))
+        given = [[at.get(k, f"position {k}") for k in row if k != -1] for row in given.tolist()]
     try:
-        keys = list(given) if isinstance(given, Mapping) else [row[0] for row in given]
-        rows = [list(given[key]) for key in keys] if isinstance(given, Mapping) else list(given)
-        lengths = np.array([len(row) for row in rows], dtype=np.int64)
-        (codes, labels), neighbors = labels_of(keys), labels_of(v for row in rows for v in row)
-    except (TypeError, IndexError, KeyError):
+        lists = given.items() if isinstance(given, Mapping) else ((row[0], row) for row in given)
+        pairs = [(i, u, v, k) for i, (u, row) in enumerate(lists) for k, v in enumerate(row, 1)]
+        rows, devices, neighbors, ranks = map(list, zip(*pairs, strict=True))
+    except (TypeError, LookupError, ValueError):
         raise InputError(
             "ranking must be graph, estimated, a path, or for each device a list of devices that "
             "starts with itself."
         ) from None
-    row = np.repeat(np.arange(len(rows)), lengths)
-    ranks = np.arange(1.0, len(row) + 1) - (np.cumsum(lengths) - lengths)[row]
-    ends = (codes[row], labels), neighbors
-    return PairValues.of_labels(
-        names, "ranking", lambda i: f"ranking, row {row[i]}", ends, ranks, notes
-    )
-
-
-def _of_positions(order: Ints, names: Sequence[str]) -> PairValues:
-    for k, j in np.argwhere((order < -1) | (order >= len(names)))[:1]:
-        raise InputError(
-            f"ranking, row {k}: there is no device {order[k, j]}. Count from 0 to {len(names) - 1}."
-        )
-    row, rank = np.nonzero(order >= 0)
-    neighbors, ranks = order[row, rank], (rank + 1).astype(np.float64)
-    return PairValues(names, "ranking", lambda i: f"ranking, row {row[i]}", row, neighbors, ranks)
+    ends = {"device": names_of(devices), "neighbor": names_of(neighbors)}
+    return pairs_table("ranking", np.array(rows), "row", **ends, rank=ranks)
 
 
 def read_coordinates(options: KnnOptions, names: Sequence[str], notes: Notes) -> Floats:
     """A point per device: from a path, a mapping by device, or an array in the devices' order."""
-    given, source = options.coordinates, "coordinates"
+    given, source, listed = options.coordinates, "coordinates", list(names)
     if isinstance(given, str):
-        source, (listed, points) = given, _points_in_file(options, names, notes)
+        source, (listed, given) = given, _points_in_file(options, names, notes)
     elif isinstance(given, Mapping):
-        listed, points = labels_of(given)[1], as_numbers(list(given.values()), source)
-    elif hasattr(given, "index") and hasattr(given, "to_numpy"):
-        codes, labels = labels_of(given.index)
-        listed, points = [labels[code] for code in codes], as_numbers(given.to_numpy(), source)
-    else:
-        listed, points = list(names), as_numbers(given, source)
-    if points.ndim not in (1, 2) or len(points) != len(listed) or not points.size:
+        listed, given = names_of(list(given)), list(given.values())
+    elif hasattr(given, "iloc"):
+        listed = names_of(list(given.index))
+    points = numbers(given, source)
+    if points.ndim > 2 or len(points) != len(listed) or not points.size:
         raise InputError(f"coordinates must have a row for each of the {len(names):,} devices.")
-    if len(set(listed)) < len(listed):
-        raise InputError("coordinates lists a device twice. Give each one row.")
-    at = match_names(names, listed, notes, source)
-    if (at < 0).any():
-        absent = some(names[u] for u in np.flatnonzero(at < 0).tolist())
-        raise InputError(f"{source} has no row for these devices: {absent}. Add them.")
-    points = points.reshape(len(points), -1)[at]
-    for u in np.flatnonzero(~np.isfinite(points).all(axis=1))[:1]:
-        raise InputError(f"{source}: device {names[u]} is not at a finite point. Give numbers.")
-    return points
+    return points.reshape(len(points), -1)[rows_of(listed, names, source, notes)]
 
 
 def _points_in_file(

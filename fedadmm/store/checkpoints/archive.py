@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedadmm.admm.state import State
 from fedadmm.arrays import Floats, Ints
@@ -31,7 +30,6 @@ class Checkpoint:
     state: State
     """Of all devices and all `edges`, without the state per row."""
     fingerprint: Fingerprint
-    digests: NDArray[np.uint64]  # (V,) of each device's rows
     edges: Ints  # (E, 2) those that the solver uses, which edge selection may have thinned
     owner: Ints  # (V,) whose shard has each device's rows
     shards: str | None
@@ -45,7 +43,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "fingerprint": asdict(checkpoint.fingerprint),
         "shards": checkpoint.shards,
     }
-    arrays = {name: getattr(checkpoint, name) for name in ("digests", "edges", "owner")}
+    arrays = {"edges": checkpoint.edges, "owner": checkpoint.owner}
     for part in _PARTS:
         arrays |= _prefixed(part, getattr(checkpoint.state, part))
     _write(folder / CHECKPOINT, {"header": np.array(json.dumps(header)), **arrays})
@@ -64,7 +62,6 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         return Checkpoint(
             State(**parts, round=int(header["round"])),
             Fingerprint.stored(header["fingerprint"]),
-            arrays["digests"],
             arrays["edges"],
             arrays["owner"],
             header["shards"],

@@ -28,9 +28,9 @@ class Fingerprint:
     rows: str
 
     @classmethod
-    def of(cls, data: Federation, digests: NDArray[np.uint64], options: Any) -> "Fingerprint":
-        """Collective. `digests` are the `device_digests` of this rank's rows."""
-        totals = data.world.gather(int(mix(digests, data.devices).sum()))
+    def of(cls, data: Federation, options: Any) -> "Fingerprint":
+        """Collective."""
+        totals = data.world.gather(int(mix(device_digests(data.rows), data.devices).sum()))
         return data.world.from_root(
             lambda: cls(
                 _settings(options),

@@ -15,7 +15,7 @@ import numpy as np
 from fedadmm.admm.loop import Run
 from fedadmm.admm.state import State, end_numbers
 from fedadmm.arrays import Floats, Ints
-from fedadmm.errors import InputError, Notes, some
+from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.network.block import Block
 from fedadmm.network.faults import tell
@@ -24,7 +24,7 @@ from fedadmm.network.world import World
 from fedadmm.problem.task import Task
 from fedadmm.store.checkpoints import archive as files
 from fedadmm.store.checkpoints.archive import CHECKPOINT, Checkpoint
-from fedadmm.store.checkpoints.fingerprint import Fingerprint, device_digests
+from fedadmm.store.checkpoints.fingerprint import Fingerprint
 
 
 class Checkpoints:
@@ -32,13 +32,11 @@ class Checkpoints:
 
     def __init__(self, out: str, data: Federation, options: Any) -> None:
         self.folder, self.data, self.world = Path(out), data.without_predictors(), data.world
-        self.digests = device_digests(data.rows)
-        self.fingerprint = Fingerprint.of(data, self.digests, options)
+        self.fingerprint = Fingerprint.of(data, options)
 
     def save(self, task: Task, state: State) -> None:
         """This takes the arrays per edge out of `state`."""
         world, data, edges = self.world, self.data, len(task.graph.edges)
-        digests = data.gather(self.digests)
         per_device = {name: data.gather(values) for name, values in state.per_device.items()}
         per_edge = _gathered(world, edges, task.block.edges, state.per_edge)
         per_end = _gathered(world, 2 * edges, end_numbers(task.block), state.per_end)
@@ -48,16 +46,15 @@ class Checkpoints:
                 path = files.shard_path(self.folder, tag, world.rank)
                 files.write_shard(path, data.devices, data.rows.sizes, state.per_row)
         whole = State(per_device, per_edge, {}, state.common, state.round, per_end)
-        checkpoint = Checkpoint(whole, self.fingerprint, digests, task.graph.edges, data.owner, tag)
+        checkpoint = Checkpoint(whole, self.fingerprint, task.graph.edges, data.owner, tag)
         world.from_root(lambda: files.write_checkpoint(self.folder, checkpoint))
         files.remove_shards(self.folder, but=tag)
 
     def load(self, notes: Notes) -> State | None:
         """Where --resume continues, if anywhere. Refuses what another run has left."""
         world, data = self.world, self.data
-        digests = data.gather(self.digests)
         with world.together():
-            saved = self._read(digests, notes) if world.is_root else None
+            saved = self._read(notes) if world.is_root else None
         layout = world.broadcast((saved.edges, saved.owner, saved.shards) if saved else None)
         if layout is None:
             notes.warn(f"{self.folder} holds no checkpoint, so the fit began at its first round.")
@@ -83,7 +80,7 @@ class Checkpoints:
         self.world.from_root(remove)
         files.remove_shards(self.folder)
 
-    def _read(self, digests: Any, notes: Notes) -> Checkpoint | None:
+    def _read(self, notes: Notes) -> Checkpoint | None:
         from fedadmm.store.run_folder import RECORD, open_run  # on the root alone
 
         saved, change = None, None
@@ -95,12 +92,6 @@ class Checkpoints:
                     "went on without that pull."
                 )
             change = self.fingerprint.change_since(saved.fingerprint)
-            if (
-                change
-                and replace(saved.fingerprint, rows=self.fingerprint.rows) == self.fingerprint
-            ):
-                changed = self.data.graph.named(np.flatnonzero(saved.digests != digests))
-                change += f" on these devices: {some(changed)}"
         elif (self.folder / RECORD).exists():
             then = open_run(self.folder).record.get("fingerprint")
             change = (
