@@ -24,11 +24,8 @@ def as_array(values: Any) -> NDArray[Any]:
 
 def numbers(values: Any, what: str) -> Floats:
     """`values` as finite floats."""
-    remedy = "Turn text into indicator columns, as OneHotEncoder or get_dummies do."
     try:
         array = as_array(values)
-        if array.dtype.kind in "mM":
-            remedy = "Drop dates and times, or turn them into numbers."
         if array.dtype.kind in "cmM" or array.ndim == 0:
             raise TypeError
         array = np.ascontiguousarray(array, dtype=np.float64)
@@ -36,7 +33,7 @@ def numbers(values: Any, what: str) -> Floats:
             array = np.where(values.mask, np.nan, array)
     except (TypeError, ValueError):
         raise InputError(
-            f"{what} must be an array of numbers, with none missing. {remedy}"
+            f"{what} must be an array of numbers, none missing. Drop or encode text and dates."
         ) from None
     if not np.isfinite(array).all():
         at = np.argwhere(~np.isfinite(array))[0]

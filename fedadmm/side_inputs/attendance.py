@@ -37,8 +37,9 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
         return Attendance(schedule.mean(axis=0), schedule=schedule)
     if isinstance(given, Availability):
         return Attendance(np.ones(len(names)))
+    given = float(given) if isinstance(given, np.number | int) else given
     mistyped = isinstance(given, str) and _MEANT_AS_A_NUMBER.fullmatch(given)
-    if (mistyped and not os.path.exists(given)) or (
+    if (mistyped and not os.path.exists(mistyped[0])) or (
         isinstance(given, float) and not 0 < given <= 1
     ):
         raise InputError(

@@ -20,14 +20,16 @@ def rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) 
     """For each device, where it stands in `listed`, which may hold others too."""
     devices = match_names(listed, names, notes, source)
     counts = np.bincount(devices[devices >= 0], minlength=len(names))
+    others = some(shown(listed[row]) for row in np.flatnonzero(devices < 0))
     for wrong, fault in ((counts == 0, "has no row for"), (counts > 1, "repeats")):
         if wrong.any():
             who = some(names[int(u)] for u in np.flatnonzero(wrong))
-            others = some(shown(listed[row]) for row in np.flatnonzero(devices < 0))
             raise InputError(
                 f"{source} {fault} these devices: {who}. List each one once, nodes of the graph "
                 f"without rows too.{others and f' It has names that match no device: {others}.'}"
             )
+    if others:
+        notes.say(f"{source} lists devices that are not in this run: {others}.")
     return np.argsort(devices)[len(devices) - len(names) :]
 
 
@@ -54,7 +56,7 @@ def read_pairs(
     table.refuse(twice, other, "this device lists it a second time. List it once.")
     if (absent := filled & (np.bincount(devices, minlength=len(names)) == 0)).any():
         who = some(names[u] for u in np.flatnonzero(absent).tolist())
-        raise InputError(f"{table.path} has nothing for these devices: {who}. Add their rows.")
+        raise InputError(f"{table.path} has no entry for these devices: {who}. Add them.")
     return devices, neighbors
 
 

@@ -28,7 +28,7 @@ from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.checkpoints.fingerprint import Fingerprint, device_digests
+from fedadmm.store.checkpoints.fingerprint import Fingerprint
 from fedadmm.studies.course import Metered, distance, follow
 from fedadmm.studies.design import Cell, Design, is_path
 from fedadmm.studies.hindsight import check_tuned, tuned
@@ -79,7 +79,7 @@ class Fits:
             with self.design.naming(cell.arm):
                 options = self._try_a_round(cell, seed, notes)
             data = self._federation(cell, seed, notes)[0]
-            found = Fingerprint.of(data, device_digests(data.rows), options)
+            found = Fingerprint.of(data, options)
             # A file counts by its content, so that a study can resume from another folder.
             unlocated = {k: v for k, v in cell.settings.items() if not is_path(k, v)}
             digest.update(repr((cell.arm, sorted(unlocated.items()), asdict(found))).encode())

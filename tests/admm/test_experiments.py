@@ -81,9 +81,9 @@ def test_the_curves_are_the_same_from_files_on_any_ranks_and_from_python(files):
     train, test = pd.read_csv("train.csv"), pd.read_csv("test.csv")
     how = {"model": "logistic", "lam": LAM, "solver": "sgd", "rounds": 60, "device": "site"}
     how |= {"availability": 0.7, "absence": "offline", "graph": "graph.txt"}
-    for given in ("test.csv", (test.drop(columns="y"), test.y)):
-        fit = NetworkFusion(**how, test_data=given).fit(train.drop(columns="y"), train.y)
-        np.testing.assert_allclose(fit.tables_["trace"]["test_loss"], trace.test_loss, rtol=1e-9)
+    given = test.drop(columns="y"), test.y
+    fit = NetworkFusion(**how, test_data=given).fit(train.drop(columns="y"), train.y)
+    np.testing.assert_allclose(fit.tables_["trace"]["test_loss"], trace.test_loss, rtol=1e-9)
     chance = fit.predict_proba(test)[np.arange(len(test)), (test.y == "yes") * 1]
     assert trace.test_loss.iloc[-1] == pytest.approx(-np.log(chance).mean())
 

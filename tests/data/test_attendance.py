@@ -59,29 +59,29 @@ def test_groups_and_devices_without_one(read, labels, groups, as_file):
     assert (group[0] == group[2]) == (labels[0] == labels[2])
 
 
-def test_devices_that_are_not_in_the_run_draw_a_warning(read):
+def test_devices_that_are_not_in_the_run_are_named(read):
     notes = Notes()
     read(notes, availability="device,probability\n7,1\nnorth,1\nwest,1\nsouth,1\n")
-    assert "not in this run: west" in notes.warnings[0]
+    assert "not in this run: 'west'" in notes.facts[0]
 
 
 @pytest.mark.parametrize(
     ("given", "message"),
     [
         *(
-            (f"device,probability\n7,1\nnorth,{p}\nsouth,1\n", f"line 3.*north has probability {p}")
+            (f"device,probability\n7,1\nnorth,{p}\nsouth,1\n", f"line 3.* is '{p}'; give one")
             for p in ("0", "-0.1", "1.5", "70")
         ),
-        ("device,probability\n7,1\nnorth,\nsouth,1\n", "line 3.*north"),
+        ("device,probability\n7,1\nnorth,\nsouth,1\n", "line 3.* is empty"),
         ("device,probability\n7,1\nnorth,often\nsouth,1\n", "line 3.*often"),
-        ("device,probability\n7,1\nsouth,1\n", "does not list these devices: north"),
+        ("device,probability\n7,1\nsouth,1\n", "has no row for these devices: north"),
         ("device,probability\n7,1\nnorth,1\nsouth,1\n7,1\n", "repeats these devices: 7"),
         ("device,chance\n7,1\nnorth,1\nsouth,1\n", "probability"),
         ("device,probability\n", "who.csv"),
         *((p, "above 0 and at most 1") for p in ("0", -1, 1.01, "nan", "70%", "0,7")),
-        ({"north": 0.5}, "does not list these devices: 7, south"),
-        ({7: 1, "north": 0, "south": 1}, "device north has probability 0"),
-        ([0.5, 0.5], "or 3 numbers"),
+        ({"north": 0.5}, "has no row for these devices: 7, south"),
+        ({7: 1, "north": 0, "south": 1}, "row 1: 'probability' is '0'"),
+        ([0.5, 0.5], "each of 3 devices"),
         (pd.DataFrame({"site": NAMES}), "availability has no column 'device'"),
     ],
     ids=lambda value: repr(value)[-24:],

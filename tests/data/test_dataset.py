@@ -117,8 +117,8 @@ def test_many_names_are_cleaned_as_few_are(loaded):
     assert loaded(f"site,y\n{rows}d7 ,1\n")[0].graph.size == 1500
 
 
-def test_a_long_column_of_ids_is_refused_from_its_top(loaded):
-    with pytest.raises(InputError, match="'who' is text with over 2,000 different values"):
+def test_a_long_column_of_ids_is_refused(loaded):
+    with pytest.raises(InputError, match="'who' is text with too many different values"):
         loaded("site,y,who\n" + "".join(f"a,1,p{i}\n" for i in range(30_000)))
 
 

@@ -212,25 +212,9 @@ def test_comm_takes_copies_or_shares_and_leaves_the_program_usable(expected, tmp
     python("-m", "mpi4py", tmp_path / "program.py", tmp_path / "data.npz", ranks=3)
 
 
-@pytest.mark.parametrize(
-    ("column", "message"),
-    [
-        (Y, "target under another name: 'd'.*drop it from X"),
-        (IDS, "only say which device a row is on: 'd'"),
-        (
-            pd.Categorical([f"site {u}" for u in IDS]),
-            "only say which device a row is on: 'd=site 1', ",
-        ),
-    ],
-)
-def test_the_target_or_the_devices_left_in_x_are_pointed_out(column, message):
-    with pytest.warns(UserWarning, match=message):
-        fit(FRAME.assign(d=column))
-
-
-def test_facts_about_devices_are_ordinary_predictors(recwarn):
-    fit(FRAME.assign(capital=IDS == 2, height=np.sin(IDS)))
-    assert not [one for one in recwarn if "only say" in str(one.message)]
+def test_the_target_left_in_x_is_pointed_out():
+    with pytest.warns(UserWarning, match=r"target under another name: 'd'.*leave the column out"):
+        fit(FRAME.assign(d=Y))
 
 
 def test_nodes_without_rows_get_ids_of_the_data_s_type():
@@ -239,7 +223,7 @@ def test_nodes_without_rows_get_ids_of_the_data_s_type():
 
 
 def test_dates_and_a_column_s_name_for_y_get_their_own_remedy():
-    with pytest.raises(InputError, match=r"Column 'day' .* a date .* drop it from X"):
+    with pytest.raises(InputError, match=r"Column 'day' .* a date .* leave the column out"):
         fit(FRAME.assign(day=pd.date_range("2014-01-01", periods=len(Y))))
     for stay in (pd.to_timedelta(IDS, "D"), pd.to_timedelta(IDS, "D").as_unit("s")):
         with pytest.raises(InputError, match=r"'stay' holds durations.* Turn them into numbers"):

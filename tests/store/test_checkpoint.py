@@ -171,7 +171,7 @@ def test_changed_rows_are_refused_but_moved_files_are_not(tmp_path, data, interr
     lines = data[1].read_text().splitlines()
     data[1].write_text("\n".join([*lines[:-1], "8,1,2,3,4"]))
     assert fit_here(*data, *SGD.split(), "--resume", "--out", out) == 2
-    assert "the rows have changed on these devices: 8." in capsys.readouterr().err
+    assert "the rows have changed." in capsys.readouterr().err
     assert fit_here(*data, "--data", moved, *SGD.split(), "--resume", "--out", out) == 0
 
 

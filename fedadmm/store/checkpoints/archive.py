@@ -43,7 +43,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "fingerprint": asdict(checkpoint.fingerprint),
         "shards": checkpoint.shards,
     }
-    arrays = {"edges": checkpoint.edges, "owner": checkpoint.owner}
+    arrays: dict[str, Any] = {"edges": checkpoint.edges, "owner": checkpoint.owner}
     for part in _PARTS:
         arrays |= _prefixed(part, getattr(checkpoint.state, part))
     _write(folder / CHECKPOINT, {"header": np.array(json.dumps(header)), **arrays})
