@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from fedadmm import FedKNN, GlobalModel, InputError, LocalModels, WeightedMEstimator
 from fedadmm.errors import Notes
-from fedadmm.methods.knn.neighborhoods import knn_path
+from fedadmm.methods.knn.neighborhoods import Neighborhoods
 from fedadmm.methods.knn.ranking import ranking_by_graph
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import Solo
@@ -76,7 +76,9 @@ def test_running_sums_give_every_m_in_any_order():
     made = simulate(model="mean", devices=7, rows=5, predictors=2)
     task = prepare(made.federation(Solo()), FitOptions(model="mean"), Notes())
     means, counts = made.rows.x.reshape(7, 5, 2).mean(axis=1), [1, 2, 2, 5, 7, 3, 4]
-    for m, theta in zip(counts, knn_path(task, LINE, counts, Objective()), strict=True):
+    neighborhoods = Neighborhoods(task, LINE, "device")
+    for m in counts:
+        theta = neighborhoods.at(m).solve(Objective()).theta
         assert_allclose(theta, means[LINE[:, :m]].mean(axis=1), atol=1e-9)
 
 

@@ -3,14 +3,11 @@
 A device never pools more than its row of the ranking holds. Everything here is collective.
 """
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.methods.knn.weighted import Weighted, normalized, statistics_of
-from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
 
@@ -53,15 +50,6 @@ class Neighborhoods:
         starts = np.append(0, np.cumsum(listed.sum(axis=1)))
         shape = len(donors), self.task.graph.size
         return csr_array((np.ones(starts[-1]), donors[listed], starts), shape)
-
-
-def knn_path(
-    task: Task, ranking: Ints, counts: Iterable[int], objective: Objective
-) -> Iterator[Floats]:
-    """The own devices' coefficients for each m of `counts`, which are best in ascending order."""
-    neighborhoods = Neighborhoods(task, ranking, objective.weighting)
-    for m in counts:
-        yield neighborhoods.at(int(m)).solve(objective).theta
 
 
 def counts_up_to(most: int, ratio: float) -> list[int]:
