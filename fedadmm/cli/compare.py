@@ -10,7 +10,6 @@ examples:
 """
 
 import argparse
-from contextlib import closing
 from pathlib import Path
 
 from fedadmm.cli.arguments import add_options
@@ -51,8 +50,8 @@ def run(args: argparse.Namespace, world: World) -> int:
     with holding(world, out):
         federation, _ = load(world, reading, options.model, notes)
         side = read_side_inputs(federation, options, notes)
-        with closing(Progress(world, output.quiet)) as progress:
-            outcome = compare(federation, options, notes, progress.show, side=side)
+        progress = Progress(world, output.quiet)
+        outcome = compare(federation, options, notes, progress.show, side=side)
         world.from_root(lambda: _conclude(outcome, reading, output))
     return 0
 

@@ -1,6 +1,5 @@
 """The demonstration: stochastic FedADMM with dropouts on a simulated network."""
 
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +23,7 @@ from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.read.graphs.formats import read_graph
+from fedadmm.report.findings import Findings
 from fedadmm.report.summary import account
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store.run_folder import claim
@@ -50,8 +50,8 @@ def demonstrate(world: World, given: dict[str, Any]) -> int:
     problem = _problem(world, given, notes)
     options, federation = _options(problem, given), problem.federation(world)
     side = read_side_inputs(federation, options, notes)
-    with closing(Progress(world, output.quiet)) as progress:
-        result = fit(federation, options, notes, progress.observers, side=side)
+    progress = Progress(world, output.quiet)
+    result = fit(federation, options, notes, progress.observers, side=side)
     if out is not None:
         write_result(world, result, output)
     rivals = _rivals(federation, options)
@@ -74,7 +74,8 @@ def _rivals(federation: Federation, options: FitOptions) -> dict[str, Floats]:
 
 def _tell(problem: Simulation, result: Result, rivals: dict[str, Floats], out: str | None) -> None:
     options, clusters = result.options, counted(int(problem.clusters.max()) + 1, "true cluster")
-    print(f"A simulated network with {clusters}.{_dropouts(options)}\n\n{account(result)}")
+    print(f"A simulated network with {clusters}.{_dropouts(options)}\n")
+    print(account(Findings.in_memory(result)))
     if out is not None:
         print(f"{'written to':<11}{out}")
     print("\nMean squared error of the coefficients:")

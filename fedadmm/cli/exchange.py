@@ -1,6 +1,6 @@
 """The job of fit --summaries: the sites' summaries in, a run folder and perhaps a request out."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,8 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
     inputs = [path for path in (folder, reading.graph) if path]
     waiting = 0 if output.overwrite else world.from_root(lambda: _provisional_exchange(out))
     spared = world.from_root(lambda: claim(out, output.overwrite or waiting > 0, False, inputs))
-    with holding(world, out), closing(Progress(world, output.quiet)) as progress:
+    progress = Progress(world, output.quiet)
+    with holding(world, out):
         inbox, graph, notes = world.from_root(lambda: _read(folder, reading))
         if inbox.number < waiting:
             raise InputError(

@@ -14,7 +14,6 @@ exit status: 0 finished, 1 failure, 2 bad input, 3 stopped short of --tol (resul
 """
 
 import argparse
-from contextlib import closing
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import run_fit
@@ -73,12 +72,10 @@ def run(args: argparse.Namespace, world: World) -> int:
         return demonstrate(world, given)
     reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
     output, faults = checked(OutputOptions, given), checked(FaultOptions, given)
-    with closing(Progress(world, output.quiet)) as progress:
-        typed = (name for name in declarations(FitOptions) if given.get(name) is not None)
-        warn_of_idle_defaults(options, typed, progress.early)
-        result = run_fit(
-            world, reading, options, output, progress.observers, faults, progress.early
-        )
+    progress = Progress(world, output.quiet)
+    typed = (name for name in declarations(FitOptions) if given.get(name) is not None)
+    warn_of_idle_defaults(options, typed, progress.early)
+    result = run_fit(world, reading, options, output, progress.observers, faults, progress.early)
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
     if world.is_root and not output.quiet:

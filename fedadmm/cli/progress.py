@@ -1,7 +1,6 @@
-"""Progress on long runs: a bar on a terminal, and whole lines anywhere else."""
+"""Progress on long runs, in whole lines: some launchers hold back unfinished ones."""
 
 import math
-import shutil
 import sys
 import time
 
@@ -17,33 +16,22 @@ class Progress:
     """Says nothing on other ranks than the root, or about work that is over in a moment.
 
     It opens with the `early` notes on the input, so that a long run on the wrong rows can be
-    stopped. Under mpirun, stderr is never a terminal, and some launchers hold back unfinished
-    lines. Under --survive, any rank may become the root.
+    stopped. Under --survive, any rank may become the root.
     """
 
     def __init__(self, world: World, quiet: bool) -> None:
         self.world, self.quiet, self.early, self.told = world, quiet, Notes(), Notes()
         self.observers = [] if quiet else [self]
-        self.terminal = sys.stderr.isatty()
         self.began = time.monotonic()
-        self.due, self.drawn = self.began + _QUIET_SECONDS, False
+        self.due = self.began + _QUIET_SECONDS
 
     def show(self, done: float, text: str) -> None:
         """`done` runs from 0 to 1."""
         if self.world.is_root and not self.quiet and (now := time.monotonic()) >= self.due:
             print_notes(self.early.without(self.told))
             self.told = self.early
-            self.draw(min(max(done, 0.0), 1.0), text, now)
-
-    def draw(self, done: float, text: str, now: float) -> None:
-        elapsed = now - self.began
-        line = f"{done:4.0%}  {text}  {elapsed:.0f} s"
-        if self.terminal:
-            line, width = f"[{'#' * round(20 * done):-<20}] {line}", shutil.get_terminal_size()[0]
-            print(f"\r{line[: width - 1]}\033[K", end="", file=sys.stderr, flush=True)
-            self.due, self.drawn = now + 0.1, True
-        else:
-            print(line, file=sys.stderr, flush=True)
+            elapsed = now - self.began
+            print(f"{min(max(done, 0), 1):4.0%}  {text}  {elapsed:.0f} s", file=sys.stderr)
             self.due = now + min(max(elapsed / 2, _QUIET_SECONDS), 60)
 
     def __call__(self, run: Run) -> None:
@@ -59,8 +47,3 @@ class Progress:
 
     def next_round(self, round: int) -> float:
         return math.inf
-
-    def close(self) -> None:
-        if self.drawn:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
-            self.drawn = False

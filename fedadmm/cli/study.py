@@ -25,7 +25,6 @@ examples:
 import argparse
 import textwrap
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +101,8 @@ def run(args: argparse.Namespace, world: World) -> int:
         runner = make(world, args.study, folder.size, given, notes)
         for warning in notes.warnings if world.is_root else ():
             tell(f"warning: {warning}")
-        with closing(Progress(world, folder.quiet)) as progress:
-            runner.work(progress.show)
+        progress = Progress(world, folder.quiet)
+        runner.work(progress.show)
         world.from_root(lambda: _present(runner, notes))
     return 0
 

@@ -31,11 +31,6 @@ def device_colours(found: Findings) -> Floats:
     return _cluster_colours(found)[found.clusters]
 
 
-def key_lines(found: Findings) -> int:
-    """The most lines of text that the key to the colours takes, below its title."""
-    return min(len(found.sizes), len(PALETTE) + 3) if by_cluster(found) else 0
-
-
 def explain_colours(ax: Axes, found: Findings) -> None:
     """Set the key to `device_colours` beside the axis."""
     if not by_cluster(found):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from matplotlib.axes import Axes
 
-from fedadmm.errors import InputError, counted
+from fedadmm.errors import InputError
 from fedadmm.report import markup
-from fedadmm.report.figures import picture
+from fedadmm.report.figures import excerpt, picture
 from fedadmm.report.findings import Findings, evenly
 from fedadmm.report.markup import Html
-from fedadmm.report.style import BLUE, GREEN, INK, MUTED, RED, log_scale, short
+from fedadmm.report.style import BLUE, GREEN, INK, MUTED, RED, log_scale
 
 _MOST_DEVICES = 300
 
@@ -18,11 +18,9 @@ _MOST_DEVICES = 300
 def verdict(found: Findings, name: str) -> Html:
     record, table = found.record, found["comparison"]
     best = table.text("label")[table.text("method").index(record["best"])]
-    figures = {key: markup.shown(record[key]) for key in ("devices", "edges", "rows", "splits")}
-    numbers = markup.tiles(figures | {"to compare": f"{record['seconds']:,.1f} s"})
     title = f"{best} has the lowest held-out {record['measure']}"
     command, text = f"fedadmm compare · {name}", " ".join(record["verdict"])
-    return markup.header(command, title, [text], found.notes, numbers, tone="good")
+    return markup.header(command, title, [text], found.notes, tone="good")
 
 
 def comparison(ax: Axes, found: Findings) -> None:
@@ -90,12 +88,7 @@ def method_parts(found: Findings) -> Iterator[Html]:
     labels, order = table.text("label"), np.argsort(table.numbers("loss"), kind="stable")
     rows = [[labels[k], *(column[k] for column in values.values())] for k in order]
     yield markup.table(["Method", *values], rows)
-    splits = found["splits"]
-    chosen = zip(*(splits.text(name) for name in ("split", "method", "settings")), strict=True)
-    listed = [[split, method, short(flags, 200)] for split, method, flags in chosen if flags]
-    if listed:
-        title = f"The settings chosen in {counted(found.record['splits'], 'split')}"
-        yield markup.folded(title, markup.table(["Split", "Method", "Flags"], listed[:1000]))
+    yield excerpt(found, "splits", "Each split, with the settings chosen")
 
 
 def device_parts(found: Findings) -> Iterator[Html]:

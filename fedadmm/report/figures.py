@@ -7,13 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, some
 from fedadmm.report import markup
-from fedadmm.report.colours import add_scale, by_cluster, device_colours, explain_colours
+from fedadmm.report.colours import add_scale, device_colours, explain_colours
 from fedadmm.report.findings import Findings, Sheet, evenly
 from fedadmm.report.markup import Html
 from fedadmm.report.style import (
@@ -40,43 +39,46 @@ def picture(plots: Plot | list[Plot], found: Findings, height: float, descriptio
     return markup.figure(rendered(figure, "svg"), description)
 
 
+_MOST_ROWS = 200
+_NAMES = ("device", "source", "target", "term")  # text, even where it looks like a number
+
+
+def excerpt(found: Findings, name: str, title: str, order: Ints | None = None) -> Html:
+    """The first rows of one of the run's tables, or the first of `order`, folded away."""
+    table = found[name]
+    head, order = table.columns[:MOST_COLUMNS], np.arange(table.rows) if order is None else order
+    rows = [[_value(table, column, k) for column in head] for k in order[:_MOST_ROWS].tolist()]
+    if len(rows) < len(order) or head != table.columns:
+        title += f" ({name}.csv has the rest)"
+    return markup.folded(title, markup.table(head, rows))
+
+
+def _value(table: Sheet, column: str, row: int) -> float | str:
+    cell = table.cell(column, row)
+    try:
+        return short(cell, 40) if column in _NAMES else float(cell)
+    except ValueError:
+        return short(cell, 200)
+
+
 MOST_COLUMNS, MOST_DEVICES = 25, 600
 _NAMED = 64
 
 
 def coefficients(ax: Axes, found: Findings) -> None:
     """A cell per device and coefficient: its departure from the mean over all devices."""
-    shown = found.order[evenly(len(found.order), MOST_DEVICES)]
+    order = np.lexsort((found.clusters, found.effects[:, found.by_variation[0]]))
+    order = order[found.regular[order]]
+    shown = order[evenly(len(order), MOST_DEVICES)]
     columns = found.most_varied(MOST_COLUMNS)
     cells = (found.effects[shown] - found.effects[found.regular].mean(axis=0))[:, columns].T
     reach = max(
         float(np.quantile(np.abs(cells), 0.995)), 1e-9 * np.abs(found.effects).max(), 1e-300
     )
     image = ax.imshow(cells, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
-    band = (-0.5, len(shown) - 0.5, -0.5 - 0.012 * len(columns), -0.5 - 0.05 * len(columns))
-    if by_cluster(found):
-        strip = device_colours(found)[None, shown]
-        ax.imshow(strip, extent=band, aspect="auto", interpolation="none")
-        _name_clusters(ax, found.clusters[shown], band[3])
-    else:
-        band = (*band[:3], -0.5)
-    ax.set_ylim(len(columns) - 0.5, band[3])
-    borders = np.flatnonzero(np.diff(found.clusters[shown])) + 0.5
-    if len(borders) <= _NAMED:
-        ax.vlines(borders, band[3], len(columns) - 0.5, "white", linewidth=1.5)
-    ax.hlines(np.arange(1, len(columns)) - 0.5, band[0], band[1], "white", linewidth=0.5)
     ax.set_yticks(range(len(columns)), [short(found.columns[j]) for j in columns])
     name_devices(ax.xaxis, found, shown)
     _as_cells(ax, image, "departure from the mean device", aspect=25)
-
-
-def _name_clusters(ax: Axes, labels: Ints, top: float) -> None:
-    """Above each run of equal labels that is wide enough."""
-    found, starts, counts = np.unique(labels, return_index=True, return_counts=True)
-    for label, start, count in zip(found, starts, counts, strict=True):
-        if count > max(1, len(labels) / 40):
-            text = f"cluster {label}" if count > len(labels) / 10 else str(label)
-            ax.text(start + count / 2 - 0.5, top, text, ha="center", va="bottom", size=8)
 
 
 def effects(ax: Axes, found: Findings) -> None:
@@ -144,60 +146,12 @@ def edge_tests(ax: Axes, found: Findings) -> None:
     ax.legend(loc="lower right")
 
 
-def dropped_edges(found: Findings, most: int) -> Html:
-    """A table of the `most` that were dropped on the strongest evidence."""
-    edges, dropped = found["edges"], np.flatnonzero(~found.kept)
-    statistic, p = edges.numbers("statistic"), edges.numbers("p_value")
-    codes, tests = edges.labels("test")
-    rows = [
-        [*(short(found.names[u], 40) for u in found.ends[e]), tests[codes[e]], statistic[e], p[e]]
-        for e in dropped[np.lexsort((-statistic[dropped], p[dropped]))][:most]
-    ]
-    return markup.table(["From", "To", "Test", "Statistic", "p-value"], rows)
-
-
 _MOST_LINES = 300
-
-
-def has_validation(found: Findings) -> bool:
-    return found.has("validation") or found.has("neighbors")
-
-
-def validation_matters(found: Findings) -> bool:
-    """Whether the held-out loss moves by enough to be worth a curve."""
-    if not has_validation(found):
-        return False
-    table = found["validation" if found.has("validation") else "neighbors"]
-    errors = table.numbers("standard_error") if "standard_error" in table.columns else np.zeros(1)
-    return _moves(table.numbers("loss"), 0.01 * np.nan_to_num(errors).min())
-
-
-def clusters_matter(found: Findings) -> bool:
-    return found.has("path") and _moves(found["path"].numbers(_drawn_together(found)))
-
-
-def path_matters(found: Findings) -> bool:
-    if not found.has("path_coefficients"):
-        return False
-    table, size = found["path_coefficients"], len(found.names)
-    paths = np.stack([table.numbers(name).reshape(-1, size) for name in table.columns[2:]], axis=2)
-    moved = np.ptp(paths * found.scales, axis=0).max()
-    return len(paths) > 2 and bool(moved > 1e-3 * np.abs(found.effects).max())
-
-
-def _moves(values: Floats, least: float = 0.0) -> bool:
-    values = values[np.isfinite(values)]
-    return len(values) > 2 and bool(np.ptp(values) > max(least, 1e-5 * np.abs(values).max()))
-
-
-def _drawn_together(found: Findings) -> str:
-    """The column of path.csv that shows it."""
-    return "spread" if found.settings.get("penalty") == "squared" else "clusters"
 
 
 def validation(ax: Axes, found: Findings) -> None:
     """The held-out loss by λ, or for FedKNN by the number of neighbours."""
-    if not has_validation(found):
+    if not (found.has("validation") or found.has("neighbors")):
         raise InputError("This run has no validation curve. Fit with --lam or --neighbors on auto.")
     name = "lam" if found.has("validation") else "neighbors"
     table = found["validation" if name == "lam" else name]
@@ -214,7 +168,9 @@ def validation(ax: Axes, found: Findings) -> None:
 
 def clusters(ax: Axes, found: Findings) -> None:
     """The number of clusters by λ or, under a penalty that never fuses, the models' spread."""
-    table, fuses = _path_table(found), _drawn_together(found) == "clusters"
+    if not found.has("path"):
+        raise InputError("This run has no λ path. Fit with --lam auto, or give a --lam-path.")
+    table, fuses = found["path"], found.settings.get("penalty") != "squared"
     lam = table.numbers("lam")
     ax.plot(_places(lam), table.numbers("clusters" if fuses else "spread"), marker="o", color=BLUE)
     ax.set_ylabel("clusters" if fuses else "spread of the models")
@@ -246,12 +202,6 @@ def path(ax: Axes, found: Findings) -> None:
     return _frame(ax, found, "lam", lam)
 
 
-def _path_table(found: Findings) -> Sheet:
-    if not found.has("path"):
-        raise InputError("This run has no λ path. Fit with --lam auto, or give a --lam-path.")
-    return found["path"]
-
-
 def _places(values: Floats) -> Floats:
     """On a logarithmic axis, 0 stands a decade left of the rest."""
     return np.where(values > 0, values, values[values > 0].min(initial=1.0) / 10)
@@ -271,11 +221,6 @@ _MEASURES = {
     "primal_residual": ("primal residual", BLUE),
     "dual_residual": ("dual residual", ORANGE),
 }
-
-
-def has_course(found: Findings) -> bool:
-    """Whether the trace has enough in it for a curve."""
-    return found.has("trace") and len(found["trace"].numbers("round")) > 1
 
 
 def convergence(ax: Axes, found: Findings) -> None:
@@ -341,7 +286,7 @@ def attendance(ax: Axes, found: Findings) -> None:
     span = firsts[1] - firsts[0] if len(firsts) > 1 else last
     image = ax.imshow(
         absent[order],
-        LinearSegmentedColormap.from_list("absence", ["#f6f8fa", "#7fb2d4", "#12314d"]),
+        "Blues",
         vmin=0,
         vmax=1,
         aspect="auto",

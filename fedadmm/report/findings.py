@@ -23,36 +23,29 @@ class Sheet:
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self.columns = list(columns)
+        self.columns, self.rows = list(columns), max(map(len, columns.values()))
 
     def numbers(self, name: str) -> Floats:
         """A missing one is NaN."""
         return np.asarray(self._columns[name], dtype=float)
 
-    def labels(self, name: str) -> tuple[Ints, list[str]]:
-        """Each cell's position among the distinct texts, and those texts as they first appear."""
-        index: dict[str, int] = {}
-        codes = [index.setdefault(str(cell), len(index)) for cell in self._columns[name]]
-        return np.array(codes, dtype=np.int64), list(index)
+    def text(self, name: str) -> list[str]:
+        return list(map(str, self._columns[name]))
 
     def cell(self, name: str, row: int) -> str:
         return str(self._columns[name][row])
-
-    def text(self, name: str) -> list[str]:
-        codes, labels = self.labels(name)
-        return [labels[code] for code in codes.tolist()]
 
 
 class _FileSheet(Sheet):
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.columns = table.columns
+        self.columns, self.rows = table.columns, len(table)
 
     def numbers(self, name: str) -> Floats:
         return self._table.numbers(name, finite=False)
 
-    def labels(self, name: str) -> tuple[Ints, list[str]]:
-        return self._table.cells(name).labels()
+    def text(self, name: str) -> list[str]:
+        return self._table.text(name)
 
     def cell(self, name: str, row: int) -> str:
         return self._table.cells(name)[row]
@@ -150,14 +143,10 @@ class Findings:
 
     def devices(self, table: str, column: str = "device") -> Ints:
         """A column of device names, as positions in `names`."""
-        codes, labels = self[table].labels(column)
         try:
-            return np.fromiter(map(self._index.__getitem__, labels), np.int64, len(labels))[codes]
-        except KeyError:
-            unknown = some(label for label in labels if label not in self._index)
-            raise InputError(
-                f"{table}.csv names {unknown}, unlike devices.csv. Fit again."
-            ) from None
+            return np.fromiter(map(self._index.__getitem__, self[table].text(column)), np.int64)
+        except KeyError as name:
+            raise InputError(f"{table}.csv names {name}, unlike devices.csv. Fit again.") from None
 
     @cached_property
     def _index(self) -> dict[str, int]:
@@ -167,6 +156,9 @@ class Findings:
     def clusters(self) -> Ints:
         """Each device's label, as in devices.csv."""
         return self["devices"].numbers("cluster").astype(np.int64)
+
+    def members(self, cluster: int) -> list[str]:
+        return [self.names[u] for u in np.flatnonzero(self.clusters == cluster).tolist()]
 
     @cached_property
     def sizes(self) -> Ints:
@@ -261,24 +253,7 @@ class Findings:
         return self.devices("intervals"), self._terms("intervals")
 
     def _terms(self, table: str) -> Ints:
-        codes, labels = self[table].labels("term")
-        return np.array([self.column(label) for label in labels], dtype=np.int64)[codes]
-
-    @cached_property
-    def contrast(self) -> Floats:
-        """Each device's place along the direction in which the models differ most."""
-        centred = self.effects - self.effects[self.regular].mean(axis=0)
-        sample = centred[self.regular][evenly(int(self.regular.sum()), 1000)]
-        direction = np.linalg.svd(sample, full_matrices=False)[2][0]
-        place: Floats = centred @ direction * np.sign(direction[np.abs(direction).argmax()])
-        return place
-
-    @cached_property
-    def order(self) -> Ints:
-        """The regular devices with each cluster together, and similar clusters side by side."""
-        place = np.bincount(self.clusters, self.contrast) / np.maximum(self.sizes, 1)
-        order = np.lexsort((self.clusters, place[self.clusters]))
-        return order[self.regular[order]]
+        return np.fromiter(map(self.column, self[table].text("term")), np.int64)
 
     @cached_property
     def by_variation(self) -> Ints:

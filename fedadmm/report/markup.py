@@ -39,9 +39,7 @@ def document(title: str, *body: Html) -> bytes:
     ).encode(errors="replace")
 
 
-def header(
-    command: str, title: str, texts: Iterable[str], notes: Notes, *figures: Html, tone: str = ""
-) -> Html:
+def header(command: str, title: str, texts: Iterable[str], notes: Notes, tone: str = "") -> Html:
     """The top of a page. Its `tone` is good, plain, caution or bad."""
     return tag(
         "header",
@@ -49,7 +47,6 @@ def header(
         tag("h1", title),
         *(tag("p", text) for text in texts),
         _bullets(notes.warnings, "warnings"),
-        *figures,
         _bullets(notes.facts, "notes"),
         kind="caution" if notes.warnings and tone == "good" else tone,
     )
@@ -63,12 +60,6 @@ def figure(svg: bytes, description: str) -> Html:
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
     image = Html(f'<img alt="{escape(description.split(". ")[0])}" src="{source}">')
     return tag("figure", image, tag("figcaption", description))
-
-
-def tiles(figures: dict[str, str]) -> Html:
-    """Large numbers, each over its name."""
-    cells = (tag("div", tag("b", value), tag("span", name)) for name, value in figures.items())
-    return tag("div", *cells, kind="tiles")
 
 
 def _bullets(lines: list[str], kind: str) -> Html:

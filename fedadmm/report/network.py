@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.lines import Line2D
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.components import components
 from fedadmm.report import maps
-from fedadmm.report.colours import by_cluster, device_colours, explain_colours
+from fedadmm.report.colours import device_colours, explain_colours
 from fedadmm.report.findings import Findings, evenly
-from fedadmm.report.style import FAINT, INK, MUTED, RED, short
+from fedadmm.report.style import FAINT, MUTED, RED, short
 
 _SMALL = 300  # up to this size, all distances are used
 _CAREFUL = 60  # components beyond this many are small, and are drawn as discs
@@ -51,34 +50,20 @@ def _sunflower(index: Ints) -> Floats:
 
 
 def _component(size: int, ends: Ints, lengths: Floats, budget: int) -> Floats:
-    nudge = _sunflower(np.arange(size) * 7919 % size) / np.sqrt(size)  # parts twins
-    if size > _SMALL:
-        return _upright(_scaled(_from_pivots(size, ends, lengths, budget)) + nudge)
-    distances = _all_distances(size, ends, lengths)
-    return _upright(_majorized(_scaled(distances) + 0.2 * nudge, distances))
-
-
-def _all_distances(size: int, ends: Ints, lengths: Floats) -> Floats:
-    distances = np.where(np.eye(size), 0.0, np.inf)
-    distances[ends[:, 0], ends[:, 1]] = distances[ends[:, 1], ends[:, 0]] = lengths
-    for k in range(size):
-        np.minimum(distances, distances[k] + distances[k, :, None], out=distances)
-    return distances
-
-
-def _from_pivots(size: int, ends: Ints, lengths: Floats, budget: int) -> Floats:
-    """(size, pivots) distances. Each pivot is the node furthest from those before it."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
 
-    u, v = ends.T.astype(np.int32)  # before 1.15, dijkstra takes no wider indices
-    half = csr_array((lengths, (u, v)), shape=(size, size))
+    half = csr_array((lengths, tuple(ends.T)), shape=(size, size))
     graph = half + half.T
-    nearest, found = np.full(size, np.inf), []
+    nudge = _sunflower(np.arange(size) * 7919 % size) / np.sqrt(size)  # parts twins
+    if size <= _SMALL:
+        distances = dijkstra(graph)
+        return _upright(_majorized(_scaled(distances) + 0.2 * nudge, distances))
+    nearest, from_pivots = np.full(size, np.inf), []
     for _ in range(np.clip(budget // (size + len(ends)), 5, 40)):
-        found.append(dijkstra(graph, indices=[int(nearest.argmax())])[0])
-        nearest = np.minimum(nearest, found[-1])
-    return np.column_stack(found)
+        from_pivots.append(dijkstra(graph, indices=[int(nearest.argmax())])[0])
+        nearest = np.minimum(nearest, from_pivots[-1])  # the next pivot is the furthest node
+    return _upright(_scaled(np.column_stack(from_pivots)) + nudge)
 
 
 def _scaled(distances: Floats) -> Floats:
@@ -134,7 +119,7 @@ def _shelved(places: Floats, label: Ints, ranked: Ints) -> Floats:
 
 MOST_EDGES = 6000
 """Of each kind. With more, an even sample is drawn."""
-MOST_DEVICES = 100_000
+MOST_DEVICES = 40_000
 """With more, a random sample is drawn: an even one would put stripes on a grid."""
 _NAMED, _CROWD = 64, 1500
 
@@ -144,45 +129,18 @@ def network(ax: Axes, found: Findings) -> None:
     explain_colours(ax, found)
     if found.has("outlines"):
         return maps.fill_areas(ax, found, device_colours(found))
-    size, ends, colours = len(found.names), found.ends, device_colours(found)
+    size = len(found.names)
     places = maps.points(found) if found.has("places") else _places(found)
-    width = float(np.clip(118 / np.sqrt(size), 0.9, 22))  # of a device, in points
-    inside = size <= _NAMED and max(map(len, found.names)) <= 3
-    width *= 1.25 if inside else 1.0 if size > _NAMED else 0.8
-    crowded = size > _CROWD or len(ends) > _CROWD
-    thin = float(np.clip(14 / np.sqrt(len(ends) + 1), 0.25, 1.0))
-
-    def lines(which: Flags, own_colour: Floats | None = None, **look: Any) -> None:
-        drawn = ends[which][evenly(int(which.sum()), MOST_EDGES)]
-        if own_colour is not None:
-            look["colors"] = own_colour[drawn[:, 0]]
-        ax.add_collection(LineCollection(list(places[drawn]), rasterized=crowded, **look))
-
-    if by_cluster(found) and not crowded:
-        pale = 1 - 0.15 * (1 - colours)
-        lines(found.fused, pale, linewidths=2.1 * width, capstyle="round", zorder=0)
-    dashed: dict[str, Any] = {"color": RED, "linestyle": (0, (3, 3))}
-    lines(~found.kept, linewidths=thin, alpha=0.2 + 0.3 * thin, zorder=1, **dashed)
-    lines(found.kept & ~found.fused, color=FAINT, linewidths=thin, zorder=2)
-    if size <= 4 * _CROWD:  # beyond that, the devices hide them
-        lines(found.fused, colours, linewidths=1.8 * thin, alpha=0.8, zorder=3)
-    rim = 0.0 if size > _CROWD else width / 14
-    x, y = places.T
-    if size > MOST_DEVICES:
-        sample = np.random.default_rng(0).choice(size, MOST_DEVICES, replace=False)
-        x, y, colours, width = x[sample], y[sample], colours[sample], 1.6 * width
-    look = {"edgecolors": "white", "linewidths": rim, "zorder": 4, "rasterized": crowded}
-    if size > _CROWD and by_cluster(found):  # one call per colour is many times quicker
-        keys = colours @ [1, 7, 49, 0]
-        distinct, which = np.unique(keys, return_index=True)
-        for key, u in zip(distinct, which, strict=True):
-            same = keys == key
-            ax.scatter(x[same], y[same], (1.7 * width) ** 2, color=colours[u], **look)  # type: ignore[arg-type]
-    else:
-        ax.scatter(x, y, width**2, colours, **look)  # type: ignore[arg-type]
+    _edges(ax, found, places)
+    shown = np.sort(np.random.default_rng(0).permutation(size)[:MOST_DEVICES])
+    width = float(np.clip(110 / np.sqrt(len(shown)), 2, 16))  # of a device, in points
+    look: dict[str, Any] = {"linewidths": 0, "zorder": 3, "rasterized": size > _CROWD}
+    ax.scatter(places[shown, 0], places[shown, 1], width**2, device_colours(found)[shown], **look)
     if size <= _NAMED:
-        _name(ax, found.names, places, colours, width, inside)
-    _key(ax, found, dashed)
+        below: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "top"}
+        below["bbox"] = {"color": "white", "alpha": 0.8, "pad": 0}
+        for name, (x, y) in zip(found.names, places, strict=True):
+            ax.annotate(short(name, 18), (x, y), (0, -width / 2 - 1), size=width / 2, **below)
     ax.set_aspect("equal", adjustable="datalim")
     room = np.ptp(places, axis=0) * (0.16 if size <= 8 else 0.06 if size <= _NAMED else 0.01)
     ax.update_datalim([places.min(axis=0) - room, places.max(axis=0) + room])
@@ -198,39 +156,21 @@ def _places(found: Findings) -> Floats:
     return layout(size, ends, np.where(found.fused, 1.0, stretch))
 
 
-def _name(
-    ax: Axes, names: list[str], places: Floats, colours: Floats, width: float, inside: bool
-) -> None:
-    look: dict[str, Any] = {"ha": "center", "textcoords": "offset points", "zorder": 5}
-    for name, (x, y), colour in zip(names, places, colours, strict=True):
-        if inside:
-            ink = INK if colour[:3] @ [0.3, 0.59, 0.11] > 0.62 else "white"
-            look |= {"xytext": (0, 0), "va": "center_baseline", "color": ink, "weight": "bold"}
-            look["size"] = width * (0.4 if len(name) < 3 else 0.33)
-        else:
-            look |= {"xytext": (0, -width / 2 - 1.5), "va": "top", "color": INK}
-            look["size"] = 8.5 if len(names) <= 20 else 6.5
-        ax.annotate(short(name, 18), (x, y), in_layout=not inside, **look)
-
-
-def _key(ax: Axes, found: Findings, dashed: dict[str, Any]) -> None:
+def _edges(ax: Axes, found: Findings, places: Floats) -> None:
+    """Each kind of edge, counted in a key."""
+    count = len(found.ends)
+    thin = float(np.clip(14 / np.sqrt(count + 1), 0.25, 1.0))
+    dropped = "dropped" if found.has("edges", "p_value") else "between clusters"
+    apart = "not fused" if found.fused.any() else "edges"
     kinds: list[tuple[str, Flags, dict[str, Any]]] = [
-        ("fused", found.fused, {"color": MUTED, "linewidth": 2.2}),
-        (
-            "not fused" if found.fused.any() else "edges",
-            found.kept & ~found.fused,
-            {"color": FAINT, "linewidth": 1},
-        ),
-        (
-            "dropped" if found.has("edges", "p_value") else "between clusters",
-            ~found.kept,
-            dashed | {"linewidth": 1},
-        ),
+        ("fused", found.fused, {"color": MUTED, "linewidths": 1.4 * thin, "zorder": 2.5}),
+        (apart, found.kept & ~found.fused, {"color": FAINT, "linewidths": thin}),
+        (dropped, ~found.kept, {"color": RED, "linestyle": "--", "linewidths": thin / 2}),
     ]
-    handles = [
-        Line2D([], [], label=f"{which.sum():,} {kind}", **look)
-        for kind, which, look in kinds
-        if which.any()
-    ]
-    if handles:
-        ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4)
+    for kind, which, look in kinds:
+        if len(ends := found.ends[which]):
+            lines = list(places[ends[evenly(len(ends), MOST_EDGES)]])
+            look.update(label=f"{len(ends):,} {kind}", rasterized=count > _CROWD)
+            ax.add_collection(LineCollection(lines, **look))
+    if count:
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3)

@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from matplotlib.colors import to_hex
 
 from fedadmm.errors import InputError, counted, some
 from fedadmm.report import comparison, figures, forest, maps, markup, network, wording
-from fedadmm.report.colours import by_cluster, device_colours, key_lines
-from fedadmm.report.figures import Plot, has_validation, picture
+from fedadmm.report.colours import by_cluster
+from fedadmm.report.figures import Plot, excerpt, picture
 from fedadmm.report.findings import Findings
-from fedadmm.report.markup import Html, shown, tag
+from fedadmm.report.markup import Html, tag
 from fedadmm.report.style import short, styled
+from fedadmm.report.summary import facts
 from fedadmm.store.run_folder import RECORD, REPORT
 from fedadmm.store.write import atomic
 
@@ -54,76 +54,10 @@ def verdict(found: Findings, name: str) -> Html:
     title, sentences = wording.finding(found)
     converged = found.record["status"] == "converged"
     tone = "good" if converged else "bad" if found.stopped_short else "plain"
-    texts, numbers = [*sentences, " ".join(_sentences(found))], _figures(found)
-    return markup.header(
-        f"fedadmm · {name}", title, texts, found.notes, markup.tiles(numbers), tone=tone
-    )
+    return markup.header(f"fedadmm · {name}", title, sentences, found.notes, tone=tone)
 
 
-def _sentences(found: Findings) -> list[str]:
-    record, settings = found.record, found.settings
-    predictors = counted(len(record["scaling"]["spread"]), "predictor")
-    predictors = "no predictors" if predictors.startswith("0") else predictors
-    said = [f"The {record['model']} model with {predictors} was fitted by {_method(found)}."]
-    if 1 < len(found.sizes) < len(found.names):
-        alone = int((found.sizes == 1).sum())
-        said.append(
-            f"The largest cluster has {found.sizes.max():,} devices, and "
-            f"{f'{alone:,}' if alone else 'none'} {'stand' if alone > 1 else 'stands'} alone."
-        )
-    if found.has("edges", "p_value") and (dropped := int((~found.kept).sum())):
-        said.append(f"Edge selection dropped {dropped:,} of {counted(len(found.kept), 'edge')}.")
-    if found.has("devices", "present"):
-        present = found["devices"].numbers("present")
-        said.append(
-            f"On average a device took part in {present.mean():.0%} of the rounds, and was "
-            f"{settings['absence']} in the others."
-        )
-    if found.noisy:
-        said.append(
-            f"The {settings['solver']} solver leaves noise in the coefficients, so clusters "
-            "are approximate."
-        )
-    elif found.stopped_short:
-        said.append("The solver stopped short of its tolerance: treat all that follows as rough.")
-    if record["status"] == "stopped":
-        said.append(f"A callback ended the run after {counted(record['rounds'], 'round')}.")
-    return said
-
-
-def _method(found: Findings) -> str:
-    settings, method = found.settings, found.record["method"]
-    text = f"the {method} method"
-    if method == "fusion":
-        text = wording.fusion_in_words(settings)
-    elif method == "knn" and isinstance(settings["neighbors"], int):
-        text = f"FedKNN with {counted(settings['neighbors'], 'neighbour')}"
-    if found.by_evidence:
-        text += ", chosen by marginal likelihood"
-    elif has_validation(found):
-        text += ", chosen by cross-validation"
-    strengths = {name: settings.get(name) for name in ("ridge", "l1", "pull")}
-    extra = [f"{name} {shown(x)}" for name, x in strengths.items() if x and isinstance(x, float)]
-    if settings.get("mixed_pull"):  # only a stored run can have one
-        extra.append("a pull toward the mixed model")
-    return text + (f" ({', '.join(extra)})" if extra else "")
-
-
-def _figures(found: Findings) -> dict[str, str]:
-    record = found.record
-    names = ["devices", "edges", "rows"] + ["clusters"] * (record["clusters"] < record["devices"])
-    names += ["rounds"] * bool(record["rounds"])
-    figures = {name[:-1] if record[name] == 1 else name: shown(record[name]) for name in names}
-    figures["to fit"] = f"{record['seconds']:,.{2 if record['seconds'] < 10 else 0}f} s"
-    if record["ranks"] > 1:
-        figures[f"between {record['ranks']} ranks"] = f"{record['bytes_sent'] / 1e6:,.2f} MB"
-    return figures
-
-
-_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_EDGES, _MOST_CANDIDATES = 40, 60, 200, 20
-
-
-_MOST_FORESTS = 3
+_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_CANDIDATES, _MOST_FORESTS = 12, 60, 20, 3
 _STRUCTURES = {
     "alike": "all alike",
     "clusters": "in {} clusters",
@@ -185,59 +119,23 @@ def coefficient_parts(found: Findings) -> Iterator[Html]:
     cut = f" These are the {count} that differ most." * (count < len(found.columns))
     if len(found.slopes) and not found.has("terms"):
         text = "Each dot is one cluster's coefficient, and the bar is the mean over all devices."
-        lines = max(count, 4, key_lines(found))
-        yield picture(figures.effects, found, 0.8 + 0.17 * lines, text + cut)
+        height = 0.8 + 0.17 * max(count, 12)  # the key to the clusters may have twelve lines
+        yield picture(figures.effects, found, height, text + cut)
     if len(found.sizes) > 1 and len(found.columns) > 1:
         text = "Where the devices differ."
         if any(spread != 1 for spread in found.record["scaling"]["spread"]):
             text += " Slopes are per standard deviation"
             text += ", and the intercept is at the predictors' means" * found.has_intercept + "."
         yield picture(figures.coefficients, found, 1.5 + 0.16 * max(count, 6), text + cut)
+    yield excerpt(found, "coefficients", "Each device's coefficients, in the data's own units")
 
 
 def cluster_parts(found: Findings) -> Iterator[Html]:
-    if found.has("intervals") and found.sizes.max() == 1:
-        return  # none were sought, and the effects are shown by device
-    colours, rows = device_colours(found), found["devices"].numbers("rows")
-    columns, listed, values = found.most_varied(_MOST_COLUMNS), [], []
-    for label in found.largest_first[:_MOST_CLUSTERS].tolist():
-        members = np.flatnonzero(found.clusters == label)
-        dot = tag("i", style=f"background:{to_hex(colours[members[0]].tolist())}")
-        chip = tag("span", dot, label, kind="chip")
-        names = some((short(found.names[u], 40) for u in members), 12)
-        listed.append([chip, len(members), float(rows[members].sum()), names])
-        values.append([chip, *found.coefficients[members][:, columns].mean(axis=0).tolist()])
-    head = ["Cluster", "Devices", "Rows", "Members"]
-    open_rows = min(int((found.sizes > 1).sum()), 12)
-    if open_rows:
-        yield markup.table(head, listed[:open_rows])
-    else:
-        yield tag("p", "No two devices have exactly the same model.")
-    if rest := listed[open_rows:]:
-        title = f"{len(rest)} more" if open_rows else "The devices"
-        yield markup.folded(title, markup.table(head, rest))
-    names_of = [short(found.columns[j], 40) for j in columns]
-    yield markup.folded(
-        "Their coefficients, in the data's own units", markup.table(["Cluster", *names_of], values)
-    )
+    if joint := [k for k in found.largest_first[:_MOST_CLUSTERS].tolist() if found.sizes[k] > 1]:
+        rows = [[k, int(found.sizes[k]), short(some(found.members(k), 12), 300)] for k in joint]
+        yield markup.table(["Cluster", "Devices", "Members"], rows)
     if found.has("refit"):
-        yield markup.folded("Refitted without penalties, with intervals", _refit_table(found))
-    if len(found.sizes) > _MOST_CLUSTERS or len(found.columns) > _MOST_COLUMNS:
-        yield tag("p", "devices.csv and coefficients.csv hold the rest.", kind="aside")
-
-
-def _refit_table(found: Findings) -> Html:
-    """The first device of each of the largest clusters."""
-    refit, p = found["refit"], len(found.columns)
-    head = {"estimate": "Estimate", "std_error": "Standard error", "lower": "From", "upper": "To"}
-    cells = np.stack([refit.numbers(name).reshape(-1, p) for name in head], axis=2)
-    first = np.unique(found.clusters, return_index=True)[1][found.largest_first]
-    rows = [
-        [int(found.clusters[u]), short(found.names[u]), short(found.columns[j], 40), *cells[u, j]]
-        for u in first[:12]
-        for j in found.most_varied(_MOST_COLUMNS)
-    ]
-    return markup.table(["Cluster", "Device", "Term", *head.values()], rows)
+        yield excerpt(found, "refit", "Refitted without penalties, with intervals")
 
 
 def edge_parts(found: Findings) -> Iterator[Html]:
@@ -248,37 +146,31 @@ def edge_parts(found: Findings) -> Iterator[Html]:
         text = "The tests of equal coefficients. A p-value below 10⁻²⁰ is drawn there."
         text += f" {counted(untested, 'edge')} could not be tested." * bool(untested)
         yield picture(figures.edge_tests, found, 2.6, text)
-    if dropped := int((~found.kept).sum()):
-        title = counted(dropped, "dropped edge")
-        title += f": the clearest {_MOST_EDGES}" * (dropped > _MOST_EDGES)
-        yield markup.folded(title, figures.dropped_edges(found, _MOST_EDGES))
+    if len(dropped := np.flatnonzero(~found.kept)):
+        clearest = dropped[np.argsort(found["edges"].numbers("p_value")[dropped], kind="stable")]
+        yield excerpt(found, "edges", counted(len(dropped), "dropped edge"), clearest)
 
 
 def tuning_parts(found: Findings) -> Iterator[Html]:
     if found.by_evidence:
         yield tag("p", "How well each way for the devices to differ explains the data.")
         yield _structures(found)
-    plots: dict[Plot, str] = {}
-    if figures.validation_matters(found) and not found.by_evidence:
-        band = ", with one standard error" * found.has("validation")
-        plots[figures.validation] = f"The loss on held-out rows{band}."
-    elif found.has("validation") and len(found["validation"].numbers("loss")) > 2:
-        yield tag("p", "With the other settings as they are, λ makes no difference to the loss.")
-    if figures.clusters_matter(found):
-        plots[figures.clusters] = "How the devices draw together as λ grows."
-    if plots:
-        text = " ".join([*plots.values(), "The dotted line marks this fit."])
-        yield picture(list(plots), found, 2.7, text)
-    if figures.path_matters(found):
-        text = "The path of each device, in the coefficient that differs most among them."
+    elif _varies(found, "validation", "loss") or _varies(found, "neighbors", "loss"):
+        text = "The loss on held-out rows" + ", with one standard error" * found.has("validation")
+        yield picture(figures.validation, found, 2.7, f"{text}. The dotted line marks this fit.")
+    if _varies(found, "path", "spread"):
+        text = "How the devices draw together as λ grows. The dotted line marks this fit."
         yield picture(figures.path, found, 3.0, text)
     if found.has("search") and not found.by_evidence:
-        search = found["search"]
-        cells = [list(map(_value, search.text(name))) for name in search.columns]
-        order = np.argsort(search.numbers("loss"), kind="stable")
-        rows = [[column[k] for column in cells] for k in order[:_MOST_CANDIDATES]]
-        title = f"The best {len(rows)} of {counted(len(order), 'setting')} tried"
-        yield markup.folded(title, markup.table(search.columns, rows))
+        order = np.argsort(found["search"].numbers("loss"), kind="stable")
+        yield excerpt(found, "search", "The settings tried, from the best", order)
+
+
+def _varies(found: Findings, table: str, column: str) -> bool:
+    """Whether a column moves by enough to be worth a curve."""
+    values = found[table].numbers(column) if found.has(table, column) else np.zeros(0)
+    values = values[np.isfinite(values)]
+    return len(values) > 2 and not np.allclose(values, values[0], atol=1e-12)
 
 
 def _structures(found: Findings) -> Html:
@@ -297,15 +189,8 @@ def _structures(found: Findings) -> Html:
     return markup.table(head, rows, numbers_from=1)
 
 
-def _value(cell: str) -> float | str:
-    try:
-        return float(cell)
-    except ValueError:
-        return cell
-
-
 def convergence_parts(found: Findings) -> Iterator[Html]:
-    if not figures.has_course(found):
+    if not found.has("trace") or found["trace"].rows < 2:
         return
     text = "The objective, round by round."
     if found.has("trace", "primal_residual"):
@@ -332,6 +217,8 @@ def absence_parts(found: Findings) -> Iterator[Html]:
 
 
 def setting_parts(found: Findings) -> Iterator[Html]:
+    if found.record.get("kind") != "comparison":
+        yield from (tag("p", tag("b", f"{name}: "), text) for name, text in facts(found).items())
     files = ", ".join(f"{name}.csv" for name in found.tables)
     yield tag("p", f"This page was drawn from run.json, {files}.", kind="aside")
     yield markup.listing("Settings in force", found.settings)

@@ -19,7 +19,6 @@ BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
 RED, SKY, INDIGO, SAND, WINE = "#d55e00", "#56b4e9", "#332288", "#bbaa44", "#882255"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, RED, SKY, INDIGO, SAND, WINE)
 
-_SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SETTINGS: dict[Any, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -97,7 +96,6 @@ def log_scale(ax: Axes, which: Literal["x", "y"]) -> None:
     ax.autoscale_view()
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
-    plain = low >= 3e-4 and high < 3e5
     if decades < 0.7:
         axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     else:
@@ -105,10 +103,4 @@ def log_scale(ax: Axes, which: Literal["x", "y"]) -> None:
             ticker.LogLocator(subs=(1, 2, 5) if decades < 2.3 else (1,), numticks=8)
         )
     axis.set_minor_locator(ticker.NullLocator())
-    axis.set_major_formatter(lambda value, _: f"{value:,g}" if plain else _scientific(value))
-
-
-def _scientific(value: float) -> str:
-    digits, exponent = f"{value:.3e}".split("e")
-    power = "10" + str(int(exponent)).translate(_SUPERSCRIPT)
-    return power if float(digits) == 1 else f"{float(digits):g}×{power}"
+    axis.set_major_formatter("{x:,g}")

@@ -7,7 +7,6 @@ import numpy as np
 from fedadmm.errors import counted, some
 from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Status
-from fedadmm.options.fit import FitOptions
 from fedadmm.report.findings import Findings
 from fedadmm.report.wording import finding, fusion_in_words, term_table
 
@@ -17,7 +16,7 @@ def summary(result: Result, device: object = None, most_terms: int = 15) -> str:
     found = Findings.in_memory(result, device)
     title, sentences = finding(found)
     opening = "\n".join(wrapped("", text) for text in [f"{title}.", *sentences])
-    return "\n\n".join([opening, _table(found, most_terms), account(result)])
+    return "\n\n".join([opening, _table(found, most_terms), account(found)])
 
 
 def _table(found: Findings, most: int) -> str:
@@ -33,78 +32,68 @@ def _table(found: Findings, most: int) -> str:
     return "\n".join(lines)
 
 
-def account(result: Result) -> str:
-    """What was fitted to what, and how it went."""
-    estimate, details = result.estimate, result.estimate.details
-    lines = {"data": _data(result), "model": _model(result), "method": _method(result)}
-    if result.options.method == "knn":
-        lines["nearest"] = _nearness(result.options)
-    if selection := details.get("edge_selection"):
+def account(found: Findings) -> str:
+    return "\n".join(wrapped(f"{name:<11}", text) for name, text in facts(found).items())
+
+
+def facts(found: Findings) -> dict[str, str]:
+    """What was fitted to what, and how it went, for the terminal and for the page."""
+    record, model = found.record, found.model
+    counts = [counted(record[f"{what}s"], what) for what in ("device", "edge", "row")]
+    column = "mean" if model and model.vector_target else "predictor"
+    lines = {
+        "data": ", ".join([*counts, counted(len(record["scaling"]["spread"]), column)]),
+        "model": _model(found),
+        "method": _method(found),
+    }
+    if selection := record.get("edge_selection"):
         lines["edges"] = f"{selection['kept']:,} kept, {selection['dropped']:,} dropped"
-    lines["result"] = _verdict(result)
-    if estimate.objective is not None:
-        lines["objective"] = f"{estimate.objective:.10g}"
-    if "excess_objective" in details:
-        lines["objective"] += f", {details['excess_objective']:.2g} above the exact pooled fit"
-    if result.options.method == "fusion" and result.settings()["penalty"] != "squared":
-        lines["clusters"] = _clusters(result)
-    if measures := details.get("heterogeneity"):
+    lines["result"] = _verdict(found)
+    if record["objective"] is not None:
+        lines["objective"] = f"{record['objective']:.10g}"
+    if "excess_objective" in record:
+        lines["objective"] += f", {record['excess_objective']:.2g} above the exact pooled fit"
+    if record["method"] == "fusion" and found.settings["penalty"] != "squared":
+        lines["clusters"] = _clusters(found)
+    if measures := record.get("heterogeneity"):
         symbols = {"gamma": "Γ", "r": "R", "beta": "β", "constant": "C"}
         shown = (f"{symbols[k]} = {np.inf if v is None else v:.3g}" for k, v in measures.items())
         lines["local fits"] = ", ".join(shown)
-    if result.ranks > 1:
-        lines["traffic"] = f"{_size(result.bytes_sent)} between {result.ranks} ranks"
-    return "\n".join(wrapped(f"{name:<11}", text) for name, text in lines.items())
+    if record["ranks"] > 1:
+        lines["traffic"] = f"{record['bytes_sent'] / 1e3:,.1f} kB between {record['ranks']} ranks"
+    return lines
 
 
-def _data(result: Result) -> str:
-    graph, columns = result.graph, len(result.scaling.scale)
-    parts = [counted(graph.size, "device")]
-    if len(graph.edges) or result.options.method == "fusion":
-        parts.append(counted(len(graph.edges), "edge"))
-    parts.append(counted(int(result.sizes.sum()), "row"))
-    return ", ".join(
-        [*parts, counted(columns, "mean" if result.loss.vector_target else "predictor")]
-    )
-
-
-def _model(result: Result) -> str:
-    settings = result.settings()
-    own = (
-        f"{name.replace('_', ' ')} {settings[name]:.4g}"
-        for name in result.loss.settings
-        if settings[name]
-    )
-    parts = [result.loss.name, *own]
-    for name in ("ridge", "l1", "pull"):
-        if isinstance(settings[name], float) and settings[name]:
-            parts.append(f"{name} {settings[name]:.4g}")
+def _model(found: Findings) -> str:
+    settings, parts = found.settings, [found.record["model"]]
+    for name in (*(found.model.settings if found.model else ()), "ridge", "l1", "pull"):
+        if isinstance(value := settings.get(name), int | float) and value:
+            parts.append(f"{name.replace('_', ' ')} {value:.4g}")
     if settings["weighting"] == "sample" and settings["method"] not in ("local", "weighted"):
         parts.append("devices weighted by their rows")
     return ", ".join(parts)
 
 
-def _method(result: Result) -> str:
-    settings = result.settings()
+def _method(found: Findings) -> str:
+    settings = found.settings
     match settings["method"]:
         case "fusion":
             text = fusion_in_words(settings)
             if settings["intercept"] in ("smooth", "free"):
                 text += f", {settings['intercept']} intercepts"
-            pulled = result.estimate.chosen.get("mixed_pull")  # only a stored run can have one
+            pulled = settings.get("mixed_pull")  # only a stored run can have one
             return text + ", on top of the mixed model" * bool(pulled)
         case "mixed":
-            kinds = {"intercepts": result.scaling.intercept, "slopes": len(result.scaling.scale)}
+            kinds = {"intercepts": found.has_intercept, "slopes": len(found.slopes)}
             shrunk = (f"{k} by {settings[f'shrink_{k}']:.4g}" for k in kinds if kinds[k])
             return f"mixed model, shrinking {' and '.join(shrunk)}"
         case "fedavg":
             return f"FedAvg with {counted(settings['local_steps'], 'local step')} a round"
+        case "knn" if settings["neighbors"] == "lepski":
+            counts = found["devices"].numbers("neighbors")
+            return f"FedKNN with m by Lepski's method: {counts.min():,g} to {counts.max():,g}"
         case "knn":
-            counts = np.asarray(result.estimate.device_columns["neighbors"])
-            if settings["neighbors"] != "lepski":
-                return f"FedKNN with m = {settings['neighbors']:,}"
-            span = f"{counts.min():,} to {counts.max():,}, median {np.median(counts):g}"
-            return f"FedKNN with m by Lepski's method: {span}"
+            return f"FedKNN with m = {settings['neighbors']:,}"
         case "weighted":
             return "weighted M-estimator"
         case "local":
@@ -112,48 +101,34 @@ def _method(result: Result) -> str:
     return "global: one model for all rows"
 
 
-def _nearness(options: FitOptions) -> str:
-    if options.coordinates is not None:
-        return f"by the coordinates in {options.coordinates}"
-    named = {"graph": "by distance on the graph", "estimated": "by distance between the local fits"}
-    return named.get(options.ranking or "graph", f"as ranked in {options.ranking}")
-
-
-def _verdict(result: Result) -> str:
-    estimate, method = result.estimate, result.options.method
-    rounds = counted(estimate.rounds, "round" if method in ("fusion", "fedavg") else "Newton round")
+def _verdict(found: Findings) -> str:
+    record, method = found.record, found.record["method"]
+    unit = "round" if method in ("fusion", "fedavg") else "Newton round"
+    rounds = counted(record["rounds"], unit)
     if method == "fusion":
-        rounds += f" of the {result.settings()['solver']} solver"
-    if estimate.status == Status.CONVERGED:
-        verdict = f"converged in {rounds}" if estimate.rounds else "converged"
-    elif estimate.status == Status.STOPPED:
+        rounds += f" of the {found.settings['solver']} solver"
+    if record["status"] == Status.CONVERGED:
+        verdict = f"converged in {rounds}" if record["rounds"] else "converged"
+    elif record["status"] == Status.STOPPED:
         verdict = f"ended by the callback after {rounds}"
-    elif estimate.stopped_short:
-        verdict = "NOT converged" + f" after {rounds}" * bool(estimate.rounds)
-    elif estimate.status == Status.EXCHANGE_NEEDED:
-        verdict = f"PROVISIONAL after exchange {estimate.details['exchange']}; another is needed"
+    elif found.stopped_short:
+        verdict = "NOT converged" + f" after {rounds}" * bool(record["rounds"])
+    elif record["status"] == Status.EXCHANGE_NEEDED:
+        verdict = f"PROVISIONAL after exchange {record['exchange']}; another is needed"
     else:
         verdict = f"ran {rounds}"
-    tuned = ", tuning included" * ("tuning" in estimate.details)
-    return f"{verdict} ({result.seconds:.2f} s{tuned})"
+    return f"{verdict} ({record['seconds']:.2f} s{', tuning included' * ('tuning' in record)})"
 
 
-def _size(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
-
-
-def _clusters(result: Result) -> str:
-    labels = result.clusters()
-    sizes = np.bincount(labels)
-    text = f"{len(sizes):,}"
-    if result.estimate.details.get("clusters_approximate"):
-        text += " (approximate)"
+def _clusters(found: Findings) -> str:
+    sizes = found.sizes
+    text = f"{len(sizes):,}" + " (approximate)" * bool(found.record.get("clusters_approximate"))
     if len(sizes) == 1:
         return f"{text}: all devices share one model"
     if sizes.max() == 1:
         return f"{text}: no two devices have exactly equal coefficients"
-    joint = [label for label in np.argsort(-sizes, kind="stable")[:4] if sizes[label] > 1]
-    shown = [f"{{{some(result.graph.named(np.flatnonzero(labels == k)), 6)}}}" for k in joint]
+    joint = [label for label in found.largest_first[:4] if sizes[label] > 1]
+    shown = [f"{{{some(found.members(label), 6)}}}" for label in joint]
     if more := int((sizes > 1).sum()) - len(joint):
         shown.append(counted(more, "smaller group"))
     if alone := int((sizes == 1).sum()):

@@ -1,7 +1,6 @@
 """Progress, on a clock that the test winds."""
 
 import re
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -32,24 +31,13 @@ def said(tmp_path, capsys):
     return fit
 
 
-def test_off_a_terminal_it_is_whole_lines_that_grow_rarer(clock, said):
+def test_it_is_whole_lines_that_grow_rarer(clock, said):
     lines = said("--lam", 0.01, "--solver", "sgd", "--rounds", 2000).split("\n")
     pattern = r" *(\d+)%  round ([\d,]+)  objective [\d.]+  residual \S+  \d+ s"
     found = [re.fullmatch(pattern, line) for line in lines[:-1]]
     assert 5 < len(found) < 15
     for line in found:
         assert int(line[1]) == pytest.approx(int(line[2].replace(",", "")) / 20, abs=0.5)
-
-
-def test_on_a_terminal_it_is_one_bar_that_fits_and_is_wiped(clock, said, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setenv("COLUMNS", "50")
-    text = said("--lam", 0.01)
-    bars = text.replace("\033[K", "").split("\r")
-    assert "\n" not in text
-    assert bars[-1] == ""
-    assert bars[-2].startswith(f"[{'#' * 20}] 100%")
-    assert max(map(len, bars)) < 50
 
 
 def test_the_search_for_lambda_shows_progress_too(clock, said):

@@ -7,7 +7,6 @@ import pytest
 
 from fedadmm.cli.main import main
 from fedadmm.report import network
-from fedadmm.report.colours import key_lines
 from fedadmm.report.findings import Findings
 from fedadmm.report.page import coefficient_parts, write_report
 from fedadmm.store.run_folder import write_run
@@ -17,7 +16,7 @@ from tests.runs import fit_here, problem
 
 def test_the_page_opens_with_the_verdict_and_has_every_section(full):
     assert "<h1>5 sites form 2 clusters</h1>" in full.html
-    assert "Edge selection dropped 6 of 10 edges" in full.text
+    assert "4 kept, 6 dropped" in full.text
     assert "6 dropped edges" in full.text and "Refitted without penalties" in full.text
     assert full.sections == [
         *("Effects", "The graph", "Clusters", "Coefficients", "Edge selection"),
@@ -52,7 +51,7 @@ def test_a_fit_that_stopped_short_says_so_first(run_on_five):
         ([], "in 2 clusters"),
         (["--folds", 3, "--penalty", "l2", "--intercept", "fused"], "settings tried"),
         (["--method", "global"], "All 5 sites share one model"),
-        (["--method", "knn", "--ranking", "estimated"], "FedKNN with 2 neighbours, chosen by"),
+        (["--method", "knn", "--ranking", "estimated"], "FedKNN with m = 2"),
     ],
 )
 def test_other_methods_get_a_whole_page(run_on_five, flags, words):
@@ -100,6 +99,6 @@ def test_a_long_key_fits_beside_few_coefficients(tmp_path, recwarn):
     data = problem(tmp_path / "in", devices=400, topology="grid", rows=10, predictors=2)
     assert fit_here(*data, "--lam", 0.001, "--no-report", "--out", tmp_path / "run") == 0
     found = Findings.of(tmp_path / "run")
-    assert key_lines(found) > 10
+    assert (found.sizes > 1).sum() > 9
     assert len(list(coefficient_parts(found))) > 1
     assert not [one for one in recwarn if "collapsed" in str(one.message)]
