@@ -1,7 +1,7 @@
 """The model and columns of one site, those of all sites together, and the map between the two."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from fedadmm.options import reading
 from fedadmm.options.declare import flag
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.limits import MOST_COLUMNS, check_count
-from fedadmm.read.names import loose_column, shown, suggestion
+from fedadmm.read.names import loose_column, shown
 
 SETTINGS = ("huber_delta", "dispersion")
 """The options that belong to the loss itself."""
@@ -93,30 +93,26 @@ class Setup:
 
     def difference(self, other: "Setup", there: str) -> str | None:
         """What this has that cannot be fitted with `other`, which is `there`."""
-        ours, theirs = self._flags(), other._flags()
-        for name in ours | theirs:
-            if ours.get(name, ("",))[0] != theirs.get(name, ("",))[0]:
-                here, elsewhere = (one.get(name, ("", "none"))[1] for one in (ours, theirs))
-                return f"has {flag(name)} {here}, where {there} has {elsewhere}"
-        own, known = self._columns(), other._columns()
-        extra = [one.column for key, one in own.items() if key not in known]
-        for key, one in known.items():
-            if key not in own:
-                hint = suggestion(one.column, extra) and f" (but {some(map(shown, extra))})"
-                return f"has no column {shown(one.column)}{hint}, as {there} has"
-            if (own[key].levels is None) != (one.levels is None):
-                kinds = ("numbers", "labels") if one.levels else ("labels", "numbers")
-                return f"has {kinds[0]} in {shown(one.column)}, where {there} has {kinds[1]}"
-        return f"has a column {shown(extra[0])}, which {there} has not" if extra else None
+        ours, theirs = self._terms(), other._terms()
+        extra = some(text for key, text in ours.items() if key not in theirs)
+        lacking = some(text for key, text in theirs.items() if key not in ours)
+        if extra and lacking:
+            return f"has {extra}, where {there} has {lacking}"
+        if lacking:
+            return f"lacks {lacking}, which {there} has"
+        return f"has {extra}, which {there} lacks" if extra else None
 
-    def _flags(self) -> dict[str, tuple[object, str]]:
-        """For each option, what must agree, and how to show it."""
-        columns = {"target": self.target} | {role: (name,) for role, name in self.roles.items()}
-        return (
-            {"model": (self.model, self.model)}
-            | {name: (value, repr(value)) for name, value in self.settings.items()}
-            | {k: (set(map(loose_column, v)), some(map(shown, v))) for k, v in columns.items()}
-        )
+    def _terms(self) -> dict[Hashable, str]:
+        """All that sites must agree on, and how to show it."""
+        terms: dict[Hashable, str] = {}
+        for name, value in ({"model": self.model} | self.settings).items():
+            terms[name, value] = f"{flag(name)} {value}"
+        for role, column in [*(("target", name) for name in self.target), *self.roles.items()]:
+            terms[role, loose_column(column)] = f"{flag(role)} {shown(column)}"
+        for key, one in self._columns().items():
+            kind = "labels" if one.levels else "numbers"
+            terms[kind, key] = f"{kind} in {shown(one.column)}"
+        return terms
 
     def _columns(self) -> dict[str, Predictor]:
         return {loose_column(one.column): one for one in self.predictors}
@@ -147,7 +143,9 @@ def model_for(
 
 def common_setup(setups: dict[str, Setup]) -> Setup:
     """The first site's columns, with the levels and classes of all. The keys name the sites."""
-    first = _typical(setups)
+    kinds = {place: frozenset(setup._terms()) for place, setup in setups.items()}
+    counts = Counter(kinds.values())
+    first = max(kinds, key=lambda place: counts[kinds[place]])  # so that the odd one is blamed
     for place, setup in setups.items():
         if difference := setup.difference(setups[first], first):
             raise InputError(
@@ -166,15 +164,6 @@ def common_setup(setups: dict[str, Setup]) -> Setup:
     common = replace(setups[first], predictors=predictors, classes=classes, lacking=None)
     common.check()
     return common
-
-
-def _typical(setups: dict[str, Setup]) -> str:
-    """A site that agrees with most, if most agree, so that a message blames the odd one."""
-    leader, lead = "", 0
-    for place, setup in setups.items():
-        leader = leader if lead else place
-        lead += -1 if setup.difference(setups[leader], "") else 1
-    return next(place for place in setups if not setups[place].difference(setups[leader], ""))
 
 
 def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:

@@ -105,7 +105,7 @@ def site_of(path: str | os.PathLike[str]) -> str:
 
 def write_json(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     with atomic(path) as file:
-        file.write(_laid_out(content).encode() + b"\n")
+        file.write(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
 def leave_request(out: str, request: dict[str, Any] | None) -> None:
@@ -118,20 +118,6 @@ def leave_request(out: str, request: dict[str, Any] | None) -> None:
 
 def _plain(whole: Summary | Request) -> dict[str, Any]:
     return dict(json.loads(json.dumps(asdict(whole), default=lambda array: array.tolist())))
-
-
-def _laid_out(value: Any, indent: str = "") -> str:
-    """JSON for a person to read: what is short stands on one line, and so does a vector."""
-    line, deeper = json.dumps(value, ensure_ascii=False), indent + "  "
-    if len(line) < 70 or not isinstance(value, list | dict):
-        return line
-    if isinstance(value, dict):
-        parts = [f"{_laid_out(name)}: {_laid_out(part, deeper)}" for name, part in value.items()]
-    elif isinstance(value[0], float):
-        return line
-    else:
-        parts = [_laid_out(part, deeper) for part in value]
-    return f"{line[0]}\n{deeper}" + f",\n{deeper}".join(parts) + f"\n{indent}{line[-1]}"
 
 
 def read_summary(source: Source, place: str) -> Summary:
@@ -153,7 +139,7 @@ def _read(
     if isinstance(source, str | os.PathLike):
         data = read_bytes(os.fspath(source))
         try:
-            content = json.loads(data, object_pairs_hook=_without_repeats)
+            content = json.loads(data)
         except (ValueError, RecursionError) as error:
             why = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise InputError(f"{place} is cut short, or is not JSON ({why}). {remedy}") from None
@@ -253,9 +239,3 @@ def _is_semidefinite(matrix: Floats) -> bool:
     if np.abs(scaled).max() > 1 + 1e-6 or np.abs(scaled - scaled.T).max() > 1e-9:
         return False
     return bool(np.linalg.eigvalsh(scaled)[0] > -1e-9 * len(matrix))
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(content := dict(pairs)) < len(pairs):
-        raise ValueError("an entry is given twice")
-    return content

@@ -4,8 +4,7 @@ import codecs
 import io
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 from fedadmm.errors import InputError, Notes
@@ -17,20 +16,16 @@ _BLOCK = 1 << 24
 
 def read_bytes(path: str) -> bytes:
     """The content of a file, decompressed if it is compressed."""
-    with opened(path) as file:
-        return whole_content(path, file)
-
-
-@contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
-    """The same content, to be read in any order. Only a pipe or an archive is held in memory."""
     from xopen import xopen
 
     try:
         # xopen would trust a suffix, so it gets the file without its name.
         with open(path, "rb") as named, open(named.fileno(), "rb", closefd=False) as file:
+            check_file_size(path, os.fstat(file.fileno()).st_size)
             stream = xopen(file, "rb", threads=0)
-            yield file if stream is file and os.path.isfile(path) else _drained(path, stream)
+            if stream is file and os.path.isfile(path):
+                return Path(path).read_bytes()
+            return _drained(path, stream)
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
@@ -39,13 +34,7 @@ def opened(path: str) -> Iterator[BinaryIO]:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def whole_content(path: str, file: BinaryIO) -> bytes:
-    check_file_size(path, file.seek(0, os.SEEK_END))
-    file.seek(0)
-    return file.read()
-
-
-def _drained(path: str, stream: BinaryIO) -> BinaryIO:
+def _drained(path: str, stream: BinaryIO) -> bytes:
     """Read a stream of unknown length, and stop as soon as it would not fit in memory."""
     content = io.BytesIO()
     while True:
@@ -54,7 +43,7 @@ def _drained(path: str, stream: BinaryIO) -> BinaryIO:
         except Exception as error:  # each decompressor has errors of its own
             raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
         if not block:
-            return io.BytesIO(content.getvalue())
+            return content.getvalue()
         content.write(block)
         check_file_size(path, content.tell())
 

@@ -351,11 +351,14 @@ def test_stale_repeated_and_foreign_summaries_are_refused_by_name(tmp_path_facto
         ({"york-old": first[2]}, "york-old.json repeats york.json"),
         ({"bath": second[1], "leeds": second[0]}, "bath.json answers for the site 'leeds'"),
         ({"request": request}, "request.json is a request, not a summary"),
-        ({"bath": summaries()[0]}, "bath.json has --model linear, where leeds.json has logistic"),
-        (bath(own[["x", "ward"]]), "bath.json has no column 'year'"),
-        (bath(own[[*COLUMNS, "extra"]]), "bath.json has a column 'extra'"),
+        (
+            {"bath": summaries()[0]},
+            "bath.json has --model linear, --target 'linear', where leeds.json",
+        ),
+        (bath(own[["x", "ward"]]), "bath.json lacks numbers in 'year'"),
+        (bath(own[[*COLUMNS, "extra"]]), "bath.json has numbers in 'extra', which"),
         (bath(own[COLUMNS].assign(ward=own.extra)), "bath.json has numbers in 'ward'"),
-        (bath(offset=own.extra), "bath.json has --offset 'extra', where leeds.json has none"),
+        (bath(offset=own.extra), "bath.json has --offset 'extra', which leeds.json lacks"),
         (bath(y=own.logistic.rename("died")), "bath.json has --target 'died'"),
         (bath(positive="healthy"), "bath.json has 'sick' for 0 and 'healthy' for 1"),
         (bath(y=own.logistic.replace("sick", "ill")), "bath.json has 'healthy' for 0 and 'ill'"),
@@ -370,7 +373,6 @@ def test_a_summary_cut_anywhere_is_refused(tmp_path, exchanges):
     for end in range(0, len(text), 97):
         assert "bath.json is cut short" in refusal(tmp_path, {"bath": text[:end]})
     assert "nested too deeply" in refusal(tmp_path, {"bath": "[" * 100_000})
-    assert "given twice" in refusal(tmp_path, {"bath": text[:-1] + ', "rows": 9}'})
     assert "Upgrade" in refusal(tmp_path, {"bath": exchanges[0][0] | {"format": 2}})
 
 

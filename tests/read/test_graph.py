@@ -129,7 +129,6 @@ def test_random_graphs_read_back(tmp_path, form):
         ('Creator "y"\n  graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 ] ]', "1-2"),
         ('"V1" "V2" "V3"\n"a" 0 1 0\n"b" 0.5 0 0.5\n"c" 0 1 0\n', "a-b b-c"),
         ('"","V1","V2","V3"\n"1",0,1,0\n"2",1,0,1\n"3",0,1,0\n', "1-2 2-3"),
-        ("     [,1] [,2] [,3]\n[1,]    0    1    0\n[2,]    1    0    1\n[3,] 0 1 0\n", "1-2 2-3"),
         ('"","a.b","X7"\n"a/b",0,1\n"7",1,0\n', "a/b-7"),
         ("0 1 1\n1 2 1\n2 0 1\n", "0-1 1-2 0-2"),
         ("% sym unweighted\n1 2 1 1100000000\n2 3 1 1200000000\n", "1-2 2-3"),
@@ -142,9 +141,6 @@ def test_random_graphs_read_back(tmp_path, form):
         ('"","X1","X2"\n"1",0,1\n"2",1,0\n', "1-2"),
         ("3\n1 1\n2\n2 1\n1\n3 0\n\n", "1-2"),
         ("1 -- 2\n2 -> 3;\n", "1-2 2-3"),
-        ("(1, 2)\n(2, 3)\n", "1-2 2-3"),
-        ("('a', 'b'),\n('b', 'c')\n", "a-b b-c"),
-        ("'a' 'b' 1\n'b' 'c' 1\n", "a-b b-c"),
         ("a,b # why\nb,c\n", "a-b b-c"),
         ("a b #why\nb c % why\nc #d\n", "a-b b-c c-#d"),
         ("1,2.0\n2,3.0\n", "1-2 2-3"),
@@ -191,6 +187,9 @@ def test_forms_written_by_hand(tmp_path, text, edges):
         ("graph [ node [ id 1 ]", "expected ']', found EOF"),
         ("<graphml><graph><node id='a'></graph>", "not well-formed"),
         ('<!DOCTYPE graphml [<!ENTITY a "b">]><graphml/>', "declares an XML entity"),
+        ("(1, 2)\n(2, 3)\n", "in Python's or R's notation"),
+        ("'a' 'b' 1\n'b' 'c' 1\n", "in Python's or R's notation"),
+        ("     [,1] [,2]\n[1,]    0    1\n[2,]    1    0\n", "in Python's or R's notation"),
         ('{"nodes": [], "links": []}', "is JSON"),
         ("*Vertices 2\n1 a\n2 b\n*Edges\n1 2\n", "Pajek"),
         ("3\n1 2 2 3\n2 1 1\n", "announces 3 nodes and lists 2"),
@@ -257,11 +256,6 @@ def test_the_sheet_that_holds_the_graph_is_found_or_asked_for(tmp_path):
     assert read_graph(path, options=GraphFileOptions(sheet="links")).names == ["a", "b"]
 
 
-def test_the_nodes_of_a_networkx_grid_keep_their_names(tmp_path):
-    nx.write_edgelist(grid := nx.grid_2d_graph(3, 2), tmp_path / "g")
-    assert edges_of(read_graph(tmp_path / "g")) == {frozenset(map(str, e)): 1 for e in grid.edges}
-
-
 def test_names_with_a_number_sign_are_not_cut(tmp_path):
     assert read(tmp_path, "Ward # a,Ward # c\nHub,Unit #3\n").size == 4
     assert read(tmp_path, "Hub,Ward # 2\nHub,Ward # 3\n").names == ["Hub", "Ward # 2", "Ward # 3"]
@@ -320,10 +314,9 @@ def test_a_file_without_edges_is_an_empty_graph(tmp_path):
         "0 1 0 0\n1 0 1 0\n0 1 0 1\n0 0 1 0\n",
     ],
 )
-def test_no_flag_is_advised_that_would_misread_the_file(tmp_path, text):
-    with pytest.raises(InputError) as error:
+def test_lines_that_are_no_edges_are_refused(tmp_path, text):
+    with pytest.raises(InputError, match=r"Put quotes|matrix without names"):
         read(tmp_path, text)
-    assert "--graph-format" not in str(error.value)
 
 
 def test_geoda_weights(tmp_path):
@@ -333,12 +326,6 @@ def test_geoda_weights(tmp_path):
     distances = read(tmp_path, text, notes := Notes())
     assert (distances.names, distances.weights.tolist()) == (list("1234"), [1, 1])
     assert "for distances" in " ".join(notes.facts)
-
-
-def test_an_adjacency_list_of_a_grid_keeps_its_tuples(tmp_path):
-    nx.write_adjlist(grid := nx.grid_2d_graph(3, 3), tmp_path / "g.adjlist")
-    found = edges_of(read_graph(tmp_path / "g.adjlist"))
-    assert found == {frozenset(map(str, edge)): 1 for edge in grid.edges}
 
 
 @pytest.mark.parametrize(

@@ -132,18 +132,11 @@ def _check_third_field(grid: Grid, table: Table, ignore_weights: bool) -> None:
 
 
 def _refuse(grid: Grid, i: int, problem: str) -> None:
-    """An adjacency list is suggested if each line begins with another node, and repeats none."""
-    rows = grid.rows(0, 5000)
-    heads = {row[0].removesuffix(":") for row in rows}
-    others = {name for row in rows for name in row[1:]}
-    distinct = len(heads) == len(rows) and all(len(set(row)) == len(row) for row in rows)
-    listing = distinct and (len(rows) < len(grid) or 2 * len(others & heads) > len(others))
     raise InputError(
         f"{grid.where(i)}: {problem} in {some(map(shown, grid.rows(i, i + 1)[0]))}. Put quotes "
         "around names with spaces or separators, give every edge a numeric weight, or name all "
-        "columns in a header (source,target,...)."
-        + " If each line lists a device and all its neighbours, add --graph-format adjlist."
-        * listing
+        "columns in a header (source,target,...). Only if each line names a device and then its "
+        "neighbours, add --graph-format adjlist."
     )
 
 

@@ -33,6 +33,7 @@ _NOT_READ = {
     "XML, but not GraphML": r'(?s)\A\s*(<[?!]|<[a-zA-Z].*?(</\w+>|/>|="))',
     "a Pajek file": r"(?i)^\*vertices\s",
     "a Graphviz file": r"^\s*(strict\s+)?(di)?graph\b[^\n]*\{",
+    "in Python's or R's notation": r"^ *([(\[][^()\[\]\n]*,[^()\[\]\n]*[)\]]|'[^'\n]*'[ \t,;|]+')",
     "a DIMACS file": r"^p (edge|sp|col) [0-9]+ [0-9]+",
     "a bipartite network, whose two sides share their numbers": r"\A% bip\b",
 }
@@ -141,7 +142,7 @@ def _recognized(path: str, head: str) -> str | None:
             return form
     for what, pattern in _NOT_READ.items():
         if re.search(pattern, head, re.MULTILINE):
-            raise InputError(f"{path} is {what}. Give an edge list: two devices a line.")
+            raise InputError(f"{path} is {what}. Give an edge list as CSV: two devices a line.")
     suffix = _SUFFIX.search(path)
     return suffix[1].lower() if suffix else None
 

@@ -75,10 +75,9 @@ def _labels(table: Table) -> tuple[list[str], list[str]]:
         return table.columns, table.columns
     codes, names = table.stored[0].labels()
     rows, columns = [names[code] for code in codes], table.columns[1:]
-    counted_off = ([form.format(j + 1) for j in range(len(rows))] for form in ("V{}", "[,{}]"))
-    if [column.upper() for column in columns] in counted_off:
-        rows = [re.sub(r"^\[([0-9]+),\]$", r"\1", row) for row in rows]
-        return rows, rows if set(rows) != set(columns) else columns  # R had no names for these
+    counted_off = [name.upper() for name in columns] == [f"V{j + 1}" for j in range(len(rows))]
+    if counted_off and set(rows) != set(columns):
+        return rows, rows  # R had no names for the columns
     if columns == [re.sub(r"[^\w.]", ".", re.sub(r"^(?=[\W\d_])", "X", row)) for row in rows]:
         return rows, rows  # as R's make.names spells them
     return rows, columns

@@ -1,4 +1,4 @@
-"""What graph files hold and tables do not: comments, arrows and Python's notation.
+"""What graph files hold and tables do not: comments, arrows and networkx's dictionaries.
 
 They are rewritten line for line, so that messages still name the right one. Nothing is run.
 """
@@ -16,31 +16,16 @@ from fedadmm.read.tables.cells import is_number
 from fedadmm.read.tables.delimited import SEPARATORS, find_separator, first_lines
 
 _COMMENT = r"^\s*([#%]|//|```|sep=.$)"
-_TUPLE = r'\([^()"]*,[^()"]*\)'
 _WEIGHT_ENTRY = r"""\{(?:.*,)?\s*['"]weight['"]\s*:\s*(?:np\.\w+\()?([^,})]*).*\}\s*$"""
-_REWRITES = (
-    # (0, 1) (0, 2), the nodes of networkx's grids
-    (rf"^\s*{_TUPLE}[\s,;|]+{_TUPLE}", _TUPLE, r'"\0"'),
-    # [,1] and [1,], the labels of a matrix that R printed
-    (r"^\[[0-9]+,\]", r"\[,[0-9]+\]|\[[0-9]+,\]", r'"\0"'),
-    # (a, b) and [a, b],
-    (None, r"^\s*[(\[]([^()\[\]]*,[^()\[\]]*)[)\]],?\s*$", r"\1"),
-    # 'New York' 'Ohio'
-    (None, r"""^\s*'([^'"]*)'([\s,;|])\s*'([^'"]*)'""", r'"\1"\2"\3"'),
-    # a -- b and a -> b
-    (None, r"^([^\t,;|]+?) +(?:--?|<?--?>|–|→) +([^\t,;|]+?);?\s*$", "\\1\t\\2"),
-)
-"""The sign of a notation, if that is not its pattern; the pattern; and its plain form."""
+_ARROW = r"^([^\t,;|]+?) +(?:--?|<?--?>|–|→) +([^\t,;|]+?);?\s*$"  # a -- b and a -> b
 
 
 def as_delimited(path: str, text: bytes, notes: Notes) -> tuple[bytes, str]:
     """The text as a plain table, and its separator."""
     lines = pc.split_pattern(arrow.from_text(text), "\n").flatten()
     lines = _without_comments(path, lines, notes)
-    for sign, pattern, plain in _REWRITES:
-        found = arrow.matching(top := _top(lines), sign or pattern)
-        if 2 * found.sum() > len(top) or (sign and found.any()):
-            lines = pc.replace_substring_regex(lines, pattern, plain)
+    if 2 * arrow.matching(top := _top(lines), _ARROW).sum() > len(top):
+        lines = pc.replace_substring_regex(lines, _ARROW, "\\1\t\\2")
     if b"{" in text:  # networkx's {'weight': 2, ...}; an edge without one has weight 1
         default = r"\11" if re.search(rb"""['"]weight['"]""", text) else ""
         lines = pc.replace_substring_regex(lines, r"([\s,;|])" + _WEIGHT_ENTRY, r"\1\2")

@@ -103,8 +103,6 @@ def factorized(array: Array) -> tuple[Ints, Array]:
 
     Many distinct values come sorted, which spares all later steps their jumps through memory.
     """
-    if len(array) > _MANY and (found := _factorized_numerals(array)):
-        return found
     parts = chunks(pc.dictionary_encode(array))
     if not parts:
         return np.zeros(0, np.int64), from_strings([])
@@ -114,25 +112,3 @@ def factorized(array: Array) -> tuple[Ints, Array]:
         return codes, distinct
     order = pc.sort_indices(distinct)
     return np.append(np.argsort(to_numpy(order, np.int64)), -1)[codes], distinct.take(order)
-
-
-def _factorized_numerals(array: Array) -> tuple[Ints, Array] | None:
-    """Without hashing, if all entries are small whole numbers."""
-    if array.null_count or not (pa.types.is_integer(array.type) or _are_numerals(array)):
-        return None
-    values = to_numpy(array, np.int64)
-    if values.min() < 0 or values.max() > 4 * len(values):
-        return None
-    present = np.zeros(values.max() + 1, bool)
-    present[values] = True
-    np.take(np.cumsum(present) - 1, values, out=values, mode="clip")
-    return values, pc.cast(from_numpy(np.flatnonzero(present)), array.type)
-
-
-def _are_numerals(array: Array) -> bool:
-    """Whether all entries are text of up to nine digits, without leading zeros."""
-    parts = array[:9], array
-    if not (is_text(array) and all(pc.all(pc.ascii_is_decimal(part)).as_py() for part in parts)):
-        return False
-    lengths = to_numpy(pc.binary_length(array), np.int32)
-    return not (lengths.max() > 9 or (to_flags(pc.starts_with(array, "0")) & (lengths > 1)).any())

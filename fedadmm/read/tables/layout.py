@@ -92,7 +92,7 @@ def find_header(records: Sequence[Sequence[str]], expected: Sequence[str]) -> in
 def tidied(
     path: str, names: list[str], stored: list[Cells], lines: Ints, notes: Notes, unit: str = "line"
 ) -> Contents:
-    """Without what holds no data: empty rows, empty and repeated columns, and later headers."""
+    """Without what holds no data: empty rows, empty columns, and later headers."""
     blank = filled_widths(stored, len(lines)) == 0
     again = ~blank & (len(names) > 1 and any(names))  # as in files that were joined end to end
     for name, cells in zip(names, stored, strict=True):
@@ -104,17 +104,5 @@ def tidied(
     keep = ~(again | blank)
     if not keep.all():
         stored, lines = [cells.keeping(keep) for cells in stored], lines[keep]
-    kept = _useful_columns(path, names, stored, notes)
+    kept = [j for j, name in enumerate(names) if name or not stored[j].empty().all()]
     return [names[j] for j in kept], [stored[j] for j in kept], lines, unit
-
-
-def _useful_columns(path: str, names: list[str], stored: list[Cells], notes: Notes) -> list[int]:
-    kept: list[int] = []
-    first: dict[str, int] = {}
-    for j, (name, cells) in enumerate(zip(names, stored, strict=True)):
-        repeated = name and first.setdefault(name, j) < j
-        if repeated and cells.array.equals(stored[first[name]].array):
-            notes.say(f"Column {name!r} stands twice in {path}; it was read once.")
-        elif name or not cells.empty().all():
-            kept.append(j)
-    return kept

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,15 +13,14 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.options.reading import TableOptions
 from fedadmm.read.names import cleaned, loose_column, positions_by, shown, suggestion
-from fedadmm.read.text import as_text, opened, whole_content
+from fedadmm.read.text import as_text, read_bytes
 
 if TYPE_CHECKING:
     from fedadmm.read.tables.cells import Cells, Numbers
-    from fedadmm.read.tables.layout import Contents
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-PARQUET_MAGIC = b"PAR1\x15"
-_PACKAGES = {
+_TYPED = {
+    "parquet": rb"PAR1\x15",
     "dta": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
     "sav": rb"\$FL[23]@",
     "sas7bdat": rb"\0{12}\xc2\xea\x81\x60",
@@ -41,8 +40,6 @@ class Table:
     unit: str = "line"
     takes_flags: bool = True
     """Whether --decimal reaches this table, so that a message may advise it."""
-    is_frame: bool = False
-    """Whether it is a data frame in Python, whose text is taken as it stands."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -140,8 +137,19 @@ def read_table(
     Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
     Without `options` no flag reaches the table, and no message advises one.
     """
-    path = os.fspath(path)
-    contents = _read(path, notes or Notes(), expected, options)
+    from fedadmm.read.tables import delimited, layout, typed, workbook
+
+    notes, data = notes or Notes(), read_bytes(path := os.fspath(path))
+    if form := typed_format(data):
+        read = typed.read_parquet if form == "parquet" else partial(typed.read_package, form)
+        return Table(path, *read(path, data, notes), takes_flags=options is not None)
+    if data.startswith(WORKBOOK_MAGIC):
+        grid = workbook.table_sheet(path, data, expected, options, notes)
+    else:
+        grid = delimited.read_grid(path, as_text(path, data, notes, options))
+    if not len(grid):
+        raise InputError(f"{path} is empty. Export it again.")
+    contents = layout.table_in(grid, expected, options.decimal if options else None, notes)
     return Table(path, *contents, takes_flags=options is not None)
 
 
@@ -154,7 +162,7 @@ def frame_table(what: str, frame: Any) -> Table:
         raise InputError(f"Several columns of {what} have one name. Give them different names.")
     stored = [cells_of(frame[label], f"Column {label!r} of {what}") for label in labels]
     rows = np.arange(len(stored[0].array) if stored else 0)
-    return Table(what, list(map(str, labels)), [*stored], rows, "row", False, is_frame=True)
+    return Table(what, list(map(str, labels)), [*stored], rows, "row", False)
 
 
 def given_table(given: Any, keyword: str, expected: Sequence[str], notes: Notes) -> Table | None:
@@ -166,26 +174,4 @@ def given_table(given: Any, keyword: str, expected: Sequence[str], notes: Notes)
 
 def typed_format(data: bytes) -> str | None:
     """The format of a file whose columns declare their types."""
-    if data.startswith(PARQUET_MAGIC):
-        return "parquet"
-    return next((form for form, magic in _PACKAGES.items() if re.match(magic, data)), None)
-
-
-def _read(
-    path: str, notes: Notes, expected: Sequence[str], options: TableOptions | None
-) -> "Contents":
-    from fedadmm.read.tables import delimited, layout, typed, workbook
-
-    with opened(path) as file:
-        if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
-            return typed.read_parquet(path, file, notes)
-        data = whole_content(path, file)
-    if form := typed_format(data):
-        return typed.read_package(path, data, form, notes)
-    if data.startswith(WORKBOOK_MAGIC):
-        grid = workbook.table_sheet(path, data, expected, options, notes)
-    else:
-        grid = delimited.read_grid(path, as_text(path, data, notes, options))
-    if not len(grid):
-        raise InputError(f"{path} is empty. Export it again.")
-    return layout.table_in(grid, expected, options.decimal if options else None, notes)
+    return next((form for form, magic in _TYPED.items() if re.match(magic, data)), None)

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -60,12 +60,12 @@ def _categorical(codes: Any, levels: list[Any]) -> Cells:
     return Cells(arrow.from_strings([*names, ""]).take(positions), levels={n: n for n in names})
 
 
-def read_parquet(path: str, source: BinaryIO, notes: Notes) -> Contents:
+def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
     """Column by column, each into one piece of memory that NumPy can share."""
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(source, pre_buffer=False)
+        file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
         rows, width = file.metadata.num_rows, file.metadata.num_columns
         check_count(width, MOST_COLUMNS, "columns", path, _FEWER)
         check_memory(24 * rows * width, f"Reading {path}", _FEWER)
@@ -84,7 +84,7 @@ def read_parquet(path: str, source: BinaryIO, notes: Notes) -> Contents:
         if "pandas." in f"{field.type} {field.metadata}":  # periods and intervals
             with needing("pandas", what):
                 import pandas as pd
-            column = pd.read_parquet(source, columns=[name]).reset_index()[name]
+            column = pd.read_parquet(io.BytesIO(data), columns=[name]).reset_index()[name]
         elif pa.types.is_dictionary(field.type):
             column = pc.dictionary_encode(column)
         try:
@@ -99,7 +99,7 @@ def _whole(column: arrow.Array) -> arrow.Array:
     return column.combine_chunks() if column.num_chunks > 1 and column.type == "double" else column
 
 
-def read_package(path: str, data: bytes, form: str, notes: Notes) -> Contents:
+def read_package(form: str, path: str, data: bytes, notes: Notes) -> Contents:
     """A variable is categorical if each value has its own label, unless it is a 0/1 indicator."""
     with needing("fedadmm[stats]", f"{path}, a file of Stata, SPSS or SAS,"):
         import pyreadstat
