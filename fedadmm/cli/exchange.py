@@ -20,6 +20,7 @@ from fedadmm.options.declare import checked, declarations, flag, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
+from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
 from fedadmm.store.run_folder import claim, open_run
 
@@ -56,7 +57,7 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
     if world.is_root:
         print_notes(result.notes, output.quiet)
     if world.is_root and not output.quiet:
-        print(f"{summary(result)}\n{'written to':<11}{out}")
+        print(f"{summary(Findings.in_memory(result))}\n{'written to':<11}{out}")
         if request:
             print(
                 f"{'next':<11}send {Path(out, REQUEST)} to the sites, put their answers in "

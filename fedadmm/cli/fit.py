@@ -79,7 +79,9 @@ def run(args: argparse.Namespace, world: World) -> int:
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
     if world.is_root and not output.quiet:
+        from fedadmm.report.findings import Findings
         from fedadmm.report.summary import summary
 
-        print(f"{summary(result, reading.device)}\n{'written to':<11}{output.out}")
+        found = Findings.in_memory(result, reading.device)
+        print(f"{summary(found)}\n{'written to':<11}{output.out}")
     return 3 if result.estimate.stopped_short else 0

@@ -29,7 +29,7 @@ from fedadmm.network.world import World
 from fedadmm.options.declare import COLUMNS, checked, number
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.formats import read_graph
-from fedadmm.store.models import read_models, with_hazards, with_intervals
+from fedadmm.store.models import models_of, read_tables
 from fedadmm.store.run_folder import RECORD, RunFolder, open_run
 from fedadmm.store.write import is_same, write_table
 
@@ -68,9 +68,12 @@ def _predict(args: argparse.Namespace) -> None:
         Schema.from_json(folder.record["schema"]),
         checked(GraphFileOptions, vars(args)),
     )
-    models = read_models(folder, schema)
-    models = with_intervals(models, folder) if args.interval else models
-    models = with_hazards(models, folder) if args.times else models
+    wanted = [
+        "coefficients",
+        *["covariances"] * args.interval,
+        *["baseline_hazard"] * bool(args.times),
+    ]
+    models = models_of(folder.record, read_tables(folder, wanted), {})
     rows = read_new_rows(
         args.data,
         schema,

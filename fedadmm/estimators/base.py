@@ -38,9 +38,11 @@ from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.reading import ARGUMENTS, ROLES
+from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store import pickles
+from fedadmm.store.models import models_of
 
 
 def issue_warnings(notes: Notes) -> None:
@@ -116,7 +118,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             options = _for_experiment(world, options, reading)
             side = read_side_inputs(federation, options, notes)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
-        self._keep(result, reading, labels)
+        self._keep_result(result, reading, labels)
         if world.is_root:
             issue_warnings(result.notes)
         return self
@@ -138,7 +140,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         graph = params["graph"] if graph is None else graph
         how = params["device"], params["baseline"], params["positive"]
         result, reading, self.request_ = fitted(summaries, graph, ignore_weights, options, *how)
-        self._keep(result, reading, list(result.graph.names))
+        self._keep_result(result, reading, list(result.graph.names))
         issue_warnings(result.notes)
         return self
 
@@ -227,7 +229,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def summary(self) -> str:
         """The finding in plain words, a table of the terms, and how the fit went."""
         check_is_fitted(self)
-        return _Text(summary(self._result, self._device, most_terms=200))
+        return _Text(summary(self._found, most_terms=200))
 
     def save(
         self, folder: str | os.PathLike[str], *, overwrite: bool = False, report: bool = True
@@ -240,7 +242,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def intervals_(self) -> Columns:
         """A row per device and term: `estimate`, `std_error`, `lower` and `upper`."""
         table = self._table("intervals", 'lam="auto"')
-        at = {name: u for u, name in enumerate(self._result.graph.names)}
+        at = {name: u for u, name in enumerate(self._models.names)}
         return table | {"device": self.devices_[[at[name] for name in table["device"]]]}
 
     @property
@@ -250,12 +252,12 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> pickles.State:
         """Of this package's own classes, a pickle names only the estimator."""
-        inner = ("_result", "_reading", "_models")
+        inner = ("_record", "_found", "_reading", "_models")
         attributes = {name: value for name, value in vars(self).items() if name not in inner}
         state = {"format": pickles.FORMAT, "attributes": attributes}
         if not hasattr(self, "tables_"):
             return state
-        held = {"model": self._result.loss, "penalty": self._models.settings["penalty"]}
+        held = {"model": self._models.loss, "penalty": self._models.settings["penalty"]}
         objects = {name: held[name] for name in held if str(self.settings_[name]).startswith("<")}
         objects["classes"] = self._reading.classes
         return state | {"record": stored.record_of(self), "objects": objects}
@@ -264,9 +266,9 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         state = pickles.estimator_state(state)
         attributes = state["attributes"]
         if record := state.get("record"):
-            result = stored.result_of(record, attributes["tables_"], state["objects"])
             reading = stored.reading_of(record, state["objects"].get("classes"))
-            self._keep(result, reading, attributes["devices_"].tolist())
+            tables, labels = attributes["tables_"], attributes["devices_"].tolist()
+            self._keep(stored.current(record), tables, state["objects"], reading, labels)
         self.__dict__.update(attributes)
 
     def __sklearn_tags__(self) -> Any:
@@ -292,10 +294,6 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self.tables_[name]
 
     @property
-    def _device(self) -> str | int | None:
-        return self._reading.device
-
-    @property
     def _classes(self) -> list[Any]:
         """In the model's order, in which the positive class is the second."""
         return self._reading.classes or list(self._reading.schema.classes or (0, 1))
@@ -304,7 +302,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _order(self) -> list[int]:
         """Where each of ``classes_``, which scikit-learn wants sorted, stands among `_classes`."""
         classes = self._classes
-        if self._result.loss.multiclass and self._reading.classes is None:  # as in the folder
+        if self._models.loss.multiclass and self._reading.classes is None:  # as in the folder
             return list(range(len(classes)))
         return sorted(range(len(classes)), key=lambda k: (isinstance(classes[k], str), classes[k]))
 
@@ -319,7 +317,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Models, Ints, NewRows]:
         """The models, with any new devices that `graph` joins; each row's among them; the rows."""
         check_is_fitted(self)
-        given = Arguments.of(X, y, self._device if devices is None else devices, columns)
+        given = Arguments.of(X, y, self._reading.device if devices is None else devices, columns)
         models = self._models
         if graph is not None and not set(given.names) <= set(models.names):
             models = models.extended(self._new_edges(graph, given.names, given.ids[0]), Notes())
@@ -338,31 +336,44 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
 
-    def _keep(self, result: Result, reading: Reading, labels: list[Any]) -> None:
-        self._result, self._reading = result, reading
-        estimate, first = result.estimate, int(result.scaling.intercept)
+    def _keep_result(self, result: Result, reading: Reading, labels: list[Any]) -> None:
+        objects = {"model": result.loss, "penalty": result.options.penalty}
+        record = result.record() | {"schema": reading.schema.to_json()}
+        self._keep(record, result.tables(), objects, reading, labels)
+
+    def _keep(
+        self,
+        record: dict[str, Any],
+        tables: dict[str, Columns],
+        objects: Mapping[str, Any],
+        reading: Reading,
+        labels: list[Any],
+    ) -> None:
+        """A fit is held as a run folder holds it, with the user's own `objects` beside it."""
+        self._record, self._reading, self.tables_ = record, reading, tables
+        self._models = models = models_of(record, tables, objects)
+        self._found = Findings.held(record, tables, models.loss, reading.device)
+        first = int(models.scaling.intercept)
         plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
         self.devices_: NDArray[Any] = np.array(labels) if plain else np.fromiter(labels, object)
-        self._models = Models.of_result(result)
-        blocks, terms = self._models.blocks, result.loss.terms(result.columns)
-        blocks = blocks[:, self._order] if result.loss.multiclass else blocks
+        blocks, terms = models.blocks, models.loss.terms(models.columns)
+        blocks = blocks[:, self._order] if models.loss.multiclass else blocks
         self.coef_ = blocks[..., first:]
         self.intercept_ = blocks[..., 0] if first else np.zeros(blocks.shape[:-1])
         self.coef_names_ = np.array(terms[first : blocks.shape[-1]], dtype=object)
-        self.clusters_ = result.clusters()
-        self.status_, self.n_iter_ = str(estimate.status), estimate.rounds
-        self.objective_ = estimate.objective
-        self.settings_, self.tables_ = result.settings(), result.tables()
-        self.notes_ = result.notes.facts
+        self.clusters_ = np.asarray(tables["devices"]["cluster"])
+        self.status_, self.n_iter_ = record["status"], record["rounds"]
+        self.objective_, self.notes_ = record["objective"], record["notes"]
+        self.settings_ = dict(record["settings"])
         columns = [predictor.column for predictor in reading.schema.predictors]
         self.n_features_in_ = len(columns)
         if reading.named:
             self.feature_names_in_ = np.array(columns, dtype=object)
-        if result.loss.binary or result.loss.multiclass:
+        if models.loss.binary or models.loss.multiclass:
             classes = [self._classes[k] for k in self._order]
             mixed = len({isinstance(label, str) for label in classes}) > 1
             self.classes_ = np.array(classes, dtype=object if mixed else None)
-        if "dispersion" in result.loss.settings:
+        if "dispersion" in models.loss.settings:
             self.dispersion_ = self.settings_["dispersion"]
 
 

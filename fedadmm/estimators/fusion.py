@@ -12,6 +12,7 @@ from fedadmm.errors import InputError, some
 from fedadmm.estimators import keywords
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
+from fedadmm.model.graph import Graph
 
 
 class NetworkFusion(keywords.Fusion, DeviceEstimator):
@@ -42,7 +43,7 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
     @property
     def edges_(self) -> Columns:
         check_is_fitted(self)
-        source, target = self.devices_[self._result.graph.edges.T]
+        source, target = self.devices_[self._found.ends.T]
         return self.tables_["edges"] | {"source": source, "target": target}
 
     @property
@@ -52,7 +53,7 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
     @property
     def refit_(self) -> Columns:
         table = self._table("refit", "refit=True")
-        return table | {"device": self.devices_.repeat(len(self._result.columns))}
+        return table | {"device": self.devices_.repeat(len(self._models.columns))}
 
     def recovery(self, truth: Any) -> dict[str, Any]:
         """Graph fidelity and cluster recovery, given each device's true cluster.
@@ -60,7 +61,7 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
         `truth` is a mapping or a pandas Series by device, or a sequence in the order of `devices_`.
         """
         check_is_fitted(self)
-        graph = self._result.graph
+        graph = Graph(self._found.names, self._found.ends, self._found["edges"].numbers("weight"))
         if isinstance(truth, Mapping) or hasattr(truth, "iloc"):
             by_name = {name_of(device): cluster for device, cluster in truth.items()}
             if absent := [name for name in graph.names if name not in by_name]:

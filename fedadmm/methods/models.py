@@ -10,7 +10,6 @@ from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.kernels.risk import leverages
 from fedadmm.methods.prediction import settle
-from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
@@ -37,22 +36,6 @@ class Models:
     """(V, columns, columns), for the devices of the fit."""
     hazards: Columns | None = None
     """The table of baseline hazards, if the fit kept it."""
-
-    @classmethod
-    def of_result(cls, result: Result) -> "Models":
-        settings, tables, p = result.settings(), result.estimate.tables, len(result.columns)
-        table = tables.get("covariances")
-        return cls(
-            result.graph.names,
-            result.columns,
-            result.coefficients,
-            result.loss,
-            result.scaling,
-            settings | {"penalty": result.options.penalty or settings["penalty"]},
-            result.estimate.details.get("intervals"),
-            matrices(table.__getitem__, p) if table else None,
-            tables.get("baseline_hazard"),
-        )
 
     @property
     def blocks(self) -> Floats:

@@ -61,6 +61,19 @@ def check_file_size(path: str, size: int, cells: float = 0) -> None:
     check_memory(max(2.5 * size, size + 16 * cells), f"Reading {path}", remedy)
 
 
+def check_line_lengths(path: str, text: bytes) -> None:
+    start = 0
+    while start + LONGEST_LINE < len(text):
+        end = text.rfind(b"\n", start, start + LONGEST_LINE + 1)
+        if end < 0:
+            line = text.count(b"\n", 0, start) + 1
+            raise InputError(
+                f"{path}, line {line}, runs for more than {LONGEST_LINE >> 20} MiB without a line "
+                "break, which is the limit. Check that this is the right file."
+            )
+        start = end + 1
+
+
 def check_graph_size(
     place: str, devices: int, edges: int, coefficients: int = 1, ranks: int = 1
 ) -> None:

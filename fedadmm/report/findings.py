@@ -73,17 +73,20 @@ class Findings:
                 f"Nothing can be drawn from this {type(source).__name__}. Give a fitted estimator "
                 "or the path of a run folder."
             )
-        return cls.in_memory(source._result, source._device, source.tables_)
+        return cls.of(source._found)
 
     @classmethod
-    def in_memory(
-        cls, result: Result, device: object = None, tables: dict[str, Columns] | None = None
+    def in_memory(cls, result: Result, device: object = None) -> "Findings":
+        return cls.held(result.record(), result.tables(), result.loss, device)
+
+    @classmethod
+    def held(
+        cls, record: dict[str, Any], tables: dict[str, Columns], model: Model, device: object
     ) -> "Findings":
         """`device` is the name of the column that held the devices, if one did."""
-        record, held = result.record(), tables or result.tables()
-        record["settings"] |= {"device": device}
-        found = cls(record, list(held), lambda name: Sheet(held[name]))
-        found.model = result.loss
+        record = record | {"settings": record["settings"] | {"device": device}}
+        found = cls(record, list(tables), lambda name: Sheet(tables[name]))
+        found.model = model
         return found
 
     def has(self, table: str, column: str | None = None) -> bool:

@@ -5,15 +5,12 @@ import textwrap
 import numpy as np
 
 from fedadmm.errors import counted, some
-from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Status
 from fedadmm.report.findings import Findings
 from fedadmm.report.wording import finding, fusion_in_words, term_table
 
 
-def summary(result: Result, device: object = None, most_terms: int = 15) -> str:
-    """`device` is the name of the column that held the devices, if one did."""
-    found = Findings.in_memory(result, device)
+def summary(found: Findings, most_terms: int = 15) -> str:
     title, sentences = finding(found)
     opening = "\n".join(wrapped("", text) for text in [f"{title}.", *sentences])
     return "\n\n".join([opening, _table(found, most_terms), account(found)])

@@ -1,6 +1,6 @@
-"""The fitted models in a run folder."""
+"""The fitted models in a run's record and tables, and those tables from a run folder."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,51 +9,69 @@ from fedadmm.arrays import Columns
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, some
 from fedadmm.methods.models import Models, matrices
-from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.quantile import Quantile
 from fedadmm.problem.scaling import Scaling
 from fedadmm.store.run_folder import RunFolder
 
-
-def read_models(run: RunFolder, schema: Schema, model: Model | None = None) -> Models:
-    """A folder holds no code, so a `model` of the user's own must be given again."""
-    table, record = run.table("coefficients"), run.record
-    if model is None and record["model"] not in MODELS:
-        raise InputError(
-            f"{run.path} was fitted with a model of your own, {record['model']}. Open it from "
-            "Python, with fedadmm.load(folder, model=...)."
-        )
-    loss = model_of(model) if model else stored_model(record, schema)
-    scaling = stored_scaling(record)
-    columns = loss.parameters(schema.features, scaling.intercept).names
-    if absent := [name for name in ("device", *columns) if name not in table]:
-        raise InputError(f"{run.path / 'coefficients.csv'} lacks {some(absent)}. Fit again.")
-    coefficients = np.column_stack([table.numbers(name) for name in columns])
-    return Models(table.text("device"), columns, coefficients, loss, scaling, record["settings"])
+_NAMES = ("device", "source", "target", "term", "neighbor")
+_WHOLE = ("rows", "degree", "cluster", "clusters", "kept", "fused", "round", "neighbors", "ring")
 
 
-def stored_model(record: dict[str, Any], schema: Schema) -> Model:
-    model = model_of(record["model"], schema.classes)
-    return Quantile(record["settings"]["quantile"]) if isinstance(model, Quantile) else model
-
-
-def stored_scaling(record: dict[str, Any]) -> Scaling:
+def models_of(
+    record: dict[str, Any], tables: dict[str, Columns], objects: Mapping[str, Any]
+) -> Models:
+    """A record holds no code, so a model or a penalty of the user's own is among the `objects`."""
+    schema, settings = Schema.from_json(record["schema"]), record["settings"]
+    if (loss := objects.get("model")) is None:
+        if record["model"] not in MODELS:
+            raise InputError(
+                f"This run was fitted with a model of your own, {record['model']}. Open it from "
+                "Python, with fedadmm.load(folder, model=...)."
+            )
+        loss = model_of(record["model"], schema.classes)
+        loss = Quantile(settings["quantile"]) if isinstance(loss, Quantile) else loss
     centre, spread = (np.array(record["scaling"][name]) for name in ("centre", "spread"))
-    return Scaling(centre, spread, record["settings"]["intercept"] != "none")
+    scaling = Scaling(centre, spread, settings["intercept"] != "none")
+    columns, table = (
+        loss.parameters(schema.features, scaling.intercept).names,
+        tables["coefficients"],
+    )
+    if absent := [name for name in ("device", *columns) if name not in table]:
+        raise InputError(f"The run's coefficients.csv lacks {some(absent)}. Fit again.")
+    covariances = tables.get("covariances")
+    return Models(
+        list(table["device"]),
+        columns,
+        np.column_stack([table[name] for name in columns]),
+        loss,
+        scaling,
+        settings | {"penalty": objects.get("penalty") or settings["penalty"]},
+        record.get("intervals"),
+        matrices(covariances.__getitem__, len(columns)) if covariances else None,
+        tables.get("baseline_hazard"),
+    )
 
 
-def with_intervals(models: Models, run: RunFolder) -> Models:
-    if "covariances" not in run:
-        return models
-    table = run.table("covariances")
-    covariances = matrices(lambda name: table.parsed(name).values, len(models.columns))
-    return replace(models, intervals=run.record["intervals"], covariances=covariances)
+def read_tables(run: RunFolder, names: Iterable[str]) -> dict[str, Columns]:
+    """Those of these tables that the run has, with the types that its fit gave their columns."""
+    if "coefficients" not in run:
+        raise InputError(f"{run.path} holds no coefficients. Name the --out folder of a fit.")
+    return {name: _columns(run, name) for name in names if name in run}
 
 
-def with_hazards(models: Models, run: RunFolder) -> Models:
-    if "baseline_hazard" not in run:
-        return models
-    table = run.table("baseline_hazard")
-    numbers: Columns = {name: table.numbers(name) for name in ("time", "cumulative_hazard")}
-    return replace(models, hazards={"device": table.text("device")} | numbers)
+def _columns(run: RunFolder, name: str) -> Columns:
+    table, columns = run.table(name), {}
+    roles = table.columns[: 2 if name == "path_coefficients" else 1]
+    for column in table.columns:
+        if name.endswith("coefficients") and column not in roles:  # a user named it
+            columns[column] = table.numbers(column, finite=name == "coefficients")
+            continue
+        parsed = table.cells(column).numbers()
+        if column in _NAMES or parsed.bad.any():
+            columns[column] = np.array(table.text(column), dtype=object)
+        elif column in _WHOLE and (parsed.values % 1 == 0).all():
+            columns[column] = parsed.values.astype(np.int64)
+        else:
+            columns[column] = parsed.values
+    return dict(columns)

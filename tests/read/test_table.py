@@ -210,8 +210,8 @@ def test_bad_tables_are_explained(tmp_path, content, message):
 
 
 def test_limits(tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="has a line of over 4 MiB"):
-        read_table(saved(tmp_path, "a\n" + "x" * (5 * limits.LONGEST_LINE)))
+    with pytest.raises(InputError, match="line 2, runs for more than 4 MiB"):
+        read_table(saved(tmp_path, "a\n" + "x" * (limits.LONGEST_LINE + 1)))
     with pytest.raises(InputError, match="20,001 columns; the limit is 20,000"):
         read_table(saved(tmp_path, ",".join(f"x{j}" for j in range(20_001))))
     monkeypatch.setattr(limits, "machine_memory", lambda: 1e6)

@@ -149,7 +149,7 @@ def test_areas_are_filled_by_their_own_devices_coefficient(varied, tmp_path, pag
         "x": np.add.outer(range(4), [0, 1, 1, 0, 0]).ravel(),
         "y": np.tile([0, 0, 1, 1, 0], 4),
     }
-    write_run(str(tmp_path), varied.tables_ | {"outlines": outlines}, varied._result.record())
+    write_run(str(tmp_path), varied.tables_ | {"outlines": outlines}, varied._record)
     ax = drawn(plots.coefficient_map, tmp_path, term="treatment")
     areas, scale = ax.collections[0], ax.figure.axes[1]._colorbar.mappable
     for k, owner in enumerate(owners):

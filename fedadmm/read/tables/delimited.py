@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from fedadmm.arrays import Ints
 from fedadmm.errors import InputError
-from fedadmm.read.limits import LONGEST_LINE, check_columns, check_file_size
+from fedadmm.read.limits import LONGEST_LINE, check_columns, check_file_size, check_line_lengths
 from fedadmm.read.names import cleaned, positions_by
 from fedadmm.read.tables import arrow
 from fedadmm.read.tables.cells import is_number
@@ -88,17 +88,16 @@ def _split(
     path: str, text: bytes, separator: str, width: int
 ) -> tuple[list[arrow.Array], Ints, Records]:
     """The columns and the lines of the rows that have `width` cells, and the other rows."""
+    check_line_lengths(path, text)
     check_columns(path, width)
     height = text.count(b"\n", 0, LONGEST_LINE) * max(len(text) / LONGEST_LINE, 1)  # roughly
     check_file_size(path, len(text), min(width * height, len(text)))
     text = _without_stray_spaces(text, separator)
     try:
         table, misfits = _parse(text, separator, width)
-    except pa.ArrowInvalid:  # a line, or a quoted cell, that runs on past a whole block
+    except pa.ArrowInvalid:  # a quoted cell that runs on past a whole block
         _lines_of_rows(path, text, separator, 0)
-        raise InputError(
-            f"{path} has a line of over {LONGEST_LINE >> 20} MiB. Is it a table?"
-        ) from None
+        raise InputError(f"{path} has a cell of more than {LONGEST_LINE >> 20} MiB.") from None
     lines = _lines_of_rows(path, text, separator, len(table) + len(misfits))
     places = np.array([misfit.number - 1 for misfit in misfits], np.int64)
     odd = {}
