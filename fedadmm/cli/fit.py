@@ -20,8 +20,8 @@ from fedadmm.cli.job import run_fit
 from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations
-from fedadmm.options.fit import FitOptions, warn_of_idle_defaults
+from fedadmm.options.declare import checked
+from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.summaries import SummariesOptions
@@ -73,8 +73,6 @@ def run(args: argparse.Namespace, world: World) -> int:
     reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
     output, faults = checked(OutputOptions, given), checked(FaultOptions, given)
     progress = Progress(world, output.quiet)
-    typed = (name for name in declarations(FitOptions) if given.get(name) is not None)
-    warn_of_idle_defaults(options, typed, progress.early)
     result = run_fit(world, reading, options, output, progress.observers, faults, progress.early)
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)

@@ -82,17 +82,6 @@ def check_method(options: FitOptions, notes: Notes) -> None:
         raise InputError("The smoothness belongs to --neighbors formula. Add that, or drop it.")
 
 
-def warn_of_idle_defaults(options: FitOptions, typed: Iterable[str], notes: Notes) -> None:
-    """Of flags that were `typed` with their default value, which `changed` cannot see."""
-    used = {*OPTIONS_OF[options.method], "method"}
-    if options.availability is options.schedule is None:
-        used.discard("absence")
-    if options.solver == "sgd":
-        used.discard("tol")
-    if idle := sorted(set(typed) - used - set(changed(options))):
-        notes.warn(f"This fit makes no use of {some(map(flag, idle), 10)}.")
-
-
 def _warn_of_idle_flags(options: FitOptions, given: list[str], notes: Notes) -> None:
     """Not errors, so that a grid search may switch the step itself on and off."""
     idle = [name for name in given if name in ("edge_test", "edge_correction", "edge_fallback")]

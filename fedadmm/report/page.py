@@ -106,8 +106,8 @@ def graph_parts(found: Findings) -> Iterator[Html]:
     if not by_cluster(found):
         j = wording.term_of_interest(found)
         text = f"{what}, coloured by the {wording.label_of(found, j)}."
-    if not found.has("outlines") and len(found.ends) > network.MOST_EDGES:
-        many = len(found.names) > network.MOST_DEVICES
+    many = len(found.names) > network.MOST_DEVICES
+    if not found.has("outlines") and (many or len(found.ends) > network.MOST_EDGES):
         text += f" Only a sample of the edges{' and of the devices' * many} is drawn."
     height = 3.6 if len(found.names) <= 8 else 5.6
     height = min(height, 0.6 + 8 * maps.height_over_width(found)) if maps.has_map(found) else height
@@ -132,7 +132,7 @@ def coefficient_parts(found: Findings) -> Iterator[Html]:
 
 def cluster_parts(found: Findings) -> Iterator[Html]:
     if joint := [k for k in found.largest_first[:_MOST_CLUSTERS].tolist() if found.sizes[k] > 1]:
-        rows = [[k, int(found.sizes[k]), short(some(found.members(k), 12), 300)] for k in joint]
+        rows = [[str(k), int(found.sizes[k]), short(some(found.members(k)), 300)] for k in joint]
         yield markup.table(["Cluster", "Devices", "Members"], rows)
     if found.has("refit"):
         yield excerpt(found, "refit", "Refitted without penalties, with intervals")

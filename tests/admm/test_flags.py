@@ -5,9 +5,7 @@ import pytest
 
 from fedadmm import FedAvg, InputError, compare_methods
 from tests.admm.support import fitted, small
-from tests.launch import ROOT
 from tests.methods.direct import draw
-from tests.runs import fit_here, record
 
 
 @pytest.mark.parametrize(
@@ -34,14 +32,6 @@ def test_fedavg_keeps_its_five_local_steps():
     plain, five = (fitted(small(), method="fedavg", rounds=3, local_steps=n) for n in (None, 5))
     assert np.array_equal(plain.coefficients, five.coefficients)
     assert plain.settings()["local_steps"] == 5
-
-
-def test_a_flag_without_effect_is_named_even_at_its_default(tmp_path):
-    data = ROOT / "tests" / "fixtures" / "459327b"
-    flags = ["--data", data / "data.csv", "--graph", data / "graph.edgelist", "--lam", 0.01]
-    flags += ["--device", "site", "--target", "y", "--solver", "sgd", "--rounds", 10, "--no-report"]
-    assert fit_here(*flags, "--tol", 1e-8, "--absence", "idle", "--out", tmp_path) == 0
-    assert "This fit makes no use of --absence, --tol." in record(tmp_path)["warnings"]
 
 
 def test_a_comparison_takes_absence():
