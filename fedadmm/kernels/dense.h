@@ -13,18 +13,20 @@ INLINE void product(const double *a, idx p, const double *v, double *restrict ou
 /* n steps of Gauss-Jordan elimination, from the column `first` on. The other rows take all n in one
    pass, and clear those columns before it, since a narrow store holds up a wide load. */
 INLINE void eliminate(double *a, idx p, idx first, const int n) {
-    double pivots[n][p], ahead[4][4], factors[4];
+    double ahead[4][4], factors[4];
+    SCRATCH(pivots, n * p);
     for (int m = 0; m < n; m++) {
         double *own = a + (first + m) * p, scale = 1 / own[first + m];
         own[first + m] = 1;
-        EACH(p, ON(pivots[m]) = ON(own) *= scale);
+        EACH(p, ON(pivots + m * p) = ON(own) *= scale);
         for (int i = 0; i < n; i++) {
             double *row = a + (first + i) * p, factor = row[first + m];
             if (i == m) continue;
             row[first + m] = 0;
-            EACH(p, ON(row) -= factor * ON(pivots[m]));
+            EACH(p, ON(row) -= factor * ON(pivots + m * p));
         }
-        for (int i = m + 1; i < n; i++) ahead[m][i] = pivots[m][first + i], pivots[m][first + i] = 0;
+        for (int i = m + 1; i < n; i++)
+            ahead[m][i] = pivots[m * p + first + i], pivots[m * p + first + i] = 0;
     }
     for (double *row = a; row < a + p * p; row += p) {
         if (row >= a + first * p && row < a + (first + n) * p) continue;
@@ -34,7 +36,7 @@ INLINE void eliminate(double *a, idx p, idx first, const int n) {
         }
         EACH(n, ON(row + first) = (lanes){0});
         EACH(p, lanes sum = ON(row);
-             for (int m = 0; m < n; m++) sum -= factors[m] * ON(pivots[m]);
+             for (int m = 0; m < n; m++) sum -= factors[m] * ON(pivots + m * p);
              ON(row) = sum);
     }
 }
@@ -128,7 +130,7 @@ KERNEL void invert_narrow(idx count, idx width, const double *matrices, const do
 
 INLINE void respond_all(idx count, idx p, const double *inverses, const double *metric,
                         const double *rhs, const double *base, const double *origin, double *out) {
-    double descent[p], step[p];
+    SCRATCH(descent, p); SCRATCH(step, p);
     for (idx u = 0; u < count; u++) {
         if (p <= NARROW) fetch(inverses + (u + AHEAD) * stored(p), stored(p));
         EACH(p, ON(descent) = ON(metric) * ON(rhs + u * p) - ON(base + u * p));

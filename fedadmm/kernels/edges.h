@@ -26,7 +26,7 @@ INLINE void edge_step(const Edges *g, idx p, idx e, double *rhs, double *restric
 
 INLINE void sweep_range(const Edges *g, idx p, idx first, idx last, const double *theta,
                         double relax, const uint8_t *live, double *rhs, int measured) {
-    double h[p], d[p];
+    SCRATCH(h, p); SCRATCH(d, p);
     for (idx from = first; from < last; from += BATCH) {
         idx to = smaller(from + BATCH, last);
         for (int summing = !theta; summing <= !!rhs; summing++) {
@@ -62,7 +62,7 @@ KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, 
 
 INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta, const double *norm,
                       double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
-    double h[p], d[p];
+    SCRATCH(h, p); SCRATCH(d, p);
     FOR_EVERY_EDGE(g, count, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         for (int side = 0; side < 2 && g->ends[2 * e + side] >= 0; side++) {
@@ -88,7 +88,7 @@ KERNEL void residuals(const Edges *given, idx count, const double *theta, const 
 
 INLINE void update_variables_all(const Edges *g, idx p, idx count, double *variables, double *by_edge,
                        double *by_column, double *sizes) {
-    double h[p], d[p];
+    SCRATCH(h, p); SCRATCH(d, p);
     FOR_EVERY_EDGE(g, count, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         double *middle = variables + 3 * e * p, *difference = middle + p, *alpha = difference + p;
@@ -128,7 +128,7 @@ KERNEL void place(const Edges *g, idx count, const double *variables) {
 
 INLINE void increments_all(const Edges *g, idx p, idx count, const double *before, double unit,
                        float *restrict step, float *restrict residual) {
-    double root[p];
+    SCRATCH(root, p);
     for (idx j = 0; j < p; j++) root[j] = sqrt(g->metric[j]);
     for (idx e = 0, at = 0; e < count; e++, at += 2 * p) {
         double weight = sqrt(g->rho[e]), far = g->ends[2 * e + 1] < 0 ? 0 : weight;

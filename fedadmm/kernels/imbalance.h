@@ -15,7 +15,7 @@ KERNEL void imbalances(const Units *s, const double *imbalance, const double *th
                        const double *metric, double tol, double *out) {
     const double ALIKE = 10, ROUNDING = 1e-13, per_tol = 1 / tol;
     const idx p = s->p;
-    double per_root[p], none[p];
+    SCRATCH(per_root, p); SCRATCH(none, p);
     for (idx j = 0; j < p; j++) per_root[j] = 1 / sqrt(s->norm[j]), none[j] = INFINITY;
     for (idx u = 0, at = 0; u < s->count; u++, at += p) {
         const double *l1 = s->l1 ? s->l1 + at : none;

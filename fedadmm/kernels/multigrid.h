@@ -134,7 +134,7 @@ KERNEL void factor_levels(const Level *l, const double *matrices, const double *
 /* Solves for the i-th node in order, given x at its neighbours up to the entry `stop`. */
 INLINE void relax_node(const Level *l, idx p, idx i, idx stop, int onward, double *out) {
     idx u = l->order[i], soon = i + onward * AHEAD;
-    double sum[p];
+    SCRATCH(sum, p);
     if (4 < p && p <= NARROW && 0 <= soon && soon < l->count)
         fetch(l->inverses + l->order[soon] * stored(p), stored(p));
     EACH(p, ON(sum) = (lanes){0});
@@ -146,7 +146,7 @@ INLINE void relax_node(const Level *l, idx p, idx i, idx stop, int onward, doubl
 
 /* Gauss-Seidel in order. What a step leaves unbalanced at earlier nodes goes to their aggregates. */
 INLINE void sweep_forward(const Level *l, idx p, int from_zero) {
-    double z[p], step[p];
+    SCRATCH(z, p); SCRATCH(step, p);
     for (idx i = 0; i < l->count; i++) {
         idx u = l->order[i], left = i >= l->peeled;
         relax_node(l, p, i, l->bounds[2 * u + 1 + (left && !from_zero)], 1, z);

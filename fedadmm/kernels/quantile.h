@@ -21,7 +21,7 @@ INLINE double dot(const double *a, const double *b, idx p) {
 
 /* Takes from v its parts along the k rows of `basis`, twice for accuracy. They go to `along`. */
 INLINE void project(const double *basis, idx k, idx p, double *v, double *along) {
-    double parts[p], back[p];
+    SCRATCH(parts, p); SCRATCH(back, p);
     for (idx i = 0; i < k; i++) along[i] = 0;
     for (int pass = 0; pass < 2 && k; pass++) {
         dots(basis, k, p, v, parts);
@@ -48,7 +48,7 @@ INLINE void descend(const Sample *s, idx p, idx begin, idx n, double tau, const 
     double *residual = room, *slope = room + n, *speed = room + 2 * n;
     double *basis = room + 5 * n, *triangle = basis + p * p, share = 1. / n;
     Kink *heap = (Kink *)(room + 3 * n);
-    double root[p], sum[p], step[p], along[p];
+    SCRATCH(root, p); SCRATCH(sum, p); SCRATCH(step, p); SCRATCH(along, p);
     idx k = 0, factored = 0;
 #define COST(i) (share * weight_of(s, begin + (i)))
 #define SET_SLOPE(i, value)                                \

@@ -38,7 +38,8 @@ INLINE void minibatch(const Devices *d, idx p, idx u, idx number, double *table,
 
 INLINE void sgd_step(const Devices *d, const Sgd *s, idx p, idx u, idx number, int present,
                      double propensity) {
-    double gradient[p], *theta = d->theta + u * p, *average = s->average + u * p;
+    SCRATCH(gradient, p);
+    double *theta = d->theta + u * p, *average = s->average + u * p;
     double t = ++s->steps[u], load = s->load[u], gain = present ? d->share[u] / propensity : 0;
     double inverse = s->step ? t / s->step
                              : s->smoothness[u] / propensity * sqrt(1 + t / 1000) + s->convexity / 2 * t;
@@ -58,7 +59,8 @@ INLINE void sgd_step(const Devices *d, const Sgd *s, idx p, idx u, idx number, i
 
 INLINE void saga_step(const Devices *d, const Saga *s, idx p, idx u, idx number, int present) {
     idx at = u * p;
-    double change[p], descent[p], step[p], *theta = d->theta + at, *centre = s->centre + at;
+    SCRATCH(change, p); SCRATCH(descent, p); SCRATCH(step, p);
+    double *theta = d->theta + at, *centre = s->centre + at;
     if (present) {
         EACH(p, ON(change) = (lanes){0});
         minibatch(d, p, u, number, s->table, change);

@@ -2,6 +2,7 @@
 #pragma once
 #include <math.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,6 +53,19 @@ typedef struct { v4 four; v2 two; double one; } Sum;
 
 enum { NARROW = 12 }; /* the largest such constant */
 #define UNROLLED(i, n) _Pragma("GCC unroll 12") for (idx i = 0; i < (n); i++)
+
+/* Declares `name` as n numbers that last to the end of the block. A network has millions of
+   parameters, which would overflow the stack, so more than FEW come from the heap. */
+enum { FEW = 1024 };
+static __attribute__((malloc, cold)) double *allocated(idx n) {
+    double *room = malloc(sizeof(double) * n);
+    if (!room) perror("fedadmm"), abort();
+    return room;
+}
+INLINE void release(double **room) { if (*room) free(*room); }
+#define SCRATCH(name, n)                                                                    \
+    double *name##_many __attribute__((cleanup(release))) = (n) > FEW ? allocated(n) : NULL; \
+    double name##_few[(n) > FEW ? 1 : (n)], *name = (n) > FEW ? name##_many : name##_few
 
 INLINE idx smaller(idx a, idx b) { return a < b ? a : b; }
 
