@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from fedadmm.model.losses import Loss
     from fedadmm.model.neural import TorchRisk
     from fedadmm.model.penalties import Penalty
-    from fedadmm.model.protocols import Availability, Channel, Solver
+    from fedadmm.model.protocols import Algorithm, Availability, Channel, Solver
 
 __version__ = "0.1.0"
 __all__ = [
+    "Algorithm",
     "Availability",
     "Channel",
     "FedAvg",
@@ -54,6 +55,7 @@ __all__ = [
 # Loaded on first use: every rank imports this file, and few of them need scikit-learn.
 _MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
 _HOMES = {
+    "Algorithm": "model.protocols",
     "Availability": "model.protocols",
     "Channel": "model.protocols",
     "Comparison": "estimators.compare",

@@ -23,14 +23,17 @@ class Delivery:
     Delays are simulated: a message goes to its receiver's rank at once, and waits there.
     """
 
-    def __init__(self, problem: Problem, channels: Sequence[Channel], seed: int) -> None:
+    def __init__(
+        self, problem: Problem, channels: Sequence[Channel], seed: int, width: int = 0
+    ) -> None:
+        """A message has `width` numbers; by default, as many as θ."""
         self.problem, self.block, self.channels = problem, problem.block, channels
         self.own = self.block.ends >= 0
         self.edge = np.nonzero(self.own)[0]
         self.keys = stream_keys(seed, "channel", end_numbers(self.block))
         self.longest_delay = sum(int(channel.longest_delay) for channel in channels)
         self.in_order = any(channel.in_order for channel in channels)
-        count, p = len(self.edge), problem.task.p
+        count, p = len(self.edge), width or problem.task.p
         if 2 * len(problem.task.graph.edges) * self.longest_delay * p > _LARGEST_QUEUE:
             raise InputError(
                 f"Messages up to {self.longest_delay:,} rounds late would not fit in memory. Give "
@@ -94,7 +97,7 @@ class Delivery:
             self.block.pairs[:, ::-1][self.own],
             values.copy(),
             self.previous.copy(),
-            np.sqrt(self.problem.metric),
+            np.resize(np.sqrt(self.problem.metric), p),
             np.zeros(count, np.int64),
             ~sending,
             np.full(count, 8.0 * p),

@@ -149,7 +149,7 @@ class Run:
         if isinstance(links, Ends):
             exact = self.plan.solver == "exact"
             links.trade(self.round, nodes.theta, RELAXATION if exact else 1.0, who)
-        else:
+        elif nodes.has_duals:
             self._trade(relax, who.live)
         nodes.refresh(self.round)
 
@@ -207,8 +207,8 @@ class Run:
     def edge_bytes(self) -> int:
         """The size of all messages so far, as if each device had its own rank. Collective."""
         task, size = self.task, 8 * self.task.p
-        if isinstance(self.links, Ends):
-            return int(task.world.sum(self.links.delivery.bytes.sum()))
+        if delivery := self.links.delivery if isinstance(self.links, Ends) else self.nodes.delivery:
+            return int(task.world.sum(delivery.bytes.sum()))
         if self.nodes.settings.synchronous:
             return 2 * size * self.round * len(task.graph.edges)
         return 2 * size * int(task.world.sum(self.presence.exchanges))

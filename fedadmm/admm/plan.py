@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fedadmm.admm.channels import Late, Lossy, Quantized, channels_of
+from fedadmm.admm.nodes.algorithm import AlgorithmStep, algorithm_of
 from fedadmm.admm.nodes.base import NodeStep, Settings
 from fedadmm.admm.nodes.custom import ChambollePock, ChambollePockStep, CustomStep
 from fedadmm.admm.nodes.exact import ExactStep
@@ -13,7 +14,7 @@ from fedadmm.admm.nodes.sgd import SgdStep
 from fedadmm.admm.presence import weighting
 from fedadmm.errors import InputError
 from fedadmm.model.attendance import Attendance, EdgeSchedule
-from fedadmm.model.protocols import Channel, Solver
+from fedadmm.model.protocols import Algorithm, Channel, Solver
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Reference, SideInputs
 from fedadmm.options.solver import AbsenceOptions
@@ -36,7 +37,7 @@ until the next check or row of the trace.
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    solver: str | Solver = "exact"
+    solver: str | Solver | Algorithm = "exact"
     rounds: int = NodeStep.default_rounds
     tol: float = 1e-8
     rho: float | None = None
@@ -72,6 +73,7 @@ class Plan:
         absent = attendance is not None
         by_steps = absent or options.batch_size or options.local_steps
         solver = options.solver or ("saga" if by_steps else "exact")
+        solver = algorithm_of(options) if options.algorithm else solver
         node_step = cls(solver).node_step
         node_step.refuse(options, idle=absent and options.absence == "idle")
         _refuse_contradictions(options, attendance)
@@ -92,7 +94,7 @@ class Plan:
             reference=side.reference or options.reference,
             test_data=side.test_data,
             callback=options.callback,
-            local_steps=options.local_steps or 1,
+            local_steps=1 if options.algorithm else options.local_steps or 1,
             channels=channels_of(options),
             edge_schedule=side.edge_schedule,
             asynchronous=options.asynchronous,
@@ -100,18 +102,21 @@ class Plan:
 
     @property
     def node_step(self) -> type[NodeStep]:
+        if isinstance(self.solver, Algorithm):
+            return AlgorithmStep
         return NODE_STEPS[self.solver] if isinstance(self.solver, str) else CustomStep
 
     @property
-    def custom_solver(self) -> Solver | None:
-        if isinstance(self.solver, Solver):
+    def custom_solver(self) -> Solver | Algorithm | None:
+        if not isinstance(self.solver, str):
             return self.solver
         return ChambollePock() if self.solver == "primal-dual" else None
 
     @property
     def independent_ends(self) -> bool:
         """Whether each end of an edge moves when it hears from the other, as in `Ends`."""
-        custom = self.custom_solver
+        if isinstance(custom := self.custom_solver, Algorithm):
+            return False
         return bool(self.channels or self.asynchronous or (custom and custom.primal_dual))
 
     @property
@@ -124,7 +129,7 @@ class Plan:
         offline = self.attendance is not None and self.absence.absence == "offline"
         gaps = offline or self.absence.message_loss or self.edge_schedule or self.independent_ends
         basic = self.rho, self.step, self.batch_size, self.seed, self.joint
-        return Settings(*basic, not gaps, self.local_steps, self.custom_solver)
+        return Settings(*basic, not gaps, self.local_steps, self.custom_solver, self.channels)
 
     def sized_for(self, task: Task) -> "Plan":
         """With a batch size, if the node step draws minibatches. Collective."""
@@ -132,8 +137,8 @@ class Plan:
 
     def chosen(self) -> dict[str, Any]:
         chosen: dict[str, Any] = {"rounds": self.rounds}
-        if isinstance(self.solver, str):
-            chosen["solver"] = self.solver
+        named = isinstance(self.solver, str)
+        chosen["solver"] = self.solver if named else f"<{type(self.solver).__name__}>"
         if self.batch_size:
             chosen["batch_size"] = self.batch_size
         if self.node_step.weights_absence and self.attendance and self.absence.absence == "idle":

@@ -102,6 +102,10 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     problem, links, theta = nodes.problem, nodes.links, nodes.current()
     world, block, edges, scales = problem.world, problem.block, links.edges, links.scales
     (values, gradients), found = nodes.evaluate(), links.residuals(theta)
+    if not nodes.has_duals:  # then the objective alone has a meaning
+        ends = theta[block.ends]
+        ends[block.cut, 1] = block.from_neighbours(ends[block.cut, 0])
+        found = found._replace(differences=ends[:, 0] - ends[:, 1])
     lengths = scales.lengths(theta, values)
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)
     sums = found.dual_size, block.at_devices(edges.rho), edges.metric

@@ -9,6 +9,7 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.problem.task import Task
 
 _WHOLE = ("round", "present", "edge_bytes")
+_OF_ADMM = ("primal_residual", "dual_residual", "rho")
 
 
 def next_mark(round: int) -> int:
@@ -47,6 +48,7 @@ class Trace:
         return {
             name: column.astype(np.int64 if name in _WHOLE else float)
             for name, column in zip(self.columns, table.T, strict=True)
+            if self.nodes.has_duals or name not in _OF_ADMM
         }
 
     def save(self, state: State) -> None:

@@ -25,6 +25,7 @@ class Fusion:
         channel: Any = None,
         asynchronous: bool = False,
         solver: Any = None,
+        algorithm: Any = None,
         local_steps: int | None = None,
         batch_size: int | None = None,
         rounds: int | None = None,
@@ -100,6 +101,8 @@ class Fusion:
         solver: full node solves, the published stochastic steps, variance-reduced ones, or
             Chambolle and Pock's method (default: exact; saga with --batch-size, --local-steps or
             absent devices)
+        algorithm: a rival in place of ADMM: subgradient, gradient-tracking, fedu, or your own
+            Algorithm
         local_steps: steps that a device takes in each round (default: 1; for FedAvg, 5)
         batch_size: rows per stochastic step (default: 10; for saga, at least a tenth of the largest
             device)

@@ -1,4 +1,4 @@
-"""The parts of a round that a user may write: the node step, who is present, and the channel.
+"""What a user may write of a round: the node step or all of it, who is present, and the channel.
 
 Each is called on every rank, for all of that rank's devices or messages at once.
 """
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.streams import mix, uniform
+from fedadmm.model.penalties import Penalty
 
 
 class RoundState(NamedTuple):
@@ -26,21 +27,14 @@ class RoundState(NamedTuple):
     """All that this rank has sent to other ranks, set-up and checks included."""
 
 
-class Nodes(Protocol):
-    """Device u's task in a round is to lower f_u(θ) + ½·weight_u·‖θ − target_u‖².
+class Devices(Protocol):
+    """This rank's devices. Arrays have a row for each, in standardized units.
 
-    f_u is its risk with any ridge, pull or l1 term. Arrays have a row for each of this rank's
-    devices, in standardized units.
+    f_u is a device's risk with any ridge, pull or l1 term.
     """
 
     round: int
     theta: Floats
-    target: Floats
-    """The mean over u's edges of β_uv + α_uv/ρ."""
-    weight: Floats
-    """ρ·degree, as a column."""
-    largest_weight: float
-    """The largest on any rank."""
     memory: dict[str, Floats]
     """Empty at first, and kept from round to round."""
 
@@ -54,6 +48,17 @@ class Nodes(Protocol):
         """The minimiser of f_u(θ) + ½·weight·‖θ − centre‖²."""
 
 
+class Nodes(Devices, Protocol):
+    """Device u's task in a round is to lower f_u(θ) + ½·weight_u·‖θ − target_u‖²."""
+
+    target: Floats
+    """The mean over u's edges of β_uv + α_uv/ρ."""
+    weight: Floats
+    """ρ·degree, as a column."""
+    largest_weight: float
+    """The largest on any rank."""
+
+
 class Solver(ABC):
     """A node step. The edge step, the messages and the checks stay as they are."""
 
@@ -63,6 +68,53 @@ class Solver(ABC):
     @abstractmethod
     def step(self, nodes: Nodes) -> Floats:
         """The new θ."""
+
+
+class Peers(Devices, Protocol):
+    """The task is to minimise Σ_u f_u(θ_u) + Σ_edges strength·φ(θ_u − θ_v).
+
+    A link is an edge as one of its ends sees it. Arrays by link have a row for each on this rank.
+    """
+
+    owner: Ints
+    """By link, its device's row."""
+    strength: Floats
+    """By link, V·λ·w_uv, as a column."""
+    mixing: Floats
+    """By link, the lazy Metropolis weight 1/(2·the larger degree), as a column."""
+    penalty: Penalty
+    online: Flags
+    """By device, as a column. An offline one keeps its θ whatever is returned."""
+    smoothness: float
+    """L: the most curvature that `gradient` meets on any rank."""
+    convexity: float
+    """μ: the least curvature of the pooled loss."""
+    largest_strength: float
+    """The largest sum over a device's links, on any rank."""
+    noisy: bool
+    """Whether `gradient` is random, through minibatches or idle devices."""
+
+    def total(self, values: Floats) -> Floats:
+        """By device, the sum of its links' rows."""
+
+
+class Algorithm(ABC):
+    """A whole round, in place of ADMM's: each device sends to its neighbours, and then receives."""
+
+    def start(self, peers: Peers) -> None:  # noqa: B027
+        """Fill ``peers.memory``, before the first round."""
+
+    @abstractmethod
+    def send(self, peers: Peers) -> Floats:
+        """A message for each link. They may have any one length."""
+
+    @abstractmethod
+    def receive(self, peers: Peers, heard: Floats, arrived: Flags) -> Floats:
+        """The new θ. A link where nothing has `arrived` has `heard` its own message."""
+
+    def answer(self, peers: Peers) -> Floats:
+        """What to report, such as an average of the iterates."""
+        return peers.theta
 
 
 class Availability(ABC):

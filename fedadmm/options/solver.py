@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from fedadmm.model.protocols import Channel, Solver
+from fedadmm.model.protocols import Algorithm, Channel, Solver
+from fedadmm.model.rivals import RIVALS
 from fedadmm.options.declare import (
     PATH,
     SWITCH,
@@ -111,6 +112,11 @@ class SolverOptions(ChannelOptions, ExperimentOptions):
         "and Pock's method (default: exact; saga with --batch-size, --local-steps or absent "
         "devices)",
     )
+    algorithm: Any = option(
+        None,
+        replace(either(one_of(*RIVALS), _instance_of(Algorithm)), metavar=FROM_PYTHON),
+        f"a rival in place of ADMM: {', '.join(RIVALS)}, or your own Algorithm",
+    )
     local_steps: int | None = option(
         None, whole(), "steps that a device takes in each round (default: 1; for FedAvg, 5)"
     )
@@ -172,7 +178,7 @@ Options = TypeVar("Options", bound=SolverOptions)
 
 def without_objects(options: Options) -> Options:
     """With the names of their types in place of objects that a result must not carry around."""
-    names = "reference", "test_data", "callback", "solver", "channel", "availability"
+    names = "reference", "test_data", "callback", "solver", "algorithm", "channel", "availability"
     given = {name: getattr(options, name, None) for name in names}
     named: dict[str, Any] = {
         name: f"<{type(one).__name__}>"

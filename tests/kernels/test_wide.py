@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from fedadmm import NetworkFusion, Risk
 from fedadmm.kernels import backend
@@ -28,6 +29,7 @@ def test_no_kernel_declares_an_array_of_a_length_that_it_is_given():
         assert not declared.search(path.read_text()), path.name
 
 
+@pytest.mark.filterwarnings("ignore:The compiled core")
 def test_scratch_space_from_the_heap_gives_numpys_answer(monkeypatch):
     def fit():
         how = NetworkFusion(model=Centre(), lam=0.1, solver="sgd", rounds=10)

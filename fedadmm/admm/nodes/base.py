@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.sparsity import Sparsity
 from fedadmm.admm.nodes.systems import DeviceSystems
@@ -14,7 +15,7 @@ from fedadmm.admm.rho import uniform_rho
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
-from fedadmm.model.protocols import Solver
+from fedadmm.model.protocols import Channel
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.task import Task
 
@@ -29,7 +30,8 @@ class Settings(NamedTuple):
     joint: bool
     synchronous: bool  # whether every edge trades its messages in every round
     local_steps: int = 1
-    solver: Solver | None = None
+    solver: Any = None  # a Solver or an Algorithm
+    channels: tuple[Channel, ...] = ()
 
 
 def spacing(round: int) -> int:
@@ -52,6 +54,9 @@ class NodeStep(ABC):
     """Whether the gradients of idle devices are weighted by 1/π."""
     if_slow = "--batch-size"
     """What completes the advice "Raise --rounds, or"."""
+    has_duals = True
+    """If not, the step is a whole round, which sends its own messages through the `delivery`."""
+    delivery: Delivery | None = None
     sparsity: Sparsity | None = None
     compiled: Any = None
     """If set, `run_span` can do whole rounds."""

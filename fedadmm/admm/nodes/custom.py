@@ -91,13 +91,19 @@ class CustomStep(SolvingStep):
         self.target = np.divide(self.links.rhs, self.weight, before.copy(), where=self.weight > 0)
         self.theta = before.copy()  # the solver may change it in place
         theta = self.solver.step(self) if len(before) else before
-        if np.shape(theta) != before.shape:
-            raise InputError(
-                f"{type(self.solver).__name__}.step gave shape {np.shape(theta)}. Return the new "
-                f"theta, of shape {before.shape}."
-            )
         self.theta = before
-        self.move(np.array(theta, dtype=np.float64, order="C"), who, relax)
+        self.move(self._checked("step", theta, *before.shape), who, relax)
+
+    def _checked(self, method: str, found: Any, rows: int, columns: int | None) -> Floats:
+        shape = np.shape(found)
+        if len(shape) != 2 or shape != (rows, columns or shape[1] or 1):
+            what = "None" if found is None else f"shape {shape}"
+            each = "link" if method == "send" else "device"
+            raise InputError(
+                f"{type(self.solver).__name__}.{method} gave {what}. Return a row for each "
+                f"{each}, of shape ({rows}, {columns or 'any'})."
+            )
+        return np.array(found, dtype=np.float64, order="C")
 
     def gradient(self, theta: Floats) -> Floats:
         terms, theta = self.problem.terms, np.ascontiguousarray(theta, np.float64)

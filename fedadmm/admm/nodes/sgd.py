@@ -6,6 +6,7 @@ from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import NodeStep, Settings
 from fedadmm.admm.nodes.stochastic import compiled_rounds, minibatch_keys
 from fedadmm.admm.presence import Participants, Presence, Span
+from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import Notes, counted, some
@@ -14,6 +15,25 @@ from fedadmm.model.penalties import soft_threshold
 _KEPT = ("steps", "average", "lead", "scatter")
 _NOISE_WIDTHS = 0.7  # ends closer than this many of their iterates' scatters are fused
 _SETTLED = 0.04  # a lead of more residual standard deviations than this is no noise
+
+
+def curvatures(problem: Problem, batch_size: int) -> tuple[float, Floats]:
+    """μ, the least curvature of the pooled loss; and L_u, the most that a minibatch is expected to
+    have, unless the model states its own. Collective.
+    """
+    terms, risk, stiffness = (
+        problem.terms,
+        problem.terms.risk,
+        problem.terms.stiffness().max(axis=1),
+    )
+    if (stated := problem.task.model.smoothness) is not None:
+        return 0.0, terms.share * (stated + stiffness)
+    pooled = np.linalg.eigvalsh(problem.hessian)
+    weakest = pooled[pooled > 1e-10 * pooled[-1]].min(initial=problem.norm.max())
+    bounds = risk.row_bounds(NodeStep.start(problem))
+    whole = np.linalg.eigvalsh(risk.bounding_hessians(bounds))[:, -1].astype(float)
+    batch = risk.batch_curvature(bounds, batch_size, None, whole)
+    return problem.world.broadcast(float(weakest)), terms.share * (batch + stiffness)
 
 
 class SgdStep(NodeStep):
@@ -33,31 +53,15 @@ class SgdStep(NodeStep):
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
-        problem = self.problem
-        self.terms, self.risk = problem.terms, problem.terms.risk
+        self.terms, self.risk = self.problem.terms, self.problem.terms.risk
         self.keys, self.compiled = minibatch_keys(self), compiled_rounds(self)
-        self.convexity, curvature = self._curvatures()
-        """μ: the least curvature of the pooled loss."""
-        self.smoothness = self.terms.share * (curvature + self.terms.stiffness().max(axis=1))
-        """L_u: the most curvature that a minibatch is expected to have."""
+        self.convexity, self.smoothness = curvatures(self.problem, settings.batch_size)
         self.steps = np.zeros(len(theta))
         """Each device's own count: an offline device skips rounds."""
         self.average: Floats = theta.copy()
         self.scatter = np.zeros(len(theta))
         self.lead = np.zeros_like(theta)
         """The mean of θ − average. Noise cancels in it, and a trend does not."""
-
-    def _curvatures(self) -> tuple[float, Floats | float]:
-        """μ, and the curvature of each device's minibatches, unless the model states its own."""
-        problem = self.problem
-        if (stated := problem.task.model.smoothness) is not None:
-            return 0.0, stated
-        curvatures = np.linalg.eigvalsh(problem.hessian)
-        weakest = curvatures[curvatures > 1e-10 * curvatures[-1]].min(initial=problem.norm.max())
-        bounds = self.risk.row_bounds(self.start(problem))
-        whole = np.linalg.eigvalsh(self.risk.bounding_hessians(bounds))[:, -1].astype(float)
-        batch = self.risk.batch_curvature(bounds, self.settings.batch_size, None, whole)
-        return problem.world.broadcast(float(weakest)), batch
 
     def follow_rho(self) -> None:
         self.load = self.problem.block.at_devices(self.links.edges.rho)[:, None]
