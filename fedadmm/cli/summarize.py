@@ -27,7 +27,7 @@ from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions
-from fedadmm.options.summaries import SummarizeOptions, of_a_site
+from fedadmm.options.summaries import of_a_site
 from fedadmm.read.names import shown
 
 
@@ -36,7 +36,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", required=True, help="this site's table")
     parser.add_argument("--out", metavar="SITE.json", required=True, help="the summary to write")
     parser.add_argument("--from", dest="request", metavar="FILE", help="the request to answer")
-    add_options(parser, SummarizeOptions)
     add_options(parser, of_a_site(SETTINGS, ROLES))
 
 
@@ -60,8 +59,7 @@ def _summarize(args: argparse.Namespace) -> None:
     roles = {name: getattr(reading, name) for name in ROLES if name in given}
     classes = schema.classes or ("0", "1") if model.binary else rows.classes or None
     setup = Setup(options.model, settings, schema.target, classes, roles, schema.predictors)
-    min_count = checked(SummarizeOptions, given).min_count
-    summary = summarize(site, rows, setup, request, min_count, notes)
+    summary = summarize(site, rows, setup, request, reading.min_count, notes)
     with suppress(OSError):  # then the writing says why
         os.makedirs(os.path.dirname(args.out) or ".", exist_ok=True)
     write_json(args.out, summary.to_json())

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data import responses
+from fedadmm.data.disclosure import check_named, releasable_rows
 from fedadmm.data.missing import incomplete_rows
 from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_predictors
 from fedadmm.data.remarks import check_offset, report_columns, report_leaks
@@ -38,12 +39,16 @@ def encode(
 
     If the data are not `whole`, other sites may hold the levels and the class that these lack.
     """
+    stack = stack.guarded(options.min_count, world.size == 1)
     names = roles.others | ({} if model.vector_target else {"y": roles.target[0]})
     keep = _of_large_devices(world, stack, np.ones(len(stack), bool), options)
     columns = _read_responses(world, stack, names, model, keep)
     predictors = _read_predictors(world, stack, roles, model, keep)
+    check_named(world, stack, predictors, (*options.features, *roles.categorical))
     keep = _usable_rows(world, stack, roles, names, columns, predictors, keep, options, notes)
-    keep = _of_large_devices(world, stack, keep, options)
+    usable = _of_large_devices(world, stack, keep, options)
+    labelled = {names["y"]: columns["y"]} if model.multiclass else {}
+    keep = releasable_rows(world, stack, predictors | labelled, usable, notes)
 
     classes: tuple[str, ...] | None = None
     event_labels = None
@@ -53,7 +58,7 @@ def encode(
         how = names[role], labels, keep
         if role == "y":
             classes = (
-                responses.several_classes(world, *how, whole)
+                responses.several_classes(world, stack, *how, whole)
                 if model.multiclass
                 else responses.two_classes(world, stack, *how, options.positive, notes, whole)
             )
@@ -78,6 +83,7 @@ def encode(
         roles=roles.others,
         classes=classes,
         event_labels=event_labels,
+        withheld=int(world.sum((usable & ~keep).sum())),
     )
 
     order, starts = _by_device(stack, keep, devices)
@@ -90,8 +96,8 @@ def encode(
     else:
         x = stack.matrix if np.array_equal(order, np.arange(len(stack))) else stack.matrix[order]
     fields: dict[str, Any] = {"y": np.zeros(len(order))} | {
-        role: (responses.group_codes(world, one, keep) if isinstance(one, Labels) else one)[order]
-        for role, one in columns.items()
+        role: (responses.group_codes(world, stack, c, keep) if isinstance(c, Labels) else c)[order]
+        for role, c in columns.items()
     }
     if model.counts and "offset" in names and "exposure" not in names:
         check_offset(world, fields["y"], fields["offset"], f"The offset {names['offset']!r}", notes)

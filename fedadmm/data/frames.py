@@ -91,6 +91,7 @@ class Arguments:
         positive: Any,
         baseline: Any,
         notes: Notes,
+        min_count: int = 0,
         whole: bool = True,
     ) -> tuple[Rows, Reading]:
         """The rows of this rank's `devices`. Collective."""
@@ -107,7 +108,8 @@ class Arguments:
             if other != passed[0]:
                 raise InputError(f"X has other columns on rank {rank} than on rank 0.")
         label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
-        options = ReadingOptions(data="X", positive=label)
+        typed = tuple(n for n in roles.predictors if stack.matrix is None and stack.declared(n))
+        options = ReadingOptions(data="X", features=typed, positive=label, min_count=min_count)
         rows, schema = encode(world, stack, roles, devices, options, model, notes, whole)
         device = self.devices if isinstance(self.devices, str | int) else None
         reading = Reading(schema, stack.matrix is None, device)
@@ -203,12 +205,10 @@ class Arguments:
     def _classes(self, world: World, classes: tuple[str, ...]) -> list[Any]:
         """The values of y that have these labels. A class that no row has keeps its text."""
         own = factorized(as_array(self.y).ravel(), "y")[0]
-        values = {
-            class_key(name_of(one).strip()): one for part in world.allgather(own) for one in part
-        }
-        values |= {
-            class_key(str(int(one))): one for one in values.values() if isinstance(one, bool)
-        }
+        values = {class_key(name_of(one).strip()): one for one in own}
+        values |= {class_key(str(int(one))): one for one in own if isinstance(one, bool)}
+        sent = {key: values[key] for key in map(class_key, classes) if key in values}
+        values = {key: one for part in world.allgather(sent) for key, one in part.items()}
         return [values.get(class_key(label), label) for label in classes]
 
 

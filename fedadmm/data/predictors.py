@@ -72,14 +72,16 @@ def agree_on_predictors(
     for name, column in columns.items():
         levels = None
         if isinstance(column, Labels):
-            order = declared[name] = next(filter(None, world.allgather(stack.declared(name))), [])
-            levels = _levels(world, stack, name, column, keep, name in asked, bool(order), notes)
+            ordered = bool(world.max(bool(stack.declared(name))))
+            levels = _levels(world, stack, name, column, keep, name in asked, ordered, notes)
+            order = [level for level in stack.declared(name) if level in levels]
+            declared[name] = next(filter(None, world.allgather(order)), [])
         found.append(Predictor(name, levels))
     predictors, chosen = with_baselines(found, baselines), set(map(loose_column, baselines))
     for one in predictors:
         report_indicators(one, notes)
         if one.levels and loose_column(one.column) not in chosen:
-            first = next((n for n in declared[one.column] if n in one.levels), one.levels[0])
+            first = next(iter(declared[one.column]), one.levels[0])
             if first != one.levels[0]:
                 notes.warn(
                     f"The baseline of {one.column!r} is {one.levels[0]!r}, the first in sorted "
@@ -116,7 +118,7 @@ def _levels(
     notes: Notes,
 ) -> tuple[str, ...]:
     """Unless its levels were `asked` for, doubt a column of ids: mere text is refused."""
-    own = labels.used(keep & ~labels.missing())
+    own = stack.common_labels(labels, keep & ~labels.missing())
     most = MOST_COLUMNS if asked else MOST_LEVELS
     tally = [keep.sum(), np.count_nonzero(stack.counts(keep)), _varies_within(stack, labels, keep)]
     rows, devices, varying = world.sum(np.array(tally)).astype(int).tolist()

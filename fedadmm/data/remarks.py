@@ -28,21 +28,29 @@ def report_columns(
     notes: Notes,
 ) -> None:
     """All of them are kept. Those that the user has `chosen` by name are not taken for ids."""
-    high = world.max(_by_column(np.maximum, x, -np.inf))
-    low = -world.max(-_by_column(np.minimum, x, np.inf))
+    high, low = _by_column(np.maximum, x, -np.inf), _by_column(np.minimum, x, np.inf)
     with np.errstate(over="ignore", invalid="ignore"):
-        own_sums = _by_column(np.add, x, 0.0)
-        sums, rows = world.sum(own_sums), float(world.sum(len(x)))
-        counting = (high - low + 1 == rows) & (sums == rows * (high + low) / 2)
-        counting &= rows >= _ENOUGH_ROWS
-    if constant := [name for name, same in zip(features, high == low, strict=True) if same]:
+        own_sums, rows = _by_column(np.add, x, 0.0), float(world.sum(len(x)))
+        means = world.sum(own_sums) / rows
+        # The extremes are values of single rows, so only what they show is sent.
+        reach = np.maximum(high - means, means - low)
+        varies, wide, reaches, exceeds = world.max(
+            [
+                (high > low) | (reach > 1e-12 * np.abs(means)),
+                reach >= 1,
+                reach == (rows - 1) / 2,
+                reach > (rows - 1) / 2,
+            ]
+        ).astype(bool)
+    counting = reaches & ~exceeds & (rows >= _ENOUGH_ROWS)
+    if constant := [name for name, so in zip(features, varies, strict=True) if not so]:
         notes.warn(
             f"The same in every row: {some(map(repr, constant))}. Such a predictor is kept, but "
             "the data cannot tell its coefficient from the intercept."
         )
     copies = defaultdict(list)
     for j, key in enumerate(zip(*world.allgather(_first_copies(x, own_sums)), strict=True)):
-        if high[j] > low[j]:
+        if varies[j]:
             copies[key].append(repr(features[j]))
     if equal := [" = ".join(names) for names in copies.values() if len(names) > 1]:
         notes.warn(
@@ -52,7 +60,7 @@ def report_columns(
     suspects = [
         j
         for j, name in enumerate(features)
-        if name not in chosen and high[j] - low[j] > 1 and (counting[j] or _ID_NAME.search(name))
+        if name not in chosen and wide[j] and (counting[j] or _ID_NAME.search(name))
     ]
     fractional = world.max([(x[:, j] % 1).any() for j in suspects])
     if ids := [features[j] for j, no in zip(suspects, fractional, strict=True) if not no]:
@@ -75,14 +83,16 @@ def report_leaks(world: World, x: Floats, y: Floats, features: Sequence[str], no
 
 def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Notes) -> None:
     """Tell an exposure that was not logged: the counts then follow it, and not its exponential."""
-    low, high = np.array([-1, 1]) * world.max([-offset.min(initial=np.inf), offset.max(initial=0)])
-    doubt = (
-        f"{what} runs from {low:g} to {high:g}, and looks like an exposure that was not logged. "
-        "Give it as --exposure instead, or give its logarithm."
+    negative, huge, small = world.max(
+        [(offset < 0).any(), (offset > _LARGEST_LOG).any(), (offset <= 4).any()]
     )
-    if low >= 0 and high > _LARGEST_LOG:
+    doubt = (
+        f"{what} looks like an exposure that was not logged. Give it as --exposure instead, or "
+        "give its logarithm."
+    )
+    if huge and not negative:
         raise InputError(doubt)
-    if low < 0 or low == high or world.max(y[offset == 0].any()):
+    if negative or world.max(y[offset == 0].any()):
         return
     y, offset = y[offset > 0], offset[offset > 0]
     rows, total, fractions = world.sum([len(y), y.sum(), (offset % 1).sum()])
@@ -90,13 +100,13 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
         return
     # Logs of large exposures span a narrow range, in which a rate that falls with the exposure
     # would pass for this mistake. So there the counts must not follow half the offset either.
-    rival = 0.5 if low > 4 else 1.0
-    etas = np.array([np.log(offset), offset - high, rival * (offset - high)])
+    rival = 1.0 if small else 0.5
+    etas = np.array([np.log(offset), offset, rival * offset])
     means = np.exp(etas) * (total / world.sum(np.exp(etas).sum(axis=1)))[:, None]
     loglik = world.sum(np.log(means) @ y)
     dispersion = max(world.sum(((y - means[0]) ** 2 / means[0]).sum()) / rows, 1)
     gain = (loglik[0] - loglik[1:].max()) / dispersion
-    if gain > (_CLEAR_GAIN if fractions else 0):  # a logarithm is seldom a whole number
+    if gain > (_CLEAR_GAIN if fractions else 1e-6):  # a logarithm is seldom a whole number
         notes.warn(doubt)
 
 

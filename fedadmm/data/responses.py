@@ -108,10 +108,10 @@ def in_class_order(labels: Iterable[str]) -> tuple[str, ...]:
 
 
 def several_classes(
-    world: World, name: str, labels: Labels, keep: Flags, whole: bool
+    world: World, stack: Stack, name: str, labels: Labels, keep: Flags, whole: bool
 ) -> tuple[str, ...]:
     """The classes of all ranks. Data that are `whole` have two or more."""
-    classes = in_class_order(_tally(world, labels, keep).values())
+    classes = in_class_order(_tally(world, stack, name, labels, keep).values())
     if whole and len(classes) < 2:
         raise InputError(
             f"Column {name!r} holds only {some(classes)}; a model needs two classes or more."
@@ -136,7 +136,7 @@ def two_classes(
     whole: bool,
 ) -> tuple[str, str]:
     """The labels that stand for 0 and 1. Unless the data are `whole`, one may be empty."""
-    spelled = _tally(world, labels, keep)
+    spelled = _tally(world, stack, name, labels, keep, positive)
     keys = list(spelled)
     if len(keys) > 2:
         with world.together():
@@ -164,8 +164,8 @@ def two_classes(
     if keys != ["0", "1"]:
         advice = "" if positive else f"; {reverse} reverses that"
         notes.say(f"The positive class of {name!r} is {one!r}, against {zero!r}{advice}.")
-    declared = next(filter(None, world.allgather(stack.declared(name))), [])
-    if positive is None and [label for label in declared if label in (zero, one)] == [one, zero]:
+    declared = [label for label in stack.declared(name) if label in (zero, one)]
+    if positive is None and next(filter(None, world.allgather(declared)), []) == [one, zero]:
         notes.warn(
             f"By its declared order, {zero!r} is the positive class of {name!r}; {reverse} "
             "takes that."
@@ -186,7 +186,7 @@ def read_events(
 
     Which of two other labels is the event is never guessed: 1 and 2 are used either way round.
     """
-    spelled = _tally(world, labels, keep)
+    spelled = _tally(world, stack, name, labels, keep, positive)
     events, censored = _EVENT, _CENSORED
     problem = (
         "give 1 (or yes) for an event and 0 (or no) for a censored time. If the column has two "
@@ -210,26 +210,44 @@ def read_events(
     return event, None if (zero, one) == ("0", "1") else (zero, one)
 
 
-def group_codes(world: World, labels: Labels, keep: Flags) -> Ints:
-    """Number the labels of the rows to `keep` alike on all ranks. Only hashes are exchanged."""
+def group_codes(world: World, stack: Stack, labels: Labels, keep: Flags) -> Ints:
+    """Number the labels of the rows to `keep` alike on all ranks, by their hashes."""
     import hashlib
 
     digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in labels.names)
     hashes = np.frombuffer(b"".join(digests), "<i8")
+    if stack.min_count:  # a date is found again from its hash, so none is sent
+        return np.asarray(hashes[labels.codes] // 2)
     used = hashes[np.bincount(labels.codes[keep], minlength=len(hashes)) > 0]
     everyone = np.unique(np.concatenate(world.allgather(np.sort(used))))
     return np.searchsorted(everyone, hashes)[labels.codes]
 
 
-def _tally(world: World, labels: Labels, keep: Flags) -> dict[str, str]:
-    """By `class_key`, one spelling of each label of all ranks, the commonest label first."""
+def _tally(
+    world: World, stack: Stack, name: str, labels: Labels, keep: Flags, positive: str | None = None
+) -> dict[str, str]:
+    """By `class_key`, one spelling of each label of all ranks, the commonest label first.
+
+    A label that is rare on this rank's devices is sent only if it is a mere yes or no.
+    """
+    known = {*map(class_key, stack.common_labels(labels, keep)), class_key(positive or "1")}
+    known |= _YES | _NO
     rows = np.bincount(labels.codes[keep], minlength=len(labels.names))
     commonest = np.argsort(-rows, kind="stable")[: 4 * MOST_CLASSES]
     own = [(labels.names[k], int(rows[k])) for k in commonest if rows[k]]
+    own = [(label, count) for label, count in own if class_key(label) in known]
     spelled, counts = dict[str, str](), Counter[str]()
     for label, count in sorted(pair for part in world.allgather(own) for pair in part):
         spelled.setdefault(class_key(label), label)
         counts[class_key(label)] += count
+    unsent = labels.satisfying(lambda label: class_key(label) not in spelled)
+    with world.together():
+        stack.refuse(
+            keep & unsent & (stack.min_count > 1),
+            name,
+            f"no device has that label {stack.min_count} times, so it may not leave its site. "
+            "Correct it, or the --model; or, if it is the rarer class, name it with --positive.",
+        )
     return {key: spelled[key] for key, _ in counts.most_common()}
 
 

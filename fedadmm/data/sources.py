@@ -46,7 +46,7 @@ def read_file(
 ) -> tuple[Graph, Ints, list[Rows], Schema]:
     """The graph, each device's rank, each rank's rows, and the schema."""
     check_options(options, model)
-    alone = Solo()
+    alone, options = Solo(), replace(options, min_count=0)  # whoever reads it has all rows
     table = _table(str(options.data), options, notes)
     device = device_column(table, options.device)
     roles = assign_roles(alone, {0: table}, device, options, model, notes)
@@ -82,7 +82,7 @@ def load_folder(
     roles = assign_roles(world, by_number, device, options, model, notes)
     stack, names = Stack.of_files(tables), graph.named(np.flatnonzero(own))
     rows, schema = encode(world, stack, roles, names, options, model, notes)
-    federation = Federation(world, graph, owner, rows, schema.features)
+    federation = Federation(world, graph, owner, rows, schema.features, options.min_count)
     keep = devices_to_keep(graph, federation.allgather(rows.sizes), options, notes)
     federation = federation if keep.all() else federation.keeping_devices(keep)
     with world.together():
@@ -133,7 +133,13 @@ def _own_tables(
     with world.together():
         for name, path in files.items():
             said = Notes()
-            tables[name] = _table(path, options, said)
+            tables[name] = table = _table(path, options, said)
+            named = options.target and all(column in table for column in options.target)
+            if options.min_count and world.size > 1 and not named:  # its "names" may be a row
+                raise InputError(
+                    f"{path} has no column {some(map(repr, options.target)) or 'for --target'}. "
+                    "Check --target, and that the file begins with its column names."
+                )
             remarks += [(path, text, text in said.warnings) for text in said.facts + said.warnings]
     alike: dict[tuple[str, bool], list[str]] = {}
     for path, text, grave in sorted(one for part in world.gather(remarks) for one in part):
@@ -151,10 +157,10 @@ def _redundant_device_column(
     if options.device:
         with world.together():
             for table in (table for table in tables.values() if options.device in table):
-                if len(names := table.cells(options.device).labels()[1]) > 1:
+                if len(table.cells(options.device).labels()[1]) > 1:
                     raise InputError(
-                        f"{table.path} holds rows of several devices ({some(names)}), but in a "
-                        "folder each file is one device. Split the files by device, or join them."
+                        f"{table.path} holds rows of several devices in {options.device!r}, but in "
+                        "a folder each file is one device. Split the files by device, or join them."
                     )
         return options.device
     if "device" in map(loose_column, options.features):

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -69,6 +69,8 @@ class Stack:
     devices: list[str]
     matrix: Floats | None = None
     """Predictors that came as one array of finite numbers, and are not taken apart into columns."""
+    min_count: int = 0
+    """The fewest rows that anything sent may stand for, if the devices hold their own rows."""
 
     @classmethod
     def of_table(cls, table: Table, column: str) -> "Stack":
@@ -82,6 +84,20 @@ class Stack:
 
     def __len__(self) -> int:
         return len(self.device)
+
+    def guarded(self, min_count: int, alone: bool) -> "Stack":
+        """Unless this rank is `alone`, its errors go to others, and so must quote no cell."""
+        tables = [replace(table, quotes_cells=alone or not min_count) for table in self.tables]
+        return replace(self, tables=tables, min_count=min_count)
+
+    def common_labels(self, labels: Labels, keep: Flags) -> list[str]:
+        """Those that may leave by name: some device has them in `min_count` of the rows."""
+        if self.min_count < 2:
+            return labels.used(keep)
+        cells = labels.codes[keep] * len(self.devices) + self.device[keep]
+        cells, counts = np.unique(cells, return_counts=True)
+        common = np.unique(cells[counts >= self.min_count] // max(len(self.devices), 1))
+        return [labels.names[k] for k in common]
 
     def counts(self, rows: Flags | slice = slice(None)) -> Ints:
         """How many of these `rows` each device has."""
@@ -133,8 +149,9 @@ class Stack:
             pyarrow.default_memory_pool().release_unused()
 
     def cell(self, row: int, name: str) -> str:
+        """Its text, or none if it may not be quoted."""
         table, row = self._locate(row)
-        return table.cells(name)[row]
+        return table.cells(name)[row] if table.quotes_cells else ""
 
     def where(self, row: int) -> str:
         table, row = self._locate(row)

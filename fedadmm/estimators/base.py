@@ -113,7 +113,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
             require_same_options(world, options)
-            how = graph, ignore_weights, params["positive"], params["baseline"]
+            how = graph, ignore_weights, params["positive"], params["baseline"], params["min_count"]
             federation, reading, labels = federate(world, given, model, notes, *how)
             options = _for_experiment(world, options, reading)
             side = read_side_inputs(federation, options, notes)

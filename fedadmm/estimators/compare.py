@@ -14,7 +14,7 @@ from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
-from fedadmm.options.reading import ARGUMENTS
+from fedadmm.options.reading import ARGUMENTS, MIN_COUNT
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store import pickles
 
@@ -60,6 +60,7 @@ def compare_methods(
     ignore_weights: bool = False,
     positive: Any = None,
     baseline: Any = None,
+    min_count: int = MIN_COUNT,
     comm: Any = None,
     **settings: Any,
 ) -> Comparison:
@@ -78,7 +79,7 @@ def compare_methods(
             model = model_of(options.model)
         require_same_options(world, options)
         federation, *_ = federate(
-            world, given, model, notes, graph, ignore_weights, positive, baseline
+            world, given, model, notes, graph, ignore_weights, positive, baseline, min_count
         )
         side = read_side_inputs(federation, options, notes)
         outcome = world.broadcast(compare(federation, options, notes, side=side))

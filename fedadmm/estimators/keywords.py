@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fedadmm.errors import some
 from fedadmm.options.declare import declarations
 from fedadmm.options.fit import OPTIONS_OF, FitOptions
-from fedadmm.options.reading import ARGUMENTS, ReadingOptions
+from fedadmm.options.reading import ARGUMENTS, MIN_COUNT, ReadingOptions
 
 
 class Keyword(NamedTuple):
@@ -34,6 +34,7 @@ _OF_DATA = {
     "baseline": Keyword(
         Any, None, "for text or categorical columns of X, the level without an indicator, by column"
     ),
+    "min_count": Keyword(int, MIN_COUNT, declarations(ReadingOptions)["min_count"].help),
 }
 
 

@@ -70,6 +70,7 @@ class Fusion:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -158,6 +159,8 @@ class Fusion:
         fold_by: a column of X: rows with equal values in this column are held out together
         positive: the label of y, or of the event, that counts as 1
         baseline: for text or categorical columns of X, the level without an indicator, by column
+        min_count: where sites hold their own rows, the fewest that a device or a label sent may
+            have; 0 lifts every limit on what leaves a site
         """
 
 class Local:
@@ -190,6 +193,7 @@ class Local:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -222,6 +226,7 @@ class Global:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -256,6 +261,7 @@ class Mixed:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -300,6 +306,7 @@ class FedAvg:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -333,6 +340,7 @@ class Weighted:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -375,6 +383,7 @@ class Knn:
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
+        min_count: int = 3,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 

@@ -17,6 +17,8 @@ from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.partition import partition
 from fedadmm.network.world import Solo, World
+from fedadmm.options.declare import checked
+from fedadmm.options.reading import MIN_COUNT, ReadingOptions
 
 
 def federate(
@@ -28,6 +30,7 @@ def federate(
     ignore_weights: bool = False,
     positive: Any = None,
     baseline: Any = None,
+    min_count: Any = MIN_COUNT,
 ) -> tuple[Federation, Reading, list[Any]]:
     """The federation, how it was read, and the user's id for each device. Collective.
 
@@ -36,6 +39,7 @@ def federate(
     """
     with world.together():
         ids, codes = given.ids
+        least = checked(ReadingOptions, {"min_count": min_count}).min_count
     first = np.zeros(len(ids), np.int64)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     held = world.allgather({given.names[k]: ids[k] for k in np.argsort(first).tolist()})
@@ -56,10 +60,11 @@ def federate(
             rows, reading = given.to_fit(Solo(), list(joined.names), *how)
         if world.size > 1 and len(set(world.allgather(_digest(rows)))) > 1:
             raise _on_two_ranks(next(iter(held[0])), 0, 1)
-        rows = rows.keeping_devices(own)
+        rows, least = rows.keeping_devices(own), 0
     else:
-        rows, reading = given.to_fit(world, joined.named(np.flatnonzero(own)), *how)
-    federation = Federation(world, joined, owner, rows, reading.schema.features)
+        least = int(world.max(least))  # the strictest site's rule holds
+        rows, reading = given.to_fit(world, joined.named(np.flatnonzero(own)), *how, least)
+    federation = Federation(world, joined, owner, rows, reading.schema.features, least)
     return federation, reading, list(map(labels.get, joined.names))
 
 

@@ -24,7 +24,7 @@ from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.model import ModelOptions
-from fedadmm.options.summaries import MIN_COUNT, SummarizeOptions
+from fedadmm.options.reading import MIN_COUNT, ReadingOptions
 
 
 def summarize(
@@ -65,12 +65,15 @@ def summarize(
     source = X if y is None else y
     if not (count := len(source if hasattr(source, "__len__") else as_array(source))):
         raise InputError("There are no rows to summarize.")
-    passed = Arguments.of(X, y, np.zeros(count, np.int64), columns)
+    passed = Arguments.of(X, y, np.full(count, name_of(site)), columns)
     if unused := passed.others.keys() - ROLES:
         raise TypeError(f"summarize has no argument {some(sorted(unused))}.")
     if positive is None and built.binary and "trials" not in passed.others:
         positive = common.classes[1] if common and common.classes else None
-    rows, reading = passed.to_fit(Solo(), ["0"], built, positive, None, notes, whole=False)
+    least = checked(ReadingOptions, {"min_count": min_count}).min_count
+    rows, reading = passed.to_fit(
+        Solo(), [name_of(site)], built, positive, None, notes, least, False
+    )
     schema, called = reading.schema, _name(y, common.target[0] if common else "y")
     target = schema.target if built.vector_target else (called,)
     roles = {
@@ -79,7 +82,6 @@ def summarize(
     }
     classes = schema.classes or (("0", "1") if built.binary else None)
     setup = Setup(name, settings, target, classes, roles, schema.predictors)
-    least = checked(SummarizeOptions, {"min_count": min_count}).min_count
     summary = at_site.summarize(name_of(site), rows, setup, asked, least, notes)
     for text in notes.warnings:
         warnings.warn(text, stacklevel=2)

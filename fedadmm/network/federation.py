@@ -27,6 +27,8 @@ class Federation:
     rows: Rows
     features: tuple[str, ...]
     """Names of the columns of ``rows.x``."""
+    min_count: int = 0
+    """Above 0 where the devices hold their own rows, and no value of one row may be sent."""
 
     @classmethod
     def partitioned(
@@ -74,4 +76,4 @@ class Federation:
             self.graph.keeping_devices(keep),
             self.rows.keeping_devices(keep[self.devices]),
         )
-        return Federation(self.world, graph, self.owner[keep], rows, self.features)
+        return replace(self, graph=graph, owner=self.owner[keep], rows=rows)

@@ -21,6 +21,8 @@ GRAPH_FORMAT = one_of(
 )
 DECIMAL = one_of("point", "comma")
 NAME = Kind("a name", "NAME", str)
+MIN_COUNT = 3
+"""Of a sum over two rows, whoever knows one has the other."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +129,12 @@ class ReadingOptions(GraphFileOptions):
     drop_missing: bool = option(False, SWITCH, "drop rows with missing values, and report the loss")
     min_rows: int | None = option(
         None, whole(0), "remove devices with fewer rows, together with their edges"
+    )
+    min_count: int = option(
+        MIN_COUNT,
+        whole(0),
+        "where sites hold their own rows, the fewest that a device or a label sent may have; 0 "
+        "lifts every limit on what leaves a site",
     )
     graph: str | None = option(
         None,

@@ -2,21 +2,9 @@
 
 from dataclasses import fields, replace
 
-from fedadmm.options.declare import PATH, OptionGroup, option, whole
+from fedadmm.options.declare import PATH, OptionGroup, option
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions, TableOptions
-
-MIN_COUNT = 3
-
-
-class SummarizeOptions(OptionGroup):
-    """The summary."""
-
-    min_count: int = option(
-        MIN_COUNT,
-        whole(0),
-        "refuse to summarize fewer rows than this for each coefficient, or in a level or a class",
-    )
 
 
 class SummariesOptions(OptionGroup):
@@ -35,9 +23,10 @@ def of_a_site(shared: tuple[str, ...], roles: tuple[str, ...]) -> type:
     The `shared` ones, which a fit to rows can estimate, here have no default.
     """
     names = ["model", *shared, "target", "features", "ignore", "categorical", "positive", *roles]
+    names += ["device", "drop_missing", "min_count"]
     known = {one.name: one for one in (*fields(ModelOptions), *fields(ReadingOptions))}
     chosen = {}
-    for one in (known[name] for name in (*names, "device", "drop_missing") if name in known):
+    for one in (known[name] for name in names if name in known):
         declared = one.metadata["option"]
         text = declared.help.partition(" (default")[0] if one.name in shared else declared.help
         chosen[one.name] = option(one.default, declared.kind, text)

@@ -37,6 +37,11 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     world, rows = federation.world, federation.rows
     model = model_of(options.model, rows.classes)
     _check_options(options, model)
+    if options.baseline_hazard and federation.min_count:
+        raise InputError(
+            "--baseline-hazard would send each event's time from the site that holds it. Leave it "
+            "out; or, if your rules allow that, give --min-count 0."
+        )
     with world.together():
         _check_responses(federation, model)
     if not world.sum(len(rows.y)):
@@ -49,7 +54,7 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     if isinstance(model, Risk):
         _check_start(task, model)
     if options.model in ("huber", "quantile"):
-        task = without_spikes(task, partial(_median, world), notes)
+        task = without_spikes(task, partial(_median, world, passes=2), notes)
     match options.model:
         case "huber":
             delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
@@ -142,7 +147,7 @@ def robust_scale(task: Task, efficiency: float) -> float:
     sizes = np.abs(task.rows.y)
     if not world.max(sizes.any()):
         return 1.0
-    rounding = 1e-12 * _median(world, sizes[sizes > 0])
+    rounding = 1e-12 * _median(world, sizes[sizes > 0], passes=2)
     first, theta = _residual_scale(task, local, np.zeros((task.count, task.p)))
     scale = first
     for _ in range(_MOST_REFITS):
@@ -168,11 +173,14 @@ def _residual_scale(task: Task, local: bool, start: Floats) -> tuple[float, Floa
     return _median(task.world, residuals) / _NORMAL_MAD, theta
 
 
-def _median(world: World, values: Floats) -> float:
-    """Narrow a logarithmic grid around the median of positive numbers spread over ranks."""
+def _median(world: World, values: Floats, passes: int = 9) -> float:
+    """Narrow a logarithmic grid around the median of positive numbers spread over ranks.
+
+    The median of responses is one row's value, of which two passes give only the size, to 18%.
+    """
     ordered, half = np.sort(values), world.sum(len(values)) / 2
     low, high = 1e-150, 1e150
-    for _ in range(9):
+    for _ in range(passes):
         grid = low * (high / low) ** (np.arange(65) / 64)
         counts = world.sum(np.searchsorted(ordered, grid, "right"))
         above = max(int(np.searchsorted(counts, half)), 1)

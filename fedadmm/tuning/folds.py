@@ -18,6 +18,8 @@ from fedadmm.kernels.streams import mix, stream_keys
 from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.problem.task import Task
 
+_BUNDLES = 64
+
 
 class Split:
     """A task's rows, parted into those to train on and those held out. Collective."""
@@ -87,6 +89,8 @@ def _row_turns(task: Task, seed: int, purpose: str) -> Ints:
 def _group_turns(task: Task, seed: int, purpose: str) -> Ints:
     """The place of each own row's group. Only the groups' codes pass between ranks."""
     group = np.zeros(0, np.int64) if task.rows.group is None else task.rows.group
+    if task.federation.min_count:  # they are hashes then, of which a few bits name no label
+        group = group % _BUNDLES
     codes = np.unique(np.concatenate(task.world.allgather(np.unique(group))))
     turns = np.argsort(np.argsort(stream_keys(seed, purpose, codes)))
     return turns[np.searchsorted(codes, group)]

@@ -137,7 +137,7 @@ def test_programs_spell_levels_differently(loaded):
         "r.csv": "y,on,k\n1,TRUE,1\n0,FALSE,2\n",
         "py.csv": "y,on,k\n1,True,1.0\n0,False,2.0\n",
     }
-    assert loaded(files, categorical="k")[1].features == ("on", "k=2")
+    assert loaded(files, categorical="k", min_count=0)[1].features == ("on", "k=2")
 
 
 def test_constants_copies_ids_and_taken_names_are_reported(loaded):
@@ -202,7 +202,7 @@ def test_a_folder_of_unlike_files_gives_the_rows_of_one_file(loaded, tmp_path):
         "11.csv": "y,x,kind\n",
         "README.txt": "Not a table.",
     }
-    parts, other, notes = loaded(files, min_rows=1)
+    parts, other, notes = loaded(files, min_rows=1, min_count=0)
     assert (parts.graph.names, other.features) == (whole.graph.names, schema.features)
     assert parts.rows.x.tolist() == whole.rows.x.tolist()
     assert "README.txt" in said(notes)

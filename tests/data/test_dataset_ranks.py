@@ -17,7 +17,7 @@ from fedadmm.options.reading import ReadingOptions
 from tests.launch import python
 
 ROWS = 2000
-COMMON = {"target": "y", "fold_by": "day", "drop_missing": True}
+COMMON = {"target": "y", "fold_by": "day", "drop_missing": True, "categorical": "kind"}
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +82,10 @@ def test_every_way_of_spreading_gives_the_rows_of_one_process(home, results, job
         assert np.array_equal(got["graph"].edges, whole.graph.edges)
         assert got["notes"] == results[job][0]["notes"]
         expected = whole.rows.keeping_devices(got["owner"] == rank)
-        for part in ("starts", "x", "y", "group"):
+        for part in ("starts", "x", "y"):
             assert np.array_equal(getattr(got["rows"], part), getattr(expected, part))
+        groups = (np.unique(one.group, return_inverse=True)[1] for one in (got["rows"], expected))
+        assert np.array_equal(*groups)
 
 
 def test_of_one_file_workers_open_nothing_and_do_not_import_pyarrow(results):
@@ -114,7 +116,7 @@ def test_owners_are_listed_or_visible_and_a_rowless_node_joins_its_neighbour(res
 @pytest.mark.parametrize(
     ("job", "message"),
     [
-        ("bad", "e.csv, line 3: 'x' is '1..2'"),
+        ("bad", "e.csv, line 3: 'x' is at fault"),
         ("far", "has 4 ranks"),
         ("unseen", "--owners visible"),
     ],

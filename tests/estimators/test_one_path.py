@@ -268,6 +268,6 @@ def test_both_interfaces_name_such_an_offset(tmp_path):
     exposure = np.arange(1.0, 25, 2)
     _, said = from_python(np.sin(Y), 3 * exposure, model="poisson", offset=exposure)
     _, told = from_file(saved(tmp_path, y=3 * exposure, t=exposure), "poisson", offset="t")
-    assert "not logged" in said.warnings[0] and "'t' runs from 1 to 23" in told.warnings[0]
+    assert "not logged" in said.warnings[0] and "'t' looks like an exposure" in told.warnings[0]
     with pytest.raises(InputError, match="not logged"):
         from_python(np.sin(Y), Y, model="poisson", offset=100 * exposure)

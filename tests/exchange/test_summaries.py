@@ -32,7 +32,7 @@ def table(seed=0, rows=80, sites=SITES):
         columns |= {"logistic": np.where(rng.logistic(size=rows) < eta, "sick", "healthy")}
         columns |= {"huber": eta + rng.standard_t(2, rows), "extra": rng.uniform(0.5, 2, rows)}
         parts.append(pd.DataFrame(columns))
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(parts, ignore_index=True).astype({"ward": "category"})
 
 
 DATA, COLUMNS = table(), ["x", "ward", "year"]
@@ -226,13 +226,14 @@ def test_a_site_may_lack_a_class(only):
 
 
 def test_a_site_may_join_late_with_a_new_level_and_another_fall_silent():
-    late = table(1, sites=["hull"]).replace({"ward": {"a": "0a"}})
+    late = table(1, sites=["hull"])
+    late["ward"] = late.ward.cat.rename_categories({"a": "0a"})
     fit = NetworkFusion(model="logistic", lam=0.01)
     request = fit.fit_summaries(summaries(DATA, "logistic"), graph="complete").request_
     second = [*summaries(DATA, "logistic", request), *summaries(late, "logistic")]
     request = fit.fit_summaries(second, graph="complete").request_
     assert "Joined in this exchange: hull." in fit.notes_
-    left = pd.concat([DATA[DATA.site != "york"], late])
+    left = pd.concat([DATA[DATA.site != "york"], late]).astype({"ward": "category"})
     with pytest.warns(UserWarning, match="No answer from york"):
         request = fit.fit_summaries(summaries(left, "logistic", request), graph="complete").request_
     exchanged(fit, lambda later: summaries(left, "logistic", later or request))
@@ -293,23 +294,6 @@ def test_a_summary_holds_no_cell_and_does_not_grow_with_the_rows():
     assert len(small) == len(large) < 60
     cells = DATA[["x", "year", "linear"]].to_numpy().ravel()
     assert np.abs(cells[:, None] - small).min() > 1e-9
-
-
-@pytest.mark.parametrize(
-    ("change", "fault"),
-    [
-        (lambda own: own[:14], "14 rows for 5 coefficients"),
-        (lambda own: own.assign(ward=["a"] * 2 + ["b"] * 78), "2 rows where 'ward' is 'a'"),
-        (lambda own: own.assign(ward=["z"] + ["b"] * 79), "1 row where 'ward' is 'z'"),
-        (lambda own: own.assign(logistic=["yes"] * 78 + ["no"] * 2), "2 rows where 'logistic' is"),
-        (lambda own: own.assign(x=[1] + [0] * 79), "only 1 row where 'x' differs"),
-    ],
-)
-def test_too_few_rows_are_refused_unless_that_is_relaxed(change, fault):
-    own = change(DATA[DATA.site == "leeds"])
-    with pytest.raises(InputError, match=f"leeds, which has .*{fault}.*--min-count"):
-        summaries(own, "logistic")
-    assert summaries(own, "logistic", min_count=1)[0]["rows"] == len(own)
 
 
 @pytest.fixture(scope="module")
@@ -463,7 +447,7 @@ def test_the_commands_lead_to_an_ordinary_run_folder(tmp_path, monkeypatch, caps
     data[["site", *COLUMNS, "logistic"]].to_csv("all.csv", index=False)
     for site, own in data.groupby("site"):
         own[["logistic", *COLUMNS]].to_csv(f"{site}.csv", index=False)
-    flags = ["--target", "logistic", "--model", "logistic"]
+    flags = ["--target", "logistic", "--model", "logistic", "--categorical", "ward"]
     fit = ["fit", "--summaries", "inbox", "--graph", "complete", "--lam", 0.02, "--no-report"]
     predict = ["predict", "--run", "run", "--data", "all.csv", "--device", "site", "--out", "p.csv"]
     for number in range(8):

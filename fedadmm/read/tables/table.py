@@ -40,6 +40,8 @@ class Table:
     unit: str = "line"
     takes_flags: bool = True
     """Whether --decimal reaches this table, so that a message may advise it."""
+    quotes_cells: bool = True
+    """Whether a message may. It may not if it goes to other sites."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -82,7 +84,7 @@ class Table:
 
     def cell_error(self, row: int, name: str, problem: str) -> InputError:
         cell = self.cells(name)[row]
-        content = shown(cell) if cell else "empty"
+        content = (shown(cell) if self.quotes_cells else "at fault") if cell else "empty"
         return InputError(f"{self.where(row)}: {self.spelling(name)!r} is {content}; {problem}")
 
     def cells(self, name: str) -> "Cells":
