@@ -14,6 +14,8 @@ a study file:
   name = "weighted"
   solver = "sgd"
   availability = [0.3, 0.6]   # a list is a grid
+  [[arm]]                     # a study file that names code runs it
+  solver = { class = "mine.py:Momentum", size = [0.2, 0.4] }
 
 examples:
   mpirun -n 8 fedadmm study mine.toml --out mine

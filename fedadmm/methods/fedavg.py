@@ -31,7 +31,7 @@ def fit_fedavg(
 ) -> Estimate:
     """Collective."""
     extremes.require_pooled_minimiser(task, objective)
-    server, limit = _Server(task, objective, options, attendance), options.rounds or ROUNDS
+    server, limit = Server(task, objective, options, attendance), options.rounds or ROUNDS
     start = server.measure()
     trace: list[tuple[int, float, float, float, int]] = []
     for number in range(1, limit + 1):
@@ -50,7 +50,8 @@ def fit_fedavg(
     if excess > _NEAR * max(start[0] - least, 1e-3 * abs(least)):
         notes.warn(
             f"FedAvg's objective is still {excess:.3g} above the {least:.6g} of the exact pooled "
-            "fit. Give more --rounds, or use --method global."
+            "fit. Give more --rounds, or use --method global.",
+            unconverged=True,
         )
     names = "round", "objective", "residual", "step", "present"
     table: Columns = dict(zip(names, map(np.array, zip(*trace, strict=True)), strict=True))
@@ -65,7 +66,7 @@ def fit_fedavg(
     )
 
 
-class _Server:
+class Server:
     """Every rank holds the shared model, and a round is one sum over ranks."""
 
     def __init__(

@@ -34,12 +34,16 @@ class Scenario(OptionGroup):
     predictors: int = option(20, whole(), "predictors p; for mean, the length of z")
     topology: str = option(
         "cliques",
-        one_of("cliques", "ring", "chain", "grid", "bridge", "hubs", "complete"),
+        one_of("cliques", "ring", "chain", "grid", "bridge", "hubs", "complete", "centres"),
         "the generated graph: one clique per cluster, ..., two cliques with a bridge, ...",
     )
     corruption: float = option(
         0.1, number(0, 1), "for cliques, the chance that a pair gains or loses its edge"
     )
+    centres: int = option(
+        4, whole(), "for centres, the nodes without rows, each of which serves its own devices"
+    )
+    centre_weight: float = option(1.0, number(), "the weight of the edge between any two centres")
     pattern: str = option(
         "clustered",
         one_of("clustered", "smooth", "trend", "rough"),
@@ -50,7 +54,9 @@ class Scenario(OptionGroup):
         0.5, number(0.1, 1), "on a rough curve, devices j places apart differ by about (j/V)^X"
     )
     clusters: int | None = option(
-        None, whole(), "clusters, or anchors of a smooth pattern (default: 5; 2 for bridge)"
+        None,
+        whole(),
+        "clusters, or anchors of a smooth pattern (default: 5; 2 for bridge; one a centre)",
     )
     signal: float = option(1.0, number(), "coefficients have standard deviation X·p^(-1/4)")
     correlation: float = option(0.0, number(0, 1), "correlation between any two predictors")
@@ -77,6 +83,8 @@ def refuse_idle_scenario(given: dict[str, Any], generated: bool) -> None:
         "devices": (generated, "without --graph"),
         "topology": (generated, "without --graph"),
         "corruption": (generated and scenario.topology == "cliques", "on generated cliques"),
+        "centres": (scenario.topology == "centres", "with --topology centres"),
+        "centre_weight": (scenario.topology == "centres", "with --topology centres"),
         "roughness": (scenario.pattern == "rough", "with --pattern rough"),
         "clusters": (scenario.pattern in ("clustered", "smooth"), "with clustered or smooth"),
         "outliers": (model == "huber", "with --model huber"),
@@ -151,6 +159,9 @@ class FileOptions(OptionGroup):
     )
     measure: str = option(
         "rounds", one_of("rounds", "answer"), "follow each fit's rounds, or take only its answer"
+    )
+    slope: float | None = option(
+        None, number(float("-inf")), "the theory's exponent along the first grid, for a guide line"
     )
 
 

@@ -5,8 +5,8 @@ import itertools
 import os
 import tomllib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, fields
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.options.studies import SIZES, ArmOptions, FileOptions, Scenario, refuse_idle_scenario
 from fedadmm.read.text import as_text, read_bytes
+from fedadmm.studies.own import BASES, Own, blaming
 
 Settings = dict[str, Any]
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("examples/*.toml"))}
@@ -40,9 +41,19 @@ class Cell:
     def settings(self) -> Settings:
         """Both. A simulation's setting whose name a fit also uses is told apart if they differ."""
         apart = {k for k, value in self.scenario.items() if self.fit.get(k, value) != value}
-        return {
-            f"simulated_{k}" if k in apart else k: v for k, v in self.scenario.items()
-        } | self.fit
+        both = {f"simulated_{k}" if k in apart else k: v for k, v in self.scenario.items()}
+        both |= self.fit
+        for key, own in self.owns.items():
+            both |= {key: own.named} | {f"{key}.{k}": v for k, v in own.arguments.items()}
+        return both
+
+    @property
+    def owns(self) -> dict[str, Own]:
+        return {key: value for key, value in self.fit.items() if isinstance(value, Own)}
+
+    def made(self) -> Settings:
+        """The settings of the fit, with an object of each class that they name."""
+        return self.fit | {key: own.made(key) for key, own in self.owns.items()}
 
 
 @dataclass(frozen=True)
@@ -60,15 +71,17 @@ class Design:
             problem = _left_by(arm, self.problem)
             inherited = {k: v for k, v in problem.items() if k not in arm or k in _BOTH}
             points = itertools.product(_grid(inherited), _grid(arm))
-            with self.naming(name):
+            with _naming(f"{self.name}, arm {name!r}"):
                 cells += (_cell(name, *one) for one in itertools.islice(points, _MOST_CELLS + 1))
             if len(cells) > _MOST_CELLS:
                 raise InputError(f"{self.name} has over {_MOST_CELLS:,} fits. Shorten its lists.")
         return list({repr((c.arm, c.fit, c.scenario)): c for c in cells}.values())
 
-    def naming(self, arm: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def naming(self, cell: Cell) -> Iterator[None]:
         """Errors within say in which arm they arose."""
-        return _naming(f"{self.name}, arm {arm!r}")
+        with _naming(f"{self.name}, arm {cell.arm!r}"), blaming(list(cell.owns.values())):
+            yield
 
 
 _BOTH = declarations(Scenario).keys() & _OF_A_FIT.keys() - {"seed"}
@@ -78,7 +91,8 @@ _DRAWN = declarations(Scenario).keys() - _OF_A_FIT.keys()
 
 def _left_by(given: Settings, problem: Settings) -> Settings:
     """The `problem` without what is simulated only where no data or graph is `given`."""
-    replaced = {"devices", "topology", "corruption"} if "graph" in given else set()
+    generated = {"devices", "topology", "corruption", "centres", "centre_weight"}
+    replaced = generated if "graph" in given else set()
     if given.get("graph") == "complete":
         replaced.remove("devices")
     if "data" in given:
@@ -169,14 +183,26 @@ def _settings(table: Settings, folder: str) -> Settings:
             raise _unknown(key, list(_KNOWN))
         if key in settings:
             raise InputError(f"{key} is given twice. Drop one.")
+        given = [given] if isinstance(given, dict) and key in BASES else given
         flat = isinstance(given, list) and not any(isinstance(one, list) for one in given)
         if not isinstance(given, list) or (flat and key in _LISTS):
             settings[key] = _value(key, given, folder)
             continue
-        values = settings[key] = [_value(key, one, folder) for one in given]
+        values = settings[key] = [x for one in given for x in _values(key, one, folder)]
         if not values or len(set(map(repr, values))) < len(values):
             raise InputError(f"{key} is {given!r}; list one or more values, each once.")
     return settings
+
+
+def _values(key: str, given: Any, folder: str) -> list[Any]:
+    """A table names a class, and gives it with each point of the grid of its arguments."""
+    if not (isinstance(given, dict) and key in BASES):
+        return [_value(key, given, folder)]
+    arguments = {name: value for name, value in given.items() if name != "class"}
+    with _naming(key):
+        own = Own.of(given.get("class"), folder)
+    points = itertools.islice(_grid(arguments), _MOST_CELLS + 1)
+    return [replace(own, arguments=point) for point in points]
 
 
 def _value(key: str, given: Any, folder: str) -> Any:
@@ -213,7 +239,7 @@ def _cell(name: str, problem: Settings, arm: Settings) -> Cell:
     for key in sorted((reading - {"graph"} | {"test_data"}) & fit.keys()):
         raise InputError(f"{key} has no effect without data. Add that, or drop it.")
     scenario = {key: fit.pop(key) for key in list(fit) if key in _DRAWN}
-    scenario |= {key: value for key, value in problem.items() if key in _BOTH}
+    scenario |= {k: v for k, v in problem.items() if k in _BOTH and not isinstance(v, Own)}
     if "noise" in problem and "noise" not in arm:  # that of the data, and not of the messages
         del fit["noise"]
     if isinstance(scenario.get("intercept"), str):

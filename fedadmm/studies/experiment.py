@@ -68,7 +68,8 @@ class Experiment(Study):
         yield ACCOUNTING
         if broken := {row["arm"] for row in results.rows if not np.isfinite(row["distance"])}:
             yield f"Some fits diverged, and their curves end there: {some(sorted(broken))}."
-        yield figures.courses(results, "distance", "round", "rounds")
+        stochastic = [c.arm for c in self.fits.cells if c.fit.get("solver") == "sgd"]
+        yield figures.courses(results, "distance", "round", "rounds", stochastic)
         yield figures.rates_table(results)
         yield figures.courses(results, "distance", "edge_bytes", "bytes")
         for row in results.rows:
@@ -82,8 +83,8 @@ class Experiment(Study):
         """Where the fits end, along the first grid of numbers if there is one."""
         axes = {key: figures.axis(final, key) for key in figures.grids(final)}
         along = next((key for key, levels in axes.items() if not isinstance(levels[-1], str)), None)
-        if along and self.fits.by_round:
-            yield figures.profile(final, "distance", along)
+        if (by_round := self.fits.by_round) and along:
+            yield figures.profile(final, "distance", along, self.design.top.slope)
             yield figures.profile_table(final, "distance", along)
         lacking = {row["arm"] for row in final.rows if "error" not in row}
         final = Results([row for row in final.rows if row["arm"] not in lacking], final.keys)
@@ -91,7 +92,9 @@ class Experiment(Study):
             return
         yield "Error is ‖Θ − Θ*‖²/V, from the coefficients Θ* of the simulation."
         if along:
-            yield figures.profile(final, "error", along)
+            yield figures.profile(
+                final, "error", along, None if by_round else self.design.top.slope
+            )
             yield figures.profile_table(final, "error", along)
         else:
             yield figures.scores(final, "error")
@@ -113,7 +116,8 @@ class Experiment(Study):
             text += f", except that these start at the pooled fit: {some(ahead)}"
         text += ". One that has converged stays where it is."
         if any(cell.fit.get("method", "fusion") != "fusion" for cell in cells):
-            text += " Another method is a point: where it ends, measured from fusion's minimiser."
+            text += " Other methods are measured from fusion's minimiser. FedAvg's edges are those"
+            text += " to its server, and a method without rounds is a point."
         if any("tuned" in cell.fit for cell in cells):
             text += " A tuned arm is the best of a grid at each round; its set-up is not counted."
         return text
@@ -123,4 +127,6 @@ def _plain(value: Any) -> Any:
     """As on the command line."""
     if isinstance(value, bool):
         return str(value).lower()
-    return ",".join(map(str, value)) if isinstance(value, tuple) else value
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    return value if isinstance(value, int | float) else str(value)

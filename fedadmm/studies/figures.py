@@ -14,7 +14,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.report.findings import evenly
-from fedadmm.report.style import INDIGO, PALETTE, SKY, log_scale, new_figure, short
+from fedadmm.report.style import INDIGO, INK, PALETTE, SKY, log_scale, new_figure, short
 from fedadmm.studies.results import ARRIVED, FLOOR, Average, Results, rates, standard_errors
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ _MOST_PANELS = 12
 _LEVEL = "An arm without that grid is one fit, shown at every level."
 Lines = dict[str, Results]
 Look = dict[str, Any]
+_GUIDE: Look = {"color": INK, "linestyle": ":", "linewidth": 1.1}
 BANDS = "Bands are two standard errors of the mean either side."
 LABELS = {
     "round": "round T",
@@ -73,7 +74,9 @@ def lines(results: Results, along: str = "round") -> Lines:
 
 
 def _equations(keys: Sequence[str], values: Sequence[Any]) -> list[str]:
-    return [f"{key} = {value}" for key, value in zip(keys, values, strict=True)]
+    return [
+        f"{key} = {value}" for key, value in zip(keys, values, strict=True) if value is not None
+    ]
 
 
 def _panelled(results: Results, along: str) -> dict[str, Lines]:
@@ -107,10 +110,11 @@ def _placed(groups: dict[str, Lines], axes: list[Axes]) -> Iterator[tuple[Axes, 
             yield ax, line, short(name, 60), _look(shown.index(name))
 
 
-def courses(results: Results, measure: str, by: str, name: str) -> Picture:
+def courses(results: Results, measure: str, by: str, name: str, sgd: Sequence[str] = ()) -> Picture:
     """By round or by bytes, up to where each solver stops or diverges.
 
-    An answer without rounds stands at round 1.
+    An answer without rounds stands at round 1. The theory's rate is drawn through the end of each
+    panel's first line of the arms `sgd`.
     """
     from matplotlib.ticker import EngFormatter
 
@@ -126,6 +130,13 @@ def courses(results: Results, measure: str, by: str, name: str) -> Picture:
         if (kept := (x > 0) & (mean < 1e100) & (np.arange(len(x)) <= changing)).any():
             _band(ax, x[kept], values[:, kept], label, how, log)
     curves = [np.asarray(line.get_ydata(), float) for ax in axes for line in ax.lines]
+    for ax, named in zip(axes, groups.values(), strict=True):
+        for line in [line for line in named.values() if line.rows and line.rows[0]["arm"] in sgd][
+            :1
+        ]:
+            t, values = line.curves("round", measure)
+            if len(t := t[t >= 10]):
+                _guide(ax, t, np.log(t) / t, values[:, -1].mean(), "the theory for sgd, log T/T")
     for ax in axes if curves else ():
         if log:
             ax.set(yscale="log", ylim=_range(curves))
@@ -137,12 +148,19 @@ def courses(results: Results, measure: str, by: str, name: str) -> Picture:
     return Picture(name, _finished(axes, by, measure), caption)
 
 
+def _guide(ax: Axes, x: Floats, shape: Floats, end: float, label: str) -> None:
+    ax.plot(x, shape * end / shape[-1], label=label, **_GUIDE)
+
+
 def _range(curves: list[Any]) -> tuple[float, float]:
-    """A curve that diverges leaves through the top, and one that converges through the floor."""
+    """A curve that diverges leaves through the top, and one that outruns the slow ones, which fall
+    less than a thousandfold in their last decade, through the floor.
+    """
     low, first = min(y.min() for y in curves), np.median([y[0] for y in curves])
     ends = (y[0] for y in curves if y[-1] <= y[0])
     high = min(max(y.max() for y in curves), max([100 * abs(first), *ends]))
-    slow = np.median([y[-1] for y in curves]) / 1000  # so that most arms stay readable
+    ends = (y[-1] for y in curves if y[-1] > max(y[-11:][0] / 1000, ARRIVED))
+    slow = min(ends, default=0) / 30
     return min(max(low / 2, FLOOR, slow), high / 2), 2 * high
 
 
@@ -153,20 +171,21 @@ def rates_table(results: Results) -> Tabulation:
     rows = []
     for name, line in lines(results).items():
         found = rates(line)
-        exponent = Average(found["exponent"], found["exponent_se"]).text(".2f")
+        exponent = Average(found["exponent"], found["exponent_se"]).text("z.2f")
+        exponent = exponent if found["settled"] or math.isnan(found["distance"]) else "not settled"
         cells = ["" if math.isnan(found[k]) else f"{found[k]:{f}}" for k, f in forms.items()]
         last = "diverged" if math.isnan(found["distance"]) else f"{found['distance']:.1e}"
         rows.append([name, last, exponent, *cells])
     return Tabulation(
         "The distance at the end; its fitted exponent of T (± one standard error) or factor "
-        f"per round, whichever fits better; and the cost of getting below {ARRIVED:g}",
+        f"per round, where the curve has settled; and the cost of getting below {ARRIVED:g}",
         ["", "distance", "exponent", "factor", "round", "edge bytes", "control bytes"],
         rows,
     )
 
 
-def profile(results: Results, measure: str, along: str) -> Picture:
-    """`measure` against the setting `along`."""
+def profile(results: Results, measure: str, along: str, slope: float | None = None) -> Picture:
+    """`measure` against the setting `along`, with a guide of the theory's log–log `slope`."""
     groups = _panelled(results, along)
     axes, levels = _panels(len(groups), sharex=True, sharey=True), axis(results, along)
     for ax, line, label, how in _placed(groups, axes):
@@ -177,6 +196,9 @@ def profile(results: Results, measure: str, along: str) -> Picture:
             _band(ax, np.array(levels)[[0, -1]], np.array(values), label, how)
     for ax in axes if any(ax.lines for ax in axes) else ():
         log_scale(ax, "y")
+        if slope is not None and levels[0] > 0 and ax.lines:
+            x, end = np.array(levels, float), np.asarray(ax.lines[0].get_ydata())[-1]
+            _guide(ax, x, x**slope, end, f"the theory, slope {slope:g}".replace("-", "−"))
         if levels[-1] >= 10 * levels[0] > 0:
             log_scale(ax, "x")
         ax.set_xticks([levels[k] for k in evenly(len(levels), 5)])
@@ -192,7 +214,7 @@ def profile_table(results: Results, measure: str, along: str) -> Tabulation:
         varies = along in line.varying()
         means = [(line.where(**{along: x}) if varies else line).mean(measure) for x in shown]
         fitted = varies and _is_power_law(*line.curves(along, measure))
-        exponent = line.slope(along, measure).text(".2f") if fitted else ""
+        exponent = line.slope(along, measure).text("z.2f") if fitted else ""
         rows.append([name, *(mean.text() for mean in means), exponent])
     caption = f"The {measure} by {along} (± one standard error), and its log–log slope"
     if any(along not in line.varying() for line in lines(results, along).values()):
@@ -203,7 +225,7 @@ def profile_table(results: Results, measure: str, along: str) -> Tabulation:
 def _is_power_law(x: Floats, values: Floats) -> bool:
     """Whether the mean stays within a factor of two of a line on log–log axes."""
     mean = values.mean(axis=0)
-    if len(x) < 2 or x[0] <= 0 or not (np.isfinite(mean) & (mean > ARRIVED)).all():
+    if len(x) < 3 or x[0] <= 0 or not (np.isfinite(mean) & (mean > ARRIVED)).all():
         return False
     line = np.polyval(np.polyfit(np.log(x), np.log(mean), 1), np.log(x))
     return bool(np.abs(np.log(mean) - line).max() < math.log(2))
@@ -213,7 +235,8 @@ def axis(results: Results, along: str) -> list[Any]:
     """The levels of a setting, in the arms in which it varies."""
     varied = (own for own in results.split(results.keys[0]).values() if along in own.varying())
     return sorted(
-        {x for own in varied for x in own.levels(along)}, key=lambda x: (isinstance(x, str), x)
+        {"" if x is None else x for own in varied for x in own.levels(along)},
+        key=lambda x: (isinstance(x, str), x),
     )
 
 

@@ -14,6 +14,7 @@ from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes
 from fedadmm.inference.recovery import graph_fidelity
 from fedadmm.methods.dispatch import estimate_of
+from fedadmm.methods.fedavg import ROUNDS, Server
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.graph import Graph
 from fedadmm.model.side_inputs import SideInputs
@@ -24,16 +25,20 @@ from fedadmm.options.fit import OPTIONS_OF, FitOptions
 from fedadmm.options.model import FusionOptions, ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.studies import ArmOptions, Scenario
+from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store.checkpoints.fingerprint import Fingerprint
-from fedadmm.studies.course import Metered, distance, follow
+from fedadmm.studies.course import Metered, distance, follow, marks_until
 from fedadmm.studies.design import Cell, Design, is_path
-from fedadmm.studies.hindsight import check_tuned, tuned
+from fedadmm.studies.hindsight import tuned, untuned
+from fedadmm.studies.own import check_shapes
 from fedadmm.studies.results import Row
 from fedadmm.studies.simulation.simulate import Simulation, simulate
+
+_TRIED_OWN = 5  # rounds, so that a class also meets what it has remembered
 
 
 class Fit(NamedTuple):
@@ -50,7 +55,8 @@ class Fit(NamedTuple):
         truth = np.column_stack([drawn.intercepts, drawn.truth])[task.federation.devices]
         fitted = np.zeros_like(truth)  # a fit without intercepts takes them for 0
         fitted[:, -task.p :] = task.scaling.user_units(theta)
-        return {"error": float(task.world.sum(np.square(fitted - truth).sum())) / task.graph.size}
+        errors = np.square(fitted - truth)[task.sizes > 0]
+        return {"error": float(task.world.sum(errors.sum())) / task.filled}
 
     def error_so_far(self, run: Run) -> Row:
         return self.error(run.problem.outward(run.nodes.answer()))
@@ -71,22 +77,23 @@ class Fits:
         Returns a digest of all the settings and input.
         """
         for cell in self.cells:
-            with self.design.naming(cell.arm):
+            with self.design.naming(cell):
                 checked(Scenario, cell.scenario)
                 self._check_arm(cell, self._options(cell, seed))
         digest = hashlib.sha256()
         for cell in self.cells:
-            with self.design.naming(cell.arm):
+            with self.design.naming(cell):
                 options = self._try_a_round(cell, seed, notes)
-            data = self._federation(cell, seed, notes)[0]
+                data = self._federation(cell, options, seed, notes)[0]
             found = Fingerprint.of(data, options)
             # A file counts by its content, so that a study can resume from another folder.
             unlocated = {k: v for k, v in cell.settings.items() if not is_path(k, v)}
             digest.update(repr((cell.arm, sorted(unlocated.items()), asdict(found))).encode())
+            digest.update("".join(map(repr, cell.owns.values())).encode())
         return digest.hexdigest()[:32]
 
     def measure(self, cell: Cell, seed: int) -> Iterator[Row]:
-        with self.design.naming(cell.arm):
+        with self.design.naming(cell):
             task, options, side, _ = fit = self.fit(cell, seed, Notes())
             if not self.by_round:
                 yield _answer(fit)
@@ -95,12 +102,12 @@ class Fits:
             elif options.method == "fusion":
                 yield from follow(task, options, side, fit.error_so_far)
             else:
-                yield _end_point(fit, cell)
+                yield from _other_method(fit, cell)
 
     def fit(self, cell: Cell, seed: int, notes: Notes) -> Fit:
         """Its task's world counts the bytes of the set-up from here on."""
         options = self._options(cell, seed)
-        data, schema, drawn = self._federation(cell, options.seed, notes)
+        data, schema, drawn = self._federation(cell, options, options.seed, notes)
         side = read_side_inputs(data, options, notes, schema, checked(ReadingOptions, cell.fit))
         if cell.fit.get("uneven"):
             chances = np.linspace(options.availability, 1, data.graph.size)
@@ -113,19 +120,20 @@ class Fits:
         (task, options, side, _), said = self.fit(cell, seed, notes), Notes()
         if self.by_round and not len(task.graph.edges):
             raise InputError("The graph has no edges, so nothing is sent. Give one with some.")
-        brief = replace(options, rounds=1) if options.method == "fusion" else options
-        if "tuned" in cell.fit:
-            brief = replace(brief, solver="sgd")
+        check_shapes(options.model, options.penalty, task.rows.y)
+        brief = untuned(cell.fit["tuned"], options) if "tuned" in cell.fit else options
+        rounds = _TRIED_OWN if cell.owns else 1
+        brief = replace(brief, rounds=rounds) if options.method in ("fusion", "fedavg") else brief
         estimate_of(task, brief, said, side=side, path=False)
         for warning in said.warnings:
-            if warning not in said.unconverged and "1 round" not in warning:
+            if warning not in said.unconverged and f" {rounds} round" not in warning:
                 notes.warn(f"Arm {cell.arm!r}: {warning}")
         return options
 
     def _options(self, cell: Cell, seed: int) -> FitOptions:
         """A simulation without intercepts is fitted without, unless the file says otherwise."""
         bare = "data" not in cell.fit and not cell.scenario.get("intercept")
-        options = checked(FitOptions, ({"intercept": "none"} if bare else {}) | cell.fit)
+        options = checked(FitOptions, ({"intercept": "none"} if bare else {}) | cell.made())
         if options.seed:
             seed = int(np.random.SeedSequence([seed, options.seed]).generate_state(1)[0])
         if options.method != "fusion":  # the flags of fusion then define the reference
@@ -144,18 +152,14 @@ class Fits:
             raise InputError("uneven spreads the chances from availability to 1. Give it a number.")
         if not self.by_round and (arm.tuned or "data" in cell.fit):
             raise InputError('measure = "answer" needs a simulation and no tuned arm. Drop it.')
-        if arm.tuned:
-            check_tuned(arm.tuned, options)
-            if self.world.size > 1:
-                raise InputError('A tuned arm runs in one process. Write layout = "replicates".')
 
     def _federation(
-        self, cell: Cell, seed: int, notes: Notes
+        self, cell: Cell, options: FitOptions, seed: int, notes: Notes
     ) -> tuple[Federation, Schema | None, Simulation | None]:
-        reading, model = checked(ReadingOptions, cell.fit), cell.fit.get("model", "linear")
+        reading, model = checked(ReadingOptions, cell.fit), repr(cell.fit.get("model"))
         if reading.data is not None:
             if (reading, model) not in self._data:
-                self._data[reading, model] = load(self.world, reading, model, notes)
+                self._data[reading, model] = load(self.world, reading, options.model, notes)
             return *self._data[reading, model], None
         if reading.graph is not None and reading not in self._graphs:
             path = reading.graph
@@ -178,14 +182,29 @@ def _answer(fit: Fit) -> Row:
     return row
 
 
-def _end_point(fit: Fit, cell: Cell) -> Row:
-    """Where a method other than fusion ends, measured from fusion's minimiser."""
+def _other_method(fit: Fit, cell: Cell) -> Iterator[Row]:
+    """FedAvg's rounds, or where another method ends, measured from fusion's minimiser."""
     task, options, side, _ = fit
-    estimate = estimate_of(task, options, Notes(), side=side)
-    sent = task.world.bytes_sent
-    defining = declarations(ModelOptions) | declarations(FusionOptions)
-    given = {name: cell.fit.get(name, getattr(options, name)) for name in defining}
+    world, plain = task.world, options.method != "fedavg"
+    first = options if plain else replace(options, rounds=1)
+    before, estimate = world.bytes_sent, estimate_of(task, first, Notes(), side=side)
+    sent = world.bytes_sent if plain or options.ridge == "auto" else before
+    defining, made = declarations(ModelOptions) | declarations(FusionOptions), cell.made()
+    given = {name: made.get(name, getattr(options, name)) for name in defining}
     fusion = checked(FitOptions, given | {"seed": options.seed, "tol": 1e-11})
     minimiser = task.scaling.user_units(estimate_of(task, fusion, Notes(), path=False).theta)
-    row = {"round": estimate.rounds, "distance": distance(task, estimate.theta, minimiser)}
-    return row | {"edge_bytes": 0, "control_bytes": sent} | fit.error(estimate.theta)
+
+    def row(round: int, theta: Floats, edge_bytes: float) -> Row:
+        found = {"round": round, "distance": distance(task, theta, minimiser)}
+        return found | {"edge_bytes": edge_bytes, "control_bytes": sent} | fit.error(theta)
+
+    if plain:
+        yield row(estimate.rounds, estimate.theta, 0)
+        return
+    objective = Objective(ridge=estimate.chosen["ridge"], weighting=estimate.chosen["weighting"])
+    before, server = world.bytes_sent, Server(task, objective, options, side.attendance)
+    sent, trips = sent + world.bytes_sent - before, 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for mark in marks_until(options.rounds or ROUNDS):
+            trips += sum(server.advance()[1] for _ in range(mark - server.presence.round))
+            yield row(mark, task.everywhere(server.theta), 2 * 8 * task.p * trips)

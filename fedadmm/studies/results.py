@@ -65,14 +65,16 @@ class Results:
     def curves(self, key: str, name: str) -> tuple[Floats, Floats]:
         """The levels of `key`, ascending, and the (replicates, levels) values of `name`.
 
-        A replicate that lacks a level, as when it took fewer rounds, has its last value there.
+        A replicate that took fewer rounds keeps its last value.
         """
         replicates: dict[int, Row] = defaultdict(dict)
         for row in self.rows:
             if name in row:
                 replicates[row["replicate"]][row[key]] = row[name]
         levels = sorted({level for own in replicates.values() for level in own})
-        values = [[own.get(at, own[max(own)]) for at in levels] for own in replicates.values()]
+        values = [
+            [own.get(min(at, max(own)), math.nan) for at in levels] for own in replicates.values()
+        ]
         shape = len(replicates), len(levels)
         return np.array(levels, dtype=float), np.array(values, dtype=float).reshape(shape)
 
@@ -107,13 +109,20 @@ class Results:
 ARRIVED = 1e-10
 FLOOR = 1e-14
 """A distance below this is near the solvers' tolerance, and tells nothing of their rate."""
+_GEOMETRIC = 1e4
+"""A fall in one decade of rounds that no start-up of a power law was seen to reach."""
+_STRAIGHT = 0.3
+"""How far the slopes of a settled curve's half decades may differ, which allows for their noise."""
+_STEEPEST = -1.15
+"""With noisy gradients nothing beats 1/T for long, so a steeper fall is suspect."""
 
 
 def rates(results: Results) -> Row:
     """Of one cell. The mean distance is fitted over the last nine tenths of the rounds in which it
     is above FLOOR and the solver runs, as c·T^exponent and as c·factor^T.
 
-    A factor is given where it fits better and the distance falls a hundredfold; else an exponent.
+    A factor is given where it fits better and the fall is geometric; else an exponent, if the curve
+    has settled.
     """
     rounds, distances = results.curves("round", "distance")
     mean, exponent, factor = distances.mean(axis=0), Average(math.nan, math.nan), math.nan
@@ -122,9 +131,9 @@ def rates(results: Results) -> Row:
     if late.sum() >= 3 and np.isfinite(mean).all():
         t, logs = rounds[late], np.log(mean[late])
         power, geometric = (np.polyfit(x, logs, 1, full=True) for x in (np.log(t), t))
-        if geometric[1] < power[1] and logs[0] - logs[-1] > math.log(100):
+        if geometric[1] < power[1] and logs[0] - logs[-1] > math.log(_GEOMETRIC):
             factor = math.exp(geometric[0][0])
-        else:
+        elif has_settled(rounds[moving], mean[moving]):
             window = Results([row for row in results.rows if row["round"] in t], results.keys)
             exponent = window.slope("round", "distance")
     counts = [name for name in ("edge_bytes", "control_bytes") if results.levels(name)]
@@ -134,7 +143,21 @@ def rates(results: Results) -> Row:
         "exponent": exponent.value,
         "exponent_se": exponent.error,
         "factor": factor,
+        "settled": int(mean[-1] < ARRIVED or not np.isnan([exponent.value, factor]).all()),
     } | {f"arrival_{k}": arrived.get(k, math.nan) for k in ("round", "edge_bytes", "control_bytes")}
+
+
+def has_settled(rounds: Floats, distances: Floats) -> bool:
+    """Whether the curve is straight on log–log axes over its last five half decades.
+
+    Two will do if the curve had fallen tenfold before it, and is not steeper than 1/T. While
+    a solver forgets its start, it falls faster than it ever will again.
+    """
+    bounds = np.log(rounds[-1]) - math.log(10) * np.arange(6) / 2
+    logs = np.interp(bounds, np.log(rounds), np.log(distances), left=np.nan)
+    slopes = np.diff(logs) / np.diff(bounds)
+    begun = logs[2] < math.log(distances[0] / 10) and slopes[:2].mean() > _STEEPEST
+    return bool(np.ptp(slopes[:2] if begun else slopes) <= _STRAIGHT)
 
 
 def arrival(results: Results, *counts: str) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ from fedadmm.cli.main import main
 from fedadmm.errors import Notes
 from fedadmm.network.world import Solo
 from fedadmm.options.studies import SIZES
+from fedadmm.studies.course import marks_until
 from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.fits import Fits
 from fedadmm.studies.results import rates
@@ -138,6 +139,17 @@ def test_rates_tell_a_power_from_a_geometric_fall():
     assert rates(results_of(t, [np.maximum(0.9**t, 1e-17)]))["factor"] == pytest.approx(0.9)
 
 
+def test_a_rate_waits_until_the_start_is_forgotten():
+    def found(rounds):
+        t = np.array(marks_until(rounds), float)
+        return rates(results_of(t, [1 / (1 + t / 60) ** 3 + 0.02 / t]))
+
+    for early in (30, 300, 1000, 3000):
+        assert np.isnan([found(early)["exponent"], found(early)["factor"]]).all()
+        assert not found(early)["settled"]
+    assert found(100_000)["exponent"] == pytest.approx(-1, abs=0.05)
+
+
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
     notes, copy = Notes(), str(written(tmp_path, SHIPPED[name].read_text(encoding="utf-8")))
@@ -169,7 +181,7 @@ def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
         ("measure = 'answer'" + PROBLEM + ARMS, "needs a simulation"),
         (PROBLEM + ARMS + "[size.huge]", "begin a size with"),
         ("[[arm]]\ntarget = 'y'", "no effect without data"),
-        ("[[arm]]\ntuned = 'subgradient'\navailability = 0.5", "with this availability"),
+        ("[[arm]]\ntuned = 'subgradient'\nrho = 0.5", "with this rho"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(home, text, message, capsys):

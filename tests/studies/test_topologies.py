@@ -5,6 +5,7 @@ import pytest
 from fedadmm.model.graph import Graph
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.graphs import drifting_weights, regions
+from fedadmm.studies.simulation.simulate import simulate
 
 
 def pairs(edges):
@@ -58,3 +59,12 @@ def test_isolated_devices_take_no_region_for_themselves():
     assert np.isfinite(drifting_weights(graph, 3)).all()
     empty = Graph.from_pairs(graphs.numbered(6))
     assert np.bincount(regions(empty, 3)).tolist() == [2, 2, 2]
+
+
+def test_centres_serve_their_own_devices_and_hold_no_rows():
+    drawn = simulate(topology="centres", centres=3, devices=6, centre_weight=0.5, rows=4)
+    edges = dict(zip(map(tuple, drawn.graph.edges.tolist()), drawn.graph.weights, strict=True))
+    among = dict.fromkeys([(6, 7), (6, 8), (7, 8)], 0.5)
+    assert edges == {(u, 6 + u // 2): 1 for u in range(6)} | among
+    assert drawn.rows.sizes.tolist() == [4] * 6 + [0] * 3
+    assert drawn.clusters.tolist() == [0, 0, 1, 1, 2, 2, 0, 1, 2]

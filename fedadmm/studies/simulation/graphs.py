@@ -69,6 +69,14 @@ def hubs(size: int, links: int = 2, seed: int = 0) -> Graph:
     return _joining(size, u, earlier.astype(np.int64))
 
 
+def centres(size: int, count: int, weight: float) -> Graph:
+    """Blocks of devices, each joined to its centre. The centres come last, and form a clique."""
+    among = size + np.column_stack(np.triu_indices(count if weight else 0, 1))
+    pairs = np.r_[np.column_stack([np.arange(size), size + blocks(size, count)]), among]
+    names = [*numbered(size), *(f"centre{k}" for k in range(count))]
+    return Graph.from_pairs(names, pairs, np.r_[np.ones(size), np.full(len(among), weight)])
+
+
 def _lattice(size: int, width: int) -> Graph:
     across = np.flatnonzero(np.arange(1, size) % width)
     down = np.arange(size - width)

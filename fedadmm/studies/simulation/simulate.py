@@ -6,7 +6,7 @@ cluster coefficients N(0, p^(−1/2)·I), on cliques with a tenth of the pairs f
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +61,14 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
         raise TypeError(f"simulate() has no setting {', '.join(sorted(unknown))}")
     scenario = checked(Scenario, settings)
     size = scenario.devices if graph is None else graph.size
-    count = scenario.clusters or min(size, 2 if scenario.topology == "bridge" else 5)
-    _check(scenario, size, count)
+    hubs = scenario.centres if graph is None and scenario.topology == "centres" else 0
+    count = scenario.clusters or hubs or min(size, 2 if scenario.topology == "bridge" else 5)
+    _check(scenario, size, count, hubs)
     for_truth, for_rows = np.random.default_rng(scenario.seed).spawn(2)
 
     planted = graph is None and scenario.topology == "cliques"
     graph = _generated(scenario, count) if graph is None else graph
-    p = scenario.predictors
+    p, served, size = scenario.predictors, size, graph.size
     centres = for_truth.normal(0, scenario.signal * p**-0.25, (count, 1 + p))
     clusters = np.arange(size)
     if scenario.pattern == "smooth":
@@ -77,13 +78,17 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     elif scenario.pattern == "rough":
         curves = [rough_curve(size, scenario.roughness, for_truth) for _ in range(1 + p)]
         theta = scenario.signal * p**-0.25 * np.column_stack(curves)
+    elif hubs:
+        clusters = graphs.blocks(hubs, count)[np.r_[graphs.blocks(served, hubs), np.arange(hubs)]]
+        theta = centres[clusters]
     else:
         clusters = graphs.blocks(size, count) if planted else regions(graph, count)
         theta = centres[clusters]
     intercepts = theta[:, 0].copy() if scenario.intercept else np.zeros(size)
     truth = theta[:, 1:].copy()
 
-    rows = _drawn_rows(scenario, truth, intercepts, for_rows)
+    rows = _drawn_rows(scenario, truth[:served], intercepts, for_rows)
+    rows = replace(rows, starts=np.pad(rows.starts, (0, hubs), "edge"))
     letter = "z" if model_of(scenario.model).vector_target else "x"
     features = tuple(f"{letter}{j + 1}" for j in range(p))
     return Simulation(scenario, graph, rows, features, truth, intercepts, clusters)
@@ -101,9 +106,11 @@ def rough_curve(size: int, beta: float, rng: np.random.Generator) -> Floats:
     return np.asarray(waves @ heights / np.sqrt(heights @ heights / 2))
 
 
-def _check(scenario: Scenario, size: int, count: int) -> None:
+def _check(scenario: Scenario, size: int, count: int, hubs: int) -> None:
     if size == 0:
         raise InputError("The graph has no devices to simulate. Give one with at least one node.")
+    if hubs and not count <= hubs <= size:
+        raise InputError(f"--centres is {hubs}; give at least --clusters, and at most --devices.")
     if count > size:
         raise InputError(f"--clusters is {count}, more than the {counted(size, 'device')}.")
     if scenario.offsets and not model_of(scenario.model).counts:
@@ -116,6 +123,8 @@ def _generated(scenario: Scenario, count: int) -> Graph:
     size, seed = scenario.devices, scenario.seed
     if scenario.topology == "cliques":
         return graphs.cliques(graphs.blocks(size, count), scenario.corruption, seed)
+    if scenario.topology == "centres":
+        return graphs.centres(size, scenario.centres, scenario.centre_weight)
     if scenario.topology == "hubs":
         return graphs.hubs(size, seed=seed)
     return {
@@ -198,8 +207,8 @@ def write_simulation(
     write_table(files.truth, {"device": names, "cluster": drawn.clusters, **intercepts, **slopes})
     write_graph(files.graph, drawn.graph)
     if per_device:
-        for u, name in enumerate(names):
-            write_table(files.data / f"{name}.csv", _columns(drawn, drawn.rows.of(u)))
+        for u in np.flatnonzero(drawn.rows.sizes).tolist():
+            write_table(files.data / f"{names[u]}.csv", _columns(drawn, drawn.rows.of(u)))
     else:
         write_table(
             files.data, {"device": names[drawn.rows.device], **_columns(drawn, slice(None))}
