@@ -10,7 +10,6 @@ from fedadmm.cli.progress import Progress
 from fedadmm.cli.summary import print_notes
 from fedadmm.data.devices import completed, joined_graph
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.exchange.files import REQUEST, leave_request
 from fedadmm.exchange.inbox import Inbox, read_inbox
 from fedadmm.exchange.newton import fit_summaries
 from fedadmm.model.estimate import Status
@@ -22,7 +21,7 @@ from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
-from fedadmm.store.run_folder import claim, open_run
+from fedadmm.store.run_folder import REQUEST, claim, open_run
 
 
 def run_exchange(world: World, given: dict[str, Any]) -> int:
@@ -34,7 +33,7 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
         raise InputError("Say where the results go: --out DIR.")
     inputs = [path for path in (folder, reading.graph) if path]
     waiting = 0 if output.overwrite else world.from_root(lambda: _provisional_exchange(out))
-    spared = world.from_root(lambda: claim(out, output.overwrite or waiting > 0, False, inputs))
+    spared = world.from_root(lambda: claim(out, output.overwrite, waiting > 0, inputs, [REQUEST]))
     progress = Progress(world, output.quiet)
     with holding(world, out):
         inbox, graph, notes = world.from_root(lambda: _read(folder, reading))
@@ -48,10 +47,10 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
             notes.say(f"No summary in {folder} answers the request that was in {out}.")
         options = replace(options, model=given["model"])
         result, request = fit_summaries(world, inbox, graph, options, notes, progress.observers)
-        world.from_root(lambda: leave_request(out, request.to_json() if request else None))
         more = {
             "settings": settings(reading) | {"summaries": folder},
             "schema": inbox.setup.schema.to_json(),
+            "request": request and request.to_json(),
         }
         write_result(world, result, output, more, spared)
     if world.is_root:

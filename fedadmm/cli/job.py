@@ -57,8 +57,6 @@ def run_fit(
 
         checkpoints = Checkpoints(out, whole, options)
         start = checkpoints.load(notes) if faults.resume else None
-        if output.overwrite:
-            checkpoints.clear()
         schedule = Schedule(checkpoints, faults.checkpoint_every, asked)
         if options.asynchronous and world.size > 1:
             schedule.due = 0  # at the first check: once a rank is gone, none can be written
@@ -94,7 +92,10 @@ def run_fit(
             rest = ready(whole, [])
             del whole
             result = rest()
-        if result.estimate.status == Status.CONVERGED and result.graph.size == devices:
+        finished = result.estimate.status == Status.CONVERGED and result.graph.size == devices
+        if finished or (
+            output.overwrite and not checkpoints.written
+        ):  # then it is an earlier run's
             checkpoints.clear()
         return result
 

@@ -12,8 +12,10 @@ exit status: 0 written, 1 failure, 2 bad input, or too few rows to keep them pri
 """
 
 import argparse
+import json
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fedadmm.cli.arguments import add_options
@@ -21,7 +23,8 @@ from fedadmm.cli.summary import print_notes
 from fedadmm.data.sources import load_site
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.exchange.design import ROLES, SETTINGS, Setup, model_for
-from fedadmm.exchange.files import read_request, read_summary, site_of, write_json
+from fedadmm.exchange.files import read_request, site_of
+from fedadmm.exchange.guard import check_asked_labels
 from fedadmm.exchange.site import summarize
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
@@ -29,6 +32,7 @@ from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.summaries import of_a_site
 from fedadmm.read.names import shown
+from fedadmm.store.write import write_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +52,8 @@ def _summarize(args: argparse.Namespace) -> None:
     site, notes = site_of(args.out), Notes()
     _spare(args.out)
     request = read_request(args.request, args.request) if args.request else None
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    given = (_flags_of(request.setup) if request else {}) | given
+    typed = {name: value for name, value in vars(args).items() if value is not None}
+    given = (_flags_of(request.setup) if request else {}) | typed
     reading, options = checked(ReadingOptions, given), checked(ModelOptions, given)
     if request and options.model != request.setup.model:
         raise InputError(f"{args.request} asks for --model {request.setup.model}. Drop --model.")
@@ -59,7 +63,10 @@ def _summarize(args: argparse.Namespace) -> None:
     roles = {name: getattr(reading, name) for name in ROLES if name in given}
     classes = schema.classes or ("0", "1") if model.binary else rows.classes or None
     setup = Setup(options.model, settings, schema.target, classes, roles, schema.predictors)
-    summary = summarize(site, rows, setup, request, reading.min_count, notes)
+    if request and reading.min_count:
+        own = checked(ReadingOptions, typed)
+        check_asked_labels(setup, request.setup, (*own.target, *own.features, *own.categorical))
+    summary = summarize(site, rows, setup, request, reading.min_count, schema.withheld, notes)
     with suppress(OSError):  # then the writing says why
         os.makedirs(os.path.dirname(args.out) or ".", exist_ok=True)
     write_json(args.out, summary.to_json())
@@ -74,11 +81,12 @@ def _summarize(args: argparse.Namespace) -> None:
 
 
 def _spare(out: str) -> None:
-    try:
-        if os.path.exists(out) and os.path.getsize(out):
-            read_summary(out, out)
-    except InputError:
-        raise InputError(f"{out} exists, and is no summary. Remove it, or change --out.") from None
+    """An earlier summary may be replaced, even one that `fit` would refuse."""
+    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+        if not os.path.getsize(out) or json.loads(Path(out).read_bytes())["kind"] == "summary":
+            return
+    if os.path.exists(out):
+        raise InputError(f"{out} exists, and is no summary. Remove it, or change --out.")
 
 
 def _flags_of(setup: Setup) -> dict[str, Any]:

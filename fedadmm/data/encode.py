@@ -47,8 +47,9 @@ def encode(
     check_named(world, stack, predictors, (*options.features, *roles.categorical))
     keep = _usable_rows(world, stack, roles, names, columns, predictors, keep, options, notes)
     usable = _of_large_devices(world, stack, keep, options)
-    labelled = {names["y"]: columns["y"]} if model.multiclass else {}
-    keep = releasable_rows(world, stack, predictors | labelled, usable, notes)
+    named_classes = isinstance(columns.get("y"), Labels) and (model.multiclass or not whole)
+    labelled = {names["y"]: columns["y"]} if named_classes else {}
+    keep = releasable_rows(world, stack, predictors | labelled, usable, whole, notes)
 
     classes: tuple[str, ...] | None = None
     event_labels = None
@@ -64,7 +65,8 @@ def encode(
             )
             columns[role] = responses.class_numbers(labels, classes)
         elif ROLES[role].holds == "events":
-            found = responses.read_events(world, stack, *how, options.positive, whole)
+            own = stack if whole else stack.guarded(0, True)  # a summary holds no such label
+            found = responses.read_events(world, own, *how, options.positive, whole)
             columns[role], event_labels = found
     terms = agree_on_predictors(
         world,

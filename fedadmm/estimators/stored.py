@@ -4,27 +4,25 @@ from typing import Any
 
 from fedadmm.data.frames import Reading
 from fedadmm.data.schema import Schema
-from fedadmm.exchange.files import leave_request
 from fedadmm.options.declare import declarations, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import OutputOptions
 from fedadmm.report.folder import write_folder
-from fedadmm.store.run_folder import claim
+from fedadmm.store.run_folder import REQUEST, claim
 from fedadmm.store.write import held, is_same
 
 
 def save(fit: Any, out: str, overwrite: bool, report: bool) -> list[str]:
     """Returns warnings."""
-    spared, tables, warnings = claim(out, overwrite), dict(fit.tables_), []
+    request, tables, warnings = getattr(fit, "request_", None), dict(fit.tables_), []
+    spared = claim(out, overwrite, more=[REQUEST] if request else [])
     for name in fit.tables_:
         if any(is_same(path, f"{out}/{name}.csv") for path in spared):
             warnings.append(f"{name}.csv was not written: you have a {name}.csv in {out}.")
             del tables[name]
     with held(out):
-        if hasattr(fit, "request_"):
-            leave_request(out, fit.request_)
         output = OutputOptions(out=out, report=report)
-        return warnings + write_folder(output, tables, record_of(fit))
+        return warnings + write_folder(output, tables, record_of(fit) | {"request": request})
 
 
 def record_of(fit: Any) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def summarize(
     request : a fit's `request_`, or the path of a request.json, to answer.
     positive : the label that a logistic model counts as 1.
     huber_delta, dispersion : what all sites have agreed on, for huber and negbin.
-    min_count : refuse fewer rows than this for each coefficient, or in a level or a class.
+    min_count : the fewest rows that anything in the summary may stand for. Others are withheld.
     """
     notes, asked = Notes(), None
     if request is not None:
@@ -82,7 +82,7 @@ def summarize(
     }
     classes = schema.classes or (("0", "1") if built.binary else None)
     setup = Setup(name, settings, target, classes, roles, schema.predictors)
-    summary = at_site.summarize(name_of(site), rows, setup, asked, least, notes)
+    summary = at_site.summarize(name_of(site), rows, setup, asked, least, schema.withheld, notes)
     for text in notes.warnings:
         warnings.warn(text, stacklevel=2)
     return summary.to_json()

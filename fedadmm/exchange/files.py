@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +14,9 @@ from fedadmm.errors import InputError
 from fedadmm.exchange.design import ROLES, Setup
 from fedadmm.read.names import cleaned, shown
 from fedadmm.read.text import read_bytes
-from fedadmm.store.write import atomic
+from fedadmm.store.run_folder import REQUEST
 
-FORMAT = 1
-REQUEST = "request.json"
+FORMAT = 2
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """A file, or what `json.load` makes of it."""
 
@@ -61,6 +59,8 @@ class Summary:
     loss: float
     gradient: Floats
     hessian: Floats
+    withheld: int = 0
+    """Further rows, which the site left out because the summary would have singled them out."""
 
     def to_json(self) -> dict[str, Any]:
         p = len(self.point)
@@ -68,7 +68,8 @@ class Summary:
             f"Averages over the {self.rows:,} rows of {self.site}. No row is listed, and no "
             "least or greatest value.",
             "setup: the model, the names of the columns, and the labels that occur in them.",
-            "rows, weight: the number of rows, and the sum of their weights.",
+            "rows, weight, withheld: the number of rows, the sum of their weights, and the number "
+            "of further rows that were left out because they would have stood out.",
             "means, spreads: each predictor's mean and standard deviation; for a label, its share.",
             "dispersion: one number for how far the responses scatter around this site's own fit.",
             f"point: {p} coefficients; this site's own fit, or those that a request asked about.",
@@ -77,7 +78,11 @@ class Summary:
             "Together they tell as much as this site's regression table with the covariances of "
             "its columns. No noise is added, and whoever fits can read all of it.",
         ]
-        return {"format": FORMAT, "kind": "summary", "holds": holds, **_plain(self)}
+        content = {"format": FORMAT, "kind": "summary", "holds": holds, **_plain(self)}
+        _read(
+            content, "The summary", Summary, _check_summary, "Check the table's units and labels."
+        )
+        return content
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,19 +106,6 @@ def site_of(path: str | os.PathLike[str]) -> str:
     if not name.lower().endswith(".json") or not cleaned(name[:-5]) or _UNPRINTABLE.search(name):
         raise InputError(f"Name a summary after its site, as in leeds.json, not {shown(name)}.")
     return cleaned(name[:-5])
-
-
-def write_json(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
-    with atomic(path) as file:
-        file.write(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
-
-
-def leave_request(out: str, request: dict[str, Any] | None) -> None:
-    """Put it in the run folder `out`; or, if there is none, take the last one away."""
-    if request:
-        write_json(Path(out, REQUEST), request)
-    else:
-        Path(out, REQUEST).unlink(missing_ok=True)
 
 
 def _plain(whole: Summary | Request) -> dict[str, Any]:
@@ -148,10 +140,11 @@ def _read(
         other = f"a {said}, not a {kind}" if said in ("summary", "request") else f"not a {kind}"
         advice = "Move it elsewhere." if kind == "summary" else f"Give the run's {REQUEST}."
         raise InputError(f"{place} is {other} from fedadmm. {advice}")
-    if (version := repr(content.get("format"))) != repr(FORMAT):
+    if (version := repr(content.get("format"))) not in ("1", "2"):
         raise InputError(f"{place} has format {version:.20}, not {FORMAT}. Upgrade fedadmm.")
     entries = {name: content[name] for name in content if name not in ("format", "kind", "holds")}
     try:
+        entries = _from_format_1(entries, kind) if version == "1" else entries
         _check_values(entries, kind)
         found = msgspec.convert(entries, form, dec_hook=lambda _, one: np.array(one, np.float64))
         if _plain(found) != entries:
@@ -163,6 +156,10 @@ def _read(
     except (ValueError, RecursionError) as error:
         raise InputError(f"{place} is damaged: {error}. {remedy}") from None
     return found
+
+
+def _from_format_1(entries: dict[str, Any], kind: str) -> dict[str, Any]:
+    return entries | {"withheld": 0} if kind == "summary" else entries
 
 
 def _require(holds: Any, name: str, wanted: str) -> None:
@@ -213,7 +210,12 @@ def _check_summary(summary: Summary) -> None:
     shapes = {"means": (k,), "spreads": (k,), "point": (p,), "gradient": (p,), "hessian": (p, p)}
     for name, shape in shapes.items():
         _require(getattr(summary, name).shape == shape, name, f"an array of shape {shape}")
-    for name, least in {"weight": 1 / _LARGEST, "spreads": 0, "dispersion": 0}.items():
+    for name, least in {
+        "weight": 1 / _LARGEST,
+        "withheld": 0,
+        "spreads": 0,
+        "dispersion": 0,
+    }.items():
         _require(np.all(getattr(summary, name) >= least), name, f"at least {least:g}")
     _require(0 < summary.rows < 10**12, "rows", "from 1 to 10^12")
     if summary.answers:

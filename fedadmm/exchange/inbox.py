@@ -51,6 +51,14 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
         warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
         report_indicators(one, notes)
     _warn_of_other_units(summaries, notes)
+    if held := {name: one for name, one in summaries.items() if one.withheld}:
+        counts = (
+            f"{name} {one.withheld:,} of {one.withheld + one.rows:,}" for name, one in held.items()
+        )
+        notes.warn(
+            f"Sites withheld rows that their summaries would have singled out: {some(counts, 12)}. "
+            "Where those had a rare response, the site's level is that of its other rows."
+        )
     return Inbox(summaries, setup, _latest_exchange(summaries, places, notes))
 
 

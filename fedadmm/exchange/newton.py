@@ -33,7 +33,8 @@ from fedadmm.side_inputs.read import read_side_inputs
 _SETTLED = 1e-3
 _SETTLED_CHOICE = 0.02  # with --lam auto, whose own choice is no finer
 _LONGEST_STEP = 4.0
-_PATIENCE = 10  # exchanges
+_PATIENCE = 10  # exchanges, after which the steps must shrink
+_MOST_EXCHANGES = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,18 +122,22 @@ def fit_summaries(
     complete = all(site.placement.is_complete for site in sites.values())
     if complete and _is_settled(inbox, step, options, notes):
         return result, None
+    stalled = inbox.number > _PATIENCE and inbox.exchange and step > 0.9 * inbox.exchange.step
+    if stalled or inbox.number >= _MOST_EXCHANGES:
+        moving = (name for name, own in steps.items() if own >= step / 2)
+        notes.warn(
+            f"Not converged: after {inbox.number} exchanges, the coefficients of {some(moving)} "
+            "still move, and no more are asked for. There may be no finite minimiser, as when "
+            "predictors separate the responses. Start again with a --ridge, such as 0.01.",
+            unconverged=True,
+        )
+        estimate.status, estimate.stopped_short = Status.ROUND_LIMIT, True
+        return result, None
     estimate.status = Status.EXCHANGE_NEEDED
     notes.say(
         f"This fit is provisional: it rests on the sites' summaries of exchange {inbox.number}, "
         "and they have yet to answer its request."
     )
-    if inbox.number >= _PATIENCE and inbox.exchange and step > inbox.exchange.step / 2:
-        moving = (name for name, own in steps.items() if own > step / 2)
-        notes.warn(
-            f"After {inbox.number} exchanges, the coefficients of {some(moving)} still move. The "
-            "problem may have no finite minimiser, as when predictors separate the responses. "
-            "Add a --ridge, such as 0.01, or a weak --pull."
-        )
     for u, site in sites.items():
         theta[u] = site.next_point(theta[u])
     if options.structure is None and (choice := estimate.chosen.get("structure")):

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Floats
 from fedadmm.data.responses import class_key
-from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import Placement, Setup, distinct_classes
 from fedadmm.exchange.files import Request, Summary
+from fedadmm.exchange.guard import releasable, trusted_point
 from fedadmm.kernels.dense import invert
 from fedadmm.model.graph import Graph
-from fedadmm.model.risk import LossRisks
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
@@ -27,24 +27,32 @@ _WEAK = 1e-4  # a pull that keeps a fit finite, and hardly moves one that is
 
 
 def summarize(
-    site: str, rows: Rows, setup: Setup, request: Request | None, min_count: int, notes: Notes
+    site: str,
+    rows: Rows,
+    setup: Setup,
+    request: Request | None,
+    least: int,
+    withheld: int,
+    notes: Notes,
 ) -> Summary:
-    """Around the coefficients that `request` has for the site, or else around its own fit."""
+    """Around the coefficients that `request` has for the site, or else around its own fit.
+
+    `least` is --min-count, and so many rows have been `withheld` already for their labels.
+    """
     setup.check()
     if reason := setup.built.objection(rows.y):
         raise InputError(f"Device {site}: {reason}. Correct the target or change --model.")
     if request:
         _check_request(setup, request.setup)
-    _check_counts(site, rows, setup, min_count)
+    withheld += len(rows.y)
+    rows = releasable(site, rows, setup, least, notes)
     if request and setup.built.multiclass:
         rows, setup = _with_classes(rows, setup, request.setup.classes or ())
     task, means, spreads = _standardized(site, rows, setup)
     asked = _asked_point(site, setup, means, spreads, request, notes) if request else None
-    if asked is None:
-        point = _own_fit(task, _WEAK**2 if task.risk.quadratic else _FIRST / len(rows.y))
-    else:
-        point = asked[None]
-        _check_influence(site, task, point, min_count)
+    point = _own_fit(task, _WEAK**2 if task.risk.quadratic else _FIRST / len(rows.y))
+    if asked is not None:
+        point = trusted_point(site, task, point, asked[None], least)
     with np.errstate(over="ignore", invalid="ignore"):
         (loss,), (gradient,) = task.risk.evaluate(point)
         (hessian,) = task.risk.hessians(point)
@@ -57,10 +65,11 @@ def summarize(
         setup=setup,
         answers=request.exchange if request else None,
         rows=len(rows.y),
+        withheld=withheld - len(rows.y),
         weight=task.mass,
         means=means,
         spreads=spreads,
-        dispersion=2 * float(loss) if task.risk.quadratic else _dispersion(task),
+        dispersion=max(2 * float(loss) if task.risk.quadratic else _dispersion(task), 0.0),
         point=point[0],
         loss=float(loss),
         gradient=gradient,
@@ -142,62 +151,3 @@ def _check_request(setup: Setup, asked: Setup) -> None:
                 f"The target holds {shown(label)}, but the other sites have "
                 f"{some(map(shown, asked.classes or ()))}. Use their labels."
             )
-
-
-def _check_counts(site: str, rows: Rows, setup: Setup, least: int) -> None:
-    """Sums over the rows of a rare label are all but those rows themselves."""
-    count, faults = len(rows.y), []
-    needed = least * (1 if setup.built.vector_target else setup.size)
-    if count < needed:
-        faults.append(
-            f"{counted(count, 'row')} for {counted(setup.size, 'coefficient')}, which need "
-            f"{needed:,}"
-        )
-
-    def rare(name: str, labels: tuple[str, ...], counts: Floats | Ints) -> None:
-        for label, found in zip(labels, counts.astype(int).tolist(), strict=True):
-            if 0 < found < least:
-                faults.append(f"{counted(found, 'row')} where {shown(name)} is {shown(label)}")
-
-    def exceptional(name: str, values: Floats) -> None:
-        others = int((values != np.partition(values, count // 2)[count // 2]).sum())
-        if 0 < others < least and count >= 2 * least:
-            faults.append(
-                f"only {counted(others, 'row')} where {shown(name)} differs from the rest"
-            )
-
-    if rows.event is not None and 0 < (events := int(rows.event.sum())) < least:
-        faults.append(f"only {counted(events, 'event')}")
-    if setup.classes and not (rows.y % 1).any():
-        found = np.bincount(rows.y.astype(int), minlength=len(setup.classes))
-        rare(setup.target[0], setup.classes, found)
-    else:
-        exceptional(setup.target[0], rows.y)
-    for predictor, span in setup.spans():
-        if predictor.levels:
-            counts = rows.x[:, span].sum(axis=0)
-            counts = np.append(count - counts.sum(), counts)[-len(predictor.levels) :]
-            rare(predictor.column, predictor.levels, counts)
-        else:
-            exceptional(predictor.column, rows.x[:, span.start])
-    if faults:
-        raise InputError(
-            f"A summary could give away rows of {site}, which has {some(faults)}. Use fewer "
-            f"columns or merge rare labels, at all sites; or, if your rules allow it, lower "
-            f"--min-count from {least} (0 lifts every limit)."
-        )
-
-
-def _check_influence(site: str, task: Task, point: Floats, least: int) -> None:
-    """Extreme coefficients can put all the curvature on one row, which the Hessian then shows."""
-    if not (isinstance(task.risk, LossRisks) and least > 1) or task.risk.quadratic:
-        return
-    with np.errstate(all="ignore"):
-        weights = task.risk.loss.curvature(task.risk.predictors(point), task.rows.y)
-        largest = np.sort(weights, axis=0)[1 - least :].sum() / weights.sum()
-    if largest > 0.99:
-        raise InputError(
-            f"At the coefficients that the request asks about, fewer than {least} rows of {site} "
-            "would make up its summary, which could give them away. Ask whoever fits for a "
-            "--ridge; or, if your rules allow it, lower --min-count."
-        )

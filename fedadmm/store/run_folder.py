@@ -1,9 +1,15 @@
-"""The run folder: a CSV file per table, and run.json, which is written last."""
+"""The run folder: a CSV file per table, and run.json, which is written last.
+
+A run is written whole in a hidden folder, and only then moved over the one before. Whoever next
+opens the folder completes a move that was cut short.
+"""
 
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,11 +18,13 @@ from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, RunError
 from fedadmm.read.tables.table import Table, read_table
 from fedadmm.store.checkpoints.archive import CHECKPOINT
-from fedadmm.store.write import atomic, held, is_same, write_table
+from fedadmm.store.write import held, is_same, write_json, write_table
 
 FORMAT = 1
 RECORD = "run.json"
 REPORT = "report.html"
+REQUEST = "request.json"
+_STAGED = ".staged-run"
 _TABLES = ("coefficients", "devices", "edges", "trace")
 _ROWS = {"coefficients": "devices", "devices": "devices", "edges": "edges"}  # their counts' keys
 _PREDICTING = ("model", "scaling", "schema")
@@ -57,64 +65,99 @@ Draw = Callable[[RunFolder], list[str]]
 """Adds pictures to a folder, and returns a warning for each that it could not draw."""
 
 
-def claim(out: str, overwrite: bool, resume: bool = False, inputs: Sequence[str] = ()) -> list[str]:
+def claim(
+    out: str,
+    overwrite: bool,
+    resume: bool = False,
+    inputs: Sequence[str] = (),
+    more: Sequence[str] = (),
+) -> list[str]:
     """Make sure, before any work is done, that a run may and can be written to `out`.
 
-    `inputs` are the paths that the run reads. No folder is left behind. Returns the files that
-    no table may replace: the inputs, and any other table of the user's that lies there.
+    `inputs` are the paths that the run reads, and `more` the other files that it may write. No
+    folder is left behind. Returns the files that no table may replace: the inputs, and any other
+    table of the user's that lies there.
     """
     folder = Path(out)
-    ours = [RECORD, REPORT, *(f"{name}.csv" for name in _TABLES), *_earlier_tables(out)]
+    _move_in(folder)
+    earlier = _files_of(folder)
+    ours = [RECORD, REPORT, *(f"{name}.csv" for name in _TABLES), *more, *earlier]
     for path in inputs:
         if any(is_same(path, target) for target in (folder, *(folder / name for name in ours))):
             raise InputError(f"The results would overwrite or join {path}. Choose another --out.")
     if overwrite and resume:
         raise InputError("--resume continues a run and --overwrite discards it. Give only one.")
     present = [name for name in (*ours, CHECKPOINT) if os.path.lexists(folder / name)]
-    if present and not (overwrite or resume):
-        if CHECKPOINT in present:
+    if resume and RECORD in present:
+        open_run(folder)  # a table that the user has changed is no longer the run's
+    foreign = [name for name in present if name not in (*earlier, CHECKPOINT)]
+    if (foreign if resume else present) and not overwrite:
+        if CHECKPOINT in present and not resume:
             found = "a run that can go on. Add --resume, choose"
-        elif RECORD in present:
+        elif RECORD in present and not resume:
             found = "an earlier run. Choose"
         else:
-            found = f"{present[0]}, which a run would replace. Choose"
+            found = f"{foreign[0]}, which a run would replace. Choose"
         raise InputError(f"{out} holds {found} another --out, or add --overwrite.")
     with held(out):
         for name in present:
             if (folder / name).is_dir():
                 raise InputError(f"{folder / name} is a folder. Choose another --out.")
-    unfinished = present and RECORD not in present  # then nothing says which tables were ours
-    others = (path for path in folder.glob("*.csv") if path.name not in ours and not unfinished)
-    return [*inputs, *map(str, others)]
+    return [*inputs, *(str(path) for path in folder.glob("*.csv") if path.name not in ours)]
 
 
 def write_run(
     out: str, tables: dict[str, Columns], record: dict[str, Any], draw: Draw | None = None
 ) -> list[str]:
-    """A folder with a run.json is whole, so an earlier one is withdrawn before anything else.
+    """If this fails, an earlier run is as it was. A `record`'s "request" gets a file of its own.
 
     `draw` is called once the tables are there. Its warnings are recorded and returned.
     """
-    folder, stale = Path(out), _earlier_tables(out)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in (RECORD, REPORT, *stale):
-            (folder / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise RunError(f"{error.filename} cannot be written: {error.strerror}.") from None
-    for name, columns in tables.items():
-        write_table(folder / f"{name}.csv", columns)
+    folder, staged = Path(out), _staged(Path(out))
     record, warnings = {"format": FORMAT, **record, "tables": list(tables)}, []
-    record["digests"] = {name: _digest((folder / f"{name}.csv").read_bytes()) for name in tables}
-    record["digests"][RECORD] = _record_digest(record)
     try:
-        warnings = draw(RunFolder(folder, record)) if draw else []
-    finally:  # Ctrl-C during the drawing keeps the fit
-        record["warnings"] = [*record.get("warnings", ()), *warnings]
-        with atomic(folder / RECORD) as file:
-            text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
-            file.write(text.encode(errors="backslashreplace"))  # a path need not be Unicode
+        shutil.rmtree(staged.parent, ignore_errors=True)
+        staged.mkdir(parents=True)
+        for name, columns in tables.items():
+            write_table(staged / f"{name}.csv", columns)
+        if request := record.pop("request", None):
+            write_json(staged / REQUEST, request)
+        record["digests"] = {n: _digest((staged / f"{n}.csv").read_bytes()) for n in tables}
+        record["digests"][RECORD] = _record_digest(record)
+        try:
+            said = draw(RunFolder(staged, record)) if draw else []
+            warnings = [text.replace(str(staged), out) for text in said]
+        finally:  # Ctrl-C during the drawing keeps the fit
+            record["warnings"] = [*record.get("warnings", ()), *warnings]
+            write_json(staged / RECORD, record)
+    except (OSError, RunError) as error:
+        raise RunError(str(error).replace(str(staged), out)) from None
+    finally:
+        _move_in(folder)  # if that fails, the staged run is kept
+        shutil.rmtree(staged.parent, ignore_errors=True)
     return warnings
+
+
+def _staged(folder: Path) -> Path:
+    """It has the folder's name, which the report shows."""
+    return folder / _STAGED / (folder.resolve().name or "run")
+
+
+def _move_in(folder: Path) -> None:
+    """Put a staged run in its place, if it is whole. This can be repeated from any point."""
+    for staged in (record.parent for record in folder.glob(f"{_STAGED}/*/{RECORD}")):
+        try:
+            with suppress(FileNotFoundError):  # another process is doing the same
+                names, own = os.listdir(staged), _files_of(staged)
+                if set(own) - {REPORT} <= set(names):  # nothing has moved yet
+                    for name in set(_files_of(folder)) - set(names):
+                        (folder / name).unlink(missing_ok=True)
+                for name in sorted(names, key=lambda name: (name == RECORD, name == REPORT)):
+                    os.replace(staged / name, folder / name)
+        except OSError as error:
+            raise RunError(
+                f"The run in {staged} is whole, but cannot be moved to {folder}: {error.strerror}."
+            ) from None
 
 
 def open_run(path: str | os.PathLike[str]) -> RunFolder:
@@ -122,6 +165,7 @@ def open_run(path: str | os.PathLike[str]) -> RunFolder:
     if isinstance(path, RunFolder):
         return path
     folder = Path(path)
+    _move_in(folder)
     record = _read_record(folder / RECORD)
     digests = record.get("digests")
     if digests is not None and digests[RECORD] != _record_digest(record):
@@ -182,9 +226,11 @@ def _record_digest(record: dict[str, Any]) -> str:
     return _digest(json.dumps(entries, sort_keys=True).encode())
 
 
-def _earlier_tables(out: str) -> list[str]:
+def _files_of(folder: Path) -> list[str]:
+    """Those that belong to the run in `folder`, if there is one."""
     try:
-        names = _read_record(Path(out, RECORD))["tables"]
+        record = _read_record(folder / RECORD)
     except InputError:
         return []
-    return [f"{os.path.basename(name)}.csv" for name in names]
+    tables = [f"{os.path.basename(name)}.csv" for name in record["tables"]]
+    return [RECORD, REPORT, *tables, *[REQUEST] * (record.get("status") == "exchange_needed")]

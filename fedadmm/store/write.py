@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import re
 import time
@@ -72,6 +73,12 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def write_json(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+    with atomic(path) as file:
+        text = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+        file.write(text.encode(errors="backslashreplace"))  # a path need not be Unicode
 
 
 def write_table(path: str | os.PathLike[str], columns: Columns) -> None:

@@ -54,11 +54,11 @@ def summaries(data=DATA, model="linear", request=None, per_row=(), **how):
     ]
 
 
-def exchanged(estimator, answer, graph="complete", most=8):
+def exchanged(estimator, answer, graph="complete", most=8, end="converged"):
     request = None
     for number in range(1, most + 1):
         request = estimator.fit_summaries(answer(request), graph=graph).request_
-        assert estimator.status_ == ("exchange_needed" if request else "converged")
+        assert estimator.status_ == ("exchange_needed" if request else end)
         if request is None:
             return number
     raise AssertionError(f"not settled after {most} exchanges")
@@ -255,14 +255,13 @@ def test_a_site_in_other_units_is_pointed_out():
         NetworkFusion(lam=0.01).fit_summaries(summaries(data), graph="complete")
 
 
-def test_separated_responses_never_pass_for_converged():
+def test_separated_responses_end_the_exchanges_without_passing_for_converged():
     data = DATA.assign(logistic=(DATA.ward == "b") | (DATA.logistic == "sick"))
     fit = NetworkFusion(model="logistic", lam=0.01)
-    with (
-        pytest.warns(UserWarning, match="no finite minimiser.*--ridge"),
-        pytest.raises(AssertionError, match="not settled"),
-    ):
-        exchanged(fit, lambda request: summaries(data, "logistic", request), most=10)
+    with pytest.warns(UserWarning, match="Not converged.*of bath, leeds, york .*--ridge"):
+        exchanged(
+            fit, lambda request: summaries(data, "logistic", request), most=15, end="round_limit"
+        )
 
 
 @pytest.mark.parametrize(
@@ -357,7 +356,7 @@ def test_a_summary_cut_anywhere_is_refused(tmp_path, exchanges):
     for end in range(0, len(text), 97):
         assert "bath.json is cut short" in refusal(tmp_path, {"bath": text[:end]})
     assert "nested too deeply" in refusal(tmp_path, {"bath": "[" * 100_000})
-    assert "Upgrade" in refusal(tmp_path, {"bath": exchanges[0][0] | {"format": 2}})
+    assert "Upgrade" in refusal(tmp_path, {"bath": exchanges[0][0] | {"format": 3}})
 
 
 def paths_in(value, path=()):

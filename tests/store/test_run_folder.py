@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -88,6 +89,58 @@ def test_the_users_own_files_are_never_overwritten(tmp_path, flags, out, capsys)
     assert f"{extra} was not written" in capsys.readouterr().err
     assert fit_here(*flags, "--graph", out / "edges.csv", "--overwrite", "--out", out) == 2
     assert "would overwrite" in capsys.readouterr().err
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("name", ["devices.csv", "report.html", "run.json"])
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_resuming_replaces_no_file_of_the_user_s(flags, out, capsys, name, checkpoint):
+    out.mkdir()
+    if checkpoint:
+        fit_here(*flags, "--rounds", 3, "--checkpoint-every", 1, "--out", out.parent / "first")
+        shutil.copy(out.parent / "first" / "checkpoint.npz", out)
+    (out / name).write_text("mine")
+    before = contents(out)
+    assert fit_here(*flags, "--resume", "--out", out) == 2
+    assert name in capsys.readouterr().err
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    "wrong", [("--availability", "typo.csv"), ("--reference", "typo"), ("--quantile", 0.3)]
+)
+def test_bad_input_under_overwrite_touches_nothing(flags, out, wrong):
+    fit_here(*flags, "--rounds", 3, "--checkpoint-every", 1, "--out", out)
+    before = contents(out)
+    assert out / "checkpoint.npz" in before
+    assert fit_here(*flags, *wrong, "--overwrite", "--out", out) == 2
+    assert contents(out) == before
+    assert fit_here(*flags, "--rounds", 2, "--overwrite", "--out", out) == 3
+    assert not (out / "checkpoint.npz").exists()
+
+
+def test_whichever_step_of_writing_fails_one_run_is_whole(flags, out, monkeypatch):
+    replace, found = os.replace, []
+    for step in range(10):  # five files are written, and then moved
+        fit_here(*flags, "--lam-path", "0.1,0.01", "--overwrite", "--out", out)
+        before, calls = contents(out), itertools.count()
+
+        def failing(old, new, calls=calls, step=step):
+            if next(calls) >= step:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            replace(old, new)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", failing)
+            assert fit_here(*flags, "--lam", 0.02, "--overwrite", "--out", out) == 1
+        run = open_run(out)
+        found.append(run.record["lam"])
+        assert {path.stem for path in out.glob("*.csv")} == set(run.record["tables"])
+        assert found[-1] == 0.02 or contents(out) == before
+    assert found == [0.01] * 5 + [0.02] * 5
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -33,6 +33,7 @@ class Checkpoints:
     def __init__(self, out: str, data: Federation, options: Any) -> None:
         self.folder, self.data, self.world = Path(out), data.without_predictors(), data.world
         self.fingerprint = Fingerprint.of(data, options)
+        self.written = False
 
     def save(self, task: Task, state: State) -> None:
         """This takes the arrays per edge out of `state`."""
@@ -49,6 +50,7 @@ class Checkpoints:
         checkpoint = Checkpoint(whole, self.fingerprint, task.graph.edges, data.owner, tag)
         world.from_root(lambda: files.write_checkpoint(self.folder, checkpoint))
         files.remove_shards(self.folder, but=tag)
+        self.written = True
 
     def load(self, notes: Notes) -> State | None:
         """Where --resume continues, if anywhere. Refuses what another run has left."""
