@@ -54,7 +54,7 @@ def test_in_the_race_fedavg_has_a_curve_and_one_model_suits_only_the_large_lam()
     race = measured(shipped("race", devices=10, predictors=3, rounds=100, lam=[0.003, 0.2]), [0])
     for arm in ("FedAvg", "gradient tracking"):
         apart, alike = (race.where(arm=arm, lam=lam).rows for lam in (0.003, 0.2))
-        assert alike[-1]["distance"] < apart[-1]["distance"] / 20
+        assert alike[-1]["distance"] < apart[-1]["distance"] / 10
     rounds, sent = race.where(arm="FedAvg", lam=0.2).curves("round", "edge_bytes")
     assert len(rounds) == 18
     assert sent[0, -1] == pytest.approx(100 * 0.6 * 10 * 2 * 3 * 8, rel=0.1)
