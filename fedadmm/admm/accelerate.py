@@ -78,15 +78,14 @@ _LARGEST_STATE = 2**23
 """Numbers on all edges, beyond which extrapolation is not worth five times their memory."""
 
 
-def relaxation(round: int) -> float:
-    """Rises from 1 to 1.75. Over-relaxation about halves a slow solve, but holds up a fast one."""
-    return 1 + 0.75 * (round - 1) / (round + 3)
-
-
 class Accelerator:
-    """Extrapolates the messages every few rounds, for as long as ρ stays the same."""
+    """Extrapolates the messages every few rounds, for as long as ρ stays the same.
 
-    def __init__(self, nodes: NodeStep) -> None:
+    After a `warm` start the rounds are nearly linear at once, so it skips the cautious first ones.
+    """
+
+    def __init__(self, nodes: NodeStep, warm: bool) -> None:
+        self.lead, self.stride = (_FIRST_ROUND, 1) if warm else (0, 3)
         self.links, self.problem, self.sparsity = nodes.links, nodes.problem, nodes.sparsity
         task = self.problem.task
         # Under joint solves, adapting ρ more often gains as much for less.
@@ -103,14 +102,18 @@ class Accelerator:
             # By then the rounds have cost about as much as Newton's method will.
             self.polish_due = 300 + (task.graph.size * task.p) ** 2 // 200
 
+    def relaxation(self, round: int) -> float:
+        """Rises from 1 to 1.75. It about halves a slow solve, but holds up a fast one."""
+        return 1 + 0.75 * (round + self.lead - 1) / (round + self.lead + 3)
+
     def restart(self, round: int, until: int) -> None:
         """Forget the past, and plan for the rounds up to the next change of ρ."""
         self.before = []
         if round >= self.polish_due:
             self.polish_due = 3 * round
             self._polish()
-        if self.worthwhile and round >= _FIRST_ROUND:
-            self.rounds = range(round + 1, until + 1, max(3, (until - round) // 12))
+        if self.worthwhile and round + self.lead >= _FIRST_ROUND:
+            self.rounds = range(round + 1, until + 1, max(self.stride, (until - round) // 12))
 
     def extrapolate(self) -> None:
         if not self.before:

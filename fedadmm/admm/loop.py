@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.accelerate import Accelerator, relaxation
+from fedadmm.admm.accelerate import Accelerator
 from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import RELAXATION, Ends
@@ -19,6 +19,7 @@ from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import Monitor, check
 from fedadmm.admm.trace import Trace
+from fedadmm.admm.warm import earlier_theta, go_on
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, RunError, some
 from fedadmm.model.estimate import Status
@@ -82,8 +83,10 @@ class Run:
         if solved:
             start, settings = solved, settings._replace(joint=False)
         theta = problem.inward(start.per_device["theta"]) if start else self._first_theta()
+        warm = earlier_theta(problem, plan.earlier, theta) if plan.earlier and not start else None
+        theta, due = (theta, 10) if warm is None else (warm, 4)
         self.nodes = kind(links, self.presence, settings, theta)
-        self.monitor = Monitor(self.nodes, plan.tol, plan.rounds, due=1 if solved else 10)
+        self.monitor = Monitor(self.nodes, plan.tol, plan.rounds, due=1 if solved else due)
         self.trace = Trace(self.nodes, self._reference(), _test_task(task, plan.test_data))
         self.stop_asked = self.stopped = False
         """Whether this rank's callback has returned True, and whether that has ended the run."""
@@ -94,8 +97,12 @@ class Run:
             self.trace.restore(resumed, self.edge_bytes() / self.round)
         else:
             links.begin(theta, start)
+            if warm is not None:
+                go_on(links, self.adapter, theta)
             self.nodes.follow_rho()
-        self.accelerator = Accelerator(self.nodes) if accelerated else None
+        self.accelerator = Accelerator(self.nodes, warm is not None) if accelerated else None
+        if self.accelerator and self.adapter and warm is not None:
+            self.accelerator.restart(0, self.adapter.due)
         in_python = plan.independent_ends or (plan.attendance and plan.attendance.process)
         self._compiled = bool(self.nodes.compiled and not in_python)
 
@@ -144,7 +151,7 @@ class Run:
         self.participants = who = self.presence.next(self._round_state)
         self.round += 1
         nodes, links = self.nodes, self.links
-        relax = relaxation(self.round) if self.accelerator else 1.0
+        relax = self.accelerator.relaxation(self.round) if self.accelerator else 1.0
         nodes.steps_of_round(who, relax)
         if isinstance(links, Ends):
             exact = self.plan.solver == "exact"

@@ -52,6 +52,8 @@ class Plan:
     """Whether a rank may solve its devices together. The rounds then depend on the partition."""
     start: str | None = None
     """One of null and pooled; None leaves it to the node step."""
+    earlier: Reference | None = None
+    """The coefficients of a fit to go on from."""
     reference: Reference | str | None = None
     """The word exact stands for the minimiser."""
     test_data: Rows | None = None
@@ -77,7 +79,8 @@ class Plan:
         node_step = cls(solver).node_step
         node_step.refuse(options, idle=absent and options.absence == "idle")
         _refuse_contradictions(options, attendance)
-        watched = options.start, options.reference, options.test_data, options.callback
+        start = None if side.start else options.start
+        watched = start, options.reference, options.test_data, options.callback
         return cls(
             solver,
             options.rounds or node_step.default_rounds,
@@ -90,7 +93,8 @@ class Plan:
             options,
             observers,
             joint=all(one is None for one in watched),  # an experiment's rounds are the devices'
-            start=options.start,
+            start=start,
+            earlier=side.start,
             reference=side.reference or options.reference,
             test_data=side.test_data,
             callback=options.callback,

@@ -15,7 +15,7 @@ class Fusion:
         ipw: str | None = None,
         reference: Any = None,
         test_data: Any = None,
-        start: str | None = None,
+        start: Any = None,
         callback: Any = None,
         delay: int = 0,
         one_way_loss: float = 0.0,
@@ -86,8 +86,9 @@ class Fusion:
         reference: add to trace.csv the mean squared distance from the exact minimiser, or from the
             coefficients in a run folder
         test_data: add to trace.csv the mean loss on these held-out rows
-        start: begin with no slopes, or at the pooled fit, whose rounds are not counted (default:
-            pooled for exact, otherwise null)
+        start: begin with no slopes; at the pooled fit, whose rounds are not counted; or at an
+            earlier run, whose devices and rows may differ (default: pooled for exact, otherwise
+            null)
         callback: called on every rank after every round, with its state; True ends the run at its
             next check
         delay: each message arrives 0 to N rounds late

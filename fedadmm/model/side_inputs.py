@@ -26,6 +26,7 @@ class SideInputs:
     coordinates: Floats | None = None
     weights: Any = None  # a sparse matrix
     reference: Reference | None = None
+    start: Reference | None = None
     test_data: Rows | None = None  # of this rank's devices
     edge_schedule: EdgeSchedule | None = None
 

@@ -10,6 +10,7 @@ from fedadmm.options.declare import (
     SWITCH,
     Kind,
     OptionGroup,
+    declarations,
     either,
     number,
     one_of,
@@ -57,11 +58,11 @@ class ExperimentOptions(OptionGroup):
     test_data: Any = option(
         None, or_object(PATH), "add to trace.csv the mean loss on these held-out rows"
     )
-    start: str | None = option(
+    start: Any = option(
         None,
-        one_of("null", "pooled"),
-        "begin with no slopes, or at the pooled fit, whose rounds are not counted (default: "
-        "pooled for exact, otherwise null)",
+        or_object(replace(PATH, metavar="null|pooled|DIR")),
+        "begin with no slopes; at the pooled fit, whose rounds are not counted; or at an earlier "
+        "run, whose devices and rows may differ (default: pooled for exact, otherwise null)",
     )
     callback: Any = option(
         None,
@@ -178,7 +179,7 @@ Options = TypeVar("Options", bound=SolverOptions)
 
 def without_objects(options: Options) -> Options:
     """With the names of their types in place of objects that a result must not carry around."""
-    names = "reference", "test_data", "callback", "solver", "algorithm", "channel", "availability"
+    names = [*declarations(ExperimentOptions), "solver", "algorithm", "channel", "availability"]
     given = {name: getattr(options, name, None) for name in names}
     named: dict[str, Any] = {
         name: f"<{type(one).__name__}>"

@@ -62,6 +62,16 @@ class Scaling:
             blocks[:, 0] -= (blocks[:, 1:] * self.centre).sum(axis=1)
         return np.reshape(blocks, theta.shape)
 
+    def standardized(self, coefficients: Floats) -> Floats:
+        """The inverse of `user_units`."""
+        if not (self.centre.any() or (self.scale != 1).any()):
+            return np.array(coefficients, order="C")
+        first = int(self.intercept)
+        blocks = coefficients.reshape(-1, first + len(self.scale)).copy()
+        if first:
+            blocks[:, 0] += (blocks[:, 1:] * self.centre).sum(axis=1)
+        return np.reshape(blocks * np.append([1.0] * first, self.scale), coefficients.shape)
+
     def to_user_units(self, p: int) -> Floats:
         """The p×p matrix A for which A·θ is in the user's units."""
         return self.user_units(np.eye(p)).T

@@ -1,5 +1,6 @@
-"""What a fit is measured against: the coefficients of --reference and the rows of --test-data."""
+"""The coefficients of --start and --reference, and the rows of --test-data."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fedadmm.data.new_rows import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes, some
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.network.federation import Federation
@@ -20,30 +22,64 @@ from fedadmm.store.run_folder import open_run
 
 def read_reference(federation: Federation, given: Any, notes: Notes) -> Reference:
     """From a run folder; from Python also a fitted estimator, or an array in device order."""
-    columns, values = None, np.empty(0)
-    with federation.world.together():
-        if federation.world.is_root:
-            columns, values = _coefficients(given, list(federation.graph.names), notes)
-    return Reference(federation.world.broadcast(columns), federation.scatter(values))
+    names = list(federation.graph.names)
 
-
-def _coefficients(given: Any, names: list[str], notes: Notes) -> tuple[list[str] | None, Floats]:
-    if isinstance(given, str):
-        table = open_run(given).table("coefficients")
-        source, listed = table.path, table.text("device")
-        columns = {name: table.numbers(name) for name in table.columns if name != "device"}
-    elif hasattr(given, "tables_"):
-        columns = dict(given.tables_["coefficients"])
-        source, listed = "The reference", list(columns.pop("device"))
-    else:
+    def read() -> tuple[list[str] | None, Floats]:
+        if isinstance(given, str) or hasattr(given, "get_params"):
+            source, listed, columns, values = _coefficients(given, "reference")
+            return columns, values[rows_of(listed, names, source, notes)]
         if (values := numbers(given, "reference")).ndim != 2 or len(values) != len(names):
             raise InputError(
                 'reference must be "exact", a run folder, a fitted estimator, or finite numbers '
                 f"with a row for each of the {len(names):,} devices and any intercept first."
             )
         return None, values
-    at = rows_of(listed, names, source, notes)
-    return list(columns), np.column_stack(list(columns.values()))[at]
+
+    return _spread(federation, read)
+
+
+def read_start(federation: Federation, given: Any, notes: Notes) -> Reference:
+    """A new device begins at the mean of its known neighbours, or else of all known devices."""
+    graph = federation.graph
+
+    def read() -> tuple[list[str], Floats]:
+        _, listed, columns, values = _coefficients(given, "start")
+        at = match_names(graph.names, listed)
+        known, (u, v) = at >= 0, np.r_[graph.edges, graph.edges[:, ::-1]].T
+        theta = np.where(known[:, None], values[at], values.mean(axis=0))
+        u, v = u[(joins := ~known[u] & known[v])], v[joins]
+        counts = np.bincount(u, minlength=graph.size)
+        theta[u] = sparse_product(graph.size, u, v, 1 / counts[u], theta)[u]
+        if not known.all():
+            notes.say(f"New since the --start: {some(graph.named(np.flatnonzero(~known)))}.")
+        return columns, theta
+
+    return _spread(federation, read)
+
+
+def _spread(
+    federation: Federation, read: Callable[[], tuple[list[str] | None, Floats]]
+) -> Reference:
+    with federation.world.together():
+        columns, values = read() if federation.world.is_root else (None, np.empty(0))
+    return Reference(federation.world.broadcast(columns), federation.scatter(values))
+
+
+def _coefficients(given: Any, option: str) -> tuple[str, list[str], list[str], Floats]:
+    """The name of their source, its devices, its columns and their values."""
+    if isinstance(given, str):
+        table = open_run(given).table("coefficients")
+        source, listed = table.path, table.text("device")
+        columns = {name: table.numbers(name) for name in table.columns if name != "device"}
+    elif hasattr(given, "tables_"):
+        columns = dict(given.tables_["coefficients"])
+        source, listed = f"The {option}", list(columns.pop("device"))
+    else:
+        raise InputError(
+            f"{option} must be a run folder, or another estimator that is fitted. A search's "
+            "clones are not: save the fit, and give its folder."
+        )
+    return source, listed, list(columns), np.column_stack(list(columns.values()))
 
 
 def read_test_rows(

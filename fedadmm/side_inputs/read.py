@@ -39,6 +39,10 @@ def read_side_inputs(
         from fedadmm.side_inputs.experiment import read_reference
 
         side = replace(side, reference=read_reference(federation, options.reference, notes))
+    if options.start not in (None, "null", "pooled"):
+        from fedadmm.side_inputs.experiment import read_start
+
+        side = replace(side, start=read_start(federation, options.start, notes))
     if options.test_data is not None:
         from fedadmm.side_inputs.experiment import read_test_rows
 
