@@ -22,6 +22,7 @@ LAYERS = [
     "store",
     "methods",
     "inference",
+    "posterior",
     "tuning",
     "admm",
     "problem",

@@ -124,6 +124,14 @@ class Plan:
         return bool(self.channels or self.asynchronous or (custom and custom.primal_dual))
 
     @property
+    def is_experiment(self) -> bool:
+        """Whether the user wants to see the way to the minimiser, so that none is skipped."""
+        simulated = (
+            self.attendance or self.channels or self.edge_schedule or self.absence.message_loss
+        )
+        return bool(simulated or not self.joint or self.solver != "exact")
+
+    @property
     def may_adapt_rho(self) -> bool:
         """Noise moves β and α/ρ alike under any ρ, so their balance says nothing about it."""
         return all(isinstance(one, Lossy | Late | Quantized) for one in self.channels)

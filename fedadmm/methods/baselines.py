@@ -1,4 +1,4 @@
-"""The local, global and mixed models from options: settle what is open, then fit.
+"""The local and global models from options: settle what is open, then fit.
 
 Every function is collective.
 """
@@ -6,12 +6,9 @@ Every function is collective.
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from fedadmm.arrays import Floats
 from fedadmm.errors import Notes
 from fedadmm.methods import extremes
-from fedadmm.methods.mixed import Mixed, MixedFit
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.existence import has_local_minimisers
@@ -20,7 +17,7 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
 from fedadmm.tuning.scales import Scales, on_grid
-from fedadmm.tuning.search import CompassSearch, Setting, for_fold, usable_folds, validated
+from fedadmm.tuning.search import CompassSearch, for_fold, usable_folds, validated
 
 Fit = Callable[[Task, Objective, Notes], Estimate]
 
@@ -52,24 +49,6 @@ def fit_global(
     search = _ridge_search(task, folds, objective, scales.ridge, extremes.global_theta)
     estimate = in_force(fit(task, replace(objective, **search.best), notes), objective)
     search.record(estimate, len(folds), search.best, notes)
-    return estimate
-
-
-def fit_mixed(task: Task, options: FitOptions, notes: Notes) -> Estimate:
-    """While either shrinkage is on auto, an unset ridge is cross-validated too."""
-    objective = plain_objective(options, "sample")
-    applies = {"shrink_intercepts": task.scaling.intercept, "shrink_slopes": task.slopes.any()}
-    setting: Setting = {name: getattr(options, name) if applies[name] else 1.0 for name in applies}
-    tuned = options.ridge == "auto" or (options.ridge is None and "auto" in setting.values())
-    setting["ridge"] = "auto" if tuned and task.slopes.any() else objective.ridge
-    extremes.require_pooled_minimiser(task, replace(objective, ridge=objective.ridge or tuned))
-    if "auto" not in setting.values():
-        return in_force(_mixed_estimate(task, objective, setting, notes), objective)
-    scales, folds = scales_and_folds(task, options)
-    search = _mixed_search(folds, objective.weighting, setting, scales)
-    estimate = in_force(_mixed_estimate(task, objective, search.best, notes), objective)
-    choice = {name: value for name, value in search.best.items() if applies.get(name, True)}
-    search.record(estimate, len(folds), choice, notes)
     return estimate
 
 
@@ -134,41 +113,3 @@ def _ridge_search(
     if folds:
         search.descend(["ridge"])
     return search
-
-
-def _mixed_search(
-    folds: list[Split], weighting: str, given: Setting, scales: Scales
-) -> CompassSearch:
-    starts: dict[Split, MixedFit] = {}
-
-    def fit(split: Split, setting: Setting) -> Floats:
-        strengths = {name: for_fold(value, split) for name, value in setting.items()}
-        starts[split] = Mixed(split.train, weighting, **strengths).fit(starts.get(split), 1e-5)
-        return starts[split].theta
-
-    # To begin with, a typical device's own rows count for a little more than the pool in its
-    # intercept, and for less in its slopes.
-    guesses = {
-        "shrink_intercepts": on_grid(scales.level / 3),
-        "shrink_slopes": on_grid(scales.curvature * 3),
-        "ridge": scales.ridge,
-    }
-    names = [name for name in given if given[name] == "auto"]
-    search = CompassSearch(
-        lambda setting: validated(folds, lambda split: fit(split, setting)),
-        given | {name: guesses[name] for name in names},
-        {"shrink_intercepts": scales.least_intercept_strength}
-        if "shrink_intercepts" in names
-        else None,
-    )
-    if folds:
-        search.descend(names)
-    return search
-
-
-def _mixed_estimate(task: Task, objective: Objective, setting: Setting, notes: Notes) -> Estimate:
-    fit = Mixed(task, objective.weighting, **setting).fit()
-    estimate = Estimate(fit.theta, rounds=fit.rounds, objective=fit.value)
-    pooled = task.scaling.user_units(fit.pooled[None])[0]
-    estimate.tables["pooled"] = {"column": list(task.columns), "coefficient": pooled}
-    return extremes.judged(task, estimate, np.full(task.count, fit.converged), notes)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags
 from fedadmm.problem.objective import Objective
 
@@ -22,3 +23,5 @@ class Choice:
     tables: dict[str, Columns] = field(default_factory=dict)
     tuning: dict[str, Any] = field(default_factory=dict)
     """For run.json, with the `flags` that repeat the fit."""
+    start: State | None = None
+    """What is already known of the minimiser."""

@@ -8,7 +8,7 @@ from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import Notes
 from fedadmm.kernels import backend
-from fedadmm.methods.fusion import add_mixed_intervals, fit_fusion
+from fedadmm.methods.fusion import fit_fusion
 from fedadmm.methods.nuisance import baseline_hazards, with_dispersion
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
@@ -83,7 +83,7 @@ def estimate_of(
     check_method(options, notes)
     if side.attendance is None and "availability" in OPTIONS_OF[options.method]:
         assert options.availability is options.schedule is None, "the side inputs were not read"
-    if isinstance(task.model, Quantile) and options.method not in ("fusion", "local", "global"):
+    if isinstance(task.model, Quantile) and options.method in ("fedavg", "knn", "weighted"):
         notes.say(
             f"--method {options.method} rounds the loss's kink, over 5% of a residual's size."
         )
@@ -131,10 +131,9 @@ def _other_estimate(
             from fedadmm.methods.knn.weighted import fit_weighted
 
             return fit_weighted(*given, side)
-    estimate = baselines.fit_mixed(*given)
-    if path:
-        add_mixed_intervals(task, options, estimate, notes)
-    return estimate
+    from fedadmm.methods.mixed import fit_mixed
+
+    return fit_mixed(*given, path)
 
 
 def _check_model(model: Model, options: FitOptions, solver: object = None) -> None:

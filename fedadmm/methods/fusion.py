@@ -17,10 +17,9 @@ from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes, RunError, some
 from fedadmm.methods.choice import Choice, Show
 from fedadmm.model.estimate import Estimate
-from fedadmm.options.fit import FitOptions, NetworkFusionOptions
+from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.odd import odd_devices
 from fedadmm.problem.task import Task
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from fedadmm.methods.validation import Validation
 
 _SMALL = 20_000  # up to this many coefficients, the path keeps them all and is validated throughout
-_WIDEST = 1000  # parameters, beyond which a covariance matrix for each device costs too much
 
 
 def fit_fusion(
@@ -42,7 +40,6 @@ def fit_fusion(
 ) -> Estimate:
     """`plan` and `start` belong to the final solve. Collective.
 
-    That solve takes nothing from the search but its choice, so the printed flags repeat it exactly.
     Without `path`, the same coefficients come sooner, and lack the path and the intervals.
     """
     if not len(task.graph.edges) and options.lam != "auto":
@@ -63,6 +60,8 @@ def fit_fusion(
         else tested.with_graph(tested.graph.keeping_edges(choice.kept))
     )
     objective = choice.objective
+    if start is None and not plan.is_experiment:
+        start = choice.start
     estimate = final_estimate(solved, objective, plan, start, notes)
     estimate.chosen |= vars(objective) | {"structure": choice.structure, "select_edges": False}
     del estimate.chosen["prior"]
@@ -83,85 +82,50 @@ def fit_fusion(
     if path:
         with optional("the path along λ", notes):
             _add_path(solved, choice, tuner, estimate, notes)
-        with optional("the intervals", notes):
-            tuner.add_intervals(estimate, notes)
+    if tuner.evidence:
+        tuner.evidence.describe(estimate, notes)
+        if path:
+            tuner.show(0.99, "intervals")
+            with optional("the intervals", notes):
+                tuner.evidence.add_findings(estimate, notes)
     if tuner.validation:  # the path may have scored more candidates
         estimate.tables |= tuner.validation.tables(choice.objective)
     return estimate
 
 
 class _Tuner:
-    """Chooses by marginal likelihood where it can, and otherwise by folds. Collective."""
+    """Chooses by marginal likelihood, or by folds if the user or the model wants. Collective."""
 
     def __init__(self, task: Task, tested: Task, options: NetworkFusionOptions, show: Show) -> None:
         self.task, self.tested, self.options, self.show = task, tested, options, show
         self.evidence: Evidence | None = None
         self.validation: Validation | None = None
-        self.curved = _has_posterior(task)
 
     def choice(self, notes: Notes) -> Choice:
         task, options = self.task, self.options
         if not options.structure and "auto" not in (options.lam, options.ridge):
             return Choice(Objective.of(options))
-        from fedadmm.methods.structure import Evidence, obstacles
+        from fedadmm.methods.structure import Evidence
         from fedadmm.methods.validation import Validation
+        from fedadmm.posterior.design import has_posterior
 
-        in_the_way = obstacles(options)
+        own_penalty = not isinstance(options.penalty, str | None)
         if options.structure:
-            task.model.require(self.curved, "--structure", "a likelihood")
-            if in_the_way:
-                raise InputError(
-                    f"--structure chooses what {some(in_the_way)} would set. Drop one."
-                )
-        grouped = task.world.max(task.rows.group is not None)
-        by_folds = options.folds or grouped or options.lam_path or not task.model.likelihood
-        if options.structure or (options.lam == "auto" and self.curved and not in_the_way):
+            task.model.require(has_posterior(task), "--structure", "a likelihood")
+            if options.folds or own_penalty:
+                other = "--folds" if options.folds else "your own penalty"
+                raise InputError(f"--structure chooses what {other} would set. Drop one.")
+        if options.structure or (options.lam == "auto" and has_posterior(task)):
             require_minimiser(task, Objective(pull=1.0, ridge=float(options.ridge != 0)))
-            self.evidence = evidence = Evidence(self.tested, options, self.show)
-            name = None if by_folds else evidence.most_probable()
-            if options.structure:
-                name = evidence.asked_for(options.structure, notes)
-            if name:
-                return (
-                    evidence.tuned(name, notes) if options.lam == "auto" else evidence.choice(name)
-                )
+            self.evidence = Evidence(self.tested, options, self.show)
+            grouped = task.world.max(task.rows.group is not None)
+            if options.structure or not (
+                options.folds or grouped or options.lam_path or own_penalty
+            ):
+                return self.evidence.choice(notes)
         self.validation = Validation(task, self.tested, options, self.show)
-        rival = None if options.lam_path or options.penalty == "squared" else self.evidence
+        rival = None if options.lam_path or options.penalty else self.evidence
         return self.validation.choice(rival, notes)
-
-    def add_intervals(self, estimate: Estimate, notes: Notes) -> None:
-        if self.evidence is None and self.curved and self.options.lam == "auto":
-            from fedadmm.methods.structure import Evidence
-
-            plain = replace(self.options, intercept_lam=None, ridge=None)
-            plain = replace(plain, intercept=None) if plain.intercept == "smooth" else plain
-            self.evidence = Evidence(self.tested, plain, self.show)
-        if evidence := self.evidence:
-            from fedadmm.inference.intervals import add_intervals
-
-            self.show(0.99, "intervals")
-            answers = [
-                (evidence.fits[n], odds) for n, odds in evidence.log_odds.items() if n != "alike"
-            ]
-            add_intervals(evidence.structures, answers, estimate, self.options.confidence, notes)
-
-
-def add_mixed_intervals(task: Task, options: FitOptions, estimate: Estimate, notes: Notes) -> None:
-    """Those of independent differences, which is all that the mixed model knows. Collective."""
-    from fedadmm.inference.intervals import add_intervals
-    from fedadmm.tuning.evidence.structures import Structures
-
-    if _has_posterior(task):
-        with optional("the intervals", notes):
-            structures = Structures(task, Objective(), odd_devices(task))
-            add_intervals(
-                structures, [(structures.independent, 0.0)], estimate, options.confidence, notes
-            )
-
-
-def _has_posterior(task: Task) -> bool:
-    """Whether the risk's Hessian says how sure a fit is, at least up to a factor."""
-    return task.p <= _WIDEST and (task.model.likelihood or task.model.linear_predictor)
 
 
 @contextmanager
@@ -175,10 +139,9 @@ def optional(what: str, notes: Notes) -> Iterator[None]:
 
 def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, notes: Notes) -> None:
     options, objective, small = tuner.options, choice.objective, task.graph.size * task.p <= _SMALL
-    if not (options.lam_path or (options.lam == "auto" and choice.tuning)):
+    if not (options.lam_path or (options.lam == "auto" and choice.tuning and tuner.validation)):
         return
     from fedadmm.methods.path import Path
-    from fedadmm.tuning.scales import DECADE, on_grid
 
     if options.lam_path:
         path = Path(task, objective, Plan(tol=options.tol or Plan.tol))
@@ -193,10 +156,7 @@ def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, not
     tuner.show(0.98, "tuning: the path")
     path = Path(task, objective)
     path.add(objective.lam, estimate)
-    if choice.structure and small and objective.lam:
-        steps = (-DECADE, DECADE) if choice.structure == "smooth" else (-2 * DECADE, -3 * DECADE)
-        path.visit(on_grid(objective.lam, step) for step in steps)
-    elif not choice.structure and tuner.validation and len(task.graph.edges):
+    if not choice.structure and tuner.validation and len(task.graph.edges):
         path.extend()
         for lam in path.points if small else ():
             tuner.validation.score(replace(objective, lam=lam))

@@ -1,90 +1,101 @@
-"""The mixed model: a pooled fit μ, plus a shrunk deviation δ_u on each device.
+"""The mixed model: the posterior's independent structure, which needs no graph and no ADMM.
 
-Σ_u c_u·M_u(μ + δ_u) + (ridge/2)·‖slopes of μ‖² + (1/2V)·Σ_u δ_uᵀ D δ_u
+Where both strengths are given, the coefficients μ + δ_u minimise
 
-D is diagonal, with one strength for the intercept and one for all slopes. With c_u = n_u/N the
-minimiser is the posterior mode under independent normal random effects.
+    Σ_u c_u·M_u(μ + δ_u) + (ridge/2)·‖slopes of μ‖² + (1/2V)·Σ_u δ_uᵀ D δ_u
+
+D is diagonal, with one strength for the intercept and one for all slopes.
 """
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
-from fedadmm.kernels.dense import apply, invert
-from fedadmm.problem.fits import null_fit
-from fedadmm.problem.newton import JITTER, newton
+from fedadmm.arrays import Floats
+from fedadmm.errors import Notes
+from fedadmm.methods import extremes
+from fedadmm.methods.baselines import in_force, plain_objective, scales_and_folds
+from fedadmm.model.estimate import Estimate, Status
+from fedadmm.options.fit import FitOptions
+from fedadmm.posterior.design import has_posterior
+from fedadmm.posterior.findings import add_findings, describe
+from fedadmm.posterior.gaussian import Posterior
+from fedadmm.posterior.mode import NEAR, at_mode
+from fedadmm.posterior.population import Population
+from fedadmm.posterior.variances import correlated
+from fedadmm.posterior.variation import Variation
+from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
+from fedadmm.tuning.folds import Split
+from fedadmm.tuning.scales import on_grid
+from fedadmm.tuning.search import CompassSearch, Setting, for_fold, validated
 
-_MOST_ROUNDS = 200
-
-
-class MixedFit(NamedTuple):
-    pooled: Floats  # (p,)
-    deviations: Floats  # (own devices, p)
-    value: float = np.inf
-    rounds: int = 0
-    converged: bool = False
-
-    @property
-    def theta(self) -> Floats:
-        return self.pooled + self.deviations
+_PRECISE = 1e-6  # the last step of a fit whose objective is given
 
 
-class Mixed:
-    """Every method is collective. Each Newton round sums one p×p matrix over the ranks."""
+def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> Estimate:
+    """Collective."""
+    objective = plain_objective(options, "sample")
+    applies = {"shrink_intercepts": not task.slopes.all(), "shrink_slopes": task.slopes.any()}
+    setting: Setting = {name: getattr(options, name) for name in applies if applies[name]}
+    ridge = options.ridge == "auto" or (options.ridge is None and "auto" in setting.values())
+    extremes.require_pooled_minimiser(task, replace(objective, ridge=objective.ridge or ridge))
+    search, folds = None, list[Split]()
 
-    def __init__(
-        self,
-        task: Task,
-        weighting: str,
-        *,
-        ridge: float,
-        shrink_intercepts: float,
-        shrink_slopes: float,
-    ) -> None:
-        self.task, self.share = task, task.shares(weighting)
-        self.ridge = ridge * task.slopes
-        self.shrink = np.where(task.slopes, shrink_slopes, shrink_intercepts) / task.filled
+    def strengths(task: Task, setting: Setting) -> Floats:
+        """Per column, on a device's mean loss; NaN where it is to be estimated."""
+        level, slopes = (np.nan if (v := setting.get(n, "auto")) == "auto" else v for n in applies)
+        return np.where(task.slopes, slopes, level)
 
-    def fit(self, start: MixedFit | None = None, tol: float = 1e-13) -> MixedFit:
-        """Damped Newton rounds, until one gains under `tol` of the value."""
-        task, p = self.task, self.task.p
-        start = start or MixedFit(null_fit(task), np.zeros((task.count, p)))
-        stacked = np.append(start.pooled, start.deviations)[None]
-        found = newton(self._evaluate, self._newton_step, stacked, tol=tol, steps=_MOST_ROUNDS)
-        value = float(self._evaluate(found.theta, found.converged)[0][0])
-        return MixedFit(*self._parts(found.theta), value, found.steps, bool(found.converged[0]))
+    def fitted(task: Task, setting: Setting) -> Population:
+        shrinkage = strengths(task, setting) * task.mass / task.filled
+        return Population(
+            task, objective, None if options.ridge is None else options.ridge == "auto", shrinkage
+        )
 
-    def _parts(self, stacked: Floats) -> tuple[Floats, Floats]:
-        """μ and the own δ_u, which Newton's method sees as one row."""
-        parts = stacked.reshape(-1, self.task.p)
-        return parts[0], parts[1:]
+    if "auto" in setting.values() and (options.folds or not has_posterior(task)):
+        scales, folds = scales_and_folds(task, options)
+        # To begin with, a device's own rows outweigh the pool in its intercept, but not its slopes.
+        guesses = {"shrink_intercepts": scales.level / 3, "shrink_slopes": scales.curvature * 3}
+        names = [name for name in setting if setting[name] == "auto"]
+        search = CompassSearch(
+            lambda tried: validated(
+                folds,
+                lambda split: (
+                    fitted(split.train, {n: for_fold(v, split) for n, v in tried.items()}).fit.mean
+                ),
+            ),
+            setting | {name: on_grid(guesses[name]) for name in names},
+            {"shrink_intercepts": scales.least_intercept_strength}
+            if "shrink_intercepts" in names
+            else None,
+        )
+        setting = search.descend(names if folds else [])
+    population = fitted(task, setting)
+    fit = at_mode(
+        correlated(population.fit, population.design.estimated),
+        _PRECISE if population.fixed.all() else NEAR,
+    )
+    estimate = in_force(Estimate(fit.mean), objective)
+    estimate.status = Status.ROUND_LIMIT if fit.failures else Status.CONVERGED
+    pooled = task.scaling.user_units(fit.beta[None, : task.p])[0]
+    estimate.tables["pooled"] = {"column": list(task.columns), "coefficient": pooled}
+    if population.fixed.all():
+        estimate.objective = _objective(task, objective, fit, strengths(task, setting))
+    if search:
+        search.record(estimate, len(folds), setting, notes)
+    describe([fit], estimate, notes)
+    if findings and has_posterior(task):
+        add_findings(
+            Variation(population), fit, [(1.0, fit)], None, estimate, options.confidence, notes
+        )
+    return estimate
 
-    def _evaluate(self, stacked: Floats, todo: Flags) -> tuple[Floats, Floats]:
-        """The objective, and c_u·∇M_u in the place of each δ_u."""
-        mu, delta = self._parts(stacked)
-        values, gradients = self.task.risk.evaluate(mu + delta)
-        own = self.share @ values + (delta**2 @ self.shrink).sum() / 2
-        total = self.task.world.sum(own) + self.ridge @ mu**2 / 2
-        return np.array([total]), np.append(0 * mu, self.share[:, None] * gradients)[None]
 
-    def _newton_step(
-        self, stacked: Floats, gradients: Floats, todo: Flags
-    ) -> tuple[Floats, Floats]:
-        """The steps in μ and δ, and their gain. Each device eliminates its own δ_u."""
-        world, p = self.task.world, self.task.p
-        (mu, delta), gradients = self._parts(stacked), self._parts(gradients)[1]
-        hessians = self.task.risk.hessians(mu + delta) * self.share[:, None, None]
-        inverses = invert(hessians, self.shrink + JITTER * np.einsum("ujj->uj", hessians))
-        residuals = gradients + self.shrink * delta
-        alone = apply(inverses, residuals)
-        schur = hessians.reshape(-1, p).T @ inverses.reshape(-1, p) * self.shrink
-        reduced = (gradients - apply(hessians, alone)).sum(axis=0)
-        sums = world.sum(np.concatenate([schur.ravel(), reduced, [np.vdot(alone, residuals)]]))
-        schur, reduced = sums[: p * p].reshape(p, p), sums[p * p : -1] + self.ridge * mu
-        diagonal = np.diag(schur)
-        jitter = np.where(diagonal > 0, JITTER * diagonal, self.shrink)
-        d_mu = -np.linalg.solve(schur + np.diag(self.ridge + jitter), reduced)
-        d_mu, gain = world.broadcast((d_mu, float(sums[-1] - reduced @ d_mu)))
-        return np.append(d_mu, -alone - apply(inverses, hessians @ d_mu))[None], np.array([gain])
+def _objective(task: Task, objective: Objective, fit: Posterior, strengths: Floats) -> float:
+    mu, risks = (
+        fit.beta[: task.p],
+        task.shares(objective.weighting) @ task.risk.evaluate(fit.mean)[0],
+    )
+    total = task.world.sum(risks + (np.square(fit.mean - mu) @ strengths).sum() / task.filled / 2)
+    return float(total + objective.ridge * task.slopes @ mu**2 / 2)

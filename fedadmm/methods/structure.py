@@ -1,45 +1,23 @@
-"""`--lam auto` by marginal likelihood: the most probable structure, and the F of its mode."""
+"""`--lam auto` by marginal likelihood: the most probable structure that the options admit."""
 
-import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Columns, Floats
+from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods.choice import Choice, Show
-from fedadmm.options.declare import flag
+from fedadmm.methods.posed import FUSING, posed
+from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
-from fedadmm.problem.objective import Objective, Prior
-from fedadmm.problem.odd import odd_devices
-from fedadmm.problem.task import Groups, Task
-from fedadmm.tuning.evidence.effects import Effects
-from fedadmm.tuning.evidence.field import Field
-from fedadmm.tuning.evidence.robust import with_robust_variances
-from fedadmm.tuning.evidence.structures import LOG_ODDS, Structures
-from fedadmm.tuning.scales import on_grid
-from fedadmm.tuning.search import as_flags, typed
-
-_PENALTIES = {"alike": "l2", "clusters": "l2", "smooth": "squared", "independent": "squared"}
-_FIRMEST = 1e4  # no pull need weigh more than so many times all rows
-
-
-def obstacles(options: NetworkFusionOptions) -> list[str]:
-    """The user's settings that have no place in a prior."""
-    plain = options.penalty is None or (
-        isinstance(options.penalty, str) and options.penalty in _PENALTIES.values()
-    )
-    found = {
-        "penalty": not plain,
-        "weighting": options.weighting == "device",
-        "intercept": options.intercept == "smooth",
-        "intercept_lam": options.intercept_lam is not None,
-        "pull": options.pull is not None,
-        "ridge": options.ridge not in (None, "auto", 0),
-        "l1": options.l1 > 0,
-    }
-    return [flag(name) for name in found if found[name]]
+from fedadmm.posterior.findings import add_findings, describe
+from fedadmm.posterior.gaussian import Clusters, Posterior
+from fedadmm.posterior.mode import at_mode
+from fedadmm.posterior.population import Population
+from fedadmm.posterior.structures import Structures
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.task import Task
+from fedadmm.tuning.search import as_flags
 
 
 class Evidence:
@@ -48,143 +26,99 @@ class Evidence:
     def __init__(self, task: Task, options: NetworkFusionOptions, show: Show) -> None:
         self.task, self.options, self.given = task, options, Objective.of(options)
         show(0.05, "tuning: independent differences")
-        self.structures = Structures(task, self.given, odd_devices(task), options.ridge != 0)
-        self.fits = self.structures.all(options.intercept is None, show)
-        self.log_evidence = {n: self.structures.log_odds(fit) for n, fit in self.fits.items()}
-        odds = np.array([self.log_evidence[name] + LOG_ODDS[name] for name in self.fits])
-        chances = task.world.broadcast(np.exp(odds - np.logaddexp.reduce(odds)))
-        self.probabilities: dict[str, float] = dict(zip(self.fits, chances.tolist(), strict=True))
-        self.log_odds = dict(zip(self.fits, odds.tolist(), strict=True))
+        # An intercept that is only to be smooth is each device's own, under a prior.
+        smooth = self.given.intercept == "smooth"
+        columns = replace(self.given, intercept="fused") if smooth else self.given
+        ridge = None if options.ridge is None else options.ridge == "auto"
+        self.population = Population(task, columns, ridge)
+        self.structures = Structures(self.population, options.intercept in (None, "smooth"), show)
+        odds = self.structures.log_odds
+        self.name = max(filter(self._admits, odds), key=odds.__getitem__)
+        self._final: dict[str, Posterior] = {}
 
-    def most_probable(self) -> str | None:
-        """None if the user wants clusters, and the devices differ in some other way."""
-        options, chances = self.options, self.probabilities
-        if options.penalty == "squared":
-            return max(("independent", "smooth"), key=lambda n: self.log_odds.get(n, -math.inf))
-        best = max(chances, key=chances.__getitem__)
-        fusing = options.penalty == "l2" or options.refit
-        return None if fusing and _PENALTIES[best] != "l2" else best
+    def choice(self, notes: Notes) -> Choice:
+        """The F of the structure that the user has asked for, or else of the most probable."""
+        options, chances = self.options, self.structures.probabilities()
+        if options.structure:
+            self.name = self._asked_for(options.structure, notes)
+        elif chances[self.name] < 0.01:
+            notes.warn(
+                f"The devices differ as under --structure {max(chances, key=chances.__getitem__)}, "
+                "which your --penalty rules out. Drop that, or add --folds 5 to choose "
+                "λ by cross-validation."
+            )
+        choice = self.posed(self.name)
+        if not isinstance(options.lam, str):
+            return replace(choice, objective=replace(choice.objective, lam=options.lam))
+        flags = as_flags({"structure": self.name, "lam": choice.objective.lam})
+        choice.tables["search"], choice.tuning = self._table(), {"flags": flags}
+        notes.say(
+            f"The marginal likelihood chose these flags, which repeat the fit:\n      {flags}"
+        )
+        return choice
 
-    def asked_for(self, name: str, notes: Notes) -> str:
-        if self.options.penalty not in (None, _PENALTIES[name]):
-            raise InputError(f"--structure {name} uses --penalty {_PENALTIES[name]}. Drop one.")
-        if name in self.fits:
+    def final(self, name: str) -> Posterior:
+        if name not in self._final:
+            self._final[name] = at_mode(self.structures.fits[name])
+        return self._final[name]
+
+    def describe(self, estimate: Estimate, notes: Notes) -> None:
+        describe([self.final(self.name), *self.structures.fits.values()], estimate, notes)
+
+    def add_findings(self, estimate: Estimate, notes: Notes) -> None:
+        structures, chances = self.structures, self.structures.probabilities()
+        fits = structures.fits | self._final
+        chances["independent"] += chances.pop("alike")
+        answers = [(chance, fits[name]) for name, chance in chances.items()]
+        potts, confidence = (
+            structures.potts if "clusters" in fits else None,
+            self.options.confidence,
+        )
+        add_findings(
+            structures.variation, fits[self.name], answers, potts, estimate, confidence, notes
+        )
+
+    def posed(self, name: str) -> Choice:
+        fit, options, kept = self.final(name), self.options, self.structures.kept
+        penalty = options.penalty or ("l2" if name in FUSING else "squared")
+        given = replace(self.given, penalty=penalty, weighting=options.weighting or "sample")
+        task, shareable = self.structures.task, self.population.design.shareable
+        choice = posed(task, fit, name, given, shareable)
+        if options.weighting == "device" and (prior := choice.objective.prior):
+            prior = replace(prior, shares=np.full(task.count, 1 / task.filled))
+            choice.objective = replace(choice.objective, prior=prior)
+        if isinstance(clusters := fit.prior.shared, Clusters):
+            kept = np.equal(*clusters.labels[self.task.graph.edges.T])
+        return replace(choice, kept=kept)
+
+    def _admits(self, name: str) -> bool:
+        """Whether the user's penalty can give this structure."""
+        penalty = self.options.penalty
+        return not penalty or name == "independent" or (name in FUSING) != (penalty == "squared")
+
+    def _asked_for(self, name: str, notes: Notes) -> str:
+        if not self._admits(name):
+            penalty = self.options.penalty
+            raise InputError(f"--structure {name} does not go with --penalty {penalty}. Drop one.")
+        if name in self.structures.fits:
             return name
         if name == "smooth":
             notes.warn(
                 "No devices are nearer than others on this graph, so they differ independently."
             )
             return "independent"
-        instead = max(("alike", "independent"), key=self.log_odds.__getitem__)
+        instead = max(("alike", "independent"), key=self.structures.log_odds.__getitem__)
         notes.warn(f"No clusters were found, so this is the fit of --structure {instead}.")
         return instead
 
-    def choice(self, name: str) -> Choice:
-        fit, edges = self.fits[name], self.task.graph.edges
-        choice = self._posed(name, with_robust_variances(fit) if fit.labels is None else fit)
-        if name == "clusters" and fit.labels is not None:
-            choice.kept = fit.labels[edges[:, 0]] == fit.labels[edges[:, 1]]
-        if not isinstance(self.options.lam, str):
-            choice.objective = replace(choice.objective, lam=self.options.lam)
-        return choice
-
-    def tuned(self, name: str, notes: Notes) -> Choice:
-        """The choice, with its tables."""
-        choice, rows = self.choice(name), self.structures.independent.likelihood.noise.observations
-        objectives = [
-            choice.objective if n == name else self._posed(n, fit).objective
-            for n, fit in self.fits.items()
-        ]
-        losses = [-value / rows for value in self.log_evidence.values()]
-        size = self.task.graph.size
-        choice.tables["search"] = search_table(
-            objectives, losses, [math.nan] * len(losses), False
-        ) | {
-            "chosen": [int(n == name) for n in self.fits],
-            "structure": list(self.fits),
-            "clusters": [
-                size if f.labels is None else int(f.labels.max()) + 1 for f in self.fits.values()
-            ],
-            "log_evidence": [
-                value - self.log_evidence[name] for value in self.log_evidence.values()
-            ],
-            "probability": list(self.probabilities.values()),
+    def _table(self) -> Columns:
+        fits, counts = self.structures.fits, {"alike": 1}
+        if "clusters" in fits and isinstance(clusters := fits["clusters"].prior.shared, Clusters):
+            counts["clusters"] = int(clusters.labels.max()) + 1
+        return {
+            "structure": list(fits),
+            "clusters": [counts.get(name, self.task.graph.size) for name in fits],
+            "log_evidence": [fit.evidence - fits[self.name].evidence for fit in fits.values()],
+            "probability": list(self.structures.probabilities().values()),
+            "chosen": [int(name == self.name) for name in fits],
         }
-        loss, lam = -self.log_evidence[name] / rows, choice.objective.lam
-        choice.tables["validation"] = {"lam": [lam], "loss": [loss], "standard_error": [math.nan]}
-        flags = as_flags({"structure": name, "lam": lam})
-        choice.tuning = {
-            "flags": flags,
-            "folds": 0,
-            "folds_scored": 0,
-            "candidates": len(losses),
-            "loss": loss,
-        }
-        notes.say(
-            f"The marginal likelihood chose these flags, which repeat the fit:\n      {flags}"
-        )
-        return choice
-
-    def _posed(self, name: str, fit: Effects) -> Choice:
-        """F is minus the log-posterior at the fit's variances and μ, over the rows' weight."""
-        structures, task, noise = self.structures, self.structures.task, fit.likelihood.noise
-        weight, own = noise.precision * task.risk.mass, fit.own > 0
-        total, idle = task.world.sum([weight.sum(), (weight == 0).sum()])
-        unit = total * (1.0 if noise.columns is None else noise.columns)
-        firmest = _FIRMEST * noise.observations * noise.information
-        pull, ridge = np.minimum(fit.pull, firmest) / unit, 0.0
-        if name == "alike" and not task.graph.components.any():  # fusion alone makes one model
-            pull, ridge = 0 * pull, fit.beliefs.ridge / total / (1 + idle / task.filled)
-        pull[own] = (1 / np.where(own, fit.own, 1) / unit)[own]
-        pulls, lam, ties = task.everywhere(pull), 0.0, None
-        if isinstance(fit, Field):
-            ties = np.minimum(fit.ties, firmest) / unit
-            varying = np.isnan(fit.beliefs.pinned)
-            lam = on_grid(float(np.exp(np.log(ties[varying]).mean()))) if varying.any() else 1.0
-            ties /= lam
-        elif fit.labels is not None:  # a cluster's devices share its pull
-            pulls[:, ~own] /= np.bincount(fit.labels)[fit.labels[task.federation.devices], None]
-            lam = _fusing(fit, unit)
-        pulls[structures.left_out] = (structures.least_ridge + 1e-12 * noise.information) / unit
-        shares = np.where(weight > 0, weight / total, 1 / task.filled)
-        objective = replace(
-            self.given,
-            lam=lam,
-            penalty=_PENALTIES[name],
-            ridge=float(ridge),
-            weighting="sample",
-            intercept="free" if own[~task.slopes].any() else self.given.intercept,
-            prior=Prior(shares, pulls, fit.centre, ties),
-        )
-        table: Columns = {"term": list(task.columns), "centre": fit.centre, "pull": pull}
-        table["tie"] = np.full(task.p, np.nan) if ties is None else ties
-        return Choice(objective, structures.kept, name, {"strengths": table})
-
-
-def _fusing(fit: Effects, total: Floats | float) -> float:
-    """A λ at which one edge could carry all of its cluster's gradients, so that all fuse."""
-    task, groups = fit.task, fit.groups
-    assert isinstance(groups, Groups)
-    if not len(task.graph.edges):
-        return 0.0
-    lengths = np.linalg.norm(fit.likelihood.evaluate(fit.mean())[1] / total, axis=1)
-    largest = float(task.world.max(groups.totals(lengths).max(initial=0)))
-    return on_grid(largest / task.graph.weights.min() or 1.0, 1)
-
-
-def search_table(
-    objectives: list[Objective], losses: list[float], errors: list[float], select: bool
-) -> Columns:
-    """The columns that every candidate has, however it was judged."""
-
-    def column(name: str) -> list[Any]:
-        return [getattr(objective, name) for objective in objectives]
-
-    return {
-        "penalty": list(map(typed, column("penalty"))),
-        **{name: column(name) for name in ("lam", "ridge", "pull", "weighting", "intercept")},
-        "intercept_lam": [math.nan if lam is None else lam for lam in column("intercept_lam")],
-        "select_edges": [int(select)] * len(objectives),
-        "loss": losses,
-        "standard_error": errors,
-    }

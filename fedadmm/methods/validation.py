@@ -1,4 +1,4 @@
-"""`--lam auto` by cross-validation, for what no marginal likelihood can judge."""
+"""`--lam auto` by cross-validation: for users who ask for folds, and risks without a likelihood."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from fedadmm.errors import Notes, counted
 from fedadmm.inference.edge_tests import select_edges
 from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.path import WarmStarts
-from fedadmm.methods.structure import Evidence, search_table
+from fedadmm.methods.structure import Evidence
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.options.tuning import FOLDS
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
@@ -20,7 +20,7 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
 from fedadmm.tuning.scales import DECADE, Scales, on_grid
-from fedadmm.tuning.search import CompassSearch, Setting, as_flags, usable_folds
+from fedadmm.tuning.search import CompassSearch, Setting, as_flags, typed, usable_folds
 
 _STRENGTHS = ("ridge", "lam", "intercept_lam", "pull")
 _TYPICAL_CANDIDATES = 40
@@ -56,11 +56,8 @@ class Validation:
             return Choice(replace(self.given, **guesses[0]))
         best = min(map(self._searched, guesses), key=self.loss)
         choice = Choice(replace(self.given, **best))
-        if (
-            evidence
-            and max(evidence.probabilities, key=evidence.probabilities.__getitem__) == "clusters"
-        ):
-            clustered = evidence.choice("clusters")
+        if evidence and evidence.name == "clusters":
+            clustered = evidence.posed("clusters")
             self._record(clustered.objective, [self._clustered(split) for split in self.folds])
             if self._mean(clustered.objective) <= self._mean(choice.objective):
                 choice, best = clustered, {"structure": "clusters", "lam": clustered.objective.lam}
@@ -95,7 +92,10 @@ class Validation:
         """`search` has all that was tried; `validation` what differs from `chosen` in λ alone."""
         tried, losses = list(self.losses), [self._mean(one) for one in self.losses]
         errors = [self._standard_error(one) for one in tried]
-        search = search_table(tried, losses, errors, bool(self.options.select_edges))
+        search: Columns = {"penalty": [typed(one.penalty) for one in tried]}
+        for name in ("lam", "ridge", "pull", "weighting", "intercept", "intercept_lam"):
+            search[name] = [math.nan if (v := getattr(one, name)) is None else v for one in tried]
+        search |= {"loss": losses, "standard_error": errors}
         search["chosen"] = [int(one == chosen) for one in tried]
         line = [k for k, one in enumerate(tried) if replace(one, lam=chosen.lam) == chosen]
         line.sort(key=lambda k: tried[k].lam)
@@ -180,8 +180,9 @@ class Validation:
         return split.loss(run.theta() if filled else finish(run, Notes()).theta)
 
     def _clustered(self, split: Split) -> float:
-        fits = Evidence(self.fits[split].task, self.options, lambda *_: None).fits
-        return split.loss(fits.get("clusters", fits["alike"]).mean())
+        evidence = Evidence(self.fits[split].task, self.options, lambda *_: None)
+        found = "clusters" in evidence.structures.fits
+        return split.loss(evidence.final("clusters" if found else "alike").mean)
 
     def _record(self, objective: Objective, losses: list[Any]) -> None:
         # All ranks must take the same turns, whatever the last bits of their sums.

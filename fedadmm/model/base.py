@@ -46,6 +46,10 @@ class Model:
     """The risk is a mean negative log-likelihood, up to the dispersion."""
     free_dispersion = True
     """The variance of the noise is to be estimated, and does not follow from the mean."""
+    score_variance = 1.0
+    """What the model itself makes of the dispersion, where it is not free."""
+    typical_sparsity = 1.0
+    """One over the mean curvature of a `robust` loss, for when no row can tell."""
     ratio_name: str | None = None
     """What e^coefficient is called, if it has a meaning."""
     minibatches = False
@@ -62,6 +66,11 @@ class Model:
     def quadratic(self) -> bool:
         """Whether the risk is quadratic in θ, so that its Hessian is taken once."""
         return False
+
+    @property
+    def robust(self) -> bool:
+        """Whether it is a loss whose curvature is not the variance of its derivative."""
+        return self.linear_predictor and (self.kinked or not self.likelihood)
 
     @property
     def measure(self) -> Measure:

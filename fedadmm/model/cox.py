@@ -33,12 +33,14 @@ class CoxRisks(Risks):
 
     def __init__(self, rows: Rows, model: Model) -> None:
         assert rows.event is not None
-        order = np.lexsort((-rows.y, rows.device))
+        given = rows
+        self._order = order = np.lexsort((-rows.y, rows.device))
         self._event, rows = rows.event[order], rows.ordered(order)
         first = rows.x[rows.starts[rows.device]]
         x = rows.x - first
         shift = (rows.sums(x) / np.maximum(rows.sizes, 1)[:, None])[rows.device]
         super().__init__(replace(rows, x=x - shift), model, x.shape[1])
+        self.rows_as_given = given
         self._centre = rows.sums(first + shift) / np.maximum(rows.sizes, 1)[:, None]
         self._sample = Sample(rows.starts, self.rows.x, rows.y, rows.offset, self.weight, model)
 
@@ -47,6 +49,24 @@ class CoxRisks(Risks):
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         return kernel.hessians(self._sample, self._event, self._chosen(devices), theta)
+
+    def row_scores(self, theta: Floats) -> Floats:
+        """Minus the score residuals, with Breslow's rule for ties."""
+        rows, eta = self.rows, self._changes(theta)
+        eta += 0.0 if rows.offset is None else rows.offset
+        weight, scores = np.ones(len(eta)) if self.weight is None else self.weight, 0 * rows.x
+        hazard = np.exp(np.clip(eta - self.means(eta)[rows.device], -15, 15))[:, None]
+        ties = _ranks(rows.device, -rows.y)
+        first, end = np.searchsorted(ties, ties), np.searchsorted(ties, ties, "right")
+        design = np.column_stack([np.ones(len(eta)), rows.x])
+        at_risk = _spans(weight[:, None] * hazard * design, rows.starts[rows.device], end)
+        at_risk[:, 0] = np.maximum(at_risk[:, 0], weight * hazard[:, 0])
+        means = at_risk / at_risk[:, :1]
+        jumps = (weight * self._event / at_risk[:, 0])[:, None] * means
+        exposed = _spans(jumps, first, rows.starts[rows.device + 1])
+        expected = hazard * (rows.x * exposed[:, :1] - exposed[:, 1:])
+        scores[self._order] = expected - self._event[:, None] * (rows.x - means[:, 1:])
+        return scores
 
     def rotated(self, basis: Floats) -> "CoxRisks":
         return CoxRisks(replace(self.rows, x=self.rows.x @ basis), self.model)
@@ -123,6 +143,12 @@ def concordance_terms(rows: Rows, hazard: Floats) -> Floats:
         none, lower, equal, every = below[np.searchsorted(keys, edges)]
         terms += np.array([(lower + equal) / 2 - none, every - none]) @ weight[early]
     return terms
+
+
+def _spans(values: Floats, starts: Ints, ends: Ints) -> Floats:
+    """The sums of the rows ``values[start:end]``."""
+    running = np.cumsum(np.vstack([np.zeros((1, values.shape[1])), values]), axis=0)
+    return np.asarray(running[ends] - running[starts])
 
 
 def _ranks(device: Ints, *keys: Floats | Ints) -> Ints:

@@ -9,7 +9,7 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels import multinomial as kernel
 from fedadmm.kernels.risk import Sample, leverages
 from fedadmm.model.base import Measure, Model, Parameters
-from fedadmm.model.risk import STRIDE, Risks, bare, grams
+from fedadmm.model.risk import STRIDE, Risks, bare, grams, tempering
 from fedadmm.model.rows import Rows
 
 _ANCHOR = 1e-4  # of the mean curvature
@@ -79,6 +79,27 @@ class MultinomialRisks(Risks):
         """(N, K): η of each row under its own device's coefficients."""
         x, blocks = self.rows.x, theta.reshape(self.count, self._classes, self._width)
         return np.column_stack([inner(x, one[self.rows.device]) for one in blocks.swapaxes(0, 1)])
+
+    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        eta, x, count = self.predictors(theta), self.rows.x, self._classes
+        blocks = covariances.reshape(self.count, *[count, self._width] * 2)
+        centred = np.einsum("ukikj->uij", blocks) - np.einsum("ukilj->uij", blocks) / count
+        factor = tempering(2 * leverages(self.rows.starts, x, centred) / (count - 1))[:, None]
+        new, old = self.model.predictions(factor * eta), self.model.predictions(eta)
+        after, before = (
+            self._outer(one, x**2) for one in (factor * new * (1 - new), old * (1 - old))
+        )
+        return self.means(self._outer(new - old, x)), (self.means(after) + 1e-300) / (
+            self.means(before) + 1e-300
+        )
+
+    def _outer(self, by_class: Floats, x: Floats) -> Floats:
+        return np.reshape(by_class[:, :, None] * x[:, None, :], (-1, self.p))
+
+    def row_scores(self, theta: Floats) -> Floats:
+        residuals = self.model.predictions(self.predictors(theta))
+        residuals[self._observed] -= 1
+        return self._outer(residuals, self.rows.x)
 
     def may_run_off(self) -> bool:
         return True

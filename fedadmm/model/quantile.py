@@ -16,6 +16,7 @@ from fedadmm.model.rows import Rows
 
 _BANDWIDTH = 0.35  # of one kernel for all devices, in residual scales
 _DUAL_STEP = 1.0  # of a stochastic step on a row's subgradient, per residual scale
+_ROUNDING = 1e-3  # of the kink where a gradient is needed, in residual scales
 _NORMAL_GEOMETRIC_MEAN = 0.5298  # of |z|
 
 
@@ -28,6 +29,7 @@ class Quantile(Loss):
 
     def __init__(self, tau: float = 0.5, scale: float = 1.0) -> None:
         self.tau, self.scale = tau, scale
+        self.score_variance, self.typical_sparsity = tau * (1 - tau), np.sqrt(2 * np.pi) * scale
 
     @property
     def constants(self) -> tuple[float, float]:
@@ -86,11 +88,25 @@ class QuantileRisks(LossRisks):
         chosen = self._chosen(devices)
         return self._densities(theta, chosen)[:, None, None] * self._gram[chosen]
 
-    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
-        """The variance of a score over the curvature, which is τ(1 − τ) over the density."""
-        weight, tau = self.rows.weight, self._model.tau
-        effect = 1.0 if weight is None else self.means(weight)
-        return effect * tau * (1 - tau) / self._densities(theta, self._everyone)
+    @property
+    def smooth_loss(self) -> Loss:
+        return self._model.rounded(_ROUNDING)
+
+    def expected_curvatures(self, theta: Floats) -> Floats:
+        """A uniform kernel over each device's smallest residuals, as many as by Hall and Sheather.
+
+        Rows that are fitted exactly say nothing of the density, and are left out.
+        """
+        rows, tau = self.rows, self._model.tau
+        sizes = np.abs(rows.y - self.predictors(theta))
+        sizes[sizes < 3 * _ROUNDING * self._model.scale] = np.inf
+        free = rows.sums(np.isfinite(sizes))
+        nearest = np.ceil(2 * np.sqrt(tau * (1 - tau)) * free ** (2 / 3)).astype(np.int64)
+        ordered = sizes[np.lexsort((sizes, rows.device))]
+        reach = ordered[(rows.starts[:-1] + np.maximum(nearest - 1, 0))[rows.device]]
+        return np.where(
+            sizes <= reach, (self.sizes / np.maximum(free, 1))[rows.device] / (2 * reach), 0
+        )
 
     def step_lengths(self, steps: Floats) -> Floats:
         return super().step_lengths(steps) / self._model.scale

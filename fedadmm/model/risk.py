@@ -30,6 +30,7 @@ class Risks(ABC):
 
     def __init__(self, rows: Rows, model: Model, p: int) -> None:
         self.rows, self.model, self.p, self.quadratic = rows, model, p, model.quadratic
+        self.rows_as_given = rows
         self.count, self.sizes = rows.count, rows.sizes
         self.mass = self.sizes.astype(np.float64) if rows.weight is None else rows.sums(rows.weight)
         """n_u, or the sum of the device's row weights."""
@@ -108,6 +109,15 @@ class Risks(ABC):
     def step_lengths(self, steps: Floats) -> Floats:
         """How far each device's step goes, in lengths that may change its curvature e-fold."""
         return np.sqrt(inner(steps, steps))
+
+    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        """For a model of classes, if θ is normal with these covariances: what the gradient gains on
+        average, and the factor on each diagonal entry of the Hessian."""
+        raise NotImplementedError
+
+    def row_scores(self, theta: Floats) -> Floats:
+        """(N, p): each row's unweighted part of the gradient, in the order that they were given."""
+        raise NotImplementedError
 
     def row_bounds(self, theta: Floats) -> Floats:
         """A bound on each row's curvature between θ and any sensible fit."""
@@ -244,6 +254,23 @@ class LossRisks(Risks):
         eta: Floats = np.einsum("ij,ij->i", rows.x, theta[rows.device])
         return eta if rows.offset is None else eta + rows.offset
 
+    @property
+    def smooth_loss(self) -> Loss:
+        """The loss, with any kink slightly rounded."""
+        return self.loss
+
+    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        eta, y, x = self.predictors(theta), self.targets, self.rows.x
+        factor = tempering(kernel.leverages(self.rows.starts, x, covariances))
+        gains = self.loss.derivative(factor * eta, y) - self.loss.derivative(eta, y)
+        curvatures = factor * self.loss.curvature(factor * eta, y), self.loss.curvature(eta, y)
+        after, before = (self.means(one[:, None] * x**2) + 1e-300 for one in curvatures)
+        return self.means(gains[:, None] * x), after / before
+
+    def expected_curvatures(self, theta: Floats) -> Floats:
+        """For each row, an estimate of the curvature that its loss has on average."""
+        return self.loss.curvature(self.predictors(theta), self.targets)
+
     def row_losses(self, theta: Floats) -> Floats:
         """The unweighted loss of each row under its own device's coefficients."""
         return self.loss.value(self.predictors(theta), self.targets)
@@ -335,6 +362,9 @@ class MeanRisks(LossRisks):
 
     def row_gradients(self, u: int, scores: Floats) -> Floats:
         return scores[self.rows.of(u)]
+
+    def row_scores(self, theta: Floats) -> Floats:
+        return self.predictors(theta) - self.targets
 
     row_bounds, nearby_bounds = Risks.row_bounds, Risks.nearby_bounds
     bounding_hessians, _lengths = Risks.bounding_hessians, Risks._lengths
@@ -444,6 +474,11 @@ def grams(rows: Rows, weight: Floats | None) -> Floats:
     """Each device's mean of weight·xxᵀ."""
     sample = kernel.Sample(rows.starts, rows.x, rows.y, None, weight, Linear())
     return kernel.hessians(sample, np.arange(rows.count), np.zeros((rows.count, rows.x.shape[1])))
+
+
+def tempering(variances: Floats) -> Floats:
+    """Log odds that are normal give the probability of their mean times this (MacKay, 1992)."""
+    return np.asarray((1 + np.pi / 8 * np.abs(variances)) ** -0.5)
 
 
 def bare(rows: Rows, columns: Flags) -> Rows:

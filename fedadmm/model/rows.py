@@ -28,6 +28,10 @@ class Rows:
     """Rows with one code, on any device of any rank, stay together when rows are held out."""
     event: Floats | None = None
     """1 where the time y ended in an event, and 0 where it is censored."""
+    subject: Ints | None = None
+    """A device's rows with one code depend on each other."""
+    period: Floats | None = None
+    """It orders the rows of a device, or of a subject, in time."""
     classes: tuple[str, ...] = ()
     """The labels of all ranks' classes, where y holds positions among them."""
 

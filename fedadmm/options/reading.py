@@ -123,6 +123,11 @@ class ReadingOptions(GraphFileOptions):
         holds="sizes",
         negative="a weight cannot be negative.",
     )
+    subject: str | None = role(
+        "a device's rows with equal values here depend on each other, as a patient's visits do",
+        holds="groups",
+    )
+    period: str | None = role("orders a device's or a subject's rows in time; near rows are alike")
     fold_by: str | None = role(
         "rows with equal values in this column are held out together", field="group", holds="groups"
     )

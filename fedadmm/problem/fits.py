@@ -36,8 +36,8 @@ class Pooled:
 
 def device_terms(task: Task, objective: Objective, share: Floats | None = None) -> Regularized:
     """The smooth part of each device's term of F; `share` replaces c_u. Collective."""
-    pulled = objective.pull or objective.prior
-    centre = pooled_fit(task, objective) if pulled else np.zeros(task.p)
+    centre = pooled_fit(task, objective) if objective.pull else np.zeros(task.p)
+    centre = objective.prior.centres if objective.prior else centre
     share = objective.shares(task) if share is None else share
     return Regularized(
         task.risk, share, np.where(task.slopes, objective.ridge, 0.0), objective.pulls(task), centre
@@ -57,7 +57,7 @@ def pooled_fit(task: Task, objective: Objective, rough: bool = False) -> Floats:
     A `rough` one leaves a loss's kinks rounded, unless the objective pulls toward it.
     """
     if objective.prior:
-        return objective.prior.centre
+        return objective.prior.average
     digits = 2 if rough and task.model.kinked and not objective.pull else 4
     return _pooled_fit(task, objective.ridge, objective.l1, objective.weighting, digits)
 

@@ -26,7 +26,10 @@ class Prior:
     """c_u per own device. It is positive also without rows, so that the pull acts there."""
     pulls: Floats
     """Per own device and column, F has (pull/2)·(θ − centre)²."""
-    centre: Floats
+    centres: Floats
+    """Per own device and column. They are μ, but for what the noise and the case mix add."""
+    average: Floats
+    """μ."""
     ties: Floats | None = None
     """Per column, if every edge has (λ·tie/2)·w·difference² in place of λ·w·φ."""
 

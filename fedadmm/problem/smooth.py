@@ -27,7 +27,7 @@ class Regularized:
     share: Floats  # (V,)
     ridge: Floats  # (p,)
     pull: float | Floats  # one strength, or (V, p)
-    centre: Floats  # (p,)
+    centre: Floats  # (p,), or (V, p)
 
     def shrinkage(self, theta: Floats) -> Floats:
         """The gradient of the ridge and the pull, before the share."""
@@ -44,7 +44,8 @@ class Regularized:
         values += np.square(theta) @ self.ridge / 2
         gradients += self.ridge * theta
         if self._pulled:
-            away = theta - self.centre
+            own = self.centre.ndim > 1 and which is not None
+            away = theta - (self.centre[which] if own else self.centre)
             whole = which is None or not isinstance(self.pull, np.ndarray)
             force = (self.pull if whole else np.asarray(self.pull)[which]) * away
             values += inner(force, away) / 2

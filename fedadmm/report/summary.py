@@ -82,8 +82,9 @@ def _method(found: Findings) -> str:
             return text + ", on top of the mixed model" * bool(pulled)
         case "mixed":
             kinds = {"intercepts": found.has_intercept, "slopes": len(found.slopes)}
-            shrunk = (f"{k} by {settings[f'shrink_{k}']:.4g}" for k in kinds if kinds[k])
-            return f"mixed model, shrinking {' and '.join(shrunk)}"
+            given = {k: settings[f"shrink_{k}"] for k in kinds if kinds[k]}
+            shrunk = [f"{k} by {value:.4g}" for k, value in given.items() if value != "auto"]
+            return "mixed model" + f", shrinking {' and '.join(shrunk)}" * bool(shrunk)
         case "fedavg":
             return f"FedAvg with {counted(settings['local_steps'], 'local step')} a round"
         case "knn" if settings["neighbors"] == "lepski":

@@ -8,7 +8,15 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
-from fedadmm import FedAvg, GlobalModel, InputError, LocalModels, MixedModel, RunError
+from fedadmm import (
+    FedAvg,
+    GlobalModel,
+    InputError,
+    LocalModels,
+    MixedModel,
+    NetworkFusion,
+    RunError,
+)
 from tests.methods.direct import FAMILIES, coefficients, draw, pooled
 
 
@@ -49,16 +57,20 @@ def test_the_logistic_mixed_model_matches_cvxpy():
 
 def test_tuning_shrinks_the_slopes_that_devices_share_and_not_the_intercepts():
     x, y, ids = draw(devices=20, rows=20, drift=0)
-    chosen = MixedModel().fit(x, y + 3 * np.sin(ids), devices=ids).settings_
+    y, folded = y + 3 * np.sin(ids), MixedModel(folds=5)
+    chosen, fit = folded.fit(x, y, devices=ids).settings_, MixedModel().fit(x, y, devices=ids)
     assert chosen["shrink_intercepts"] < 0.1
     assert chosen["shrink_slopes"] > 3
+    assert np.corrcoef(fit.intercept_, np.sin(np.arange(20)))[0, 1] > 0.98
+    assert np.ptp(fit.coef_, axis=0).max() < 0.2
+    assert_allclose(fit.coef_, NetworkFusion(structure="independent").fit(x, y, devices=ids).coef_)
 
 
 @pytest.mark.parametrize("kind", [LocalModels, GlobalModel, MixedModel])
 def test_tuned_fits_cope_with_separation_and_can_be_repeated(kind):
     x, _, ids = draw(rows=8)
     y = (x[:, 0] > 0) | (ids == 0)
-    tuned = kind(model="logistic", ridge="auto").fit(x, y, devices=ids)
+    tuned = kind(model="logistic", ridge="auto", folds=5).fit(x, y, devices=ids)
     again = clone(tuned).set_params(**{n: tuned.settings_.get(n) for n in tuned.get_params()})
     assert_allclose(again.fit(x, y, devices=ids).coef_, tuned.coef_)
     search = tuned.tables_["search"]

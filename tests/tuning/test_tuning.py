@@ -144,7 +144,7 @@ def test_the_printed_flags_repeat_the_fit_and_override_nothing(scenario, given, 
     assert_same_fit(tmp_path / "again", tmp_path / "auto", 0)
 
 
-@pytest.mark.parametrize("flags", ["--folds 4", "--fold-by x1 --ignore x1", "--model huber"])
+@pytest.mark.parametrize("flags", ["--folds 4", "--fold-by x1 --ignore x1"])
 def test_folds_choose_the_least_held_out_loss_where_they_are_asked_for(flags, tmp_path):
     data = problem(tmp_path / "in", devices=6)
     assert fit_here(*data, *flags.split(), "--out", tmp_path / "run") == 0
@@ -156,7 +156,7 @@ def test_folds_choose_the_least_held_out_loss_where_they_are_asked_for(flags, tm
 
 def test_the_path_runs_from_the_local_fits_to_the_pooled_one():
     drawn = simulate(devices=10, clusters=2, rows=40, predictors=3, corruption=0.2)
-    fit = fitted(drawn, **PLAIN | {"intercept": "none"})
+    fit = fitted(drawn, **PLAIN | {"intercept": "none", "folds": 5})
     path, curve = pd.DataFrame(fit.tables_["path"]), pd.DataFrame(fit.tables_["validation"])
     coefficients = pd.DataFrame(fit.tables_["path_coefficients"]).set_index(["lam", "device"])
     assert path.clusters.iloc[[0, -1]].tolist() == [10, 1]
@@ -188,7 +188,11 @@ def test_a_device_with_one_class_is_not_made_certain(method, tmp_path):
 
 
 def test_ranks_make_the_same_choice(tmp_path):
-    data = problem(tmp_path / "in", per_device=True, size_spread=0.5, intercept=True)
+    data = [
+        *problem(tmp_path / "in", per_device=True, size_spread=0.5, intercept=True),
+        "--folds",
+        3,
+    ]
     assert fit_here(*data, "--out", tmp_path / "one") == 0
     fedadmm("fit", *data, "--no-report", "--out", tmp_path / "two", ranks=2)
     one, two = (record(tmp_path / name)["tuning"] for name in ("one", "two"))

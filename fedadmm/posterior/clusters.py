@@ -5,17 +5,18 @@ its devices' Taylor terms. A device hears those of the clusters next to it, from
 ranks learn which joins and moves would gain, and how much, and so keep the same labels.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels.components import components
 from fedadmm.kernels.dense import apply, invert, pivots
-from fedadmm.problem.task import Groups
-from fedadmm.tuning.evidence.effects import Effects
-from fedadmm.tuning.evidence.partitions import Contacts, Potts, contacts
+from fedadmm.posterior import constants
+from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
+from fedadmm.posterior.partitions import Contacts, Potts, contacts
+from fedadmm.problem.task import Groups, Task
 
-_REWARDS = (0.25, 1.0, 3.0)
-"""In log-odds, for each edge that comes inside a cluster: from fine partitions to coarse ones."""
 _MOST_SWEEPS = 30
 _CHUNK = 2**22  # numbers at a time
 
@@ -23,18 +24,15 @@ _CHUNK = 2**22  # numbers at a time
 class ClusterSearch:
     """`labels` are those of all devices, on every rank. Every method is collective."""
 
-    def __init__(self, fit: Effects, own: Floats, potts: Potts) -> None:
-        """`fit` lends its likelihood, μ and variances. Columns with `own` variances stay apart."""
-        self.task, self.potts, p = fit.task, potts, fit.task.p
-        likelihood = fit.likelihood.integrated(own)[0]
-        noise, variances = likelihood.noise, fit.variances()
-        if fit.labels is None and noise.observations < p * self.task.filled / 2:
-            # With so few rows, single devices may not show what their clusters will.
-            least = np.isnan(fit.beliefs.pinned) / p / noise.information
-            variances = np.maximum(variances, least)
-        unit = np.where(own > 0, 0, np.sqrt(variances))
-        hessians = likelihood.hessians * np.outer(unit, unit)
-        scores = -likelihood.evaluate(self.task.everywhere(fit.centre))[1] * unit / fit.scale**0.5
+    def __init__(
+        self, task: Task, fit: Posterior, prior: Prior, variances: Floats, potts: Potts
+    ) -> None:
+        """`fit` lends its likelihood and β, and `prior` the devices' own departures."""
+        self.task, self.potts, p = task, potts, task.p
+        own, unit = evaluate(fit.likelihood, replace(prior, shared=None)), np.sqrt(variances)
+        shift = own.beta - fit.beta[: len(own.beta)]
+        scores = own.forces + apply(own.reduced, shift[:p] + prior.case_mix @ shift[p:])
+        hessians, scores = own.reduced * np.outer(unit, unit), scores * unit / fit.scale**0.5
         self.terms = np.empty((len(scores), p + 1, p + 1))
         """[[H, b], [bᵀ, c]] in units of the prior's standard deviations, where c ≥ bᵀH⁻¹b."""
         self.terms[:, :p, :p] = hessians
@@ -49,7 +47,7 @@ class ClusterSearch:
         """The most probable of the ever coarser partitions that grow out of `labels`."""
         self.relabel(labels)
         found: dict[bytes, tuple[float, Ints]] = {}
-        for reward in _REWARDS:
+        for reward in constants.REWARDS:
             fewest = len(labels) // 3
             while self.join(reward):
                 if self.labels.max() < fewest:  # so that moves and joins cannot undo each other
@@ -163,6 +161,6 @@ def _priorities(gains: Floats) -> Ints:
     """Distinct numbers in the order of the gains, and 0 for none. Rounding errors play no part."""
     priority = np.zeros(len(gains), np.int64)
     gaining = np.flatnonzero(gains > 1e-3)
-    order = np.argsort(np.round(gains[gaining], 3), kind="stable")
+    order = np.argsort(np.round(gains[gaining], 6), kind="stable")
     priority[gaining[order]] = np.arange(1, len(order) + 1)
     return priority

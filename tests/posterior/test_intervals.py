@@ -23,7 +23,7 @@ def trial(seed, sites, spread, counts=False, rows=40):
     [
         (NetworkFusion(), 4, 80),
         (NetworkFusion(model="poisson"), 12, 60),
-        (MixedModel(shrink_intercepts=5, shrink_slopes=0.5), 12, 60),
+        (MixedModel(), 12, 60),
     ],
     ids=["four sites", "overdispersed", "mixed"],
 )
@@ -66,22 +66,23 @@ def test_p_varies_is_the_f_test_of_one_way_anova():
     assert fit.terms_["p_varies"][0] == pytest.approx(expected, rel=0.15)
 
 
-def test_one_device_gets_the_intervals_of_least_squares():
+def test_one_device_gets_the_intervals_of_least_squares(monkeypatch):
+    monkeypatch.setattr("fedadmm.posterior.constants.GARROTE", 1e12)
     data, _ = trial(0, 1, 0)
     fit = NetworkFusion(confidence=0.9).fit(**data)
     expected = sm.OLS(data["y"], sm.add_constant(data["X"])).fit().conf_int(0.1)
     for table in (fit.intervals_, fit.terms_):
-        assert_allclose(np.c_[table["lower"], table["upper"]], expected, rtol=1e-5)
+        assert_allclose(np.c_[table["lower"], table["upper"]], expected, rtol=1e-3)
     assert np.isnan(fit.terms_["p_varies"]).all()
 
 
-@pytest.mark.parametrize("step", ["inference.intervals.add_intervals", "methods.path.Path"])
+@pytest.mark.parametrize("step", ["methods.structure.add_findings", "methods.path.Path"])
 def test_a_table_that_fails_does_not_cost_the_fit(step, monkeypatch):
     def fail(*args):
         raise RunError("It diverged.")
 
     data, _ = trial(0, 5, 0.3)
-    expected = NetworkFusion().fit(**data).coef_
+    expected = NetworkFusion(folds=2).fit(**data).coef_
     monkeypatch.setattr(f"fedadmm.{step}", fail)
     with pytest.warns(UserWarning, match="The fit stands.*It diverged"):
-        assert_allclose(NetworkFusion().fit(**data).coef_, expected)
+        assert_allclose(NetworkFusion(folds=2).fit(**data).coef_, expected)

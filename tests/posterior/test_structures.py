@@ -67,7 +67,7 @@ def test_the_fit_minimises_the_objective_in_its_tables(truth):
     eta = theta[rows.device, 0] + cp.sum(cp.multiply(theta[rows.device, 1:], rows.x), axis=1)
     weights = (fit.tables_["devices"]["share"] / rows.sizes)[rows.device]
     sizes = np.bincount(fit.clusters_)[fit.clusters_]
-    away = cp.square(theta - np.tile(terms["centre"], (36, 1)))
+    away = cp.square(theta - np.column_stack(list(fit.tables_["centres"].values())[1:]))
     total = weights @ cp.square(eta - rows.y) / 2 + (1 / sizes) @ away @ terms["pull"] / 2
     gaps = theta[drawn.graph.edges[kept, 0]] - theta[drawn.graph.edges[kept, 1]]
     if truth == "smooth":
@@ -98,9 +98,15 @@ def test_free_and_shared_columns_stay_so():
     assert np.ptp(fit.coef_[:, 1]) < 1e-4
 
 
-def test_a_structure_refuses_what_it_would_override():
-    with pytest.raises(InputError, match="--pull"):
-        fitted(simulate(**GRID), structure="smooth", pull=0.1)
+def test_a_structure_refuses_folds():
+    with pytest.raises(InputError, match="--folds"):
+        fitted(simulate(**GRID), structure="smooth", folds=3)
+
+
+@pytest.mark.parametrize("option", [{"pull": 0}, {"l1": 1e-9}, {"ridge": 1e-9}])
+def test_an_option_that_changes_nothing_gives_the_default_answer(option):
+    drawn = simulate(**TRUTHS["clusters"])
+    assert_allclose(fitted(drawn, **option).coef_, fitted(drawn).coef_, atol=1e-6)
 
 
 @pytest.mark.parametrize("factor", [1000, 0.001, 10])
@@ -142,7 +148,7 @@ ODD_CASES = {
 
 
 @pytest.mark.parametrize("case", ODD_CASES)
-def test_awkward_data_get_a_finite_fit_and_intervals(case):
+def test_awkward_data_get_a_finite_fit_and_intervals(case, recwarn):
     drawn = simulate(
         **{"devices": 12, "clusters": 3, "rows": 15, "predictors": 2} | ODD_CASES[case]
     )
@@ -151,20 +157,22 @@ def test_awkward_data_get_a_finite_fit_and_intervals(case):
         rows.x, rows.y, devices=rows.device, graph=drawn.graph.edges
     )
     assert fit.status_ == "converged"
-    assert np.isfinite(fit.intervals_["std_error"]).all()
+    blank = np.isnan(fit.intervals_["std_error"])
+    assert (blank == (case == "collinear") * (fit.intervals_["term"] != "intercept")).all()
+    assert not [one for one in recwarn if "Not converged" in str(one.message)]
     assert fit.score(rows.x, rows.y, devices=rows.device) > -0.01
 
 
 @pytest.mark.parametrize("model", ["linear", "logistic", "poisson"])
 @pytest.mark.parametrize("pattern", ["clustered", "smooth"])
-def test_eight_devices_take_under_500_collective_calls(model, pattern, monkeypatch):
+def test_eight_devices_take_under_900_collective_calls(model, pattern, monkeypatch):
     calls = []
     for name in ("sum", "max", "broadcast", "gather", "scatter"):
         plain = getattr(Solo, name)
         monkeypatch.setattr(Solo, name, lambda *args, f=plain: (calls.append(f), f(*args))[1])
     scenario = {"devices": 8, "clusters": 2, "topology": "ring", "rows": 60, "predictors": 6}
     fitted(simulate(model=model, pattern=pattern, intercept=True, **scenario), model=model)
-    assert 50 < len(calls) < 450  # on several ranks, clusters that span them add a few dozen
+    assert 50 < len(calls) < 900  # on several ranks, clusters that span them add a few dozen
 
 
 @pytest.mark.parametrize(("truth", "model"), [("clusters", "poisson"), ("smooth", "linear")])

@@ -8,8 +8,7 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.components import components
 from fedadmm.kernels.forest import spanning_forest
 from fedadmm.model.graph import Graph
-
-_STRONGEST_EDGE, _STRONGEST_DEVICE = 3.0, 12.0  # in log-odds, of one edge and of all a device's
+from fedadmm.posterior.constants import STRONGEST_DEVICE, STRONGEST_EDGE
 
 
 class Contacts(NamedTuple):
@@ -32,13 +31,12 @@ def contacts(source: Ints, cluster: Ints, weights: Floats) -> Contacts:
 class Potts:
     """A device joins a cluster with odds that grow by e^β for each edge that it has to it."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, turns: Ints) -> None:
+        """`turns` numbers the devices afresh, so that their names play no part."""
         self.graph, self.weights = graph, graph.weights / graph.weights.mean()
         degree = 2 * len(graph.edges) / np.count_nonzero(graph.degrees)
-        self.couplings = min(_STRONGEST_EDGE, _STRONGEST_DEVICE / degree) * 0.5 ** np.arange(6)
-        self._turn = np.argsort(spanning_forest(graph.size, graph.edges).order)
-        swap = np.diff(self._turn[graph.edges])[:, 0] > 0
-        self._later, self._earlier = np.where(swap[:, None], graph.edges[:, ::-1], graph.edges).T
+        self.couplings = min(STRONGEST_EDGE, STRONGEST_DEVICE / degree) * 0.5 ** np.arange(6)
+        self._turns, self._orders = turns, dict[int, Ints]()
 
     def connected(self, labels: Ints) -> Ints:
         """With each cluster split into its connected parts, and numbered afresh."""
@@ -67,24 +65,37 @@ class Potts:
             ]
         return float(self.couplings[np.argmin(costs)])
 
-    def log_probability(self, labels: Ints) -> float:
+    def log_probability(self, labels: Ints, orders: int = 1) -> float:
+        """The mean over several `orders`, since a border costs more if it is crossed often."""
+        logs = [self._in_order(labels, k * self.graph.size // orders) for k in range(orders)]
+        return float(np.logaddexp.reduce(logs) - np.log(orders))
+
+    def _in_order(self, labels: Ints, first: int) -> float:
         """Devices choose in turn, breadth first, among their earlier neighbours' clusters.
 
         With odds α they take a new cluster instead, or any other. The probabilities of all
         partitions sum to at most 1, so a search through many cannot make a false one look good.
         """
-        seen = contacts(self._later, labels[self._earlier], self.weights)
+        graph = self.graph
+        if first not in self._orders:
+            turns = (self._turns - first) % graph.size
+            renumbered = Graph.from_pairs(graph.names, turns[graph.edges]).edges
+            turns = np.argsort(spanning_forest(graph.size, renumbered).order)[turns]
+            swap = np.diff(turns[graph.edges]) > 0
+            self._orders[first] = np.where(swap, graph.edges[:, ::-1], graph.edges).T
+        later, earlier = self._orders[first]
+        met = contacts(later, labels[earlier], self.weights)
         size, count = len(labels), int(labels.max()) + 1
-        own = labels[seen.source] == seen.cluster
-        choosing = np.bincount(seen.source, minlength=size) > 0
+        own = labels[met.source] == met.cluster
+        choosing = np.bincount(met.source, minlength=size) > 0
         others = int(choosing.sum() - own.sum())
         new = count - int((~choosing).sum())
         kinds = _log_choose(others, new) + np.log(others + 1) + (others - new) * np.log(count)
         alphas, odds = np.exp(np.arange(-8.0, 5, 2)), []
         for beta in self.couplings[::2]:
-            exponents = np.minimum(beta * seen.weight, 500)
+            exponents = np.minimum(beta * met.weight, 500)
             totals, times = np.unique(
-                np.bincount(seen.source, np.exp(exponents), size)[choosing], return_counts=True
+                np.bincount(met.source, np.exp(exponents), size)[choosing], return_counts=True
             )
             chosen = exponents[own].sum() + others * np.log(alphas)
             odds += list(chosen - times @ np.log(totals[:, None] + alphas))

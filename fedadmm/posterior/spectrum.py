@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.kernels.streams import stream_keys, uniform
 from fedadmm.model.graph import Graph
@@ -23,7 +23,8 @@ class Spectrum:
     degree_counts: Floats
 
     @classmethod
-    def of(cls, graph: Graph) -> "Spectrum":
+    def of(cls, graph: Graph, turns: Ints) -> "Spectrum":
+        """`turns` numbers the devices afresh, so that their names play no part."""
         ends, weights = graph.edges.ravel(), graph.weights.repeat(2)
         degrees = np.bincount(ends, weights, graph.size).astype(np.float64)
         parts = int(graph.components.max()) + 1
@@ -31,13 +32,18 @@ class Spectrum:
             values = np.linalg.eigvalsh(_laplacian(graph, degrees, np.eye(graph.size)))[parts:]
             counts = np.ones(len(values))
         else:
-            values, counts = _lanczos(graph, degrees)
+            values, counts = _lanczos(graph, degrees, turns)
             counts *= (graph.size - parts) / counts.sum()
             values *= degrees.sum() / (values @ counts)  # the trace is known
         bins = np.unique(np.rint(8 * np.log(degrees + 1e-300)), return_inverse=True)[1]
         alike = np.bincount(bins).astype(float)
         values = np.r_[0, np.maximum(values, 1e-12 * values.max())]
         return cls(values, np.r_[parts, counts], np.bincount(bins, degrees) / alike, alike)
+
+    @property
+    def varying(self) -> Floats:
+        """The `counts` without the constant, which belongs to μ."""
+        return np.asarray(self.counts - (self.values == 0))
 
     @property
     def is_flat(self) -> bool:
@@ -50,7 +56,7 @@ def _laplacian(graph: Graph, degrees: Floats, x: Floats) -> Floats:
     return degrees[:, None] * x - sparse_product(len(x), to, source, graph.weights.repeat(2), x)
 
 
-def _lanczos(graph: Graph, degrees: Floats) -> tuple[Floats, Floats]:
+def _lanczos(graph: Graph, degrees: Floats, turns: Ints) -> tuple[Floats, Floats]:
     """Gauss quadrature of the spectrum without its zeros, from a few fixed random vectors."""
     probes, labels = max(2, min(8, 20_000 // graph.size)), graph.components
     everyone, sizes = np.arange(graph.size), np.bincount(labels)
@@ -59,7 +65,7 @@ def _lanczos(graph: Graph, degrees: Floats) -> tuple[Floats, Floats]:
         return x - sparse_product(len(sizes), labels, everyone, 1 / sizes[labels], x)[labels]
 
     x = centred(
-        np.sign(uniform(stream_keys(0, "spectrum", everyone)[:, None], np.arange(probes)) - 0.5)
+        np.sign(uniform(stream_keys(0, "spectrum", turns)[:, None], np.arange(probes)) - 0.5)
     )
     x, before, length = x / np.linalg.norm(x, axis=0), np.zeros_like(x), np.zeros(probes)
     matrices = np.zeros((probes, _LANCZOS_STEPS + 1, _LANCZOS_STEPS + 1))

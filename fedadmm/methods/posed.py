@@ -1,0 +1,91 @@
+"""A posterior as the objective F that ADMM solves.
+
+F is minus the log-posterior over the rows' weight, in terms of the devices' own risks. What the
+posterior has beyond those (design effects, case mix, correlations) is made up for by where each
+device is pulled, so that the minimiser of F is the posterior mode.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.admm.state import State
+from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.methods.choice import Choice
+from fedadmm.posterior.field import Field
+from fedadmm.posterior.gaussian import Clusters, Posterior
+from fedadmm.problem.objective import Objective, Prior
+from fedadmm.problem.task import Groups, Task
+from fedadmm.tuning.scales import on_grid
+
+FUSING = ("alike", "clusters")
+_FIRMEST = 1e4  # no pull need weigh more than so many times all rows
+
+
+def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Flags) -> Choice:
+    """`task` has the edges that the prior has, and a field the `smoothed` columns. Collective."""
+    prior, shared = fit.prior, fit.prior.shared
+    shares, unit, forces = _in_terms_of_risks(fit)
+    firmest = _FIRMEST * fit.likelihood.rows / prior.units
+    pull, lam, ties = 1 / np.maximum(prior.variances, 1 / firmest), 0.0, None
+    fused, sizes = (prior.own == 0) & (name in FUSING), np.ones((task.count, 1))
+    if isinstance(shared, Field):
+        strength, ties, _ = shared.strengths
+        pull = np.where(smoothed, np.minimum(strength, firmest), pull)
+        ties = np.minimum(ties, firmest) * smoothed / unit
+        forces -= ties * shared.roughness(fit.mean[:, :, None])[:, :, 0]
+        lam = on_grid(float(np.exp(np.log(ties[smoothed]).mean())))
+        ties /= lam
+    elif name in FUSING:
+        labels = shared.labels if isinstance(shared, Clusters) else task.graph.components
+        if not labels.any():  # fusion alone makes one model, and a row's weight will do
+            pull[fused] = 1 / prior.units[fused]
+        groups = Groups(task, labels)
+        lam, sizes = _fusing(task, groups, forces[:, fused]), groups.sums(sizes)
+        forces[:, fused] = groups.sums(forces[:, fused]) / sizes
+    pulls = np.where(fused, pull / sizes, pull) / unit
+    np.divide(1 / unit, prior.apart, out=pulls, where=prior.apart > 0)
+    centres, average = fit.mean - forces / pulls, fit.beta[: task.p]
+    more = given.pull * shares[:, None]
+    centres += more / (pulls + more) * (average - centres)
+    objective = replace(given, lam=lam, prior=Prior(shares, pulls + more, centres, average, ties))
+    if name in FUSING and not fused[~task.slopes].all() and given.intercept_lam is None:
+        objective = replace(objective, intercept="free")
+    strengths: Columns = {"term": list(task.columns), "centre": average, "pull": pull / unit}
+    strengths["tie"] = np.full(task.p, np.nan) if ties is None else ties
+    everyone = dict(zip(task.columns, task.federation.gather(centres).T, strict=True))
+    tables = {"strengths": strengths, "centres": {"device": list(task.graph.names)} | everyone}
+    return Choice(objective, None, name, tables, start=_start(task, objective, fit.mean))
+
+
+def _in_terms_of_risks(fit: Posterior) -> tuple[Floats, Floats, Floats]:
+    """The shares; what F's 1 is worth to the posterior in each column; and the prior's forces."""
+    task, regular, corrected = fit.likelihood.task, fit.prior.regular, fit.likelihood.at(fit.mean)
+    weight, raw = corrected.weights * task.risk.mass, corrected.uncorrected()
+    total = float(task.world.sum(weight @ regular))
+    both = task.world.sum([np.einsum("ujj->j", one.hessians[regular]) for one in (corrected, raw)])
+    unit = total * np.where(both.all(axis=0), both[0] / (both[1] + 1e-300), 1.0)
+    forces = (fit.forces + corrected.gradients) / unit - raw.gradients / total
+    return np.where(weight > 0, weight / total, 1 / task.filled), unit, forces
+
+
+def _fusing(task: Task, groups: Groups, gradients: Floats) -> float:
+    """A λ at which one edge could carry all of its cluster's gradients, so that all fuse."""
+    if not len(task.graph.edges):
+        return 0.0
+    largest = float(task.world.max(groups.totals(np.linalg.norm(gradients, axis=1)).max(initial=0)))
+    return on_grid(largest / task.graph.weights.min() or 1.0, 1)
+
+
+def _start(task: Task, objective: Objective, theta: Floats) -> State:
+    """ADMM's variables at the mode. Where edges fuse, it has yet to find what each one carries."""
+    start = State({"theta": theta})
+    if objective.prior and objective.prior.ties is not None:
+        block, stiffness = task.block, objective.ties(task)[1]
+        ends = theta[block.ends]
+        ends[block.cut, 1] = block.from_neighbours(ends[block.cut, 0])
+        gaps = np.where(block.turned, -1, 1)[:, None] * (ends[:, 0] - ends[:, 1])
+        pulls = task.filled * np.outer(block.weights, np.where(stiffness < np.inf, stiffness, 0))
+        start.per_edge["variables"] = np.stack([ends.mean(axis=1), gaps, -pulls * gaps], axis=1)
+        start.common["lam"] = np.array([objective.lam])
+    return start

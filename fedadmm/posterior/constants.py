@@ -1,0 +1,99 @@
+"""Every statistical constant of the posterior, with its reason.
+
+"A row" is the information that one typical row has about a coefficient, so that no constant
+depends on units.
+"""
+
+# --- Noise
+
+CLEAR_DEPENDENCE = 3.3
+"""Standard errors by which neighbouring residuals must be correlated before rows that nobody called
+dependent are taken to be. Independent rows get there once in 2,000 files."""
+CORRELATIONS = (0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98)
+"""Where the likelihood of a subject's share, or of a series' decay, is evaluated. Beyond the last,
+noise cannot be told from a device's level."""
+SHARES = (0.3, 0.65, 0.85, 1.0)
+"""The same for a series' share. The rest of its noise is independent, as that of counts is."""
+SORTED = 0.05
+"""A file is sorted by its target if fewer than this share of the steps go the other way. A few
+may, where it was sorted within groups."""
+SPARSE_STEPS = 0.25
+"""A sorted predictor is a grouping if fewer than this share of its steps move, and a clock if more
+than this share repeat the step before. A panel that lacks half of its years still has so many."""
+BLOCKS_IN_TIME = 4
+"""A series is cut into so many blocks for the sandwich: few, since each cut loses the dependence
+across it, and the devices are pooled anyway."""
+BLOCKS_OF_SUBJECTS = 40
+"""Subjects are merged into at most so many blocks, which bounds the work and costs little
+precision."""
+BIAS_CORRECTIONS = 30
+"""Steps after HC2, for each unit of a device's mean leverage. With hundreds of small devices, HC2's
+own bias would pass for a difference. So many bring it to 2% where the noise grows as x does."""
+LEAST_FREEDOM = 5
+"""Of a device's t distribution: the fewest degrees at which it has a fourth moment."""
+GARROTE = 2.0
+"""A design effect is believed as far as its squared z exceeds this, which is Akaike's threshold."""
+
+# --- Priors
+
+NEGLIGIBLE_ROWS = 1e-6
+"""The weight of a prior that only makes a problem well posed."""
+WEAK_ROWS = 0.01
+"""The same where a loss may fall for ever: it stops log odds near 10."""
+CASE_MIX_ROWS = 0.1
+"""The weight of the prior on the effect of a device's mean. It is weak enough to leave the slope to
+the rows within devices, and proper, so that structures can be compared."""
+CASE_MIX_Z = 2.0
+"""Standard errors by which the devices' means of a predictor must differ beyond chance. Means that
+differ by chance cannot go with the levels."""
+CASE_MIX_SHARE = 0.2
+"""Of the level at which the levels are tested, the share that is spent on γ. It is small, since
+most differences between levels do not go with the case mix."""
+SCARCE_ROWS = 10
+"""With fewer rows, or events, for each coefficient, the average slopes get a ridge (Peduzzi et al.,
+1996)."""
+UNSHRUNK = 4
+"""That ridge spares so many slopes' worth, as James and Stein's rule spares two."""
+LEAST_GAIN = 1.0
+"""A slope's variance or a correlation must raise the log-likelihood by this much: Akaike's rule."""
+MOST_CORRELATED = 6
+"""Departures are correlated among at most so many terms. More would need hundreds of devices."""
+LKJ_SHAPE = 1.5
+"""Of the prior on those correlations. Anything above 1 keeps them away from ±1."""
+LOG_ODDS = {"alike": 0.0, "independent": 0.0, "smooth": -1.0, "clusters": -2.0}
+"""Of the structures beforehand. `independent` pays for each variance and contains `alike`, so it is
+the safe answer. To claim clusters where there are none is the worst mistake."""
+APART_LEVEL = 0.01
+"""A bound on the chance that any of normally distributed devices is fitted apart."""
+
+# --- Clusters
+
+REWARDS = (0.25, 1.0, 3.0)
+"""In log-odds, for each edge that comes inside a cluster: the search goes from fine to coarse."""
+STRONGEST_EDGE, STRONGEST_DEVICE = 3.0, 12.0
+"""The most that one edge, and all of a device's, say of its cluster beforehand, in log-odds. Rows
+must be able to overrule the graph."""
+MOST_CLUSTERS = 0.75
+"""A partition with more clusters for each device is only `independent` by another name."""
+SEARCH_SPREAD = 0.5
+"""The search lets clusters differ by at least this share of one device's sampling variance. Single
+devices need not show what their clusters will."""
+
+# --- What is read off
+
+SPREAD_PRIOR = 0.75
+"""A spread τ beside a sampling error s has a prior that is flat in log(1 + τ²/s²) to this power. At
+½ it is flat in small τ, and devices' intervals are short where τ is near s. At 1 it is Jeffreys's,
+and a few devices leave the average all but unknown."""
+NEGLIGIBLE_CHANCE = 0.01
+"""A structure that is less probable plays no part in the intervals."""
+MANY_DEVICES = 300
+"""From so many on, a spread is known well enough for one value to stand for its posterior."""
+UNIDENTIFIED = 0.01
+"""A coefficient cannot be estimated if this share of its variance comes from the weak prior."""
+COLLINEAR = 1e-10
+"""Columns are collinear if a combination of them has this share of their information."""
+CLEAR_DIFFERENCE = 1e-4
+"""A p-value so small that no approximation of the likelihood could have made it."""
+DIFFERS_LEVEL = 0.05
+"""Devices are not called alike if a test at this level, over all terms, finds that they differ."""

@@ -1,0 +1,103 @@
+"""What is settled before any variance is estimated: by the user, and by the predictors alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats
+from fedadmm.posterior import constants
+from fedadmm.posterior.moments import Moments
+from fedadmm.posterior.summarized import moments_of
+from fedadmm.problem.fits import null_fit
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.odd import odd_devices
+from fedadmm.problem.task import Task
+
+_WIDEST = 1000  # coefficients
+
+
+def has_posterior(task: Task) -> bool:
+    """Whether the rows say how sure a fit is, and a matrix for each device is affordable."""
+    return task.p <= _WIDEST and (task.model.likelihood or task.model.linear_predictor)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    odd: Flags
+    """The own devices that are on another scale than the rest."""
+    used: Flags
+    """The others that have rows."""
+    null: Moments
+    """At the null fit, whose information no response has shaped."""
+    free: Flags
+    """The columns that are each device's own, without any shrinkage."""
+    shareable: Flags
+    """Those that may differ between clusters, or smoothly."""
+    estimated: Flags
+    """Those with an own variance to estimate. A single row's departure is its noise."""
+    case_mix: Floats
+    null_space: Floats
+    """The projection on the combinations of columns that no row tells anything about."""
+    scarce: bool
+    """Whether the rows, or the events, are too few for the average slopes to go without a ridge."""
+
+    @classmethod
+    def of(cls, task: Task, objective: Objective, fixed: Flags) -> "Design":
+        """The variances of the `fixed` columns are the user's. Collective."""
+        world, model, odd = task.world, task.model, odd_devices(task) & ~fixed.all()
+        used, null = (task.sizes > 0) & ~odd, moments_of(task.risk, task.everywhere(null_fit(task)))
+        information, (inside, stiffness) = null.scores(None).information, objective.ties(task)
+        total = world.sum(information[used].sum(axis=0))
+        rows, devices = world.sum([task.sizes @ used, used.sum()])
+        case_mix, constant = np.zeros((task.count, task.p, 0)), np.zeros(task.p, bool)
+        if task.slopes.any() and not task.slopes.all() and rows >= 2 * devices > 2:
+            case_mix, constant = _case_mix(task, information, used, rows, devices)
+        shareable = inside & ~constant & ~fixed & (devices > 1)
+        estimated = shareable & (rows > devices or not model.free_dispersion)
+        events = rows if model.free_dispersion else min(2 * np.trace(total) / task.p, rows)
+        return cls(
+            odd,
+            used,
+            null,
+            ~inside & ~np.isinf(stiffness),
+            shareable,
+            estimated,
+            case_mix if estimated[~task.slopes].all() else case_mix[:, :, :0],
+            _null_space(total) * (rows > task.p),
+            events < constants.SCARCE_ROWS * task.p,
+        )
+
+
+def _null_space(information: Floats) -> Floats:
+    unit = np.where(np.diag(information) > 0, np.diag(information), 1.0) ** -0.5
+    values, vectors = np.linalg.eigh(information * np.outer(unit, unit))
+    null = vectors[:, values < constants.COLLINEAR]
+    null[np.abs(null) < np.sqrt(constants.COLLINEAR)] = 0
+    return np.asarray(null @ null.T)
+
+
+def _case_mix(
+    task: Task, information: Floats, used: Flags, rows: float, devices: float
+) -> tuple[Floats, Flags]:
+    """The design of γ, and the columns that are constant within devices.
+
+    Where the devices' means of a predictor go with their levels, shrinking the levels would bias
+    its slope. So those means are predictors of the level, and the slope is learnt within devices
+    (Mundlak, On the pooling of time series and cross section data, 1978).
+    """
+    world, levels = task.world, np.flatnonzero(~task.slopes)
+    width, sizes = task.p // len(levels), task.sizes * used
+    block = information[:, :width, :width] / np.maximum(information[:, :1, :1], 1e-300)
+    means, squares = block[:, 0] * used[:, None], np.einsum("ujj->uj", block)
+    within, total = world.sum([sizes @ (squares - means**2), sizes @ squares])
+    constant = within <= constants.COLLINEAR * total
+    # What the constant columns explain is theirs, as it would be without γ.
+    sums = world.sum(means.T @ means)
+    fits = np.linalg.pinv(sums[constant][:, constant], constants.COLLINEAR) @ sums[constant]
+    means = means - means[:, constant] @ fits
+    between = world.sum(sizes @ means**2) / (devices - 1)
+    by_chance = within / (rows - devices) * (1 + constants.CASE_MIX_Z * np.sqrt(2 / (devices - 1)))
+    chosen = ~constant & (between > by_chance)
+    means = means[:, chosen] / np.sqrt(total[chosen] / rows)
+    design = np.kron(np.eye(task.p)[:, levels], means[:, None, :])
+    return np.asarray(design), np.resize(constant, task.p) & task.slopes

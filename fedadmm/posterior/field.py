@@ -1,0 +1,168 @@
+"""Departures that vary smoothly: column j has the prior precision a_j·I + b_j·L.
+
+Leroux, Lei and Breslow, Estimation of disease rates in small areas, 2000. The mean comes from
+conjugate gradients, in which devices hear from their neighbours alone. Determinants and variances
+come from the cavity approximation, in which each device sees all others as equally informative, so
+that only the spectrum of the Laplacian L matters (Opper and Winther, Adaptive and self-averaging
+Thouless–Anderson–Palmer mean-field theory for probabilistic modeling, 2001).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+from fedadmm.kernels.dense import invert
+from fedadmm.posterior.gaussian import Integral, Slopes, log_determinants
+from fedadmm.posterior.spectrum import Spectrum
+from fedadmm.problem.task import Task
+
+_TOLERANCE, _MOST_ITERATIONS = 1e-9, 5000
+_CAVITY_SWEEPS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    task: Task
+    spectrum: Spectrum
+    variances: Floats
+    """Each column's variance between devices, and then each one's b/a, which sets its range."""
+    least: Floats
+    """The variance that stands for none."""
+    guess: Floats | None = None
+
+    def with_variances(self, variances: Floats, like: Integral | None = None) -> "Field":
+        return replace(self, variances=variances, guess=like.solved if like else self.guess)
+
+    @cached_property
+    def strengths(self) -> tuple[Floats, Floats, Floats]:
+        """a, b, and how fast a must fall as b/a grows, in logarithms, to keep the variance."""
+        spectrum, (own, ratio) = self.spectrum, self.variances.reshape(2, -1)
+        shape = 1 / (1 + np.outer(spectrum.values, ratio))
+        mean = spectrum.varying @ shape
+        pull = mean / spectrum.varying.sum() / (own + self.least)
+        return pull, pull * ratio, spectrum.varying @ (shape * (1 - shape)) / mean
+
+    @cached_property
+    def degrees(self) -> Floats:
+        return self.task.block.at_devices(self.task.block.weights)[:, None]
+
+    def roughness(self, x: Floats) -> Floats:
+        """L·x, for each of the vectors in x's last axis."""
+        return np.asarray(self.degrees[:, :, None] * x - self.task.block.neighbour_sums(x))
+
+    def integrate(self, terms: Floats) -> Integral:
+        task, spectrum, (pull, ties, decay) = self.task, self.spectrum, self.strengths
+        hessians = np.ascontiguousarray(terms[:, :, 1 : task.p + 1])
+        solved, converged = self._conjugate_gradients(hessians, terms)
+        typical, cavity, covariances = self._cavities(hessians)
+        # A graph of typical devices is worked out mode by mode, and each device corrects that.
+        precision = pull + np.outer(spectrum.values, ties)
+        fitted, tied = typical / (typical + precision), 1 - pull / precision
+        excess = np.einsum("ujk,ujk->uj", covariances, hessians) - typical / (cavity + typical)
+        scaled = hessians / np.sqrt(cavity[:, :, None] * cavity[:, None, :])
+        once = task.world.is_root
+        determinant = log_determinants(scaled).sum() - np.log1p(typical / cavity).sum()
+        determinant += once * (spectrum.counts @ np.log1p(typical / precision)).sum()
+
+        def chained(of_pull: Floats, of_ties: Floats) -> Floats:
+            """From derivatives in −log a and −log b to those in the two parameters."""
+            both = of_pull + of_ties
+            return np.append(both, decay * both - of_ties) / sizes
+
+        sizes = self.variances + np.append(self.least, 0 * self.least)
+
+        def slopes(mixing: Floats) -> Slopes:
+            effects = (solved.reshape(-1, len(mixing)) @ mixing).reshape(solved.shape)
+            of_pull = pull[:, None] * np.square(effects).sum(axis=0)
+            of_ties = ties[:, None] * np.einsum("ujk,ujk->jk", self.roughness(effects), effects)
+            freedom = (
+                (excess * pull / cavity).sum(axis=0),
+                (excess * (1 - pull / cavity)).sum(axis=0),
+            )
+            freedom += once * spectrum.counts @ np.stack([fitted * (1 - tied), fitted * tied])
+            information = spectrum.varying @ np.stack([fitted, fitted * (tied - decay)]) ** 2 / 2
+            return Slopes(
+                chained(of_pull[:, 0], of_ties[:, 0]),
+                chained(freedom[0] - of_pull[:, 1:].sum(1), freedom[1] - of_ties[:, 1:].sum(1)),
+                once * information.ravel() / sizes**2,
+            )
+
+        return Integral(solved, covariances, float(determinant), slopes, converged)
+
+    def _cavities(self, hessians: Floats) -> tuple[Floats, Floats, Floats]:
+        """The information that each device is taken to have, as seen from the others.
+
+        With it come the precision with which the prior and all others then hold each own device,
+        and that device's covariance.
+        """
+        world, (pull, ties, _) = self.task.world, self.strengths
+        typical = world.sum(np.einsum("ujj->j", hessians)) / self.task.graph.size
+        for sweep in range(_CAVITY_SWEEPS):
+            typical = np.maximum(typical, 1e-15 / self.least)
+            cavity = pull + ties * self._edge_share(ties / (typical + pull)) * self.degrees
+            covariances = invert(hessians, cavity)
+            if sweep + 1 < _CAVITY_SWEEPS:  # the information at which the corrections would cancel
+                fitted = np.einsum("ujk,ujk->uj", covariances, hessians)
+                both = np.stack([fitted, np.einsum("ujj->uj", covariances)])
+                typical = np.divide(*world.sum((both * cavity**2 / (cavity + typical)).sum(axis=1)))
+        return typical, cavity, covariances
+
+    def _edge_share(self, ratio: Floats) -> Floats:
+        """The share of an edge's strength that reaches a device, so that mean variances agree."""
+        spectrum = self.spectrum
+
+        def reduction(values: Floats, counts: Floats, share: Floats | float) -> Floats:
+            held = np.outer(values, ratio * share)
+            return np.asarray(counts @ (held / (1 + held)))
+
+        wanted, share = reduction(spectrum.values, spectrum.counts, 1.0), np.ones(len(ratio))
+        size = spectrum.degree_counts[spectrum.degrees > 0].sum()
+        for _ in range(6):
+            got = reduction(spectrum.degrees, spectrum.degree_counts, share)
+            share *= wanted / got * np.maximum(size - got, 1e-12) / np.maximum(size - wanted, 1e-12)
+        return np.minimum(share, 1)
+
+    def _conjugate_gradients(self, hessians: Floats, terms: Floats) -> tuple[Floats, bool]:
+        """In Chronopoulos and Gear's form (1989), with one sum over ranks for each iteration."""
+        task, (pull, ties, _) = self.task, self.strengths
+        diagonal = pull + ties * self.degrees
+        blocks, inverses = (
+            hessians + diagonal[:, :, None] * np.eye(task.p),
+            invert(hessians, diagonal),
+        )
+
+        def times(x: Floats) -> Floats:
+            out = task.block.neighbour_sums(x)
+            out *= -ties[:, None]
+            out += blocks @ x
+            return out
+
+        known = self.guess is not None and self.guess.shape == terms.shape
+        x = np.array(self.guess) if known else np.zeros(terms.shape)
+        residual, (direction, image) = terms - times(x), np.zeros((2, *x.shape))
+        sizes = _dots(terms, inverses @ terms)
+        before = length = np.ones(x.shape[2])
+        for iteration in range(_MOST_ITERATIONS):
+            step = inverses @ residual
+            product = times(step)
+            left, curvature, whole = task.world.sum(
+                [_dots(residual, step), _dots(step, product), sizes]
+            )
+            if not (left > _TOLERANCE * whole + 1e-300).any():
+                return x, True
+            kept = left / before * (iteration > 0)
+            length = left / np.maximum(curvature - kept * left / length, 1e-300) + 1e-300
+            before = left + 1e-300
+            direction *= kept
+            direction += step
+            image *= kept
+            image += product
+            x += length * direction
+            residual -= length * image
+        return x, False
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return np.asarray(np.einsum("ik,ik->k", a.reshape(-1, a.shape[2]), b.reshape(-1, a.shape[2])))

@@ -1,0 +1,94 @@
+"""Everything that is read off the posterior, added to an estimate."""
+
+import numpy as np
+
+from fedadmm.arrays import Flags
+from fedadmm.errors import Notes, some
+from fedadmm.model.estimate import Estimate
+from fedadmm.posterior import constants
+from fedadmm.posterior.gaussian import Posterior
+from fedadmm.posterior.intervals import interval_tables, squared_errors
+from fedadmm.posterior.partitions import Potts
+from fedadmm.posterior.population import Population
+from fedadmm.posterior.terms import terms_of, unidentified
+from fedadmm.posterior.variation import Variation
+
+_DEPENDENCE = {
+    "subject": "The rows of one subject have a correlation of {:.2f}, which the fit allows for.",
+    "period": "Rows in successive periods have a correlation of {:.2f}, which the fit allows for.",
+    "order": "Rows that follow each other in the file are alike beyond what the predictors explain "
+    "(correlation {:.2f}), so they count for less than independent ones. If they are a subject's "
+    "visits or a series in time, --subject or --period gives a more precise fit.",
+}
+
+
+def add_findings(
+    variation: Variation,
+    chosen: Posterior,
+    answers: list[tuple[float, Posterior]],
+    potts: Potts | None,
+    estimate: Estimate,
+    confidence: float,
+    notes: Notes,
+) -> None:
+    """`answers` are the posteriors that the intervals mix, with their probabilities. Collective."""
+    task, theta, population = variation.task, estimate.theta, variation.population
+    noise, units = population.fit.likelihood.noise, task.scaling.to_user_units(task.p)
+    answers = [answer for answer in answers if answer[0] > constants.NEGLIGIBLE_CHANCE]
+    errors = np.zeros((task.count, task.p, task.p))
+    for chance, fit in answers:
+        errors += chance * squared_errors(variation, fit, theta, potts)
+    errors = task.federation.gather(units @ errors @ units.T / sum(chance for chance, _ in answers))
+    freedom = 1 / (1 / noise.freedom + 1 / noise.curvature_freedom + 1e-9)
+    terms, new_device = terms_of(variation, chosen, theta, freedom, confidence)
+    theta = task.scaling.user_units(task.federation.gather(theta))
+    blank = unidentified(population)
+    if not task.world.is_root:
+        return
+    tables = interval_tables(task, theta, errors, freedom, confidence) | {"terms": terms}
+    for name, numbers in (("terms", 1), ("intervals", 2)):
+        for column, values in list(tables[name].items())[numbers:]:
+            tables[name][column] = np.where(np.resize(blank, len(values)), np.nan, values)
+    _name_unidentified(population, blank, notes)
+    estimate.tables |= tables
+    estimate.details["intervals"] = {
+        "confidence": confidence,
+        "freedom": float(freedom.min()) if freedom.min() < 1e8 else None,
+        "new_device": new_device.tolist(),
+    }
+    if blank.any():
+        estimate.details["unidentified"] = np.array(task.columns)[blank].tolist()
+
+
+def describe(fits: list[Posterior], estimate: Estimate, notes: Notes) -> None:
+    """Say what the first fit allowed for, and which iterations failed in any. Collective."""
+    task, dependence = fits[0].likelihood.task, fits[0].likelihood.noise.dependence
+    if apart := task.names_where(~fits[0].prior.regular):
+        estimate.details["left_out"] = apart
+    if dependence:
+        estimate.details["dependence"] = dependence._asdict()
+        notes.say(_DEPENDENCE[dependence.kind].format(dependence.share * dependence.decay))
+    if failures := sorted({failure for fit in fits for failure in fit.failures}):
+        estimate.stopped_short = True
+        notes.warn(
+            f"Not converged: the search for {' and '.join(failures)} ended short, so the fit and "
+            "its intervals may be off. Look for columns that are nearly collinear or that all but "
+            "separate the responses, or give a number for --lam."
+        )
+
+
+def _name_unidentified(population: Population, blank: Flags, notes: Notes) -> None:
+    task, null = population.task, population.design.null_space
+    collinear, empty = np.diag(null) > 0, np.diag(null) > 1 - 1e-9
+    constant = "constant over all rows"
+    if task.model.censored:
+        constant = "constant within every device, whose own baseline hazard absorbs it"
+    causes = (
+        (empty, f"is {constant}. Drop it"),
+        (collinear & ~empty, "is a combination of the others. Drop one"),
+        (~collinear & task.slopes, "separates the responses. Drop it, or merge its rare levels"),
+    )
+    for columns, cause in causes:
+        if names := dict.fromkeys(np.array(task.terms)[columns & blank].tolist()):
+            who, listed = "It" if len(names) == 1 else "Each", some(map(repr, names), 8)
+            notes.warn(f"Cannot be estimated, and so left blank: {listed}. {who} {cause}.")

@@ -1,0 +1,292 @@
+"""The posterior of all coefficients under given variances. `evaluate` is pure, and collective.
+
+    θ_u = μ + (the effect of the device's case mix) + s_u + d_u
+
+d_u is the device's own normal departure. s_u is one that it shares: with its cluster, or smoothly
+with its neighbours. The three are integrated out in turn, first d, then s, then β = (μ, γ).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.kernels.dense import invert, pivots
+from fedadmm.posterior.likelihood import Likelihood
+from fedadmm.problem.task import Groups
+
+
+class Slopes(NamedTuple):
+    """For each variance, the log-likelihood has the gradient (squares/scale − traces)/2."""
+
+    squares: Floats
+    traces: Floats
+    information: Floats
+
+
+class Integral(NamedTuple):
+    """The shared departures s, given β."""
+
+    solved: Floats
+    """At each own device, their posterior covariance times the `terms`."""
+    covariances: Floats
+    log_determinant: float
+    """This rank's part of log det(I + prior covariance × information)."""
+    slopes: Callable[[Floats], Slopes]
+    """This rank's part, for a matrix whose columns mix the terms into the mean and its errors."""
+    converged: bool = True
+
+
+class Shared(Protocol):
+    @property
+    def variances(self) -> Floats:
+        """One for each coefficient, and then any other parameters."""
+
+    def with_variances(self, variances: Floats, like: Integral | None = None) -> Self:
+        """An earlier integral that is `like` the next may save time, and changes no result."""
+
+    def integrate(self, terms: Floats) -> Integral:
+        """`terms` has each own device's −gradient, and then its information times [I, case mix]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Variances are in units of the posterior's `scale`."""
+
+    units: Floats
+    """(p,): the variance that one typical row leaves a coefficient."""
+    own: Floats
+    """(p,): the variances of d."""
+    ridge: Floats
+    """The precision of β about 0."""
+    case_mix: Floats
+    """(own devices, p, length of γ)."""
+    apart: Floats
+    """(own devices, p): for a device that is fitted apart, its variances. 0 for all others."""
+    correlation: Floats | None = None
+    """A root of the correlation matrix of d."""
+    shared: Shared | None = None
+
+    @property
+    def root(self) -> Floats:
+        """Of the covariance of d, without columns of zeros."""
+        root = np.diag(np.sqrt(self.own))
+        root = root if self.correlation is None else root @ self.correlation
+        return np.ascontiguousarray(root[:, root.any(axis=0)])
+
+    @property
+    def variances(self) -> Floats:
+        """Of d + s."""
+        return self.own + (self.shared.variances[: len(self.own)] if self.shared else 0)
+
+    @property
+    def regular(self) -> Flags:
+        return np.asarray(~self.apart.any(axis=1))
+
+    def without_case_mix(self) -> "Prior":
+        p = len(self.own)
+        return replace(self, ridge=self.ridge[:p, :p], case_mix=self.case_mix[:, :, :0])
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    likelihood: Likelihood
+    prior: Prior
+    mean: Floats
+    """Of each own device's coefficients."""
+    beta: Floats
+    beta_root: Floats
+    """Of the covariance of β, over `scale`."""
+    scale: float
+    log_likelihood: float
+    """With all coefficients integrated out, as in REML."""
+    forces: Floats
+    """Per own device, minus the likelihood's gradient at the mean, which the prior balances."""
+    loadings: Floats
+    """How the forces move with the errors of β."""
+    reduced: Floats
+    """Each device's information with its own departure integrated out."""
+    integral: Integral | None
+    slopes: Slopes
+    """In the own variances, and then in the shared departures' parameters."""
+    failures: tuple[str, ...] = ()
+    """The iterations that did not converge."""
+    price: float = 0.0
+    """In log-probability, of the variances that were estimated and of any partition."""
+
+    @property
+    def evidence(self) -> float:
+        return self.log_likelihood - self.price
+
+    @cached_property
+    def precisions(self) -> Floats:
+        """The covariance of each device's force before its rows are seen, given β."""
+        if self.integral is None:
+            return self.reduced
+        return np.asarray(self.reduced - self.reduced @ self.integral.covariances @ self.reduced)
+
+    @cached_property
+    def own_covariances(self) -> Floats:
+        """Of each device's own departure, given all else, over `scale`."""
+        roots = _own_roots(self.prior)
+        return np.asarray(roots @ _absorbed(self.likelihood.hessians, roots)[0] @ roots.mT)
+
+    def covariances(self, given_beta: bool = False) -> Floats:
+        """Of each own device's coefficients."""
+        prior, hessians, own = self.prior, self.likelihood.hessians, self.own_covariances
+        count, p = self.mean.shape
+        errors = self.beta_root[:p] + prior.case_mix @ self.beta_root[p:]
+        shared = np.zeros((count, p, p))
+        if self.integral:
+            errors -= self.integral.solved[:, :, 1:] @ self.beta_root
+            shared = self.integral.covariances
+        left = np.eye(p) - own @ hessians
+        return np.asarray(
+            self.scale
+            * (own + left @ (shared if given_beta else shared + errors @ errors.mT) @ left.mT)
+        )
+
+
+def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
+    task, hessians = likelihood.task, likelihood.hessians
+    world, p, mix = task.world, task.p, prior.case_mix
+    origin, gradients = (
+        np.append(likelihood.origin, np.zeros(mix.shape[2])),
+        likelihood.at_origin[1],
+    )
+    terms = np.concatenate([-gradients[:, :, None], hessians, hessians @ mix], axis=2)
+
+    roots = _own_roots(prior)
+    inverses, determinants = _absorbed(hessians, roots)
+    own = inverses @ (roots.mT @ terms)
+    terms -= (hessians @ roots) @ own
+    reduced, determinant = np.ascontiguousarray(terms[:, :, 1 : p + 1]), determinants.sum()
+
+    integral = prior.shared.integrate(terms) if prior.shared else None
+    if integral:
+        terms, determinant = (
+            terms - reduced @ integral.solved,
+            determinant + integral.log_determinant,
+        )
+
+    sums = world.sum(np.vstack([terms.sum(axis=0), np.tensordot(mix, terms, ([0, 1], [0, 1]))]))
+    root, beta_determinant = _covariance_root(sums[:, 1:] + prior.ridge)
+    move = root @ (root.T @ (sums[:, 0] - prior.ridge @ origin))
+    beta, mixing = (
+        origin + move,
+        np.vstack([np.eye(1, len(move) + 1), np.column_stack([-move, root])]),
+    )
+
+    mean, departures = beta[:p] + mix @ beta[p:], own @ mixing[:, 0]
+    if integral:
+        shared = integral.solved @ mixing[:, 0]
+        mean += shared
+        departures -= np.einsum("ukj,uj->uk", own[:, :, 1 : p + 1], shared)
+    mean += (roots @ departures[:, :, None])[:, :, 0]
+    terms = (terms.reshape(-1, len(mixing)) @ mixing).reshape(terms.shape)
+
+    misfit = 2 * likelihood.evaluate(mean)[0].sum() + np.square(departures).sum()
+    forces, loadings, traces = terms[:, :, 0], terms[:, :, 1:], np.einsum("ujj->uj", reduced)
+    if integral:
+        traces = traces - np.einsum("ujk,ujk->uj", reduced @ integral.covariances, reduced)
+    slopes = _slopes(prior.regular.astype(float), forces, traces - np.square(loadings).sum(axis=2))
+    every = np.hstack([slopes, integral.slopes(mixing)]) if integral else np.array(slopes)
+    total = world.sum(np.append([misfit, determinant], every))
+    (misfit, determinant), slopes = total[:2], Slopes(*total[2:].reshape(3, -1))
+    misfit += beta @ prior.ridge @ beta
+    if prior.shared:
+        misfit += prior.shared.variances[:p] @ slopes.squares[p : 2 * p]
+    scale = 1.0
+    if likelihood.profiled:
+        observations = likelihood.rows * (p if task.model.vector_target else 1)
+        freedom = max(observations - np.count_nonzero(np.diag(prior.ridge) == 0), 1)
+        scale = max((misfit + likelihood.noise.residual_freedom) / freedom, 1e-200)
+        misfit = freedom * np.log(scale)
+    determinant += beta_determinant - np.log(np.diag(prior.ridge)[p:]).sum()
+    return Posterior(
+        likelihood,
+        prior,
+        mean,
+        beta,
+        root,
+        float(scale),
+        float(-(misfit + determinant) / 2),
+        forces,
+        loadings,
+        reduced,
+        integral,
+        slopes,
+        () if integral is None or integral.converged else ("the smooth field",),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Departures that are equal within each cluster, and independent between them."""
+
+    labels: Ints
+    """Of all devices."""
+    groups: Groups
+    variances: Floats
+
+    def with_variances(self, variances: Floats, like: Integral | None = None) -> "Clusters":
+        return replace(self, variances=variances)
+
+    def integrate(self, terms: Floats) -> Integral:
+        groups, root = self.groups, np.diag(np.sqrt(self.variances))[:, self.variances > 0]
+        totals = groups.totals(terms)
+        hessians = np.ascontiguousarray(totals[:, :, 1 : len(root) + 1])
+        inverses, determinants = _absorbed(hessians, root)
+        covariances = root @ inverses @ root.T
+        solved = covariances @ totals
+
+        def slopes(mixing: Floats) -> Slopes:
+            left = totals - hessians @ solved
+            mixed = left @ mixing
+            traces = np.einsum("ujj->uj", left[:, :, 1 : len(root) + 1])
+            return _slopes(groups.share, mixed[:, :, 0], traces - np.square(mixed[:, :, 1:]).sum(2))
+
+        determinant = float(groups.share @ determinants)
+        return Integral(solved[groups.of], covariances[groups.of], determinant, slopes)
+
+
+def log_determinants(matrices: Floats) -> Floats:
+    """log det(I + A_u) for each positive semidefinite A_u."""
+    shifted = matrices.copy()
+    diagonal = np.einsum("ujj->uj", shifted)
+    diagonal += 1 + 1e-13 * diagonal
+    return np.asarray(np.log(pivots(shifted, 1.0)).sum(axis=1))
+
+
+def _own_roots(prior: Prior) -> Floats:
+    """One root for all own devices or, if any is apart, one for each."""
+    root, regular = prior.root, prior.regular
+    if regular.all():
+        return root
+    padded = np.pad(root, [(0, 0), (0, len(root) - root.shape[1])])
+    wide = np.sqrt(prior.apart)[:, :, None] * np.eye(len(root))
+    return np.where(regular[:, None, None], padded, wide)
+
+
+def _absorbed(hessians: Floats, roots: Floats) -> tuple[Floats, Floats]:
+    """(I + RᵀHR)⁻¹, and the log-determinant of what is inverted."""
+    inside = roots.mT @ hessians @ roots
+    if not inside.size:
+        return inside, np.zeros(len(inside))
+    return invert(inside, 1 + 1e-13 * np.einsum("ujj->uj", inside)), log_determinants(inside)
+
+
+def _slopes(weights: Floats, forces: Floats, traces: Floats) -> Slopes:
+    return Slopes(weights @ forces**2, weights @ traces, weights @ traces**2 / 2)
+
+
+def _covariance_root(precision: Floats) -> tuple[Floats, float]:
+    """With the precision's log-determinant, also where rounding leaves it indefinite."""
+    unit = np.maximum(np.abs(np.diag(precision)), 1e-300) ** -0.5
+    values, vectors = np.linalg.eigh((precision + precision.T) / 2 * np.outer(unit, unit))
+    values = np.maximum(values, 1e-13)
+    root = unit[:, None] * (vectors * values**-0.5) @ vectors.T
+    return root, float(np.log(values).sum() - 2 * np.log(unit).sum())

@@ -1,0 +1,111 @@
+"""Intervals for the coefficients that are reported, whichever way they were chosen.
+
+The posterior is a mixture: over the structures, and over each coefficient's spread. Errors are
+taken about the reported values. That devices are exactly alike, within a cluster or overall, can
+never be shown, and is not assumed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.kernels.sparse import sparse_product
+from fedadmm.posterior import constants
+from fedadmm.posterior.clusters import ClusterSearch
+from fedadmm.posterior.gaussian import Clusters, Posterior, evaluate
+from fedadmm.posterior.partitions import Potts
+from fedadmm.posterior.spreads import Spreads, spreads_of
+from fedadmm.posterior.variation import Variation
+from fedadmm.problem.task import Task
+
+# Gauss and Hermite's rules, as the probability below each node and its weight.
+_FIVE_NODES = (
+    (0.002139, 0.011257),
+    (0.087609, 0.222076),
+    (0.5, 0.533333),
+    (0.912391, 0.222076),
+    (0.997861, 0.011257),
+)
+_ONE_NODE = ((0.7, 1.0),)  # a little above the median, for the doubt that one node leaves out
+
+
+def over_spreads(
+    fit: Posterior, spreads: Spreads, columns: Flags
+) -> Iterator[tuple[float, Posterior]]:
+    """Weighted posteriors, in which the own variances of `columns` run through theirs. Collective.
+
+    Each term's spread is judged by itself, so that unrelated columns have no say in its interval.
+    """
+    task, prior = fit.likelihood.task, fit.prior
+    few = task.filled < constants.MANY_DEVICES and columns.any()
+    if prior.shared:
+        prior = replace(
+            prior, shared=prior.shared.with_variances(prior.shared.variances, fit.integral)
+        )
+    for chance, weight in _FIVE_NODES if few else _ONE_NODE:
+        own = np.where(columns, spreads.quantiles(chance)[: task.p] / fit.scale, prior.own)
+        yield weight, replace(evaluate(fit.likelihood, replace(prior, own=own)), scale=fit.scale)
+
+
+def squared_errors(
+    variation: Variation, fit: Posterior, theta: Floats, potts: Potts | None
+) -> Floats:
+    """For each own device, the expected square of θ's error under one structure. Collective."""
+    task, spreads, design = variation.task, variation.spreads, variation.population.design
+    if fit.prior.shared or task.world.max((~fit.prior.regular & design.used).any()):
+        spreads = spreads_of(fit, np.eye(task.p))
+    errors = np.zeros((task.count, task.p, task.p))
+    for weight, part in over_spreads(fit, spreads, design.estimated):
+        errors += weight * (part.covariances() + _squares(part.mean - theta))
+    if isinstance(fit.prior.shared, Clusters) and potts:
+        errors += _misplacement(task.with_graph(potts.graph), fit, fit.prior.shared, potts)
+    return errors
+
+
+def interval_tables(
+    task: Task, theta: Floats, errors: Floats, freedom: Floats, confidence: float
+) -> dict[str, Columns]:
+    """On the root, from all devices' coefficients and squared errors in the user's units."""
+    from scipy.special import stdtrit
+
+    error = np.sqrt(np.einsum("ujj->uj", errors))
+    reach = stdtrit(freedom, (1 + confidence) / 2) * error
+    keys: Columns = {
+        "device": np.repeat(np.array(task.graph.names, dtype=object), task.p),
+        "term": np.tile(np.array(task.columns, dtype=object), task.graph.size),
+    }
+    figures = {
+        "estimate": theta,
+        "std_error": error,
+        "lower": theta - reach,
+        "upper": theta + reach,
+    }
+    columns = errors.reshape(-1, task.p).T
+    return {
+        "intervals": keys | {name: values.ravel() for name, values in figures.items()},
+        "covariances": keys | {f"c{j}": column for j, column in enumerate(columns, 1)},
+    }
+
+
+def _misplacement(task: Task, fit: Posterior, clusters: Clusters, potts: Potts) -> Floats:
+    """The squared error from the chance that a device belongs to an adjacent cluster."""
+    block, labels, mean = task.block, clusters.labels, fit.mean
+    search = ClusterSearch(task, fit, fit.prior, clusters.variances, potts)
+    search.relabel(labels)
+    offers, log_odds = search.offers()
+    mine = search.position[offers.source] >= 0
+    device, odds = search.position[offers.source[mine]], np.exp(np.minimum(log_odds[mine], 5))
+    chance = odds / (1 + np.bincount(device, odds)[device])
+    centres = np.zeros((len(search.row), task.p))
+    centres[labels[block.pairs[block.cut, 1]]] = block.from_neighbours(
+        mean[block.ends[block.cut, 0]]
+    )
+    centres[labels[block.devices]] = mean
+    gaps = (centres[offers.cluster[mine]] - mean[device]) * (clusters.variances > 0)
+    return sparse_product(task.count, device, np.arange(len(device)), chance, _squares(gaps))
+
+
+def _squares(vectors: Floats) -> Floats:
+    return vectors[:, :, None] * vectors[:, None, :]

@@ -1,0 +1,125 @@
+"""Each device's likelihood as a Gaussian in its coefficients, as wide as its noise makes it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, inner
+from fedadmm.kernels.dense import apply
+from fedadmm.posterior.moments import Moments
+from fedadmm.posterior.noise import Noise, inverse_roots
+from fedadmm.posterior.summarized import moments_of
+from fedadmm.problem.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Minus the log-likelihood of each own device, by its Taylor terms at `point`."""
+
+    task: Task
+    noise: Noise
+    used: Flags
+    """The devices that have rows, and are not on another scale than the rest."""
+    point: Floats
+    values: Floats
+    gradients: Floats
+    hessians: Floats
+    weights: Floats
+    """Roughly, the multiple of the device's summed loss that this is."""
+    departures: Floats | None = None
+    """By how much the covariance of the device's gradient exceeds its Hessian, by its own rows.
+    Each is far too noisy to use, but their sums are not."""
+    skew: Floats | float = 0.0
+    """The part of the `gradients` that takes the posterior from its mode to its mean."""
+
+    @classmethod
+    def of(cls, task: Task, noise: Noise, used: Flags, moments: Moments) -> "Likelihood":
+        gradients, information, variances = moments.scores(noise.dependence)
+        weights, given = noise.curvatures / noise.dispersions, (task, noise, used, moments.point)
+        if noise.basis is None:
+            hessians = (weights * noise.curvatures)[:, None, None] * information
+            return cls(*given, 0 * weights, weights[:, None] * gradients, hessians, weights)
+        # The device is a regression of its standardized gradient on its coefficients.
+        standardizers = noise.basis.standardizers(variances)
+        response, design = standardizers @ gradients[:, :, None], standardizers @ information
+        if noise.curvature_effects is not None:
+            design = np.reshape(noise.curvatures, (-1, 1, 1)) * noise.curvature_effects @ design
+        whitening = np.eye(task.p)
+        if (effects := noise.design_effects) is not None:
+            unit = np.diag(effects) ** -0.5
+            whitening = inverse_roots(effects * np.outer(unit, unit), 0.0) * unit
+        deviations = np.sqrt(noise.dispersions)[:, None, None]
+        response, design = whitening @ response / deviations, whitening @ design / deviations
+        back = design.mT @ whitening
+        # The diagonal of the matrix that turns the loss's gradient into this one.
+        factors = np.einsum("ujk,ukj->uj", back / deviations, standardizers).max(axis=1)
+        return cls(
+            *given,
+            np.square(response).sum(axis=(1, 2)) / 2,
+            (design.mT @ response)[:, :, 0],
+            design.mT @ design,
+            np.where(factors > 0, factors, weights) if task.model.robust else weights,
+            None if noise.departures is None else back @ noise.departures @ back.mT,
+        )
+
+    def at(self, point: Floats, safe: bool = False) -> "Likelihood":
+        """Expanded elsewhere. A `safe` one has Hessians under which no step overshoots a kink."""
+        moments = moments_of(self.task.risk, point)
+        moved = Likelihood.of(self.task, self.noise, self.used, moments)
+        if safe:
+            return replace(moved, hessians=moved.weights[:, None, None] * moments.majorants())
+        if self.profiled:
+            return moved
+        # A corrected gradient has no loss of its own, so the value is its integral along the step.
+        step = point - self.point
+        slopes = (self.gradients - self.skew + moved.gradients) / 2
+        slopes += apply(self.hessians - moved.hessians, step) / 12
+        values, gradients = self.values + inner(step, slopes), moved.gradients + self.skew
+        return replace(moved, values=values, gradients=gradients, skew=self.skew)
+
+    def averaged(self, covariances: Floats) -> "Likelihood":
+        """With gradients and Hessians that are averaged over a posterior of these covariances.
+
+        Without that, few rows of classes give slopes and spreads that are too small (Breslow and
+        Lin, Bias correction in generalised linear mixed models, 1995).
+        """
+        risk, raw = self.task.risk, self.uncorrected() if self.noise.basis else self
+        worth = np.einsum("ujj->uj", self.hessians) / (np.einsum("ujj->uj", raw.hessians) + 1e-300)
+        gains, factors = risk.averaged(self.point, covariances)
+        skew, roots = worth * (self.weights * risk.mass)[:, None] * gains, np.sqrt(factors)
+        hessians = self.hessians * roots[:, :, None] * roots[:, None, :]
+        return replace(
+            self, gradients=self.gradients - self.skew + skew, hessians=hessians, skew=skew
+        )
+
+    def uncorrected(self) -> "Likelihood":
+        """Each device's summed loss times its weight, as if the rows were what the model says."""
+        gradients, information, _ = moments_of(self.task.risk, self.point).scores(None)
+        hessians = (self.weights * self.noise.curvatures)[:, None, None] * information
+        return replace(self, gradients=self.weights[:, None] * gradients, hessians=hessians)
+
+    def evaluate(self, theta: Floats) -> tuple[Floats, Floats]:
+        step = theta - self.point
+        gradients = self.gradients + apply(self.hessians, step)
+        return self.values + inner(step, gradients + self.gradients) / 2, gradients
+
+    @property
+    def profiled(self) -> bool:
+        """Whether each prior estimates a common factor on the dispersions for itself."""
+        model = self.task.model
+        return model.free_dispersion and not model.kinked and self.noise.basis is not None
+
+    @cached_property
+    def rows(self) -> float:
+        """Of the `used` devices. Collective."""
+        return float(self.task.world.sum(self.task.sizes @ self.used))
+
+    @cached_property
+    def origin(self) -> Floats:
+        """The mean of the points, from which sums are taken to keep their precision. Collective."""
+        return self.task.world.sum((self.task.sizes * self.used) @ self.point) / self.rows
+
+    @cached_property
+    def at_origin(self) -> tuple[Floats, Floats]:
+        return self.evaluate(self.task.everywhere(self.origin))

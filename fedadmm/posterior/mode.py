@@ -1,0 +1,66 @@
+"""The posterior mode of a model that is not quadratic, by Gaussian approximations in turn."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.arrays import inner
+from fedadmm.kernels.dense import apply
+from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
+
+NEAR = 0.02
+"""A step after which a new expansion would change little: in η, or else in standard errors."""
+_MOST_STEPS, _LONGEST_REACH = 300, 4.0
+
+
+def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
+    """Under the same prior and noise, with the likelihood expanded at the mean. Collective."""
+    task = fit.likelihood.task
+    if task.risk.quadratic or not task.world.max(len(task.rows.y) > 0):
+        return fit
+    found, converged = (_majorized if task.model.robust else _newton)(fit, tolerance)
+    failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}
+    return replace(found, price=fit.price, failures=tuple(sorted(failures)))
+
+
+def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
+    """Each device trusts its expansion only within a reach, which grows while the steps shrink."""
+    task, reach, before = fit.likelihood.task, 1.0, np.inf
+    for _ in range(_MOST_STEPS):
+        point = fit.likelihood.point
+        lengths = task.risk.step_lengths(fit.mean - point)
+        point = point + (fit.mean - point) / np.maximum(lengths / reach, 1)[:, None]
+        likelihood = fit.likelihood.at(point)
+        if tolerance >= NEAR and (task.model.binary or task.model.multiclass):
+            likelihood = likelihood.averaged(
+                fit.covariances(True) * fit.prior.regular[:, None, None]
+            )
+        fit = evaluate(likelihood, _continued(fit))
+        if (moved := float(task.world.max(lengths.max(initial=0)))) < tolerance:
+            return fit, True
+        reach, before = (
+            min(2 * reach, _LONGEST_REACH) if moved < before else max(reach / 2, 0.5),
+            moved,
+        )
+    return fit, False
+
+
+def _majorized(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
+    """Iteratively reweighted least squares, for a loss whose curvature is 0 on most rows."""
+    task, likelihood, converged = fit.likelihood.task, fit.likelihood, False
+    for _ in range(_MOST_STEPS):
+        point = fit.mean
+        fit = evaluate(likelihood.at(point, safe=True), _continued(fit))
+        step = fit.mean - point
+        moved = float(task.world.sum(inner(step, apply(likelihood.hessians, step)).sum()))
+        if converged := moved < (tolerance / 2) ** 2 * np.sqrt(task.filled):
+            break
+    # At a kink, the gradient is that subgradient which the prior balances.
+    balanced = replace(likelihood.at(fit.mean), gradients=-fit.forces)
+    return evaluate(balanced, _continued(fit)), converged
+
+
+def _continued(fit: Posterior) -> Prior:
+    if not (shared := fit.prior.shared):
+        return fit.prior
+    return replace(fit.prior, shared=shared.with_variances(shared.variances, fit.integral))

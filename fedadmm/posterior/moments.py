@@ -1,0 +1,321 @@
+"""What one device's rows say of its coefficients, and of how far that can be trusted.
+
+Everything here is a sum over the rows of a device, and nothing passes between ranks. Every model is
+first put in the form of a linear one, by its working residuals at a point. Noise is judged about
+each device's own fit to those, so that no difference between devices can add to it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.arrays import Floats, Ints, inner
+from fedadmm.kernels.dense import invert, pivots
+from fedadmm.kernels.risk import leverages
+from fedadmm.model.risk import LossRisks, Risks, grams
+from fedadmm.model.rows import Rows
+from fedadmm.posterior import constants
+from fedadmm.posterior.dependence import Dependence, Kind, Series, candidates
+
+_JITTER = 1e-10
+_FITTED_EXACTLY = 0.99  # a leverage at which a row's residual says nothing
+
+
+class Scores(NamedTuple):
+    """Per device, the estimating equation at a point."""
+
+    gradients: Floats
+    information: Floats
+    """Its derivative, up to a factor for a loss that is no likelihood."""
+    variances: Floats
+    """Its covariance under the working model of the noise, at a dispersion of 1."""
+
+
+class Scatter(NamedTuple):
+    """Per device, how a matrix that was summed over rows compares with the working model's."""
+
+    ratio: Floats
+    """Overall: the dispersion, or one over the mean curvature."""
+    freedom: Floats
+    """The degrees of freedom of that ratio."""
+    observed: Floats
+    expected: Floats
+    blocks: Floats
+    """The degrees of freedom of `observed`."""
+    tails: Floats | float = 1.0
+    """The ratio's variance by the jackknife, over what normal noise would give."""
+    influence: Floats | float = 0.0
+    """`observed`, with each row or block weighted by what it adds to the ratio's logarithm."""
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """Rows of a linear model with unit variances, whose gradients are ``design * residuals``.
+
+    Under a loss of one linear predictor, `residuals` has one column. Otherwise it holds the rows'
+    gradients, `design` has one column, and `unit` is each device's mean Hessian.
+    """
+
+    rows: Rows
+    design: Floats
+    residuals: Floats
+    unit: Floats | None = None
+
+    @cached_property
+    def gram(self) -> Floats:
+        return products(self.rows, self.design)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        diagonal = np.einsum("ujj->uj", self.gram)
+        return invert(self.gram, np.where(diagonal > 0, _JITTER * diagonal, 1.0))
+
+    @cached_property
+    def freedom(self) -> Floats:
+        """The rows that each device's own fit leaves over."""
+        return np.asarray(
+            self.rows.sizes - np.rint(np.einsum("ujk,ujk->u", self.inverse, self.gram))
+        )
+
+    @cached_property
+    def leverages(self) -> Floats:
+        return leverages(self.rows.starts, self.design, self.inverse)
+
+    @cached_property
+    def left(self) -> Floats:
+        """The residuals about each device's own fit. A second pass removes the jitter's effect."""
+        rows, left = self.rows, self.residuals
+        for _ in range(2):
+            fits = self.inverse @ rows.sums(self.design[:, :, None] * left[:, None, :])
+            left = left - np.einsum("ij,ijk->ik", self.design, fits[rows.device])
+        return left
+
+    def whitened(self, series: Series, dependence: Dependence) -> "Working":
+        both = series.whitened(np.hstack([self.design, self.residuals])[series.order], dependence)
+        design, residuals = map(np.ascontiguousarray, np.hsplit(both, [self.design.shape[1]]))
+        return Working(self.rows, design, residuals, self.unit)
+
+    def full(self, matrices: Floats) -> Floats:
+        """Sums of the design's products, as p×p matrices."""
+        return matrices if self.unit is None else matrices * self.unit
+
+
+class Moments:
+    """Those of the own devices at one `point` each."""
+
+    def __init__(self, risk: Risks, point: Floats) -> None:
+        self.risk, self.point, self.rows = risk, point, risk.rows_as_given
+        self._weight = np.ones(len(self.rows.y)) if self.rows.weight is None else self.rows.weight
+        self.has_residuals = risk.model.regression or risk.model.vector_target
+        """Whether single rows can be looked at. Of a user's own risk, only the sum is known."""
+
+    def scores(self, dependence: Dependence | None) -> Scores:
+        risk = self.risk
+        if dependence is None and not risk.model.linear_predictor:
+            information = risk.mass[:, None, None] * risk.hessians(self.point)
+            return Scores(self._gradients, information, information)
+        plain = self._working
+        if dependence is None:
+            return Scores(self._gradients, plain.gram, plain.gram)
+        white, instruments = self._whitened(dependence)[1:]
+        if instruments is white.design:
+            return Scores(self.rows.sums(instruments * white.residuals), white.gram, white.gram)
+        variances = plain.full(products(self.rows, instruments))
+        return Scores(self._gradients, plain.full(plain.gram), variances)
+
+    def scatter(self, dependence: Dependence | None) -> Scatter:
+        """The covariance of the gradient as the rows show it: the meat of a sandwich."""
+        rows, model, working = self.rows, self.risk.model, self._working
+        if dependence is None:
+            units, meat = np.arange(len(rows.y)), _meat_of_rows
+        else:
+            series, working, instruments = self._whitened(dependence)
+            units = np.cumsum(np.diff(series.blocks, prepend=0) != 0) + rows.device
+            meat = partial(_meat_of_blocks, instruments=instruments, blocks=series.blocks)
+        changes, tails = _jackknife(working, units)
+        observed, influence, expected, blocks = meat(working, changes)
+        freedom, size = working.freedom, 1.0
+        if working.unit is not None:
+            size = np.einsum("ujj->u", working.unit)
+        ratio = rows.sums(inner(working.left, working.left)) / np.maximum(freedom * size, 1e-300)
+        if (
+            model.multiclass
+        ):  # no row's score shifts all classes alike, but the Hessian has an anchor
+            classes = len(rows.classes)
+            shifts = np.kron(np.full((classes, classes), 1 / classes), np.eye(rows.x.shape[1]))
+            observed = observed + shifts @ expected @ shifts
+        elif model.vector_target:
+            freedom = freedom * self.risk.p
+        elif not model.free_dispersion and working.unit is None:
+            # A squared Pearson residual has the variance 2 + 1/μ, so that small counts say little.
+            counts = rows.sums(self._weight * self._variances)
+            freedom = freedom * counts / (counts + np.maximum(rows.sizes, 1) / 2)
+        return Scatter(ratio * (freedom > 0), freedom, observed, expected, blocks, tails, influence)
+
+    def curvature(self) -> Scatter:
+        """For a loss that is no likelihood, its Hessian: the bread of a sandwich."""
+        assert isinstance(self.risk, LossRisks)
+        rows, working = self.rows, self._working
+        curvatures = self.risk.expected_curvatures(self.point)
+        total, squares = rows.sums(curvatures), rows.sums(curvatures**2)
+        ratio = np.divide(rows.sizes, total, out=np.zeros(rows.count), where=total > 0)
+        freedom = 2 * total**2 / np.maximum(squares, 1e-300)
+        observed = products(rows, working.design, curvatures)
+        return Scatter(ratio, freedom, observed, working.gram * (total > 0)[:, None, None], freedom)
+
+    def majorants(self) -> Floats:
+        """Hessians of quadratics that lie above such a loss, so that their steps are safe."""
+        assert isinstance(self.risk, LossRisks)
+        loss, eta, y = self.risk.smooth_loss, self.risk.predictors(self.point), self.rows.y
+        gaps, rises = eta - loss.link(y), loss.derivative(eta, y) - loss.derivative(loss.link(y), y)
+        secants = np.divide(rises, gaps, out=np.zeros_like(gaps), where=gaps != 0)
+        bounds = np.maximum(secants, loss.curvature(eta, y))
+        return products(self.rows, self._working.design, bounds)
+
+    def serial_correlation(self) -> Floats:
+        """Per device and column of the residuals: its score along the file, and the variance."""
+        rows, working = self.rows, self._working
+        left, follows = working.left, (np.diff(rows.device, prepend=-1) == 0)[:, None]
+        squares, freedom = rows.sums(left**2), working.freedom[:, None]
+        left = left * np.sqrt(freedom / (squares + 1e-280))[rows.device]
+        pairs = follows * left * np.roll(left, 1, axis=0)
+        # The fit makes neighbours' residuals unlike, by their entry of the hat matrix.
+        both = working.design + np.roll(working.design, 1, axis=0)
+        own = working.leverages + np.roll(working.leverages, 1)
+        hat = (leverages(rows.starts, both, working.inverse) - own)[:, None] / 2
+        score, variance = rows.sums(pairs + follows * hat), np.maximum(rows.sums(pairs**2), freedom)
+        # Residuals that are mere rounding, or too few to be told from the fit, show nothing.
+        telling = (freedom > 2) & (squares > 1e-20 * rows.sums(working.residuals**2))
+        return np.stack([score * telling, variance * telling], axis=1)
+
+    def profile(self, kind: Kind) -> Floats:
+        """Per device, candidate and column of the residuals: the restricted log-likelihood."""
+        rows, plain, series = self.rows, self._working, Series.of(self.rows, kind)
+        least, freedom = 1e-20 * rows.sums(plain.residuals**2) + 1e-300, plain.freedom[:, None]
+        found = []
+        for dependence in candidates(kind):
+            white = plain.whitened(series, dependence)
+            jitter = _JITTER * np.einsum("ujj->uj", white.gram)[:, :, None] + 1e-150
+            fitted = np.log(pivots(white.gram + jitter * np.eye(jitter.shape[1]), 1e-150))
+            spent = fitted.sum(axis=1)[:, None] + rows.sums(np.log(series.kalman(dependence)[0]))
+            squares = np.log(rows.sums(white.left**2) + least)
+            found.append(-(freedom * squares + spent) / 2 * (freedom > 1))
+        return np.asarray(np.stack(found, axis=1) - found[0][:, None])
+
+    def _whitened(self, dependence: Dependence) -> tuple[Series, Working, Floats]:
+        """With the instruments, whose products with the whitened residuals are the gradients.
+
+        Dependence that the user has declared reweights the rows. Where it is a guess, or the model
+        has no working regression, the equations stay as they are and only their variance changes.
+        """
+        plain, series = self._working, Series.of(self.rows, dependence.kind)
+        white, model = plain.whitened(series, dependence), self.risk.model
+        if dependence.kind != "order" and model.linear_predictor and not model.robust:
+            return series, white, white.design
+        return series, white, series.instruments(plain.design[series.order], dependence)
+
+    @cached_property
+    def _gradients(self) -> Floats:
+        if self.risk.model.robust:
+            return self.rows.sums(self._working.design * self._working.residuals)
+        return np.asarray(self.risk.mass[:, None] * self.risk.evaluate(self.point)[1])
+
+    @cached_property
+    def _variances(self) -> Floats:
+        """Of each row's ∂ℓ/∂η, as the model has them. That is the expected curvature."""
+        risk = self.risk
+        if not isinstance(risk, LossRisks) or risk.model.robust or risk.quadratic:
+            return np.ones(len(self.rows.y))
+        eta = risk.predictors(self.point)
+        responses = risk.loss.mean(eta) if risk.model.counts else self.rows.y
+        return np.maximum(risk.loss.curvature(eta, responses), 1e-100)
+
+    @cached_property
+    def _working(self) -> Working:
+        risk, rows = self.risk, self.rows
+        if isinstance(risk, LossRisks) and risk.model.linear_predictor:
+            slopes = risk.smooth_loss.derivative(risk.predictors(self.point), rows.y)
+            root = np.sqrt(self._weight * self._variances)
+            return Working(rows, rows.x * root[:, None], (self._weight * slopes / root)[:, None])
+        root = np.sqrt(self._weight)[:, None]
+        return Working(rows, root, root * risk.row_scores(self.point), risk.hessians(self.point))
+
+
+def products(rows: Rows, values: Floats, weights: Floats | None = None) -> Floats:
+    """Each device's Σ weight·vvᵀ over the rows v of `values`."""
+    if weights is not None and (weights < 0).any():
+        above, below = np.maximum(weights, 0), np.maximum(-weights, 0)
+        return products(rows, values, above) - products(rows, values, below)
+    means = grams(Rows(rows.starts, np.ascontiguousarray(values), np.zeros(len(values))), weights)
+    return np.asarray(means * rows.sizes[:, None, None])
+
+
+def _jackknife(working: Working, units: Ints) -> tuple[Floats, Floats]:
+    """For each row, what its unit adds to the log of its device's mean square; and the `tails`."""
+    rows, squares, sizes = (
+        working.rows,
+        inner(working.left, working.left),
+        np.bincount(units)[units],
+    )
+    saved = np.bincount(units, squares / np.maximum(1 - working.leverages * (sizes == 1), 0.01))[
+        units
+    ]
+    left = 1 - saved / (rows.sums(squares)[rows.device] + 1e-300)
+    kept = 1 - sizes / np.maximum(
+        np.where(sizes == 1, working.freedom[rows.device], rows.sizes[rows.device]), 1
+    )
+    changes = np.log(np.maximum(kept, 0.01) / np.maximum(left, 0.01))
+    count = np.maximum(rows.sums(1 / sizes), 1)
+    return changes, rows.sums(changes**2 / sizes) * (
+        1 - 1 / count
+    ) * working.freedom**2 / np.maximum(2 * rows.sizes, 1)
+
+
+def _meat_of_rows(working: Working, changes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """For independent rows: observed, the same weighted by `changes`, expected, and the freedom.
+
+    This is HC2, with its bias removed in steps (Cribari-Neto, Ferrari and Cordeiro, Improved
+    heteroscedasticity-consistent covariance matrix estimators, 2000).
+    """
+    rows, design, inverse = working.rows, working.design, working.inverse
+    leverage = working.leverages
+    telling = leverage < _FITTED_EXACTLY
+    scale = telling / np.where(telling, 1 - leverage, 1)
+    expected = working.full(products(rows, design, telling.astype(float)))
+    if working.unit is not None:
+        design, variances = design * working.left, scale
+    else:
+        squares = working.left[:, 0] ** 2
+        variances, mean_leverage = (
+            squares * scale,
+            (rows.sums(leverage) / np.maximum(rows.sizes, 1)),
+        )
+        steps = np.minimum(constants.BIAS_CORRECTIONS * mean_leverage, 10)[rows.device]
+        for step in range(int(np.ceil(steps.max(initial=0)))):
+            noise = inverse @ products(rows, design, variances) @ inverse
+            fitted = variances * (1 - 2 * leverage) + leverages(rows.starts, design, noise)
+            variances = variances + (squares - fitted) * scale * np.clip(steps - step, 0, 1)
+    observed, influence = (products(rows, design, variances * one) for one in (1, changes))
+    return observed, influence, expected, working.freedom
+
+
+def _meat_of_blocks(
+    white: Working, changes: Floats, instruments: Floats, blocks: Ints
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The same, from the gradients of whole blocks."""
+    rows, width = white.rows, instruments.shape[1]
+    gradients, both = instruments * white.left, np.hstack([instruments, white.design])
+    observed, influence = np.zeros((2, rows.count, gradients.shape[1], gradients.shape[1]))
+    expected, count = np.zeros((rows.count, width, width)), np.zeros(rows.count)
+    for block in np.unique(blocks):
+        chosen = blocks == block
+        part = Rows(np.append(0, np.cumsum(chosen))[rows.starts], both[chosen], changes[chosen])
+        total, sums = part.sums(gradients[chosen]), products(part, part.x)
+        square, cross = total[:, :, None] * total[:, None, :], sums[:, :width, width:]
+        observed += square
+        influence += square * (part.sums(part.y) / np.maximum(part.sizes, 1))[:, None, None]
+        expected += sums[:, :width, :width] - cross @ white.inverse @ cross.mT
+        count += part.sizes > 0
+    return observed, influence, white.full(expected), np.clip(count - 1, 0, white.freedom)

@@ -1,0 +1,144 @@
+"""The noise, and the fit in which devices differ independently. Every other fit starts from it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats
+from fedadmm.posterior import constants
+from fedadmm.posterior.design import Design
+from fedadmm.posterior.gaussian import Posterior, Prior
+from fedadmm.posterior.likelihood import Likelihood
+from fedadmm.posterior.mode import at_mode
+from fedadmm.posterior.moments import Moments
+from fedadmm.posterior.noise import dependence_of, noise_of, uniform
+from fedadmm.posterior.summarized import moments_of
+from fedadmm.posterior.variances import Unknowns, estimate, ridge_of
+from fedadmm.problem.fits import device_terms, minimize_terms, pooled_fit
+from fedadmm.problem.objective import Objective
+from fedadmm.problem.task import Task
+
+_MOST_SWEEPS = 5
+_SETTLED = 0.1  # of a device's standard error, by which a sweep moves the typical device
+
+
+class Population:
+    """Every method is collective.
+
+    `objective` says which columns are free or shared. `ridge` is None where the data are to decide
+    whether the average slopes have one. `shrinkage` fixes own variances, as the strengths of a pull
+    on a device's summed loss, and is NaN elsewhere. With it, the objective's ridge acts on the
+    average slopes; and if it fixes all, the rows count as the objective's weighting says.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        objective: Objective,
+        ridge: bool | None = None,
+        shrinkage: Floats | None = None,
+    ) -> None:
+        self.task, self._weighting, model = task, objective.weighting, task.model
+        self._shrinkage = np.full(task.p, np.nan) if shrinkage is None else shrinkage
+        self._given_ridge = 0.0 if shrinkage is None else objective.ridge * task.mass
+        self.fixed = ~np.isnan(self._shrinkage)
+        self.design = Design.of(task, objective, self.fixed)
+        ridge = self.design.scarce and not self.fixed.all() if ridge is None else ridge
+        self._ridged = ridge and task.slopes.sum() > constants.UNSHRUNK and not model.vector_target
+        self._separable = not (task.risk.quadratic or model.robust)
+        moments = moments_of(task.risk, self._first_point())
+        self._dependence = dependence_of(task, moments, self.design.used)
+        self.fit = self._fitted(moments)
+
+    def likelihood(self, moments: Moments) -> Likelihood:
+        """With the noise that these moments show."""
+        task, used = self.task, self.design.used
+        noise = noise_of(task, moments, used, self._dependence)
+        if self.fixed.all():
+            shares = task.shares(self._weighting, task.mass)
+            noise = uniform(task, noise, (shares + 1e-150) / (task.risk.mass + 1e-150))
+        return Likelihood.of(task, noise, used, moments)
+
+    def weak(self, units: Floats) -> Floats:
+        """The part of μ's prior precision that only makes the problem well posed."""
+        task, unbounded = self.task, self._separable or self.task.mass <= self.task.p
+        ridge = unbounded * task.slopes / self._widest(units) * ~self.fixed.all()
+        return np.asarray(self.design.null_space / np.sqrt(np.outer(units, units)) + np.diag(ridge))
+
+    def setting_apart(self, devices: Flags) -> Posterior:
+        """The fit in which these too are apart from the rest."""
+        likelihood, prior = self.fit.likelihood, self.fit.prior
+        prior = replace(prior, apart=self._apart(likelihood, prior.units, devices))
+        return self._estimated(at_mode(self._estimated(likelihood, prior, True)).likelihood, prior)
+
+    def _first_point(self) -> Floats:
+        task = self.task
+        weak = 0.1 * task.p / task.mass * self._separable  # a tenth of a row for each coefficient
+        point = task.everywhere(pooled_fit(task, Objective(ridge=weak, weighting="sample"), True))
+        if not task.model.robust:
+            return point
+        # Far from a device's own fit, such a loss has no curvature from which to judge its noise.
+        terms = device_terms(task, Objective(), (task.sizes > 2 * task.p).astype(float))
+        return minimize_terms(terms, point, np.zeros(task.p), digits=3).theta
+
+    def _fitted(self, moments: Moments) -> Posterior:
+        """The noise, the variances and the mode depend on each other, and are estimated in turn."""
+        task, fit = self.task, None
+        for sweep in range(_MOST_SWEEPS):
+            likelihood = self.likelihood(moments)
+            prior = self._prior(likelihood, fit.prior if fit else None)
+            prior = self._with_ridge(likelihood, prior) if self._ridged else prior
+            if task.risk.quadratic:
+                break
+            fit = at_mode(self._estimated(likelihood, prior, rough=True))
+            likelihood, prior, step = fit.likelihood, fit.prior, fit.mean - moments.point
+            moved = task.world.sum(np.einsum("uj,ujk,uk->", step, likelihood.hessians, step))
+            if sweep and moved < _SETTLED**2 * task.filled * task.p:
+                break
+            moments = moments_of(task.risk, likelihood.point)
+        found = self._estimated(likelihood, prior)
+        return replace(found, failures=found.failures + (fit.failures if fit else ()))
+
+    def _prior(self, likelihood: Likelihood, before: Prior | None) -> Prior:
+        task, design, typical = self.task, self.design, likelihood
+        # Where a fit is nearly certain of its classes, rows would seem to tell nothing.
+        if not (task.model.free_dispersion or task.model.counts):
+            typical = Likelihood.of(task, likelihood.noise, design.used, design.null)
+        information = task.world.sum(np.einsum("ujj->j", typical.hessians[design.used]))
+        units = likelihood.rows / np.where(information > 0, information, information.max() or 1.0)
+        weight = float(task.world.sum(likelihood.weights @ task.risk.mass)) / task.mass
+        own = np.where(self.fixed, 1 / self._shrinkage / weight, design.free * self._widest(units))
+        own = np.where(
+            design.estimated, before.own / before.units * units if before else units, own
+        )
+        row = units[0] if task.model.free_dispersion else max(units[0], 1)
+        ridge = np.eye(task.p + design.case_mix.shape[2]) * constants.CASE_MIX_ROWS / row
+        given = np.diag(weight * self._given_ridge * task.slopes)
+        ridge[: task.p, : task.p] = self.weak(units) + given
+        return Prior(units, own, ridge, design.case_mix, self._apart(likelihood, units, design.odd))
+
+    def _with_ridge(self, likelihood: Likelihood, prior: Prior) -> Prior:
+        slopes = np.pad(self.task.slopes, (0, len(prior.ridge) - self.task.p))
+        ridge, least = float(np.mean(1 / prior.units[self.task.slopes])), prior.ridge
+        for _ in range(2):
+            prior = replace(prior, ridge=least + np.diag(ridge * slopes))
+            fit = self._estimated(likelihood, prior, rough=True)
+            prior, ridge = fit.prior, ridge_of(fit, slopes, ridge)
+        return replace(prior, ridge=least + np.diag(ridge * slopes))
+
+    def _estimated(self, likelihood: Likelihood, prior: Prior, rough: bool = False) -> Posterior:
+        units = prior.units * self.task.filled / likelihood.rows
+        return estimate(likelihood, prior, Unknowns(self.design.estimated, units), rough)
+
+    def _widest(self, units: Floats) -> Floats:
+        """Variances that leave coefficients to the rows."""
+        rows = constants.WEAK_ROWS if self._separable else constants.NEGLIGIBLE_ROWS
+        # A row of large counts, or of many trials, is no yardstick for what is weak.
+        return (units if self.task.model.free_dispersion else np.maximum(units, 1.0)) / rows
+
+    def _apart(self, likelihood: Likelihood, units: Floats, devices: Flags) -> Floats:
+        """For these devices and the odd ones, such variances in whatever units their rows have."""
+        task, information = self.task, np.einsum("ujj->uj", likelihood.hessians)
+        own = task.sizes[:, None] / np.where(information > 0, information, np.inf)
+        widest = self._widest(np.maximum(own * task.model.free_dispersion, units))
+        return np.asarray((devices | self.design.odd)[:, None] * widest)

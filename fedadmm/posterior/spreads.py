@@ -1,0 +1,146 @@
+"""How far one coefficient differs between devices: a random-effects meta-analysis of it.
+
+A device's estimate of the coefficient has the others integrated out under their own spreads. Only
+sums over devices cross ranks. The test and the limits come from a generalized Q statistic
+(Viechtbauer, Confidence intervals for the amount of heterogeneity in meta-analysis, 2007).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedadmm.arrays import Floats
+from fedadmm.posterior import constants
+from fedadmm.posterior.gaussian import Posterior
+
+_STEPS = np.sinh(np.linspace(-4, 4, 41))  # of the grid about the estimate, in its standard errors
+_CHUNK = 2**15  # numbers at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Spreads:
+    """Each array has a row for each variance of a rising grid, and a column for each contrast."""
+
+    variances: Floats
+    """They begin at 0."""
+    ratios: Floats
+    """Q over its mean."""
+    freedom: Floats
+    noise_shares: Floats
+    """Of the variance of a device's estimate, the part that is sampling error."""
+    weights: Floats
+    """The posterior probability of each smaller variance."""
+
+    def quantiles(self, chance: float) -> Floats:
+        """Of each variance's posterior."""
+        return _crossings(self.variances, self.weights, chance)
+
+    def estimates(self) -> Floats:
+        """Paule and Mandel's, of the standard deviations."""
+        ratios = np.where(self.freedom > 0.5, self.ratios, np.nan)
+        return np.sqrt(_crossings(self.variances, -ratios, -1.0))
+
+    def p_values(self, noise_freedom: Floats) -> Floats:
+        """Of each variance of the grid, against larger ones."""
+        from scipy.special import fdtrc
+
+        noise_freedom = np.resize(noise_freedom, self.ratios.shape[1])
+        noise = np.minimum(
+            np.minimum(noise_freedom, 1e9) / np.maximum(self.noise_shares, 1e-9) ** 2, 1e9
+        )
+        return np.where(self.freedom > 0.5, fdtrc(self.freedom, noise, self.ratios), np.nan)
+
+    def limits(self, p_values: Floats, tail: float) -> Floats:
+        return np.sqrt([_crossings(self.variances, p_values, level) for level in (tail, 1 - tail)])
+
+
+def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads:
+    """For the combinations of coefficients in the rows of `contrasts`. Collective.
+
+    Unless the `whole` profile is wanted, it is taken at 0 alone, which is enough for the test.
+    """
+    world, prior = fit.likelihood.task.world, fit.prior
+    used = fit.likelihood.used & prior.regular
+    # The direction in which a device's coefficients go when the contrast does.
+    own = prior.own + 1e-12 * prior.units
+    present = contrasts**2 @ own
+    directions = contrasts * own / present[:, None]
+    precisions = np.einsum("ujk,jk->uj", directions @ fit.precisions[used], directions)
+    telling = precisions * (contrasts**2 @ prior.units + present) > 1e-9
+    precisions = np.where(telling, precisions, 1e-300)
+    estimates = telling * (fit.forces[used] @ directions.T) / precisions
+    information = telling / np.maximum(1 / precisions - present, 1e-12 * present) / fit.scale
+    # A meta-analysis fits one mean. Other coefficients may be fitted between devices too.
+    leverages = telling * np.square(directions @ fit.loadings[used]).sum(axis=2) / precisions
+    total, count, informed, spent = world.sum(
+        [part.sum(axis=0) for part in (precisions, telling, information, leverages)]
+    )
+    estimates *= np.sqrt(np.maximum(1 - precisions / total, 0) / np.maximum(1 - leverages, 0.01))
+    unit = np.where(count > 0, count / (informed + 1e-300), 1.0)
+    if (departures := fit.likelihood.departures) is not None:
+        # One design effect for all devices leaves an error of the order of one row in each, which
+        # many devices would add up to a finding. The sandwich of this very estimate removes it.
+        hessians, covariances = fit.likelihood.hessians[used], fit.own_covariances[used]
+        paths = (
+            (directions - directions @ hessians @ covariances)
+            * telling[:, :, None]
+            / precisions[:, :, None]
+        )
+        excess = np.einsum("ujk,ujk->uj", paths @ departures[used], paths) * information
+        weights = information / (information + 1 / unit)
+        above, whole_weight = world.sum([(weights * excess).sum(axis=0), weights.sum(axis=0)])
+        information /= 1 + np.maximum(above, 0) / (whole_weight + 1e-300)
+
+    def profile(variances: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        parts = np.array_split(
+            variances, min(1 + len(variances) * estimates.size // _CHUNK, len(variances))
+        )
+        sums = world.sum(np.hstack([_sums(estimates, information, unit, part) for part in parts]))
+        return _statistics(sums, np.maximum(spent - 1, 0))
+
+    centre, variances = np.log1p(present * fit.scale / unit), np.zeros((1, len(unit)))
+    if whole:
+        for _ in range(2):
+            ratios, freedom, *_ = profile(unit * np.expm1(centre[None]))
+            centre = np.maximum(centre + np.log(np.maximum(ratios[0], 1e-3)), 0)
+        grid = np.clip(np.outer(_STEPS, np.sqrt(2 / np.maximum(freedom[0], 1))), -centre, 25)
+        variances = np.vstack([variances, unit * np.expm1(centre + grid)])
+    ratios, freedom, precision, log_likelihood = profile(variances)
+    density = np.exp(log_likelihood - log_likelihood.max(axis=0))
+    prior_below = np.log1p(variances / unit) ** constants.SPREAD_PRIOR
+    masses = np.diff(prior_below, axis=0) * (density[1:] + density[:-1])
+    weights = np.vstack([0 * centre, np.cumsum(masses, axis=0) / (masses.sum(axis=0) + 1e-300)])
+    freedom *= 2 / (fit.likelihood.noise.kurtosis - 1)
+    return Spreads(variances * (count > 1), ratios, freedom, precision / precision[0], weights)
+
+
+def _sums(estimates: Floats, information: Floats, unit: Floats, variance: Floats) -> Floats:
+    """Over own devices, at each variance between them. A device that tells little counts little."""
+    estimates, information = estimates[:, None], information[:, None]
+    precision = information / (1 + information * variance)
+    weight = precision / (precision + 1 / (unit + variance))
+    both, moment = weight * precision, precision * estimates
+    for_likelihood = precision, moment, moment * estimates, np.log1p(information * variance)
+    for_q = weight, weight**2, both, weight * both, weight * moment, weight * moment * estimates
+    return np.array([term.sum(axis=0) for term in (*for_likelihood, *for_q)])
+
+
+def _statistics(sums: Floats, spent: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Q over its mean, its degrees of freedom, the total precision, and the REML log-likelihood."""
+    total, moment, squares, logs, weight, weight2, both, both2, first, second = sums
+    total = total + 1e-300
+    mean, expected = moment / total, np.maximum(weight - both / total, 1e-300)
+    q = np.maximum(second - 2 * mean * first + mean**2 * both, 0)
+    variance = np.maximum(weight2 - 2 * both2 / total + (both / total) ** 2, 1e-12)
+    freedom = np.maximum(expected**2 / variance, 1e-9)
+    kept = np.clip(1 - spent / freedom, 0, 1)
+    log_likelihood = -kept * (logs + np.log(total) + squares - moment * mean) / 2
+    return q / expected * (freedom > 1e-9), kept * freedom, total, log_likelihood
+
+
+def _crossings(grids: Floats, rising: Floats, level: float) -> Floats:
+    """For each column, where on its grid a rising function reaches `level`."""
+    known, roots = ~np.isnan(rising[-1]), np.sqrt(grids)
+    rising = np.maximum.accumulate(np.nan_to_num(rising), axis=0)
+    found = [np.interp(level, values, grid) for grid, values in zip(roots.T, rising.T, strict=True)]
+    return np.where(known, np.square(found), np.nan)

@@ -1,0 +1,169 @@
+"""The four answers to how devices differ, each fitted and weighed by its marginal likelihood."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Ints
+from fedadmm.posterior import constants
+from fedadmm.posterior.clusters import ClusterSearch
+from fedadmm.posterior.field import Field
+from fedadmm.posterior.gaussian import Clusters, Posterior, evaluate
+from fedadmm.posterior.mode import at_mode
+from fedadmm.posterior.partitions import Potts
+from fedadmm.posterior.population import Population
+from fedadmm.posterior.spectrum import Spectrum
+from fedadmm.posterior.variances import Unknowns, correlated, estimate
+from fedadmm.posterior.variation import Variation, outlying
+from fedadmm.problem.task import Groups
+
+_MOST_SEARCHES = 3
+_ORDERS, _MANY_EDGES = 6, 5000  # over which a partition's prior is averaged, where that is cheap
+
+
+class Structures:
+    """Every method is collective."""
+
+    def __init__(
+        self, population: Population, own_levels: bool, show: Callable[[float, str], None]
+    ) -> None:
+        """With `own_levels`, clusters may be of the slopes alone."""
+        self.population, self.design, self.task = population, population.design, population.task
+        self.variation, self._given = (
+            Variation(population),
+            population.fit.prior.own * self.design.free,
+        )
+        self.fits: dict[str, Posterior] = {}
+        self.kept: Flags | None = None
+        """The edges between the devices that are not fitted apart, if any is."""
+        unexplained = self._weigh(population.fit, own_levels, show)
+        if any_apart := self.task.world.max(unexplained.any()):
+            self._weigh(population.setting_apart(unexplained), own_levels, show)
+        plain = self.fits["independent"]
+        self.fits["independent"] = correlated(plain, self.design.estimated)
+        prior = replace(plain.prior.without_case_mix(), own=self._given)
+        self.fits = {"alike": evaluate(plain.likelihood, prior)} | self.fits
+        odds = {name: fit.evidence + constants.LOG_ODDS[name] for name, fit in self.fits.items()}
+        # The fit must not say that the devices are alike while its tests say that they differ.
+        if self.variation.is_detected() and not any_apart:
+            odds["alike"] = -np.inf
+        self.log_odds: dict[str, float] = self.task.world.broadcast(odds)
+
+    def probabilities(self) -> dict[str, float]:
+        odds = np.array(list(self.log_odds.values()))
+        chances = np.exp(odds - np.logaddexp.reduce(odds))
+        return dict(zip(self.log_odds, chances.tolist(), strict=True))
+
+    @property
+    def _best(self) -> Posterior:
+        return max(self.fits.values(), key=lambda fit: fit.evidence)
+
+    @cached_property
+    def _turns(self) -> Ints:
+        """An order of the devices that their names have no part in: by late digits of data."""
+        likelihood = self.population.fit.likelihood
+        totals = np.einsum("ujj,j->u", likelihood.hessians, self.population.fit.prior.units)
+        keys = totals + np.square(likelihood.at_origin[1]) @ self.population.fit.prior.units
+        keys = self.task.federation.allgather(np.round(100 * np.log1p(keys) % 1, 6))
+        return np.argsort(np.argsort(keys, kind="stable"))
+
+    def _weigh(
+        self, independent: Posterior, own_levels: bool, show: Callable[[float, str], None]
+    ) -> Flags:
+        """Fit the structures in which devices differ. Gives the devices that none explains."""
+        show(0.2, "tuning: smooth differences")
+        self.fits, slopes = (
+            self._without_clusters(independent),
+            self.task.slopes & self.design.estimated,
+        )
+        unexplained = outlying(self._best, slopes)
+        show(0.6, "tuning: clusters")
+        if found := self._clusters(own_levels):
+            self.fits["clusters"], clusters = found, found.prior.shared
+            if found is self._best and isinstance(clusters, Clusters):
+                sizes = np.bincount(clusters.labels)[clusters.labels[self.task.federation.devices]]
+                unexplained &= (sizes == 1) | outlying(found, slopes)
+        return unexplained
+
+    def _without_clusters(self, independent: Posterior) -> dict[str, Posterior]:
+        task, prior, estimated = self.population.task, independent.prior, self.design.estimated
+        if task.world.max((~prior.regular).any()):
+            first, second = task.federation.allgather(prior.regular)[task.graph.edges.T]
+            self.kept = first & second
+            task = self.task = task.with_graph(task.graph.keeping_edges(self.kept))
+        fits, turns, shares = {"independent": independent}, self._turns, self.design.shareable
+        if not (len(task.graph.edges) and shares.any()):
+            return fits
+        spectrum = task.world.from_root(lambda: Spectrum.of(task.graph, turns))
+        if spectrum.is_flat:
+            return fits
+        # A field over many devices shows differences that none of them shows alone.
+        unit = prior.units * np.sqrt(task.filled) / independent.likelihood.rows
+        edge, longest = 1 / spectrum.degrees.mean(), 1 / spectrum.values[1:].min()
+        start = np.where(estimated, prior.own, 0) + unit, np.full(task.p, np.sqrt(edge * longest))
+        field = Field(task, spectrum, np.append(start[0] * shares, start[1]), 1e-6 * unit)
+        unknowns = Unknowns(
+            np.r_[np.zeros(task.p, bool), shares, shares],
+            np.r_[unit, unit, np.full(task.p, edge)],
+            np.repeat([0, 0, 0.01], task.p),
+            np.repeat([25, 25, np.log1p(100 * longest / edge)], task.p),
+        )
+        prior = replace(prior, own=self._given, shared=field)
+        return fits | {"smooth": _weighable(estimate(independent.likelihood, prior, unknowns))}
+
+    def _clusters(self, own_levels: bool) -> Posterior | None:
+        task, start, design = self.task, self._best, self.design
+        if not (len(task.graph.edges) and design.shareable.any()):
+            return None
+        self.potts = Potts(task.graph, self._turns)
+        labels, levels = np.arange(task.graph.size), ~task.slopes & design.estimated
+        found = [self._searched(start, levels & False, labels)]
+        plain = self.fits["independent"]
+        clear = plain.prior.own * plain.likelihood.rows > task.filled * plain.prior.units / 2
+        if own_levels and (levels & clear).any() and (task.slopes & design.shareable).any():
+            if found[0] and found[0].evidence > start.evidence:
+                assert isinstance(found[0].prior.shared, Clusters)
+                labels = found[0].prior.shared.labels
+            found.append(self._searched(start, levels, labels))
+        return max(filter(None, found), key=lambda fit: fit.evidence, default=None)
+
+    def _searched(self, fit: Posterior, own: Flags, labels: Ints) -> Posterior | None:
+        """Search under the variances of `fit`, estimate them for what was found, and repeat.
+
+        The columns `own` stay each device's own.
+        """
+        task, plain, found = self.task, self.fits["independent"].prior, None
+        shares, unit = self.design.shareable & ~own, plain.units / fit.likelihood.rows
+        own_variances = np.where(own, plain.own, self._given)
+        prior = replace(plain, own=own_variances, correlation=None)
+        prior = prior if own.any() else prior.without_case_mix()
+        least = np.minimum(constants.SEARCH_SPREAD * task.filled * unit, plain.units / task.p)
+        variances = np.maximum(fit.prior.variances, least) * shares
+        regular = task.federation.allgather(prior.regular)
+        for _ in range(_MOST_SEARCHES):
+            before = labels
+            labels = ClusterSearch(task, fit, prior, variances, self.potts).best(labels)
+            count = len(np.unique(labels[regular]))
+            if not 1 < count <= constants.MOST_CLUSTERS * regular.sum():
+                break
+            if found and np.array_equal(labels, before):
+                break
+            prior = replace(prior, shared=Clusters(labels, Groups(task, labels), variances))
+            unknowns = Unknowns(np.append(own, shares), np.append(task.filled * unit, count * unit))
+            fit = _weighable(estimate(fit.likelihood, prior, unknowns))
+            prior, variances = fit.prior, fit.prior.variances * shares
+            if not variances.any():
+                break
+            found = fit, labels
+        if not found:
+            return None
+        orders = _ORDERS if len(task.graph.edges) < _MANY_EDGES else 1
+        fit, labels = found
+        return replace(fit, price=fit.price - self.potts.log_probability(labels, orders))
+
+
+def _weighable(fit: Posterior) -> Posterior:
+    """At its own mode, as Laplace's approximation wants, if the model is a likelihood."""
+    return fit if fit.likelihood.task.model.robust or fit.likelihood.profiled else at_mode(fit)

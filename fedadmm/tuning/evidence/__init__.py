@@ -1,1 +1,0 @@
-"""How do the devices differ? Each answer is a prior, and the marginal likelihood decides."""

@@ -1,0 +1,100 @@
+"""A slice of scripts/benchmarks/calibration.py.
+
+One draw with many devices shows a miscalibration that would take hundreds of small ones.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+from fedadmm import MixedModel
+from scripts.benchmarks.calibration import draw, outcome
+from tests.launch import fedadmm
+from tests.runs import fit_here
+
+CELLS = [
+    ("linear", "uneven"),
+    ("linear", "unequal"),
+    ("linear", "visits"),
+    ("linear", "series"),
+    ("linear", "period"),
+    ("huber", "uneven"),
+    ("quantile", "uneven"),
+    ("quantile", "unequal"),
+    ("logistic", "subject"),
+    ("poisson", "overdispersed"),
+    ("cox", "subject"),
+    ("multinomial", "visits"),
+    ("mean", "series"),
+]
+
+
+@pytest.mark.parametrize(("model", "kind"), CELLS)
+def test_nothing_is_found_where_nothing_varies(model, kind):
+    assert np.nanmin(draw(model, kind, 150, 0, 0).fit().terms_["p_varies"]) > 0.003
+
+
+@pytest.mark.parametrize(("model", "kind"), CELLS)
+def test_a_difference_is_found_and_its_intervals_cover(model, kind):
+    found, devices, average, failed = outcome(draw(model, kind, 200, 0.4, 1))
+    assert found and average and not failed
+    assert 0.9 <= devices <= 0.99
+
+
+def test_thousands_of_small_devices_do_not_add_a_bias_up_to_a_finding():
+    assert draw("linear", "uneven", 3000, 0, 0, rows=16).fit().terms_["p_varies"][1] > 0.01
+
+
+@pytest.mark.parametrize(("named", "unnamed"), [("subject", "visits"), ("period", "series")])
+def test_dependence_is_said_and_naming_it_costs_no_precision(named, unnamed):
+    draws = [draw("linear", kind, 150, 0.2, 0) for kind in (named, unnamed)]
+    fits = [one.fit() for one in draws]
+    assert any("--subject or --period" in note for note in fits[1].notes_)
+    errors = [np.square(fit.coef_[:, 1] + 0.3).mean() + fit.terms_["std_error"][2] for fit in fits]
+    assert errors[0] < 0.75 * errors[1]
+
+
+def test_subjects_are_weighted_as_by_generalized_estimating_equations():
+    one = draw("linear", "subject", 1, 0, 0, rows=2000)
+    exchangeable = sm.cov_struct.Exchangeable()
+    gee = sm.GEE(one.y, sm.add_constant(one.x), one.columns["subject"], cov_struct=exchangeable)
+    expected, terms = gee.fit(), one.fit().terms_
+    assert_allclose(terms["mean"], expected.params, atol=0.002)
+    assert_allclose(terms["std_error"], expected.bse, rtol=0.15)
+
+
+@pytest.mark.parametrize("by", ["y", "x"])
+def test_a_sorted_file_is_not_taken_for_dependence(by):
+    one = draw("linear", "plain", 30, 0.2, 0)
+    one.y[:] += one.x[:, 0] ** 2  # so that neighbours in x have like residuals
+    order = np.lexsort((one.y if by == "y" else one.x[:, 0], one.columns["devices"]))
+    fit = one._replace(x=one.x[order], y=one.y[order]).fit()
+    assert not any("follow each other" in note for note in fit.notes_)
+    assert_allclose(fit.coef_, one.fit().coef_, atol=1e-6)
+
+
+def test_case_mix_does_not_bias_a_slope():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(100), 5)
+    means = rng.normal(size=100)
+    x = means[site] + 0.5 * rng.normal(size=500)
+    y = 0.5 * x - means[site] + rng.normal(size=500)
+    within = sm.OLS(y, np.column_stack([x, np.eye(100)[site]])).fit()
+    terms = MixedModel().fit(x[:, None], y, devices=site).terms_
+    assert terms["mean"][1] == pytest.approx(within.params[0], abs=within.bse[0] / 4)
+    assert terms["p_varies"][0] < 1e-4
+
+
+@pytest.mark.parametrize(("model", "kind"), [("quantile", "visits"), ("poisson", "period")])
+def test_ranks_judge_the_noise_alike(model, kind, tmp_path):
+    one = draw(model, kind, 7, 0.3, 0)
+    table = pd.DataFrame(one.columns | {"a": one.x[:, 0], "b": one.x[:, 1], "y": one.y})
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    flags = ["--data", tmp_path / "rows.csv", "--device", "devices", "--target", "y"]
+    flags += ["--model", model, "--graph", "complete", *["--period", "period"] * (kind == "period")]
+    assert fit_here(*flags, "--out", tmp_path / "one") == 0
+    fedadmm("fit", *flags, "--no-report", "--out", tmp_path / "three", ranks=3, seconds=60)
+    for name in ("intervals.csv", "terms.csv"):
+        one, three = (pd.read_csv(tmp_path / run / name) for run in ("one", "three"))
+        pd.testing.assert_frame_equal(three, one, rtol=1e-3, atol=1e-4)
