@@ -26,6 +26,8 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
     unconverged: tuple[str, ...] = ()
     """Those of the warnings that say a solver stopped short of its tolerance."""
+    mistakes: tuple[str, ...] = ()
+    """Those that tell of a mistake in the input, which is fitted only with --as-given."""
 
     def say(self, text: str) -> None:
         if text not in self.facts:
@@ -35,6 +37,14 @@ class Notes:
         if text not in self.warnings:
             self.warnings.append(text)
             self.unconverged += (text,) * unconverged
+
+    def mistake(self, text: str) -> None:
+        self.warn(text)
+        self.mistakes += (text,)
+
+    def refuse_mistakes(self, as_given: bool) -> None:
+        if self.mistakes and not as_given:
+            raise InputError(f"{self.mistakes[0]} If it is no mistake, add --as-given.")
 
     def without(self, told: "Notes") -> "Notes":
         return Notes(

@@ -79,13 +79,17 @@ def world_of(comm: "MPI.Intracomm | None") -> Iterator[World]:
         return
     if not (comm and hasattr(comm, "Dup")):
         raise InputError(f"comm is {comm!r}; give a communicator such as MPI.COMM_WORLD, or None.")
+    from threadpoolctl import threadpool_limits
+
     from fedadmm.network.mpi import Abandoned, MpiWorld
 
     world = MpiWorld(comm.Dup())
+    crowded = world.size > 1 and not any(name.endswith("_NUM_THREADS") for name in os.environ)
     shared: Exception | None = None
     abandoned = False
     try:
-        yield world
+        with threadpool_limits(1 if crowded else None):
+            yield world
     except Abandoned:
         abandoned = True
     except (InputError, RunError) as error:

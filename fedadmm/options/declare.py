@@ -7,6 +7,7 @@ A group of options is an `OptionGroup` whose fields come from `option`. The fiel
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import FrozenInstanceError, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
@@ -135,7 +136,8 @@ def _switch(given: Any) -> bool:
 
 
 def _names(given: str | Iterable[object]) -> tuple[str, ...]:
-    parts = given.split(",") if isinstance(given, str) else given
+    """A comma in brackets is part of a name."""
+    parts = re.split(r",(?![^(]*\))", given) if isinstance(given, str) else given
     return tuple(name for part in parts if (name := str(part).strip()))
 
 

@@ -23,7 +23,7 @@ _TOTALS = ["total", "totals", "grand total", "subtotal", "sum", "average"]
 _PLACEHOLDERS = MISSING_LABELS.union(_TOTALS, ["-", "#ref!", "#value!", "#div/0!", "#name?"])
 _BLANKS = "\0\ufeff\u200b" + "".join(filter(str.isspace, map(chr, range(0x3001))))
 _WHOLE = re.compile(r"0*([0-9]+?)(?:[.,]0+)?")
-_EXPONENT = re.compile(r"[0-9](\.[0-9]+)?e\+(0[0-9]|1[0-4])")  # as R and NumPy write whole numbers
+_EXPONENT = re.compile(r"[0-9](\.[0-9]+)?e\+(0[0-9]|1[0-4])|0e-[0-9]+")  # of whole numbers
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -103,7 +103,7 @@ def warn_of_lookalikes(names: Sequence[str], what: str, notes: Notes) -> None:
 def warn_of_placeholders(names: Iterable[str], place: str, notes: Notes) -> None:
     """Warn of names that stand for no device: a missing value, or a row of totals."""
     if odd := [name for name in names if len(name) < 12 and name.lower() in _PLACEHOLDERS]:
-        notes.warn(
+        (notes.warn if odd == ["NA"] else notes.mistake)(  # which may be Namibia
             f"Taken for a device in {place}: {some(map(repr, odd))}. If that marks a missing name "
             "or a total, remove those lines."
         )

@@ -4,8 +4,10 @@ import codecs
 import io
 import json
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.options.reading import TableOptions
@@ -48,6 +50,26 @@ def _drained(path: str, stream: BinaryIO) -> bytes:
         check_file_size(path, content.tell())
 
 
+def _named_encoding(options: TableOptions | None) -> str | None:
+    named = options.encoding if options else None
+    try:
+        return named and codecs.lookup(named).name
+    except LookupError:
+        raise InputError(f"--encoding is {named!r}; give a name such as cp1250.") from None
+
+
+def in_encoding(path: str, options: TableOptions | None, read: Callable[[str | None], Any]) -> Any:
+    """`read` a format that declares its encoding. --encoding overrides that, unless it is UTF-8."""
+    named = _named_encoding(options)
+    for encoding in ("utf-8", named) if named else (None,):
+        with suppress(UnicodeError):
+            return read(encoding)
+    raise InputError(
+        f"The text in {path} is not in {named or 'the encoding that it declares'}. Export it in "
+        "UTF-8" + (", or name its --encoding, such as cp1252." if options else ".")
+    )
+
+
 def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) -> bytes:
     """`data` as valid UTF-8 with ``\\n`` line ends and no byte-order mark.
 
@@ -57,11 +79,8 @@ def as_text(path: str, data: bytes, notes: Notes, options: TableOptions | None) 
 
     if not data.removeprefix(codecs.BOM_UTF8):
         return b""
-    named = options.encoding if options else None
-    try:
-        other = codecs.lookup(named or "cp1252").name
-    except LookupError:
-        raise InputError(f"--encoding is {named!r}; give a name such as cp1250.") from None
+    named = _named_encoding(options)
+    other = named or "cp1252"
     # Tables are not prose, so the first encoding that fits counts, and not the likeliest.
     candidates = [json.detect_encoding(data), other]
     found = UnicodeDammit(data, user_encodings=candidates)

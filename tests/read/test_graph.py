@@ -295,13 +295,13 @@ def test_what_was_assumed_is_said(tmp_path):
 def test_a_matrix_of_distances_is_suspected(tmp_path):
     distances = np.abs(np.subtract.outer(range(4), range(4)))
     read(tmp_path, pd.DataFrame(distances, list("abcd"), list("abcd")).to_csv(), notes := Notes())
-    assert "as distances are" in notes.warnings[0]
+    assert "look like distances" in notes.mistakes[0]
 
 
 def test_a_file_without_edges_is_an_empty_graph(tmp_path):
     for text in ("", "# nothing\n", "source,target\n"):
         assert read(tmp_path, text, notes := Notes()).size == 0
-        assert "names no nodes" in notes.warnings[0]
+        assert "has no edges" in notes.mistakes[0]
 
 
 @pytest.mark.parametrize(

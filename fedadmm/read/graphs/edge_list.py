@@ -109,8 +109,8 @@ def read_edge_lines(
         _check_third_field(grid, table, options.ignore_weights)
     listing = read_edge_table(table, options.ignore_weights, notes)
     counts_edges = len(grid) > 4 and grid.first[1:] == [str(len(grid) - 1)]
-    if counts_edges and grid.first[0] == str(len(np.unique(listing.pairs[1:]))):
-        notes.warn(
+    if counts_edges and not options.graph_header and grid.first[0] == str(len(np.unique(listing.pairs[1:]))):
+        notes.mistake(
             f"{grid.where(0)}, was taken for an edge, but equals the numbers of nodes and edges "
             "below it. If that is what it says, put # in front of it."
         )
@@ -152,4 +152,4 @@ def _check_row_numbers(grid: Grid, notes: Notes) -> None:
         raise InputError(f"{doubt} {remedy} If not, add --graph-format edgelist --ignore-weights.")
     is_path = all(row[1] == below[0] for row, below in pairwise(top))
     if len(thirds) > 1 and all(map(is_count, thirds)) and not is_path:
-        notes.warn(f"{doubt} It was taken for one end of each edge. {remedy}")
+        notes.mistake(f"{doubt} It was taken for one end of each edge. {remedy}")

@@ -10,20 +10,22 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs import edge_list, markup, matrix, neighbor_lists
-from fedadmm.read.graphs.areas import SHAPEFILE_MAGIC, read_map
+from fedadmm.read.graphs.areas import contiguity
 from fedadmm.read.graphs.header import MOST_TITLES, named_ends
 from fedadmm.read.graphs.listing import GraphFile, Listing, resolve
 from fedadmm.read.graphs.notation import as_delimited
+from fedadmm.read.maps import GEOJSON, is_binary_map, read_map
 from fedadmm.read.names import warn_of_placeholders
 from fedadmm.read.tables.delimited import first_lines, read_grid, read_records
 from fedadmm.read.tables.grid import Grid
 from fedadmm.read.tables.table import WORKBOOK_MAGIC, Table, read_table, typed_format
+from fedadmm.read.tables.typed import geometry_columns
 from fedadmm.read.tables.workbook import one_sheet, read_sheets
 from fedadmm.read.text import as_text, read_bytes
 
 _BEGINNINGS = {
     "graphml": r"(?s)\A\s*(?=<).*?<(!DOCTYPE |\w+:)?graphml\b",
-    "geojson": r'(?s)\A\s*\{.*?"type"\s*:\s*"(Feature|(Multi)?Polygon)',
+    "geojson": GEOJSON,
     "mtx": r"(?i)\A\s*%+\s*MatrixMarket",
     "gml": r'^\s*(\w+\s+("[^"\n]*"|[0-9.]+)\s+){0,2}graph\s*\[',
     "census": r'(?i)\A("[^"\n]*"\t[0-9]{5}\t"[^"\n]*"\t[0-9]{5}$|County Name\|County GEOID\|)',
@@ -78,18 +80,17 @@ def _listing(
     path: str, options: GraphFileOptions, devices: Collection[str], notes: Notes
 ) -> Listing:
     data = read_bytes(path)
-    zipped_map = data.startswith(b"PK") and b".shx" in data[-4096:].lower()
-    if zipped_map or data.startswith((SHAPEFILE_MAGIC, b"SQLite format 3")):
-        return read_map(path, data, options, devices, notes)
+    if is_binary_map(data) or geometry_columns(data):
+        return contiguity(path, read_map(path, data, options), options, devices, notes)
     if typed_format(data):
-        return table_listing(read_table(path, notes), options, devices, notes)
+        return table_listing(read_table(path, notes, options=options), options, devices, notes)
     if data.startswith(WORKBOOK_MAGIC):
         return _from_grid(_sheet(path, data, options.sheet, notes), options, devices, notes)
     text = as_text(path, data, notes, options)
     head = text[: 1 << 13].decode(errors="ignore")
     form = options.graph_format or _recognized(path, head)
     if form == "geojson":
-        return read_map(path, text, options, devices, notes)
+        return contiguity(path, read_map(path, text, options), options, devices, notes)
     if form == "graphml":
         return markup.read_graphml(path, text, notes)
     if form == "gml":

@@ -12,6 +12,8 @@ from fedadmm.read.limits import check_graph_size
 from fedadmm.read.names import warn_of_lookalikes
 
 _REMEDY = "Correct it, or give every edge weight 1 with --ignore-weights."
+_COMPARED = 60  # devices whose triangles are checked
+_DETOUR, _UNDERCUT = 1.1, 0.03  # distances may be rounded, and a few may be wrong
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +49,6 @@ class GraphFile:
 def resolve(path: str, listing: Listing, ignore_weights: bool, notes: Notes) -> GraphFile:
     """Number the nodes in device order, drop self-loops and merge repeated pairs."""
     names = in_device_order(listing.names)
-    if not names:
-        notes.warn(f"{path} names no nodes. A graph file has one pair of devices a line.")
     warn_of_lookalikes(names, f"Names in {path}", notes)
     u, v = listing.pairs.T
     if names != listing.names:
@@ -76,8 +76,30 @@ def resolve(path: str, listing: Listing, ignore_weights: bool, notes: Notes) -> 
         duplicates=len(listed) - len(starts),
         zero_weights=int((~kept).sum()),
     )
+    if not len(edges):
+        notes.mistake(f"{path} has no edges. Give a pair of devices a line, or give no graph.")
+    elif not read.self_loops and _are_distances(read.graph, listing.format == "adjacency matrix"):
+        notes.mistake(
+            f"The weights of {path} look like distances, and would make the farthest devices pull "
+            "hardest. Give similarities such as 1/distance, or only the near pairs."
+        )
     _tell(path, read, listing, notes)
     return read
+
+
+def _are_distances(graph: Graph, matrix: bool) -> bool:
+    """Whether all pairs have unequal weights that no detour undercuts by much, as on roads.
+
+    Weights within a factor of two of each other cannot fail that, so only a `matrix` is doubted.
+    """
+    size, weights = min(graph.size, _COMPARED), graph.weights
+    if size < 4 or 2 * len(weights) != graph.size * (graph.size - 1):
+        return False
+    among, lengths = (graph.edges < size).all(axis=1), np.zeros((size, size))
+    lengths[*graph.edges[among].T] = lengths[*graph.edges[among].T[::-1]] = weights[among]
+    shortest = (lengths[:, :, None] + lengths).min(axis=1)
+    varied = weights.max() > (1 if matrix else 2) * weights.min()
+    return bool(varied and (lengths > _DETOUR * shortest).mean() < _UNDERCUT)
 
 
 def _agreed_weights(path: str, listing: Listing, listed: Ints, new: Flags, notes: Notes) -> Floats:

@@ -101,11 +101,6 @@ def read_matrix(table: Table, notes: Notes) -> Listing:
         raise table.cell_error(i, headings[j], "give a weight, or 0 for no edge.")
     rows, places = linked = np.nonzero(values)
     pairs = np.column_stack([rows, position[places]])
-    if size > 3 and len(pairs) == size * (size - 1) and np.ptp(values[linked]):
-        notes.warn(
-            f"The matrix in {table.path} is zero on its diagonal and nowhere else, as distances "
-            "are. Its entries were taken for similarities: larger ones pull devices closer."
-        )
     return Listing("adjacency matrix", names, pairs, values[linked], lambda k: table.where(rows[k]))
 
 

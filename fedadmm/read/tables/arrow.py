@@ -98,11 +98,25 @@ def chunks(array: Array) -> list[Array]:
     return list(array.chunks) if isinstance(array, pa.ChunkedArray) else [array]
 
 
+def _small_numerals(array: Array) -> Ints | None:
+    """The values, if all are written as 0, 1, 2, ... are, and there is room for a count of each."""
+    if array.null_count or not is_text(array) or not pc.all(pc.ascii_is_decimal(array)).as_py():
+        return None
+    lengths = to_numpy(pc.binary_length(array), np.int32)
+    if lengths.max() > 9 or (to_flags(pc.starts_with(array, "0")) & (lengths > 1)).any():
+        return None
+    values = to_numpy(array, np.int64)
+    return values if values.max() < 4 * len(values) else None
+
+
 def factorized(array: Array) -> tuple[Ints, Array]:
     """Each entry's position among the distinct values (-1 for a null), and those values.
 
     Many distinct values come sorted, which spares all later steps their jumps through memory.
     """
+    if len(array) > _MANY and (values := _small_numerals(array)) is not None:  # without hashing
+        present = np.bincount(values) > 0
+        return (np.cumsum(present) - 1)[values], from_numpy(np.flatnonzero(present)).cast(array.type)
     parts = chunks(pc.dictionary_encode(array))
     if not parts:
         return np.zeros(0, np.int64), from_strings([])

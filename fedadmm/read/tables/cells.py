@@ -1,7 +1,7 @@
 """A column in Arrow, read as labels or as numbers: 1234.5, 1,234.5, 1.234,5 or 1 234,5."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -41,6 +41,8 @@ class Cells:
     """The decimal mark that the user named."""
     levels: dict[str, str] | None = None
     """If the column is declared categorical, the label of each value, in the declared order."""
+    labelled: dict[str, str] | None = None
+    """If it is not, those of its values that have a label all the same."""
 
     def __getitem__(self, row: int) -> str:
         return self._text(self.array.slice(row, 1))[0]
@@ -70,6 +72,19 @@ class Cells:
         if not arrow.is_text(self.array):
             return np.zeros(len(self.array), bool)
         return arrow.to_flags(pc.equal(self.array, arrow.from_strings([text])[0]))
+
+    def without(self, codes: Iterable[str]) -> "Cells":
+        """With these `codes` for a missing value made empty cells. -9 is -9.0 too."""
+        if not (codes := list(codes)):
+            return self
+        text = arrow.from_strings(codes)
+        coded = np.isin(self.numbers().values, parse_numbers(text, "point").values)
+        for code in codes:
+            coded |= self.equal_to(code)
+        if not coded.any():
+            return self
+        empty = pa.nulls(1, self.array.type)[0]
+        return replace(self, array=pc.if_else(arrow.from_numpy(coded), empty, self.array))
 
     def keeping(self, keep: Flags) -> "Cells":
         return replace(self, array=pc.filter(self.array, arrow.from_numpy(keep)))

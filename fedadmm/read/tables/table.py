@@ -12,6 +12,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.options.reading import TableOptions
+from fedadmm.read.maps import GEOJSON, ROW, is_binary_map, properties, read_map
 from fedadmm.read.names import cleaned, loose_column, positions_by, shown, suggestion
 from fedadmm.read.text import as_text, read_bytes
 
@@ -23,6 +24,7 @@ _TYPED = {
     "parquet": rb"PAR1\x15",
     "dta": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
     "sav": rb"\$FL[23]@",
+    "por": rb"(?s).{40}ASCII SPSS PORT FILE",
     "sas7bdat": rb"\0{12}\xc2\xea\x81\x60",
     "xport": rb"HEADER RECORD\*{7}LIB",
 }
@@ -143,8 +145,14 @@ def read_table(
 
     notes, data = notes or Notes(), read_bytes(path := os.fspath(path))
     if form := typed_format(data):
-        read = typed.read_parquet if form == "parquet" else partial(typed.read_package, form)
-        return Table(path, *read(path, data, notes), takes_flags=options is not None)
+        read = partial(typed.read_package, form, options)
+        contents = (typed.read_parquet if form == "parquet" else read)(path, data, notes)
+        return Table(path, *contents, takes_flags=options is not None)
+    if is_binary_map(data) or re.match(GEOJSON.encode(), data[: 1 << 13]):
+        cells = properties(frame := read_map(path, data, options))
+        if (key := frame.index.name or ROW) not in expected:  # the software's count is no predictor
+            cells.pop(key, None)
+        return Table(path, list(cells), list(cells.values()), np.arange(1, len(frame) + 1), "row")
     if data.startswith(WORKBOOK_MAGIC):
         grid = workbook.table_sheet(path, data, expected, options, notes)
     else:
