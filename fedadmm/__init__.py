@@ -8,7 +8,7 @@ from fedadmm.store import released as released  # lets the pickles of earlier re
 if TYPE_CHECKING:
     from fedadmm.errors import InputError, RunError
     from fedadmm.estimators.compare import compare_methods
-    from fedadmm.estimators.fusion import NetworkFusion
+    from fedadmm.estimators.fusion import NetworkFusion, NetworkFusionClassifier
     from fedadmm.estimators.load import load
     from fedadmm.estimators.methods import (
         FedAvg,
@@ -39,6 +39,7 @@ __all__ = [
     "Loss",
     "MixedModel",
     "NetworkFusion",
+    "NetworkFusionClassifier",
     "Penalty",
     "Risk",
     "RunError",
@@ -67,6 +68,7 @@ _HOMES = {
     "Loss": "model.losses",
     "MixedModel": "estimators.methods",
     "NetworkFusion": "estimators.fusion",
+    "NetworkFusionClassifier": "estimators.fusion",
     "Penalty": "model.penalties",
     "Risk": "model.base",
     "RunError": "errors",

@@ -12,6 +12,7 @@ examples:
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from fedadmm.methods.models import Models
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import World
 from fedadmm.options.declare import COLUMNS, checked, number
-from fedadmm.options.reading import GraphFileOptions
+from fedadmm.options.reading import CODES, GraphFileOptions
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.store.models import models_of, read_tables
 from fedadmm.store.run_folder import RECORD, RunFolder, open_run
@@ -44,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--allow-missing", action="store_true", help="leave a blank where a row lacks a value"
+    )
+    parser.add_argument(
+        "--missing", default="", metavar="CODES", help="codes for a missing value, beside the fit's"
     )
     parser.add_argument(
         "--interval", action="store_true", help="add lower and upper limits for the mean response"
@@ -76,7 +80,7 @@ def _predict(args: argparse.Namespace) -> None:
     models = models_of(folder.record, read_tables(folder, wanted), {})
     rows = read_new_rows(
         args.data,
-        schema,
+        replace(schema, missing=schema.missing + CODES.convert(args.missing)),
         notes,
         device=args.device,
         options=options,
@@ -87,6 +91,7 @@ def _predict(args: argparse.Namespace) -> None:
         models = models.extended(models.joining_all(rows.devices), notes)
     elif args.graph is not None:
         graph = read_graph(args.graph, notes, options, {*models.names, *rows.devices})
+        notes.refuse_mistakes(options.as_given)
         models = models.extended(graph, notes)
     at = models.positions(rows.devices, notes, args.data, remedy)
     predicted = models.predict(at, rows.x, rows.offset)

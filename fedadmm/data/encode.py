@@ -10,8 +10,9 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data import responses
+from fedadmm.data.codes import report_codes, report_labelled
 from fedadmm.data.disclosure import check_named, releasable_rows
-from fedadmm.data.missing import incomplete_rows
+from fedadmm.data.missing import clear_codes, incomplete_rows
 from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_predictors
 from fedadmm.data.remarks import check_offset, report_columns, report_leaks
 from fedadmm.data.roles import Roles
@@ -41,11 +42,15 @@ def encode(
     """
     stack = stack.guarded(options.min_count, world.size == 1)
     names = roles.others | ({} if model.vector_target else {"y": roles.target[0]})
+    measured = [n for role, n in names.items() if role == "y" or ROLES[role].holds != "groups"]
+    gaps = clear_codes(stack, options.missing, [*measured, *roles.predictors])
     keep = _of_large_devices(world, stack, np.ones(len(stack), bool), options)
     columns = _read_responses(world, stack, names, model, keep)
     predictors = _read_predictors(world, stack, roles, model, keep)
     check_named(world, stack, predictors, (*options.features, *roles.categorical))
-    keep = _usable_rows(world, stack, roles, names, columns, predictors, keep, options, notes)
+    keep = _usable_rows(
+        world, stack, roles, names, columns, predictors | gaps, keep, options, notes
+    )
     usable = _of_large_devices(world, stack, keep, options)
     named_classes = isinstance(columns.get("y"), Labels) and (model.multiclass or not whole)
     labelled = {names["y"]: columns["y"]} if named_classes else {}
@@ -65,6 +70,7 @@ def encode(
             )
             columns[role] = responses.class_numbers(labels, classes)
         elif ROLES[role].holds == "events":
+            responses.check_event_name(names[role], options.positive)
             own = stack if whole else stack.guarded(0, True)  # a summary holds no such label
             found = responses.read_events(world, own, *how, options.positive, whole)
             columns[role], event_labels = found
@@ -85,10 +91,19 @@ def encode(
         roles=roles.others,
         classes=classes,
         event_labels=event_labels,
+        missing=options.missing,
         withheld=int(world.sum((usable & ~keep).sum())),
     )
 
     order, starts = _by_device(stack, keep, devices)
+    numeric = {n: one for n, one in predictors.items() if not isinstance(one, Labels)}
+    if not isinstance(y := columns.get("y"), Labels | None) and not classes:
+        numeric[names["y"]] = y
+    report_labelled(stack, numeric, roles.predictors, notes)
+    if stack.matrix is not None:
+        numeric |= dict(zip(roles.predictors, stack.matrix.T, strict=True))
+    report_codes(world, stack, numeric, keep, notes)
+    del numeric
     if stack.matrix is None:
         stack.release()
         with world.together():
@@ -104,6 +119,8 @@ def encode(
     if model.counts and "offset" in names and "exposure" not in names:
         check_offset(world, fields["y"], fields["offset"], f"The offset {names['offset']!r}", notes)
     _remark(world, stack, x, fields["y"], model, schema, options, notes)
+    with world.together():
+        notes.refuse_mistakes(options.as_given)
     classes = classes if classes and model.multiclass else ()
     return Rows(starts, x=x, **responses.as_rows(fields), classes=classes), schema
 
@@ -202,7 +219,9 @@ def _remark(
         asked = {loose_column(name) for name in options.features}
         chosen = {name for name in schema.features if loose_column(name) in asked}
         report_columns(world, x, schema.features, chosen, notes)
-    report_leaks(world, x, y, schema.features, notes)
+    report_leaks(
+        world, x, y, schema.features, notes.mistake if stack.matrix is None else notes.warn
+    )
     least_squares = model.quadratic and model.linear_predictor
     if least_squares and not world.max(((y != 0) & (y != 1)).any()):
         notes.say(

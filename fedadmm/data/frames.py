@@ -1,7 +1,7 @@
 """The arguments of `fit` and `predict` as a table, which is then read as a file's is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,8 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
-from fedadmm.options.reading import ARGUMENTS, ROLES, ReadingOptions
+from fedadmm.options.declare import checked
+from fedadmm.options.reading import ARGUMENTS, READING, ROLES, ReadingOptions
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.table import frame_table
 
@@ -48,14 +49,16 @@ class Arguments:
     """An id for each row, or the name or position of the column of X that holds them."""
     others: dict[str, Any]
     """For some of the `ROLES`, a value for each row or the name of a column of X."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The values of the `READING` keywords."""
 
     @classmethod
     def of(cls, X: Any, y: Any, devices: Any, named: Mapping[str, Any]) -> "Arguments":
-        """`named` are the roles as `fit` calls them."""
-        if unknown := named.keys() - ARGUMENTS.values():
+        """`named` are the roles as `fit` calls them, and the `READING` keywords."""
+        if unknown := named.keys() - {*ARGUMENTS.values(), *READING}:
             raise TypeError(f"There is no argument {some(sorted(unknown))}.")
         others = {role: named[n] for role, n in ARGUMENTS.items() if named.get(n) is not None}
-        return cls(X, y, devices, others)
+        return cls(X, y, devices, others, {name: named.get(name) for name in READING})
 
     @cached_property
     def ids(self) -> tuple[list[Any], Ints]:
@@ -103,13 +106,14 @@ class Arguments:
                 )
             check_roles(model, self.others, _spelled)
             stack, roles = self._table(model, baseline, notes)
-        passed = world.allgather((roles.predictors, roles.others))
+            options = checked(ReadingOptions, self.reading)
+        passed = world.allgather((roles.predictors, roles.others, options))
         for rank, other in enumerate(passed):
             if other != passed[0]:
-                raise InputError(f"X has other columns on rank {rank} than on rank 0.")
+                raise InputError(f"X has other columns or keywords on rank {rank} than on rank 0.")
         label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
         typed = tuple(n for n in roles.predictors if stack.matrix is None and stack.declared(n))
-        options = ReadingOptions(data="X", features=typed, positive=label, min_count=min_count)
+        options = replace(options, data="X", features=typed, positive=label, min_count=min_count)
         rows, schema = encode(world, stack, roles, devices, options, model, notes, whole)
         device = self.devices if isinstance(self.devices, str | int) else None
         reading = Reading(schema, stack.matrix is None, device)
@@ -196,9 +200,6 @@ class Arguments:
             while loose_column(name) in taken:
                 name += "'"
             called[role], columns[name] = name, _per_row(values, argument, count)
-        for name, column in columns.items():
-            if _type_of(column).startswith(("timedelta", "duration")):
-                raise InputError(f"{name!r} holds durations. Turn them into numbers.")
         table = frame_table("X", columns)
         return Stack([table], self.ids[1], self.names, matrix), called
 
@@ -218,6 +219,8 @@ def _spelled(role: str) -> str:
 
 def _column(X: Any, name: str) -> Any:
     names = column_names(X) or []
+    if name not in names and hasattr(X, "iloc") and name in X.index.names:
+        return X.index.get_level_values(name).to_series()
     if name not in names:
         known = f"Its columns are {some(names, 12)}." if names else "It has no column names."
         raise InputError(f"X has no column {name!r}. {known}")

@@ -1,7 +1,7 @@
 """Count missing values by column and device; refuse them, or report what dropping them costs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 
 import numpy as np
@@ -11,6 +11,7 @@ from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
+from fedadmm.read.tables.cells import is_number
 
 _MANY_DROPPED = 0.1
 
@@ -60,6 +61,17 @@ def incomplete_rows(
     return incomplete
 
 
+def clear_codes(
+    stack: Stack, codes: Collection[str], columns: Collection[str]
+) -> dict[str, Column]:
+    """Make missing values of these `codes`. An array is left alone, and its gaps returned."""
+    stack.clear(codes, columns)
+    if stack.matrix is None or not codes:
+        return {}
+    coded = np.isin(stack.matrix, [float(code) for code in codes if is_number(code)])
+    return {"X": np.where(coded.any(axis=1), np.nan, 0)}
+
+
 def _remainder(devices: dict[str, tuple[int, int]], left: int, rows: int) -> str:
     """``299 of 920 rows, 297 of them from cleveland``, the last part if that is news."""
     name, (lost, own) = max(devices.items(), key=lambda item: item[1][1] - item[1][0])
@@ -72,5 +84,5 @@ def _remainder(devices: dict[str, tuple[int, int]], left: int, rows: int) -> str
 def _place(stack: Stack, gaps: dict[str, Flags], row: int) -> str:
     """Where a row is, and what stands for its missing value: NA may be North America."""
     name = next(name for name, missing in gaps.items() if missing[row])
-    cell = stack.cell(row, name)
+    cell = stack.cell(row, name) if stack.matrix is None else ""
     return stack.where(row) + (f", where {name!r} is {cell!r}" if cell else "")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.data.missing import incomplete_rows
+from fedadmm.data.missing import clear_codes, incomplete_rows
 from fedadmm.data.predictors import design_matrix
 from fedadmm.data.responses import as_rows, class_key, class_numbers, read_events, read_roles
 from fedadmm.data.roles import device_column
@@ -76,6 +76,8 @@ def encode_new(
     """Read every column that the `schema` names."""
     everything, names = np.ones(len(stack), bool), dict(schema.roles)
     target = None if model.vector_target or not schema.target else schema.target[0]
+    read = [*schema.target, *names.values(), *(one.column for one in schema.predictors)]
+    gaps = clear_codes(stack, schema.missing, read)
     classes = () if "trials" in names else schema.classes or ()
     labelled = classes and (model.multiclass or tuple(map(class_key, classes)) != ("0", "1"))
     if target and not labelled:
@@ -93,7 +95,7 @@ def encode_new(
     x = stack.matrix
     if x is None:
         x = design_matrix(schema.predictors, predictors, np.arange(len(stack)))
-    needed = {name: columns[role] for role, name in names.items()} | predictors
+    needed = {name: columns[role] for role, name in names.items()} | predictors | gaps
     remedy = "pass over those rows (--allow-missing)"
     incomplete = incomplete_rows(
         Solo(), stack, needed, everything, said := Notes(), allow_missing, remedy

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def report_columns(
     chosen: Collection[str],
     notes: Notes,
 ) -> None:
-    """All of them are kept. Those that the user has `chosen` by name are not taken for ids."""
+    """Columns that the user has `chosen` by name are not taken for ids."""
     high, low = _by_column(np.maximum, x, -np.inf), _by_column(np.minimum, x, np.inf)
     with np.errstate(over="ignore", invalid="ignore"):
         own_sums, rows = _by_column(np.add, x, 0.0), float(world.sum(len(x)))
@@ -63,19 +63,22 @@ def report_columns(
         if name not in chosen and wide[j] and (counting[j] or _ID_NAME.search(name))
     ]
     fractional = world.max([(x[:, j] % 1).any() for j in suspects])
-    if ids := [features[j] for j, no in zip(suspects, fractional, strict=True) if not no]:
-        notes.warn(
+    if ids := [j for j, no in zip(suspects, fractional, strict=True) if not no]:
+        plain = any(counting[j] and _ID_NAME.search(features[j]) for j in ids)
+        (notes.mistake if plain else notes.warn)(
             f"Taken for a numeric predictor, but like an id or a row number: "
-            f"{some(map(repr, ids))}. If so, {IGNORE}."
+            f"{some(repr(features[j]) for j in ids)}. If so, {IGNORE}."
         )
 
 
-def report_leaks(world: World, x: Floats, y: Floats, features: Sequence[str], notes: Notes) -> None:
-    """Warn of predictors that are the target under another name, or its classes reversed."""
+def report_leaks(
+    world: World, x: Floats, y: Floats, features: Sequence[str], tell: Callable[[str], None]
+) -> None:
+    """Tell of predictors that are the target under another name, or its classes reversed."""
     differing = world.max([_differing(x, y), _differing(x, 1 - y)])
     leaks = [name for j, name in enumerate(features) if not differing[:, j].all()]
     if world.sum(len(y)) >= _ENOUGH_ROWS and leaks:
-        notes.warn(
+        tell(
             f"The target under another name: {some(map(repr, leaks))}. A model with such a "
             f"predictor predicts nothing; {IGNORE}."
         )
@@ -107,7 +110,7 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
     dispersion = max(world.sum(((y - means[0]) ** 2 / means[0]).sum()) / rows, 1)
     gain = (loglik[0] - loglik[1:].max()) / dispersion
     if gain > (_CLEAR_GAIN if fractions else 1e-6):  # a logarithm is seldom a whole number
-        notes.warn(doubt)
+        notes.mistake(doubt)
 
 
 def _by_column(join: np.ufunc, x: Floats, initial: float) -> Floats:

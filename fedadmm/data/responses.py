@@ -1,5 +1,6 @@
 """The target and the columns of the other roles. Whatever takes a world is collective."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -152,8 +153,8 @@ def two_classes(
         return ("", spelled[keys[0]]) if is_one else (spelled[keys[0]], "")
     if len(keys) < 2:
         raise InputError(
-            f"Column {name!r} is {shown(spelled[keys[0]])} in every row; a logistic model needs "
-            "both classes. Check the target."
+            f"Column {name!r} is {shown(spelled[keys[0]])} in every row; with one class a logistic "
+            "model cannot be fitted. Check the target."
         )
     keys.sort(key=_positiveness)
     if positive is not None:
@@ -171,6 +172,15 @@ def two_classes(
             "takes that."
         )
     return zero, one
+
+
+def check_event_name(name: str, positive: str | None) -> None:
+    """CDISC's CNSR is 0 for an event, but in several well-known data sets `cens` is 1 for it."""
+    if positive is None and re.search(r"(?i)cnsr|censor|(?<![a-z])cens(?![a-z])|alive", name):
+        raise InputError(
+            f"By its name, {name!r} may mark the times that are censored. Say which of its values "
+            "marks the event: --positive 0 or --positive 1."
+        )
 
 
 def read_events(

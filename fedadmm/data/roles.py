@@ -1,7 +1,7 @@
 """Which column does what."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedadmm.errors import InputError, Notes, some
@@ -53,10 +53,6 @@ def check_options(options: ReadingOptions, model: Model) -> None:
     """Refuse what is wrong whatever the files hold."""
     if options.data is None:
         raise InputError("Give the data with --data FILE or --data DIR.")
-    if not model.vector_target and len(options.target) > 1:
-        raise InputError(
-            f"--model {model.name} takes one --target column; only mean takes several."
-        )
     check_roles(model, _given(options), flag)
     labelled = model.censored or (model.binary and not options.trials)
     unused = ["features", "offset", "categorical"] if model.vector_target else []
@@ -88,6 +84,15 @@ def assign_roles(
     notes: Notes,
 ) -> Roles:
     """The roles in the first of all ranks' `tables` (keyed by order), checked in the others."""
+    own_names = {name for table in tables.values() for name in table.columns if "," in name}
+    if with_commas := set().union(*world.allgather(own_names)):
+        lists = "target", "features", "ignore", "categorical"
+        joined: Any = {name: _rejoined(getattr(options, name), with_commas) for name in lists}
+        options = replace(options, **joined)
+    if not model.vector_target and len(options.target) > 1:
+        raise InputError(
+            f"--model {model.name} takes one --target column; only mean takes several."
+        )
     first = int(-world.max(-min(tables, default=2**52)))
     said = Notes()
     with world.together():
@@ -106,6 +111,16 @@ def assign_roles(
     for fact in said.facts:
         notes.say(fact)
     return roles
+
+
+def _rejoined(parts: tuple[str, ...], columns: Collection[str]) -> tuple[str, ...]:
+    """Undo the splitting of a flag's value at the commas in the names of `columns`."""
+    known, most = set(map(loose_column, columns)), max(name.count(",") for name in columns)
+    for end in range(len(parts), 1, -1):
+        for start in range(max(end - 1 - most, 0), end - 1):
+            if loose_column(name := ",".join(parts[start:end])) in known:
+                return (*_rejoined(parts[:start], columns), name, *parts[end:])
+    return parts
 
 
 def _roles(

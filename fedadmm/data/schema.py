@@ -44,6 +44,8 @@ class Schema:
     """The labels that a logistic model took for 0 and 1, or a multinomial one's classes."""
     event_labels: tuple[str, ...] | None = None
     """Those of a censored time and of an event, unless the column holds 0 and 1."""
+    missing: tuple[str, ...] = ()
+    """The codes of --missing."""
     withheld: int = 0
     """The rows that stayed out of the fit, because a rare value would have singled them out."""
 
@@ -88,5 +90,6 @@ class Schema:
             roles={role: stored[role] for role in ROLES if stored.get(role)},
             classes=stored["classes"] and tuple(stored["classes"]),
             event_labels=tuple(stored.get("event_labels") or ()) or None,
+            missing=tuple(stored.get("missing", ())),
             withheld=stored.get("withheld", 0),
         )

@@ -90,6 +90,12 @@ class Stack:
         tables = [replace(table, quotes_cells=alone or not min_count) for table in self.tables]
         return replace(self, tables=tables, min_count=min_count)
 
+    def clear(self, codes: Collection[str], columns: Collection[str]) -> None:
+        """Empty the cells of these `columns` that hold `codes` for a missing value."""
+        for table in self.tables if codes else ():
+            for j in (j for name in columns for j in table.positions(name)):
+                table.stored[j] = table.stored[j].without(codes)
+
     def common_labels(self, labels: Labels, keep: Flags) -> list[str]:
         """Those that may leave by name: some device has them in `min_count` of the rows."""
         if self.min_count < 2:
@@ -173,7 +179,7 @@ class Stack:
 
 
 _TABLE = re.compile(
-    r"(?i)(.+)\.(csv|tsv|tab|txt|dat|parquet|pq|xlsx|xls|ods|dta|z?sav|sas7bdat|xpt)(\.gz|\.bz2|\.xz)?"
+    r"(?i)(.+)\.(csv|tsv|tab|txt|dat|parquet|pq|xlsx|xls|ods|dta|z?sav|por|sas7bdat|xpt)(\.gz|\.bz2|\.xz)?"
 )
 _LOOSE_SUFFIXES = ("txt", "dat")  # beside other tables, these are notes or graphs
 

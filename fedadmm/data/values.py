@@ -19,6 +19,8 @@ def as_array(values: Any) -> NDArray[Any]:
     if hasattr(getattr(values, "type", None), "extension_name"):
         return np.fromiter(values.to_pylist(), object)
     array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    if array.dtype.kind == "m":
+        return array.astype("m8[us]")
     return array.astype("M8[us]") if array.dtype == "M8[ns]" else array
 
 

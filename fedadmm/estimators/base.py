@@ -19,7 +19,7 @@ from fedadmm.data.frames import Arguments, Reading
 from fedadmm.data.new_rows import NewRows
 from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes
-from fedadmm.estimators import searches, stored
+from fedadmm.estimators import stored
 from fedadmm.estimators.graphs import graph_on
 from fedadmm.estimators.ranks import federate
 from fedadmm.estimators.summaries import fitted
@@ -37,7 +37,7 @@ from fedadmm.network.launch import world_of
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
-from fedadmm.options.reading import ARGUMENTS, ROLES
+from fedadmm.options.reading import ARGUMENTS, READING, ROLES
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
@@ -105,11 +105,13 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         devices = params["device"] if devices is None else devices
         graph = params["graph"] if graph is None else graph
         columns["sample_weight"] = sample_weight
-        columns |= {n: params.get(n) for n in ARGUMENTS.values() if columns.get(n) is None}
+        columns |= {
+            n: params.get(n) for n in (*ARGUMENTS.values(), *READING) if columns.get(n) is None
+        }
         given = Arguments.of(X, y, devices, columns)
         with world_of(comm) as world:
+            params["model"] = self._model_for(world, y)
             with world.together():
-                searches.check_scorer(devices=devices, **columns)
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
             require_same_options(world, options)
@@ -140,6 +142,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         graph = params["graph"] if graph is None else graph
         how = params["device"], params["baseline"], params["positive"]
         result, reading, self.request_ = fitted(summaries, graph, ignore_weights, options, *how)
+        result.notes.refuse_mistakes(params["as_given"])
         self._keep_result(result, reading, list(result.graph.names))
         issue_warnings(result.notes)
         return self
@@ -277,8 +280,21 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         if self._is_classifier():
             tags.estimator_type, tags.regressor_tags = "classifier", None
-            tags.classifier_tags = ClassifierTags(multi_class=model_of(self.model).multiclass)
+            tags.classifier_tags = ClassifierTags(multi_class=self.model in (None, "multinomial"))
         return tags
+
+    def __sklearn_clone__(self) -> Any:
+        """A search begins here. If every candidate then scores NaN, it is to fail.
+
+        scikit-learn would only warn, and take the first candidate for the best.
+        """
+        warnings.filterwarnings(
+            "error", r".*test scores are non-finite: \[[nan.\s]+\]", UserWarning
+        )
+        return super().__sklearn_clone__()
+
+    def _model_for(self, world: World, y: Any) -> Any:
+        return self.model
 
     def _is_classifier(self) -> bool:
         try:
@@ -318,9 +334,12 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """The models, with any new devices that `graph` joins; each row's among them; the rows."""
         check_is_fitted(self)
         given = Arguments.of(X, y, self._reading.device if devices is None else devices, columns)
-        models = self._models
+        models, notes, asked = self._models, Notes(), graph is not None
+        if not asked and isinstance(self.graph, str) and self.graph == "complete":
+            graph = self.graph
         if graph is not None and not set(given.names) <= set(models.names):
-            models = models.extended(self._new_edges(graph, given.names, given.ids[0]), Notes())
+            models = models.extended(self._new_edges(graph, given.names, given.ids[0]), notes)
+        issue_warnings(Notes(warnings=[] if asked else notes.facts))  # a name may be mistyped
         remedy = "pass a graph= with a path from each new device to a known one"
         at = models.positions(given.names, Notes(), "X", remedy)[given.ids[1]]
         return models, at, given.as_in(self._reading, models.loss, to_score)

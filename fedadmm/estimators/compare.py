@@ -14,7 +14,7 @@ from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
-from fedadmm.options.reading import ARGUMENTS, MIN_COUNT
+from fedadmm.options.reading import ARGUMENTS, MIN_COUNT, READING
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store import pickles
 
@@ -69,7 +69,7 @@ def compare_methods(
     It takes the arguments of `NetworkFusion.fit`, and as `settings` the flags of
     ``fedadmm compare``, such as `model`, `splits`, `methods` and `coordinates`.
     """
-    columns = {name: settings.pop(name, None) for name in ARGUMENTS.values()}
+    columns = {name: settings.pop(name, None) for name in (*ARGUMENTS.values(), *READING)}
     if unknown := settings.keys() - declarations(CompareOptions).keys():
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
     notes, given = Notes(), Arguments.of(X, y, devices, columns)

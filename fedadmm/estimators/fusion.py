@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import accuracy_score
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns
@@ -13,6 +16,9 @@ from fedadmm.estimators import keywords
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 from fedadmm.model.graph import Graph
+from fedadmm.network.world import World
+
+_LABELS = ("binary", "multiclass")
 
 
 class NetworkFusion(keywords.Fusion, DeviceEstimator):
@@ -72,3 +78,29 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
             raise InputError(f"truth has {len(labels):,} labels for {graph.size:,} devices.")
         kept = np.asarray(self.tables_["edges"]["kept"], dtype=bool)
         return edge_recovery(graph, kept, labels) | cluster_recovery(self.clusters_, labels)
+
+
+class NetworkFusionClassifier(keywords.Classifier, NetworkFusion):
+    """`NetworkFusion` as scikit-learn wants a classifier: it predicts labels."""
+
+    def predict(  # type: ignore[override]
+        self, X: Any, *, devices: Any = None, offset: Any = None, graph: Any = None
+    ) -> NDArray[Any]:
+        """The likeliest of ``classes_`` for each row."""
+        chances = self.predict_proba(X, devices=devices, offset=offset, graph=graph)
+        return np.asarray(self.classes_[chances.argmax(axis=1)])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **where: Any) -> float:  # type: ignore[override]
+        """The accuracy of `predict`, whose arguments it takes."""
+        return float(accuracy_score(y, self.predict(X, **where), sample_weight=sample_weight))
+
+    def _model_for(self, world: World, y: Any) -> Any:
+        with world.together():
+            if not (self.model is None or super()._is_classifier()):
+                raise InputError(f"The model {self.model} has no classes. Use NetworkFusion.")
+            if (kind := "missing" if y is None else type_of_target(y, "y", True)) not in _LABELS:
+                raise InputError(f"Unknown label type: y is {kind}. Give each row's class.")
+        return self.model or ("multinomial" if world.max(kind == "multiclass") else "logistic")
+
+    def _is_classifier(self) -> bool:
+        return True

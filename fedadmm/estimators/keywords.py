@@ -35,6 +35,9 @@ _OF_DATA = {
         Any, None, "for text or categorical columns of X, the level without an indicator, by column"
     ),
     "min_count": Keyword(int, MIN_COUNT, declarations(ReadingOptions)["min_count"].help),
+    "missing": Keyword(Any, None, "codes for a missing value, such as [-9, -9999]"),
+    "drop_missing": Keyword(bool, False, declarations(ReadingOptions)["drop_missing"].help),
+    "as_given": Keyword(bool, False, declarations(ReadingOptions)["as_given"].help),
 }
 
 
@@ -46,8 +49,8 @@ def _keywords(method: str) -> dict[str, Keyword]:
     } | _OF_DATA
 
 
-def _base(name: str, method: str) -> type:
-    keywords = _keywords(method)
+def _base(name: str, method: str, **changed: Keyword) -> type:
+    keywords = _keywords(method) | changed
     defaults = {name: one.default for name, one in keywords.items()}
 
     def __init__(self: Any, **given: Any) -> None:
@@ -74,6 +77,9 @@ def _base(name: str, method: str) -> type:
 
 
 Fusion = _base("Fusion", "fusion")
+Classifier = _base(
+    "Classifier", "fusion", model=Keyword(Any, None, "logistic for two classes, else multinomial")
+)
 Local = _base("Local", "local")
 Global = _base("Global", "global")
 Mixed = _base("Mixed", "mixed")

@@ -71,6 +71,9 @@ class Fusion:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -162,7 +165,85 @@ class Fusion:
         baseline: for text or categorical columns of X, the level without an indicator, by column
         min_count: where sites hold their own rows, the fewest that a device or a label sent may
             have; 0 lifts every limit on what leaves a site
+        missing: codes for a missing value, such as [-9, -9999]
+        drop_missing: drop rows with missing values, and report the loss
+        as_given: fit what looks like a mistake, such as distances for weights, with a warning
         """
+
+class Classifier:
+    method: ClassVar[str]
+    def __init__(
+        self,
+        *,
+        availability: Any = None,
+        burst: float | None = None,
+        schedule: Any = None,
+        message_loss: float = 0.0,
+        absence: str = "idle",
+        ipw: str | None = None,
+        reference: Any = None,
+        test_data: Any = None,
+        start: str | None = None,
+        callback: Any = None,
+        delay: int = 0,
+        one_way_loss: float = 0.0,
+        compress_bits: int | None = None,
+        noise: float = 0.0,
+        edge_schedule: Any = None,
+        channel: Any = None,
+        asynchronous: bool = False,
+        solver: Any = None,
+        algorithm: Any = None,
+        local_steps: int | None = None,
+        batch_size: int | None = None,
+        rounds: int | None = None,
+        tol: float = 1e-08,
+        rho: float | None = None,
+        step: float | None = None,
+        select_edges: float | bool | None = None,
+        edge_test: str = "corrected",
+        edge_correction: str = "bonferroni",
+        edge_fallback: str = "held-out",
+        refit: bool = False,
+        confidence: float = 0.95,
+        structure: str | None = None,
+        folds: int | None = None,
+        lam_path: Sequence[float] | str = (),
+        lam: float | str = "auto",
+        penalty: Any = None,
+        intercept_lam: float | None = None,
+        free_columns: Sequence[str] | str = (),
+        shared_columns: Sequence[str] | str = (),
+        model: Any = None,
+        huber_delta: float | None = None,
+        dispersion: float | None = None,
+        quantile: float | None = None,
+        baseline_hazard: bool = False,
+        intercept: str | None = None,
+        ridge: float | str | None = None,
+        l1: float = 0.0,
+        pull: float | None = None,
+        weighting: str | None = None,
+        standardize: bool = True,
+        seed: int = 0,
+        diagnostics: bool = False,
+        coordinates: Any = None,
+        coordinate_columns: Sequence[str] | str = (),
+        device: str | int | None = None,
+        graph: Any = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
+        fold_by: str | None = None,
+        positive: Any = None,
+        baseline: Any = None,
+        min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
+    ) -> None:
+        """The keywords are the flags of ``fedadmm fit``."""
 
 class Local:
     method: ClassVar[str]
@@ -195,6 +276,9 @@ class Local:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -228,6 +312,9 @@ class Global:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -263,6 +350,9 @@ class Mixed:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -308,6 +398,9 @@ class FedAvg:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``."""
 
@@ -342,6 +435,9 @@ class Weighted:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
@@ -385,6 +481,9 @@ class Knn:
         positive: Any = None,
         baseline: Any = None,
         min_count: int = 3,
+        missing: Any = None,
+        drop_missing: bool = False,
+        as_given: bool = False,
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 

@@ -29,6 +29,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     )
 
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
+    kind = fusion.NetworkFusionClassifier if record.get("python", {}).get("labels") else kind
     fit: DeviceEstimator = kind()
     objects = {"model": model and model_of(model)}
     fit._keep(stored.current(record), tables, objects, reading, labels)
@@ -37,7 +38,11 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
         for name, value in fit._record["given"].items()
         if value is not None and not str(value).startswith("<")
     }
-    given |= {"device": reading.device, **reading.schema.roles}
+    given |= {
+        "device": reading.device,
+        "missing": reading.schema.missing or None,
+        **reading.schema.roles,
+    }
     given |= {} if model is None else {"model": model}
     if fit._models.loss.binary and fit._classes != [0, 1]:
         given["positive"] = fit._classes[1]

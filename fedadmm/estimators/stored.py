@@ -4,6 +4,7 @@ from typing import Any
 
 from fedadmm.data.frames import Reading
 from fedadmm.data.schema import Schema
+from fedadmm.estimators import keywords
 from fedadmm.options.declare import declarations, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import OutputOptions
@@ -29,6 +30,7 @@ def record_of(fit: Any) -> dict[str, Any]:
     """With the schema, as after a fit to files, and what only Python can tell apart."""
     reading: Reading = fit._reading
     python = {
+        "labels": isinstance(fit, keywords.Classifier),
         "named": reading.named,
         "device": reading.device,
         "whole_ids": fit.devices_.dtype.kind in "iu",

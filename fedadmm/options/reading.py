@@ -23,6 +23,11 @@ DECIMAL = one_of("point", "comma")
 NAME = Kind("a name", "NAME", str)
 MIN_COUNT = 3
 """Of a sum over two rows, whoever knows one has the other."""
+CODES = Kind(
+    "codes, separated by commas",
+    "CODES",
+    lambda given: COLUMNS.convert(given if hasattr(given, "__iter__") else [given]),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +76,11 @@ class GraphFileOptions(TableOptions):
         None,
         COLUMN,
         "the column of a map that names its areas (default: as the data do)",
+    )
+    as_given: bool = option(
+        False,
+        SWITCH,
+        "fit what looks like a mistake, such as distances for weights, with a warning",
     )
 
 
@@ -131,6 +141,9 @@ class ReadingOptions(GraphFileOptions):
     fold_by: str | None = role(
         "rows with equal values in this column are held out together", field="group", holds="groups"
     )
+    missing: tuple[str, ...] = option(
+        (), CODES, "further codes for a missing value, as in --missing=-9,-9999"
+    )
     drop_missing: bool = option(False, SWITCH, "drop rows with missing values, and report the loss")
     min_rows: int | None = option(
         None, whole(0), "remove devices with fewer rows, together with their edges"
@@ -160,6 +173,8 @@ ROLES = {
 }
 ARGUMENTS = {name: one.argument or name for name, one in ROLES.items()}
 """What Python calls each role."""
+READING = ("missing", "drop_missing", "as_given")
+"""The other options of reading that are keywords in Python."""
 
 
 class NearestOptions(GraphFileOptions):

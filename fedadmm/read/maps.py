@@ -43,7 +43,7 @@ def read_map(path: str, data: bytes, options: TableOptions | None) -> Any:
         import pyogrio
 
     whole = os.path.abspath(path)  # a shapefile's names and projection are in files beside it
-    sources = [f"/vsizip/{{{whole}}}/{member}" for member in _zipped_maps(data)]
+    sources: list[Any] = [f"/vsizip/{{{whole}}}/{member}" for member in _zipped_maps(data)]
     try:
         with warnings.catch_warnings(action="ignore"):
             if data.startswith(b"PAR1"):
@@ -54,10 +54,12 @@ def read_map(path: str, data: bytes, options: TableOptions | None) -> Any:
                 for name, shape in pyogrio.list_layers(source)
                 if shape
             }
-            layer = min(layers) if len(layers) < 2 else options and options.sheet
+            layer = min(layers) if len(layers) < 2 else getattr(options, "sheet", "")
             if layer not in layers:
-                raise InputError(f"{path} has the layers {some(layers, 10)}. Name one with --sheet.")
-            return _layer(path, layers[layer], layer, options)
+                raise InputError(
+                    f"{path} has the layers {some(layers, 10)}. Name one with --sheet."
+                )
+            return _layer(path, layers[layer], layer if len(layers) > 1 else None, options)
     except InputError:
         raise
     except (RuntimeError, ValueError, OSError):
@@ -66,7 +68,7 @@ def read_map(path: str, data: bytes, options: TableOptions | None) -> Any:
         ) from None
 
 
-def _layer(path: str, source: str | bytes, layer: str, options: TableOptions | None) -> Any:
+def _layer(path: str, source: str | bytes, layer: str | None, options: TableOptions | None) -> Any:
     import pyogrio
 
     def read(encoding: str | None) -> Any:
@@ -74,7 +76,9 @@ def _layer(path: str, source: str | bytes, layer: str, options: TableOptions | N
         about = pyogrio.read_info(source, layer, **how)
         plain = about["fields"][["List" not in kind for kind in about["ogr_types"]]].tolist()
         how |= {"columns": plain, "fid_as_index": True, "on_invalid": "ignore"}
-        return pyogrio.read_dataframe(source, layer, **how).rename_axis(about["fid_column"] or "fid")
+        return pyogrio.read_dataframe(source, layer, **how).rename_axis(
+            about["fid_column"] or "fid"
+        )
 
     shapefile = isinstance(source, str) and not source.lower().endswith((".gpkg", ".geojson"))
     frame = in_encoding(path, options if shapefile else None, read)

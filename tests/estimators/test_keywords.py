@@ -22,7 +22,7 @@ def test_the_stub_has_each_estimators_keywords_and_defaults():
     }
     public = [getattr(fedadmm, name) for name in fedadmm.__all__]
     estimators = [one for one in public if hasattr(one, "get_params")]
-    assert len(estimators) == len(written) == 7
+    assert len(estimators) == len(written) == 8
     for kind in estimators:
         args = written[kind.__bases__[0].__name__]
         defaults = map(ast.literal_eval, args.kw_defaults)

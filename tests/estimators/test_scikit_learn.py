@@ -1,15 +1,18 @@
 """scikit-learn's own checks of an estimator, and its scorers."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from sklearn.metrics import mean_poisson_deviance
-from sklearn.model_selection import GridSearchCV, KFold, cross_validate
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from fedadmm import NetworkFusion
+import fedadmm
+from fedadmm import NetworkFusion, NetworkFusionClassifier
 
 OWN_WORDS = "is refused with a ValueError, but in our words and not in scikit-learn's"
 EXPECTED_FAILURES = {
@@ -54,6 +57,23 @@ def test_scikit_learns_checks_fail_only_where_that_is_explained():
     )
 
 
+class ClassifierOnOneDevice(NetworkFusionClassifier):
+    def fit(self, X, y=None, sample_weight=None):
+        return super().fit(X, y, devices=OnOneDevice.first(X), sample_weight=sample_weight)
+
+    def predict_proba(self, X, **where):
+        return super().predict_proba(X, devices=OnOneDevice.first(X))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_classifier_passes_the_same_checks():
+    model = ClassifierOnOneDevice(lam=0.01, ridge=0.01, tol=1e-11, graph=[(0, 1)])
+    results = check_estimator(model, on_fail=None, on_skip=None)
+    failed = {one["check_name"]: one["exception"] for one in results if one["status"] == "failed"}
+    assert "check_classifiers_train" in {one["check_name"] for one in results}
+    assert not {name: failed[name] for name in failed.keys() - EXPECTED_FAILURES.keys()}
+
+
 FOLDS = KFold(3, shuffle=True, random_state=0)
 GRID = {"lam": [100, 0.01]}
 SCORER = "neg_mean_poisson_deviance"
@@ -86,20 +106,51 @@ def test_a_named_scorer_finds_devices_and_offsets_in_columns(counts, device):
     assert -search.best_score_ == pytest.approx(np.mean(by_hand))
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("routing", "scoring"), [(True, SCORER), (True, [SCORER, "r2"]), (False, SCORER), (False, None)]
 )
-def test_a_search_that_could_only_score_nan_says_what_to_do(counts, routing, scoring):
+def test_a_search_whose_scores_are_all_nan_fails(counts, routing, scoring):
     X, y = counts
     with sklearn.config_context(enable_metadata_routing=routing):
         search = GridSearchCV(poisson(), GRID, scoring=scoring, cv=FOLDS, refit=False)
-        with pytest.raises(ValueError, match='to the estimator as device="COLUMN"'):
+        with pytest.raises(UserWarning, match="non-finite"):
             search.fit(X[["x"]], y, devices=X.site)
-        pipeline = make_pipeline(poisson(device="site"))
-        params = {"networkfusion__" * (not routing) + "offset": X.log_time}
-        with pytest.raises(ValueError, match='to the estimator as offset="COLUMN"'):
-            cross_validate(pipeline, X[["x", "site"]], y, scoring=scoring, params=params)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_accuracy_needs_the_classifier(counts):
+    X, y = counts
+    labels, grid = np.where(y > 0, "some", "none"), {"step__lam": [100, 0.01]}
+
+    def search(kind):
+        steps = Pipeline([("step", kind(model="logistic", device="site", graph="complete"))])
+        return GridSearchCV(steps, grid, scoring="accuracy", cv=FOLDS).fit(X, labels)
+
+    with pytest.raises(UserWarning, match="non-finite"):
+        search(NetworkFusion)
+    assert search(NetworkFusionClassifier).best_params_ == {"step__lam": 0.01}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_classifier_predicts_labels_also_when_loaded(counts, classes, tmp_path):
+    X, y = counts
+    labels = np.array(["none", "one", "more"])[y.clip(max=classes - 1)]
+    keywords = {"device": "site", "graph": "complete", "lam": 0.01}
+    fit = NetworkFusionClassifier(**keywords).fit(X, labels)
+    plain = NetworkFusion(model=["logistic", "multinomial"][classes - 2], **keywords).fit(X, labels)
+    expected = plain.classes_[plain.predict_proba(X).argmax(axis=1)]
+    fit.save(tmp_path / "run", report=False)
+    for one in (fit, fedadmm.load(tmp_path / "run"), pickle.loads(pickle.dumps(fit))):
+        assert (one.predict(X) == expected).all()
+        assert one.score(X, labels) == np.mean(expected == labels)
+
+
+def test_whole_devices_can_be_held_out_of_a_complete_graph(counts):
+    X, y = counts
+    search = GridSearchCV(poisson(device="site"), GRID, cv=GroupKFold(3), error_score="raise")
+    with pytest.warns(UserWarning, match="1 new device"):
+        assert np.isfinite(search.fit(X, y, groups=X.site).best_score_)
 
 
 def test_a_scorer_of_ones_own_is_left_to_find_its_devices(counts):

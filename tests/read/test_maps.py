@@ -119,7 +119,9 @@ def test_the_parts_of_an_area_and_the_members_of_a_group_are_joined(tmp_path):
     frame = strip(name=list("abca"), size=[1.5, 2, 3, 4], OBJECTID=[1, 2, 3, 4])
     assert len(read_graph(save(frame, tmp_path / "m.gpkg"), devices=list("abc")).edges) == 3
     frame = strip(state=list("aabb"), county=list("wxyz"))
-    assert edges_of(read_graph(save(frame, tmp_path / "s.gpkg"), devices=["a", "b"])) == chain(*"ab")
+    assert edges_of(read_graph(save(frame, tmp_path / "s.gpkg"), devices=["a", "b"])) == chain(
+        *"ab"
+    )
 
 
 def test_a_shapefile_s_encoding_can_be_named(tmp_path):

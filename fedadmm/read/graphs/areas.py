@@ -93,7 +93,9 @@ def _check_namesakes(table: Table, column: str, area: Ints, touching: Ints) -> N
             )
 
 
-def _naming_column(table: Table, key: Any, options: GraphFileOptions, devices: Collection[str]) -> str:
+def _naming_column(
+    table: Table, key: Any, options: GraphFileOptions, devices: Collection[str]
+) -> str:
     """The column that names the most devices; without any, the one with the most names."""
     if options.graph_id:
         return table.columns[table.position(options.graph_id, "--graph-id")]
@@ -113,8 +115,8 @@ def _naming_column(table: Table, key: Any, options: GraphFileOptions, devices: C
         examples = (f"{name} ({shown(texts[name][0])})" for name in (texts if few else best))
         raise InputError(
             f"It is not clear which column of {table.path} names the devices"
-            f"{f' ({some(map(shown, devices), 3)})' * bool(devices)}: {some(examples, 12)}. Name it "
-            "with --graph-id; in Python, keep only that column and the geometry."
+            f"{f' ({some(map(shown, devices), 3)})' * bool(devices)}: {some(examples, 12)}. Name "
+            "it with --graph-id; in Python, keep only that column and the geometry."
         )
     return best[0]
 

@@ -109,7 +109,11 @@ def read_edge_lines(
         _check_third_field(grid, table, options.ignore_weights)
     listing = read_edge_table(table, options.ignore_weights, notes)
     counts_edges = len(grid) > 4 and grid.first[1:] == [str(len(grid) - 1)]
-    if counts_edges and not options.graph_header and grid.first[0] == str(len(np.unique(listing.pairs[1:]))):
+    if (
+        counts_edges
+        and not options.graph_header
+        and grid.first[0] == str(len(np.unique(listing.pairs[1:])))
+    ):
         notes.mistake(
             f"{grid.where(0)}, was taken for an edge, but equals the numbers of nodes and edges "
             "below it. If that is what it says, put # in front of it."

@@ -116,7 +116,9 @@ def factorized(array: Array) -> tuple[Ints, Array]:
     """
     if len(array) > _MANY and (values := _small_numerals(array)) is not None:  # without hashing
         present = np.bincount(values) > 0
-        return (np.cumsum(present) - 1)[values], from_numpy(np.flatnonzero(present)).cast(array.type)
+        return (np.cumsum(present) - 1)[values], from_numpy(np.flatnonzero(present)).cast(
+            array.type
+        )
     parts = chunks(pc.dictionary_encode(array))
     if not parts:
         return np.zeros(0, np.int64), from_strings([])
