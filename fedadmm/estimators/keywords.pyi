@@ -183,7 +183,7 @@ class Classifier:
         ipw: str | None = None,
         reference: Any = None,
         test_data: Any = None,
-        start: str | None = None,
+        start: Any = None,
         callback: Any = None,
         delay: int = 0,
         one_way_loss: float = 0.0,
