@@ -200,7 +200,7 @@ class Arguments:
             while loose_column(name) in taken:
                 name += "'"
             called[role], columns[name] = name, _per_row(values, argument, count)
-        table = frame_table("X", columns)
+        table = replace(frame_table("X", columns), lines=np.arange(count))
         return Stack([table], self.ids[1], self.names, matrix), called
 
     def _classes(self, world: World, classes: tuple[str, ...]) -> list[Any]:

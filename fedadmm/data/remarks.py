@@ -110,7 +110,7 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
     dispersion = max(world.sum(((y - means[0]) ** 2 / means[0]).sum()) / rows, 1)
     gain = (loglik[0] - loglik[1:].max()) / dispersion
     if gain > (_CLEAR_GAIN if fractions else 1e-6):  # a logarithm is seldom a whole number
-        notes.mistake(doubt)
+        notes.warn(doubt)
 
 
 def _by_column(join: np.ufunc, x: Floats, initial: float) -> Floats:

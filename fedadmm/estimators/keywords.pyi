@@ -67,6 +67,8 @@ class Fusion:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -160,6 +162,9 @@ class Fusion:
         exposure: a column of X: the time or size at risk behind each count
         trials: a column of X: the trials whose successes the target counts
         event: a column of X: 1 where the target's time ended in the event, 0 where it is censored
+        subject: a column of X: a device's rows with equal values here depend on each other, as a
+            patient's visits do
+        period: a column of X: orders a device's or a subject's rows in time; near rows are alike
         fold_by: a column of X: rows with equal values in this column are held out together
         positive: the label of y, or of the event, that counts as 1
         baseline: for text or categorical columns of X, the level without an indicator, by column
@@ -235,6 +240,8 @@ class Classifier:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -272,6 +279,8 @@ class Local:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -308,6 +317,8 @@ class Global:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -346,6 +357,8 @@ class Mixed:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -394,6 +407,8 @@ class FedAvg:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -431,6 +446,8 @@ class Weighted:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,
@@ -477,6 +494,8 @@ class Knn:
         exposure: str | None = None,
         trials: str | None = None,
         event: str | None = None,
+        subject: str | None = None,
+        period: str | None = None,
         fold_by: str | None = None,
         positive: Any = None,
         baseline: Any = None,

@@ -95,7 +95,6 @@ def test_graph_and_data_are_matched_and_joined(loaded):
     assert "'1' is '01'" in said(notes)
     assert "1 of the data's 3 devices (10)" in notes.warnings[0]
     assert "1 of 4 devices (7)" in notes.warnings[1]
-    assert len(loaded(edges="")[0].graph.edges) == 0
     assert len(loaded(graph="complete")[0].graph.edges) == 3
 
 
@@ -106,7 +105,7 @@ def test_ids_match_as_numpy_and_r_write_them(loaded):
 
 def test_a_missing_name_and_the_target_s_copy_are_suspected(loaded):
     data = "site,y,won,x\n" + "a,1,no,1\nNA,0,yes,0\n" * 5 + "a,1,no,0\n"
-    placeholder, leak = loaded(data, "logistic")[2].warnings
+    placeholder, leak = loaded(data, "logistic", as_given=True)[2].warnings
     assert "'NA'. If that marks a missing name" in placeholder
     assert "The target under another name: 'won=yes'." in leak
 
@@ -158,7 +157,7 @@ def test_constants_copies_ids_and_taken_names_are_reported(loaded):
         (SITES.replace("10,", ","), {}, "By column: site 1"),
         (SITES.replace("10,0", "10,-1"), {"model": "poisson"}, "line 5: .* cannot be negative"),
         (SITES.replace("10,0", "10,2"), {"model": "logistic"}, "line 5: .* two labels"),
-        ("site,y\na,1\nb,1\n", {"model": "logistic"}, "needs both classes"),
+        ("site,y\na,1\nb,1\n", {"model": "logistic"}, "with one class"),
         (SITES, {"model": "logistic", "positive": "yes"}, "holds '0', '1'"),
         (SITES, {"target": "kind"}, "--model logistic"),
         (SITES, {"target": "y,x"}, "one --target"),

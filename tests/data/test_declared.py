@@ -196,7 +196,7 @@ def test_codes_reach_arrays_summaries_and_predictions(frame, tmp_path, monkeypat
     assert json.loads((tmp_path / "a.json").read_text())["rows"] == 59
     assert main(["fit", *flags, "--device", "site", "--no-report", "--out", "run"]) == 0
     (tmp_path / "new.csv").write_text("site,x\n1,-999.0\n1,0\n1,77\n")
-    flags = "predict run --data new.csv --missing 77 --allow-missing --out p.csv"
+    flags = "predict --run run --data new.csv --missing 77 --allow-missing --out p.csv"
     assert main(flags.split()) == 0
     assert pd.read_csv("p.csv").prediction.isna().tolist() == [True, False, True]
 

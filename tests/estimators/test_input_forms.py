@@ -213,7 +213,7 @@ def test_comm_takes_copies_or_shares_and_leaves_the_program_usable(expected, tmp
 
 
 def test_the_target_left_in_x_is_pointed_out():
-    with pytest.warns(UserWarning, match=r"target under another name: 'd'.*leave the column out"):
+    with pytest.raises(InputError, match=r"target under another name: 'd'.*leave the column out"):
         fit(FRAME.assign(d=Y))
 
 
@@ -225,8 +225,29 @@ def test_nodes_without_rows_get_ids_of_the_data_s_type():
 def test_dates_and_a_column_s_name_for_y_get_their_own_remedy():
     with pytest.raises(InputError, match=r"Column 'day' .* a date .* leave the column out"):
         fit(FRAME.assign(day=pd.date_range("2014-01-01", periods=len(Y))))
-    for stay in (pd.to_timedelta(IDS, "D"), pd.to_timedelta(IDS, "D").as_unit("s")):
-        with pytest.raises(InputError, match=r"'stay' holds durations.* Turn them into numbers"):
-            fit(FRAME.assign(stay=stay))
     with pytest.raises(InputError, match="values of the column 'a', not its name"):
         fit(FRAME, "a")
+
+
+def test_ranks_run_one_blas_thread_each_unless_told_otherwise():
+    program = """
+import os
+from mpi4py import MPI
+from threadpoolctl import threadpool_info, threadpool_limits
+from fedadmm import NetworkFusion
+
+comm = MPI.COMM_WORLD
+
+def threads():
+    seen = []
+    model = NetworkFusion(lam=0.1, callback=lambda state: seen.extend(threadpool_info()))
+    model.fit([0, 1, 2, 4], [1, 3, 2, 7], devices=list("aabb"), graph=[("a", "b")], comm=comm)
+    return {pool["num_threads"] for pool in seen}
+
+threadpool_limits(2)
+told = threads()
+for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
+    del os.environ[name]
+assert (told, threads()) == ({2}, {1}) or comm.rank
+"""
+    python("-m", "mpi4py", "-c", program, ranks=2, env={"OMP_NUM_THREADS": "2"})

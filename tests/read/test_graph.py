@@ -298,6 +298,13 @@ def test_a_matrix_of_distances_is_suspected(tmp_path):
     assert "look like distances" in notes.mistakes[0]
 
 
+@pytest.mark.parametrize("odd", ["7", "07"])
+def test_many_numerals_keep_their_spelling(tmp_path, odd):
+    pairs = [(str(u), str(u + 1)) for u in range(10, 20_000, 2)] * 2 + [(odd, "11")]
+    (path := tmp_path / "g").write_text("".join(f"{u} {v}\n" for u, v in pairs))
+    assert edges_of(read_graph(path)) == dict.fromkeys(map(frozenset, pairs), 1)
+
+
 def test_a_file_without_edges_is_an_empty_graph(tmp_path):
     for text in ("", "# nothing\n", "source,target\n"):
         assert read(tmp_path, text, notes := Notes()).size == 0
