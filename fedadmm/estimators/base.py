@@ -164,7 +164,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """
         models, at, rows = self._new(X, devices, graph, offset=offset, exposure=exposure)
         predicted = models.predict(at, rows.x, rows.offset)
-        if models.loss.multiclass:
+        if models.loss.multiclass or models.loss.classifies:
             return np.asarray(self.classes_[predicted[:, self._order].argmax(axis=1)])
         return (
             predicted[:, 0] if models.loss.vector_target and predicted.shape[1] == 1 else predicted
@@ -221,8 +221,9 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> float:
         """R² of `predict`, which for the logistic model is the Brier skill score.
 
-        The multinomial model has its accuracy, Cox's the concordance within devices, and the
-        quantile model the share of the pinball loss that it explains. `columns` are as in `fit`.
+        The multinomial model and a network that classifies have their accuracy, Cox's model the
+        concordance within devices, and the quantile model the share of the pinball loss that it
+        explains. `columns` are as in `fit`.
         """
         models, at, rows = self._new(
             X, devices, graph, y, to_score=True, sample_weight=sample_weight, **columns
@@ -280,7 +281,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         if self._is_classifier():
             tags.estimator_type, tags.regressor_tags = "classifier", None
-            tags.classifier_tags = ClassifierTags(multi_class=self.model in (None, "multinomial"))
+            binary = self.model == "logistic" or getattr(self.model, "binary", False)
+            tags.classifier_tags = ClassifierTags(multi_class=not binary)
         return tags
 
     def __sklearn_clone__(self) -> Any:
@@ -301,7 +303,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             model = model_of(self.model)
         except InputError:  # `fit` reports it
             return False
-        return model.binary or model.multiclass
+        return model.binary or model.multiclass or model.classifies
 
     def _table(self, name: str, remedy: str) -> Columns:
         check_is_fitted(self)
@@ -312,6 +314,9 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def _classes(self) -> list[Any]:
         """In the model's order, in which the positive class is the second."""
+        if self._models.loss.classifies:
+            row = np.zeros((1, len(self._models.scaling.scale)))
+            return list(range(self._models.predict(np.zeros(1, np.int64), row).shape[1]))
         return self._reading.classes or list(self._reading.schema.classes or (0, 1))
 
     @property
@@ -388,7 +393,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = len(columns)
         if reading.named:
             self.feature_names_in_ = np.array(columns, dtype=object)
-        if models.loss.binary or models.loss.multiclass:
+        if models.loss.binary or models.loss.multiclass or models.loss.classifies:
             classes = [self._classes[k] for k in self._order]
             mixed = len({isinstance(label, str) for label in classes}) > 1
             self.classes_ = np.array(classes, dtype=object if mixed else None)
@@ -420,8 +425,8 @@ def _score(model: Model, predicted: Floats, at: Ints, columns: Mapping[str, Any]
         rows = Rows.grouped(at, at.max() + 1, **{**columns, "x": predicted[:, None]})
         right, pairs = concordance_terms(rows, rows.x[:, 0])
         return float(right / pairs) if pairs else np.nan
-    if model.multiclass:
-        return float(np.average(predicted.argmax(axis=1) == y, weights=weight))
+    if model.multiclass or model.classifies:
+        return float(np.average(predicted.argmax(axis=1) == np.rint(y), weights=weight))
     if isinstance(model, Quantile):
         return float(d2_pinball_score(y, predicted, sample_weight=weight, alpha=model.tau))
     return float(r2_score(y, predicted, sample_weight=weight))

@@ -113,6 +113,12 @@ def _other_estimate(
     from fedadmm.methods import baselines
 
     given = task, options, notes
+    if task.model.smoothness and options.method in ("local", "global", "fedavg"):
+        from fedadmm.methods.fedavg import fit_network
+
+        weighting = "device" if options.method == "local" else "sample"
+        objective = baselines.plain_objective(options, weighting)
+        return baselines.in_force(fit_network(task, objective, options, side.attendance), objective)
     match options.method:
         case "local":
             return baselines.fit_local(*given)

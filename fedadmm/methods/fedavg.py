@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedadmm.admm.nodes.sgd import SgdStep
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.errors import Notes, RunError
@@ -78,10 +79,11 @@ class Server:
         self.keys = stream_keys(options.seed, "fedavg", task.federation.devices)
         self.steps, self.local_steps = 0, options.local_steps or FedAvgOptions.local_steps
         self.who = self.presence.everyone
-        self.smoothness = _smoothness(task, options.batch_size) + objective.ridge
+        stated = task.model.smoothness
+        self.smoothness = (stated or _smoothness(task, options.batch_size)) + objective.ridge
         # Local steps drift, and samples are noisy: either error goes only with a falling step.
         plain = self.local_steps == 1 and not options.batch_size and attendance is None
-        self.decay = 0.0 if plain else self._convexity() / 4
+        self.decay = 0.0 if plain or stated else self._convexity() / 4
 
     def measure(self) -> tuple[float, float]:
         """The pooled objective, and the length of its gradient."""
@@ -92,11 +94,7 @@ class Server:
         """One round. Returns its step size and the number of devices present."""
         self.who = self.presence.next(self._state)
         options, who = self.options, self.who
-        step = options.step or 1 / (self.smoothness + self.decay * self.steps)
-        local = self.task.everywhere(self.theta)
-        for _ in range(self.local_steps):
-            self.steps += 1
-            local -= step * self._gradients(local, who.present)
+        step = self.descend(local := self.task.everywhere(self.theta))
         weight = self.pooled.parts.share * who.gain
         own = np.append(weight @ (local - self.theta), [weight.sum(), who.present.sum()])
         *move, total, present = self.task.world.sum(own)
@@ -105,6 +103,15 @@ class Server:
             total = max(1.0, total * min(1.0, self.local_steps * step * self.smoothness))
         self.theta = self.theta + np.array(move) / (total or 1.0)
         return step, int(present)
+
+    def descend(self, local: Floats) -> float:
+        """One round's local steps, in place. Returns their size."""
+        slowing = np.sqrt(1 + self.steps / 1000) if self.task.model.smoothness else 1.0  # as in sgd
+        step = self.options.step or 1 / (self.smoothness * slowing + self.decay * self.steps)
+        for _ in range(self.local_steps):
+            self.steps += 1
+            local -= step * self._gradients(local, self.who.present)
+        return step
 
     def _state(self) -> RoundState:
         task = self.task
@@ -122,6 +129,32 @@ class Server:
         """μ: the least curvature of the pooled risk at the start, collinear directions aside."""
         values = np.linalg.eigvalsh(self.pooled.hessians(self.theta[None])[0])
         return float(values[values >= 1e-9 * values[-1]].min(initial=self.smoothness))
+
+
+def fit_network(
+    task: Task, objective: Objective, options: FitOptions, attendance: Attendance | None
+) -> Estimate:
+    """Without Hessians, the global fit is FedAvg with one local step, and the local one FedAvg
+    without its average. As in `sgd`, the answer is an average over the rounds. Collective.
+    """
+    averaged = options.method == "fedavg"
+    steps, batch = options.local_steps if averaged else 1, options.batch_size or 10
+    limit = options.rounds or (ROUNDS if averaged else SgdStep.default_rounds)
+    options = replace(options, local_steps=steps, batch_size=batch)
+    server = Server(task, objective, options, attendance if averaged else None)
+    theta, answer = task.everywhere(server.theta), task.everywhere(server.theta)
+    for number in range(1, limit + 1):
+        if options.method == "local":
+            server.descend(theta)
+        else:
+            server.advance()
+            theta[:] = server.theta
+        answer += 4 / (number + 3) * (theta - answer)
+    value = float(task.world.sum(server.pooled.parts.evaluate(answer)[0].sum()))
+    if not np.isfinite(value):
+        raise RunError("The training diverged. Give a smaller learning_rate.")
+    chosen = {"rounds": limit, "local_steps": server.local_steps, "batch_size": batch}
+    return Estimate(answer, Status.ROUND_LIMIT, limit, value, chosen=chosen)
 
 
 def _smoothness(task: Task, batch: int | None) -> float:

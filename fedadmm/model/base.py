@@ -40,6 +40,8 @@ class Model:
     """The risk has kinks: its gradient is a subgradient, and its Hessian a stand-in."""
     binary = False
     """The response is 0 or 1."""
+    classifies = False
+    """A `Risk` whose `predict` gives a column with the probability of each class 0, 1, ..."""
     counts = False
     """The response is a count."""
     likelihood = False
@@ -139,6 +141,13 @@ class Risk(Model, ABC):
     @abstractmethod
     def gradient(self, theta: Floats, X: Floats, y: Floats) -> Floats:
         """∇M(θ), of the shape of θ."""
+
+    def batch_gradient(self, theta: Floats, X: Floats, y: Floats, seed: int, **more: Any) -> Floats:
+        """For a stochastic step. Whatever else is random in it must follow from the `seed`."""
+        return self.gradient(theta, X, y, **more)
+
+    def agree(self, broadcast: Callable[[Any], Any]) -> None:
+        """Before a fit on several ranks: take from the root what each may have drawn for itself."""
 
     def start(self, size: int) -> Floats:
         """A θ with a finite risk on every device, where the solvers begin."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.errors import InputError
 from fedadmm.kernels import risk as kernel
+from fedadmm.kernels.streams import mix
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.losses import Linear, Loss
 from fedadmm.model.rows import Rows
@@ -426,7 +427,8 @@ class CustomRisks(Risks):
         device, rows = kernel.minibatches(self.rows.starts, keys, round, batch, present)
         out = np.zeros(theta.shape)
         for u, first, size in zip(*np.unique(device, True, return_counts=True), strict=True):
-            out[u] = self._gradient(theta[u], rows[first : first + size])
+            own, seed = rows[first : first + size], int(mix(keys[u], ~round)[0])
+            out[u] = self._call("batch_gradient", 1, own, theta[u].copy(), seed=seed)
         return out
 
     def start(self, total: Callable[[Any], Floats]) -> Floats:
@@ -454,8 +456,10 @@ class CustomRisks(Risks):
     def _gradient(self, theta: Floats, own: slice | Ints) -> Floats:
         return self._call("gradient", 1, own, theta.copy())
 
-    def _call(self, method: str, axes: int, own: slice | Ints, *leading: Floats) -> Floats:
-        extra = {name: values[own] for name, values in self._extra.items()}
+    def _call(
+        self, method: str, axes: int, own: slice | Ints, *leading: Floats, **more: int
+    ) -> Floats:
+        extra = {name: values[own] for name, values in self._extra.items()} | more
         found = getattr(self._risk, method)(*leading, self.rows.x[own], self.rows.y[own], **extra)
         return self._checked(method, found, axes)
 

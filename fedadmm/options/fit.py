@@ -35,11 +35,12 @@ def _options(*groups: type, but: tuple[str, ...] = ()) -> tuple[str, ...]:
     return tuple(name for name in dict.fromkeys([*names, *always]) if name not in but)
 
 
-_ROUNDS = "rounds", "tol", "step", "batch_size", "availability", "burst", "schedule", "ipw"
+_TRAINING = "rounds", "batch_size"
+_ROUNDS = *_TRAINING, "tol", "step", "availability", "burst", "schedule", "ipw"
 OPTIONS_OF = {
     "fusion": _options(NetworkFusionOptions),
-    "local": _options(ModelOptions),
-    "global": _options(ModelOptions, but=("pull",)),
+    "local": _options(ModelOptions) + _TRAINING,
+    "global": _options(ModelOptions, but=("pull",)) + _TRAINING,
     "mixed": (*_options(ModelOptions, MixedOptions, but=("pull", "l1")), "confidence"),
     "fedavg": _options(ModelOptions, FedAvgOptions, but=("pull", "l1")) + _ROUNDS,
     "knn": _options(ModelOptions, KnnOptions),
@@ -58,10 +59,16 @@ def changed(options: FitOptions) -> list[str]:
     ]
 
 
+def bearing(options: FitOptions) -> set[str]:
+    """Local and global fits take Newton's steps, except for a network."""
+    newton = options.method in ("local", "global") and not getattr(options.model, "smoothness", 0)
+    return {*OPTIONS_OF[options.method], "method"} - set(_TRAINING if newton else ())
+
+
 def check_method(options: FitOptions, notes: Notes) -> None:
     """Refuse the flags of another method. Fusion's, often left on a command line, only warn."""
     method, given = options.method, changed(options)
-    stray = [name for name in given if name not in (*OPTIONS_OF[method], "method")]
+    stray = [name for name in given if name not in bearing(options)]
     for name in stray:
         if name == "l1" or name not in OPTIONS_OF["fusion"]:
             homes = " or ".join(other for other in OPTIONS_OF if name in OPTIONS_OF[other])

@@ -52,6 +52,8 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
     warn_of_odd_devices(task, notes)
     if isinstance(model, Risk):
+        if world.size > 1:
+            model.agree(world.broadcast)
         _check_start(task, model)
     if options.model in ("huber", "quantile"):
         task = without_spikes(task, partial(_median, world, passes=2), notes)

@@ -105,6 +105,11 @@ class Findings:
         return model_of(self.record["model"]) if self.record["model"] in MODELS else None
 
     @property
+    def is_network(self) -> bool:
+        """Then single parameters mean nothing."""
+        return bool(self.model.smoothness) if self.model else self.record["model"] == "<TorchRisk>"
+
+    @property
     def ratio_name(self) -> str | None:
         return self.model.ratio_name if self.model else None
 
@@ -127,7 +132,7 @@ class Findings:
     def stopped_short(self) -> bool:
         """Whether a tolerance was missed. FedAvg has none, and a solver that has one warns."""
         warned = any(text.startswith("Not converged") for text in self.record["warnings"])
-        by_newton = self.record["method"] not in ("fusion", "fedavg")
+        by_newton = self.record["method"] not in ("fusion", "fedavg") and not self.is_network
         return self.record["status"] == "round_limit" and (warned or by_newton)
 
     @cached_property

@@ -13,7 +13,8 @@ from fedadmm.report.wording import finding, fusion_in_words, term_table
 def summary(found: Findings, most_terms: int = 15) -> str:
     title, sentences = finding(found)
     opening = "\n".join(wrapped("", text) for text in [f"{title}.", *sentences])
-    return "\n\n".join([opening, _table(found, most_terms), account(found)])
+    table = [] if found.is_network else [_table(found, most_terms)]
+    return "\n\n".join([opening, *table, account(found)])
 
 
 def _table(found: Findings, most: int) -> str:
@@ -101,7 +102,7 @@ def _method(found: Findings) -> str:
 
 def _verdict(found: Findings) -> str:
     record, method = found.record, found.record["method"]
-    unit = "round" if method in ("fusion", "fedavg") else "Newton round"
+    unit = "round" if method in ("fusion", "fedavg") or found.is_network else "Newton round"
     rounds = counted(record["rounds"], unit)
     if method == "fusion":
         rounds += f" of the {found.settings['solver']} solver"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
-from fedadmm.errors import some
+from fedadmm.errors import counted, some
 from fedadmm.model.catalog import MODELS
 from fedadmm.report.findings import Findings
 from fedadmm.report.style import short
@@ -27,6 +27,12 @@ class Finding(NamedTuple):
 
 
 def finding(found: Findings) -> Finding:
+    if found.is_network:
+        count, networks = len(found.clusters), len(found.sizes)
+        about = "about " * bool(networks > 1 and found.record.get("clusters_approximate"))
+        title = f"{about}{counted(networks, 'network')} for {count:,} {noun(found, count)}"
+        size = f"A network has {counted(len(found.columns), 'parameter')}."
+        return Finding(title[0].upper() + title[1:], [size])
     title = _title(found)
     title = f"Not converged: {title}" if found.stopped_short else title
     title = f"Provisional: {title}" if found.record["status"] == "exchange_needed" else title

@@ -79,7 +79,7 @@ def _coefficients(given: Any, option: str) -> tuple[str, list[str], list[str], F
             f"{option} must be a run folder, or another estimator that is fitted. A search's "
             "clones are not: save the fit, and give its folder."
         )
-    return source, listed, list(columns), np.column_stack(list(columns.values()))
+    return source, listed, list(columns), np.array(list(columns.values())).T
 
 
 def read_test_rows(

@@ -43,7 +43,7 @@ def models_of(
     return Models(
         list(table["device"]),
         columns,
-        np.column_stack([table[name] for name in columns]),
+        np.array([table[name] for name in columns]).T.copy(),  # quick on millions of columns too
         loss,
         scaling,
         settings | {"penalty": objects.get("penalty") or settings["penalty"]},

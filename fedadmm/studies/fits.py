@@ -21,7 +21,7 @@ from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
-from fedadmm.options.fit import OPTIONS_OF, FitOptions
+from fedadmm.options.fit import OPTIONS_OF, FitOptions, bearing
 from fedadmm.options.model import FusionOptions, ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.studies import ArmOptions, Scenario
@@ -137,7 +137,7 @@ class Fits:
         if options.seed:
             seed = int(np.random.SeedSequence([seed, options.seed]).generate_state(1)[0])
         if options.method != "fusion":  # the flags of fusion then define the reference
-            idle = set(declarations(FitOptions)) - {*OPTIONS_OF[options.method], "method"}
+            idle = set(declarations(FitOptions)) - bearing(options)
             inherited = idle & set(OPTIONS_OF["fusion"]) - self.design.arms[cell.arm].keys()
             plain = {name: getattr(FitOptions(), name) for name in inherited}
             return replace(options, seed=seed, **plain)

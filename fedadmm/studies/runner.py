@@ -99,9 +99,15 @@ def tabulate_closed(name: str, run: FolderOptions) -> str | None:
         f"{run.out} holds {counted(len(jobs), 'job')} from before, of an earlier release's "
         f"{journal.head['study']} study, whose results cannot be mixed with today's."
     )
-    if name != journal.head["study"] or len(cells) * (run.replicates or 0) > len(jobs):
-        raise InputError(f"{held} To run more, choose another --out.")
+    if name != journal.head["study"]:
+        raise InputError(f"{held} Choose another --out.")
     for file, table in Results(journal.rows(cells, jobs), keys).tables().items():
         if not journal.path.with_name(file).exists():
             write_table(journal.path.with_name(file), table)
-    return f"{held} They are in results.csv and summary.csv. For more, choose another --out."
+    held += (
+        " They are in results.csv and summary.csv, and no job was added. To finish or extend that "
+        "study, resume it with the release that began it; for today's, choose another --out."
+    )
+    if len(cells) * (run.replicates or 0) > len(jobs):
+        raise InputError(held)
+    return held
