@@ -7,7 +7,8 @@ from fedadmm.errors import Notes, some
 from fedadmm.model.estimate import Estimate
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior
-from fedadmm.posterior.intervals import interval_tables, squared_errors
+from fedadmm.posterior.intervals import interval_tables, squared_errors, squares
+from fedadmm.posterior.levels import level_table, levels_of
 from fedadmm.posterior.partitions import Potts
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.terms import terms_of, unidentified
@@ -35,11 +36,16 @@ def add_findings(
     task, theta, population = variation.task, estimate.theta, variation.population
     noise, units = population.fit.likelihood.noise, task.scaling.to_user_units(task.p)
     answers = [answer for answer in answers if answer[0] > constants.NEGLIGIBLE_CHANCE]
-    errors = np.zeros((task.count, task.p, task.p))
+    biases, errors = np.zeros(theta.shape), np.zeros((task.count, task.p, task.p))
+    total = sum(chance for chance, _ in answers)
     for chance, fit in answers:
-        errors += chance * squared_errors(variation, fit, theta, potts)
-    errors = task.federation.gather(units @ errors @ units.T / sum(chance for chance, _ in answers))
+        bias, error = squared_errors(variation, fit, theta, potts)
+        biases += chance / total * bias
+        errors += chance / total * error
     freedom = 1 / (1 / noise.freedom + 1 / noise.curvature_freedom + 1e-9)
+    if levels := levels_of(task, population.design, theta - biases, errors - squares(biases)):
+        estimate.tables["levels"] = level_table(task, *levels, freedom[0], confidence)
+    errors = task.federation.gather(units @ errors @ units.T)
     terms, new_device = terms_of(variation, chosen, theta, freedom, confidence)
     theta = task.scaling.user_units(task.federation.gather(theta))
     blank = unidentified(population)

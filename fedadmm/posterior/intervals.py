@@ -51,17 +51,18 @@ def over_spreads(
 
 def squared_errors(
     variation: Variation, fit: Posterior, theta: Floats, potts: Potts | None
-) -> Floats:
-    """For each own device, the expected square of θ's error under one structure. Collective."""
+) -> tuple[Floats, Floats]:
+    """For each own device under one structure, θ's expected error and its square. Collective."""
     task, spreads, design = variation.task, variation.spreads, variation.population.design
     if fit.prior.shared or task.world.max((~fit.prior.regular & design.used).any()):
         spreads = spreads_of(fit, np.eye(task.p))
-    errors = np.zeros((task.count, task.p, task.p))
+    biases, errors = np.zeros(theta.shape), np.zeros((task.count, task.p, task.p))
     for weight, part in over_spreads(fit, spreads, design.estimated):
-        errors += weight * (part.covariances() + _squares(part.mean - theta))
+        biases += weight * (theta - part.mean)
+        errors += weight * (part.covariances() + squares(part.mean - theta))
     if isinstance(fit.prior.shared, Clusters) and potts:
         errors += _misplacement(task.with_graph(potts.graph), fit, fit.prior.shared, potts)
-    return errors
+    return biases, errors
 
 
 def interval_tables(
@@ -104,8 +105,8 @@ def _misplacement(task: Task, fit: Posterior, clusters: Clusters, potts: Potts) 
     )
     centres[labels[block.devices]] = mean
     gaps = (centres[offers.cluster[mine]] - mean[device]) * (clusters.variances > 0)
-    return sparse_product(task.count, device, np.arange(len(device)), chance, _squares(gaps))
+    return sparse_product(task.count, device, np.arange(len(device)), chance, squares(gaps))
 
 
-def _squares(vectors: Floats) -> Floats:
+def squares(vectors: Floats) -> Floats:
     return vectors[:, :, None] * vectors[:, None, :]
