@@ -17,6 +17,7 @@ from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import in_device_order
 from fedadmm.options import reading
 from fedadmm.options.declare import flag
+from fedadmm.posterior.dependence import Kind
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.limits import MOST_COLUMNS, check_count
 from fedadmm.read.names import loose_column, shown
@@ -57,6 +58,13 @@ class Setup:
     @property
     def features(self) -> tuple[str, ...]:
         return self.schema.features
+
+    @property
+    def kind(self) -> Kind | None:
+        """The dependence that the columns declare."""
+        return (
+            "period" if "period" in self.roles else "subject" if "subject" in self.roles else None
+        )
 
     @property
     def intercept(self) -> bool:

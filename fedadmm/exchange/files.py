@@ -12,6 +12,8 @@ import numpy as np
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError
 from fedadmm.exchange.design import ROLES, Setup
+from fedadmm.exchange.moments import NUMBERS, Sums, shapes_of, sums_of_format_1
+from fedadmm.posterior.dependence import Dependence
 from fedadmm.read.names import cleaned, shown
 from fedadmm.read.text import read_bytes
 from fedadmm.store.run_folder import REQUEST
@@ -41,6 +43,8 @@ class Exchange:
     """How far the fit lay from the points of those summaries."""
     choices: tuple[str, ...]
     """The structures that --lam auto has chosen so far, one for each change."""
+    dependence: Dependence | None
+    """Between a site's rows. The moments of the answers allow for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +63,8 @@ class Summary:
     loss: float
     gradient: Floats
     hessian: Floats
-    withheld: int = 0
+    moments: Sums
+    withheld: int
     """Further rows, which the site left out because the summary would have singled them out."""
 
     def to_json(self) -> dict[str, Any]:
@@ -75,8 +80,10 @@ class Summary:
             f"point: {p} coefficients; this site's own fit, or those that a request asked about.",
             f"loss, gradient, hessian: the mean misfit at that point, its {p} slopes and its "
             f"{p} x {p} curvatures.",
-            "Together they tell as much as this site's regression table with the covariances of "
-            "its columns. No noise is added, and whoever fits can read all of it.",
+            "moments: sums of squared residuals times products of columns, and how alike "
+            "neighbouring rows are; from these come the standard errors.",
+            "Together they tell as much as this site's regression table, with robust errors and "
+            "the covariances of its columns. No noise is added, and whoever fits can read it all.",
         ]
         content = {"format": FORMAT, "kind": "summary", "holds": holds, **_plain(self)}
         _read(
@@ -151,6 +158,20 @@ def _read(
             raise ValueError("an entry is missing or unknown")
         _check_setup(found.setup)
         check(found)
+        if isinstance(found, Summary) and version == "1":
+            found.moments.update(
+                sums_of_format_1(
+                    found.setup,
+                    found.rows,
+                    found.weight,
+                    found.dispersion,
+                    found.spreads,
+                    found.gradient,
+                    found.hessian,
+                )
+            )
+        elif isinstance(found, Summary):
+            _check_moments(found)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except (ValueError, RecursionError) as error:
@@ -159,7 +180,11 @@ def _read(
 
 
 def _from_format_1(entries: dict[str, Any], kind: str) -> dict[str, Any]:
-    return entries | {"withheld": 0} if kind == "summary" else entries
+    """With the entries that it lacks. A summary's moments are made once the rest is checked."""
+    for name in ("answers", "exchange"):
+        if isinstance(exchange := entries.get(name), Mapping):
+            entries[name] = {**exchange, "dependence": None}
+    return entries | {"withheld": 0, "moments": {}} if kind == "summary" else entries
 
 
 def _require(holds: Any, name: str, wanted: str) -> None:
@@ -195,6 +220,12 @@ def _check_setup(setup: Setup) -> None:
 def _check_exchange(exchange: Exchange) -> None:
     _require(exchange.number > 1 and exchange.heard, "number", "that of a later exchange")
     _require(set(exchange.choices) <= set(STRUCTURES), "choices", "a list of structures")
+    _, share, decay = exchange.dependence or ("order", 0, 0)
+    _require(
+        0 <= min(share, decay) <= max(share, decay) <= 1 > share * decay,
+        "dependence",
+        "a correlation",
+    )
 
 
 def _check_request(request: Request) -> None:
@@ -233,6 +264,15 @@ def _check_summary(summary: Summary) -> None:
     for predictor, own in summary.setup.spans():
         are_shares = summary.means[own].min() >= 0 and summary.means[own].sum() <= 1 + 1e-9
         _require(are_shares or not predictor.levels, "means", "the shares of the labels")
+
+
+def _check_moments(summary: Summary) -> None:
+    sums, shapes = summary.moments, shapes_of(summary.setup, summary.setup.size)
+    _require({name: one.shape for name, one in sums.items()} == shapes, "moments", "of this model")
+    _require(min(sums[name] for name in NUMBERS) >= 0, "moments", "made of counts and variances")
+    _require(sums["freedom"] <= summary.rows * summary.setup.size, "freedom", "that of its rows")
+    for name in ("null", "information", "variances"):
+        _require(_is_semidefinite(sums[name]), name, "symmetric and positive semidefinite")
 
 
 def _is_semidefinite(matrix: Floats) -> bool:

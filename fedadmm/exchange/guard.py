@@ -15,6 +15,7 @@ from fedadmm.problem.task import Task
 from fedadmm.read.names import loose_column, shown
 
 _ALL_BUT = 0.99  # a share of a sum at which the sum is as good as its parts
+_FADING = 5  # the curvature falls from 0.9 to 0.1 within about a fifth of δ on either side
 
 
 def releasable(site: str, rows: Rows, setup: Setup, least: int, notes: Notes) -> Rows:
@@ -52,9 +53,47 @@ def _rare(rows: Rows, setup: Setup) -> Iterator[tuple[str, Flags]]:
         yield target, rows.y == k
     if rows.event is not None:
         yield shown(setup.roles["event"]), rows.event > 0
+    for name, column in _columns(rows, setup):
+        yield name, column != np.sort(column)[middle]
+    if rows.subject is not None:  # a subject's weight in the sums depends on its number of rows
+        _, first, visits = np.unique(rows.subject, return_index=True, return_counts=True)
+        for odd in (first, first[visits != np.sort(visits)[len(visits) // 2]]):
+            yield shown(setup.roles["subject"]), np.isin(np.arange(len(rows.y)), odd)
+
+
+def _columns(rows: Rows, setup: Setup) -> Iterator[tuple[str, Floats]]:
+    """The columns of x, and for the baseline of each predictor their sum."""
     for predictor, span in setup.spans():
-        for column in (*rows.x[:, span].T, rows.x[:, span].sum(axis=1)):
-            yield shown(predictor.column), column != np.sort(column)[middle]
+        own = rows.x[:, span]
+        for column in (*own.T, *[own.sum(axis=1)] * (own.shape[1] > 1)):
+            yield shown(predictor.column), column
+
+
+def exposed(rows: Rows, setup: Setup, least: int) -> Flags:
+    """The rows of rare pairs of levels, whose own residuals a product of two columns would show.
+
+    Others join them, if they are too few to hide among themselves.
+    """
+    values = [(column, np.unique(column)) for _, column in _columns(rows, setup)]
+    levels = [column == one for column, found in values if len(found) <= 3 for one in found]
+    indicators = np.reshape(levels, (-1, len(rows.y))) * 1.0
+    rare = ((indicators @ indicators.T < least) @ indicators * indicators).sum(axis=0) > 0
+    if 0 < rare.sum() < least:
+        rare[np.flatnonzero(~rare)[: least - rare.sum()]] = True
+    return rare
+
+
+def guarded_hessian(task: Task, point: Floats, least: int) -> Floats:
+    """Huber's curvature is 0 or 1, so a row that crosses δ between two summaries would be their
+    difference. Here it fades instead, and evenly if too few rows lie beyond δ.
+    """
+    if not (isinstance(task.risk, LossRisks) and task.model.robust and least > 1):
+        return np.asarray(task.risk.hessians(point)[0])
+    sizes = np.abs(task.risk.predictors(point) - task.rows.y) / task.model.settings["huber_delta"]
+    weights = (1 - np.tanh(_FADING * (sizes - 1))) / 2
+    if min((sizes > 1).sum(), (sizes <= 1).sum()) < least:
+        weights[:] = weights.mean()
+    return np.asarray(task.risk.bounding_hessians(weights)[0])
 
 
 def _leverages(rows: Rows, setup: Setup) -> Floats:

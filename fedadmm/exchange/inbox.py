@@ -12,9 +12,10 @@ from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.exchange.design import Setup, common_setup
 from fedadmm.exchange.files import Exchange, Source, Summary, read_summary, site_of
 from fedadmm.model.graph import in_device_order
+from fedadmm.posterior.dependence import Dependence
 from fedadmm.read.names import loose, loose_column, shown, warn_of_lookalikes
 
-_ODD = np.log(24)
+_ODD, _GAP = np.log([24, 8])  # from the median site, and from the nearest ordinary one
 
 Sources = str | os.PathLike[str] | Mapping[str, Source] | Iterable[Source]
 """A folder; or summaries, in a list or by the names of their sites."""
@@ -27,10 +28,16 @@ class Inbox:
     setup: Setup
     exchange: Exchange | None
     """The request that they answer."""
+    odd: set[str]
+    """The sites whose values are on another scale than the rest."""
 
     @property
     def number(self) -> int:
         return self.exchange.number if self.exchange else 1
+
+    @property
+    def dependence(self) -> Dependence | None:
+        return self.exchange.dependence if self.exchange else None
 
 
 def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> Inbox:
@@ -50,7 +57,7 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
     for one in setup.predictors:
         warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
         report_indicators(one, notes)
-    _warn_of_other_units(summaries, notes)
+    odd = _in_other_units(summaries, notes)
     if held := {name: one for name, one in summaries.items() if one.withheld}:
         counts = (
             f"{name} {one.withheld:,} of {one.withheld + one.rows:,}" for name, one in held.items()
@@ -59,7 +66,7 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
             f"Sites withheld rows that their summaries would have singled out: {some(counts, 12)}. "
             "Where those had a rare response, the site's level is that of its other rows."
         )
-    return Inbox(summaries, setup, _latest_exchange(summaries, places, notes))
+    return Inbox(summaries, setup, _latest_exchange(summaries, places, notes), odd)
 
 
 def _listed(sources: Sources, notes: Notes) -> list[tuple[str | None, Source, str]]:
@@ -111,26 +118,33 @@ def _refuse_repeats(summaries: dict[str, Summary], places: dict[str, str]) -> No
                 )
 
 
-def _warn_of_other_units(summaries: dict[str, Summary], notes: Notes) -> None:
-    """Other units move a column's size and its spread alike."""
-    columns: dict[str, dict[str, tuple[float, float]]] = {}
+def _in_other_units(summaries: dict[str, Summary], notes: Notes) -> set[str]:
+    """Other units move a column's size and its spread alike. A skewed column leaves no gap."""
+    columns: dict[str, dict[tuple[str, str], tuple[float, float]]] = {}
     for name, one in summaries.items():
-        for predictor, span in one.setup.spans():
-            mean, spread = one.means[span.start], one.spreads[span.start]
-            if spread and not predictor.levels:
-                scales = columns.setdefault(loose_column(predictor.column), {})
-                scales[f"{name} ({shown(predictor.column)})"] = np.hypot(mean, spread), spread
+        spans = [(p.column, span.start) for p, span in one.setup.spans() if not p.levels]
+        found = [(column, one.means[j], one.spreads[j]) for column, j in spans]
+        if one.setup.built.quadratic and one.setup.intercept:
+            found.append((one.setup.target[0], one.point[0], np.sqrt(one.dispersion)))
+        for column, mean, spread in (scale for scale in found if scale[2]):
+            scales = columns.setdefault(loose_column(column), {})
+            scales[name, column] = np.hypot(mean, spread), spread
     odd = []
     for scales in columns.values():
         logs = np.log(list(scales.values()))
         gaps = logs - np.sort(logs, axis=0)[len(logs) // 2]
-        odd += [k for k, gap in zip(scales, gaps, strict=True) if max(gap.min(), -gap.max()) > _ODD]
+        far = np.maximum(gaps.min(axis=1), -gaps.max(axis=1)) > _ODD
+        apart = np.abs(logs[:, :1] - logs[~far, 0]).min(axis=1, initial=np.inf) > _GAP
+        odd += [place for place, so in zip(scales, far & apart, strict=True) if so]
     if odd:
+        places = some(f"{name} ({shown(column)})" for name, column in odd)
         notes.warn(
-            f"Values on a wholly other scale than at other sites: {some(odd)}. That can distort "
+            f"Values on a wholly other scale than at other sites: {places}. That can distort "
             "every site's fit. Check the units, and look for a number that stands for a missing "
             "value."
         )
+    names = {name for name, _ in odd}
+    return names if 2 * len(names) < len(summaries) else set()
 
 
 def _latest_exchange(

@@ -13,6 +13,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import SETTINGS, Placement
 from fedadmm.exchange.files import STRUCTURES, Exchange, Request, Summary
 from fedadmm.exchange.inbox import Inbox
+from fedadmm.exchange.moments import anchored, placed, shapes_of
 from fedadmm.methods.dispatch import fit
 from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Status
@@ -23,6 +24,7 @@ from fedadmm.network.partition import partition
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
 from fedadmm.options.fit import FitOptions
+from fedadmm.posterior.dependence import Dependence
 from fedadmm.problem.prepare import ClassScaling
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
@@ -49,7 +51,7 @@ class _Site:
         return self.matrix @ theta - self.summary.point
 
     def expansion(self) -> tuple[Any, ...]:
-        """An entry of `Expansions`, at the θ that comes nearest to the summary's point."""
+        """An entry of `Expansions` and its moments, at the θ nearest to the summary's point."""
         one, matrix = self.summary, self.matrix
         point = np.zeros(matrix.shape[1])
         if matrix[0, 0] == 1:  # or a large intercept would leak into slopes that the site lacks
@@ -59,14 +61,10 @@ class _Site:
         gradient = one.gradient + one.hessian @ step
         value = one.loss + step @ (gradient + one.gradient) / 2
         hessian = matrix.T @ one.hessian @ matrix
-        hessian = steering = (hessian + hessian.T) / 2
-        if one.setup.built.multiclass:  # as `MultinomialRisks.hessians` does
-            count = len(self.placement.common.classes or ())
-            typical = np.diag(hessian).reshape(count, -1).mean(axis=0)
-            steering = hessian + np.kron(np.full((count, count), 1e-4 / count), np.diag(typical))
-        variances = self.placement.variances if one.setup.built.vector_target else 0.0
-        scatter = one.dispersion, variances
-        return one.rows, one.weight, *scatter, point, value, gradient @ matrix, hessian, steering
+        hessian, common = (hessian + hessian.T) / 2, self.placement.common
+        terms = point, value, gradient @ matrix, hessian, anchored(hessian, common)
+        moments = placed(one.moments, common, matrix, step)
+        return one.rows, one.weight, one.dispersion, *terms, *map(moments.get, sorted(moments))
 
     def distance(self, theta: Floats) -> float:
         one = self.summary
@@ -114,12 +112,16 @@ def fit_summaries(
         ) from None
     estimate = result.estimate
     estimate.details["exchange"] = inbox.number
-    if task.risk.quadratic:
+    found = estimate.details.get("dependence")
+    dependence = Dependence(**found) if found else inbox.dependence
+    allowed = (one.answers and one.answers.dependence for one in inbox.summaries.values())
+    complete = not found or all(one == dependence for one in allowed)
+    if task.risk.quadratic and complete:
         return result, None
     theta = task.federation.allgather(estimate.theta)
     steps = {graph.names[u]: site.distance(theta[u]) for u, site in sites.items()}
     estimate.details["exchange_step"] = step = max(steps.values())
-    complete = all(site.placement.is_complete for site in sites.values())
+    complete &= all(site.placement.is_complete for site in sites.values())
     if complete and _is_settled(inbox, step, options, notes):
         return result, None
     stalled = inbox.number > _PATIENCE and inbox.exchange and step > 0.9 * inbox.exchange.step
@@ -142,7 +144,7 @@ def fit_summaries(
         theta[u] = site.next_point(theta[u])
     if options.structure is None and (choice := estimate.chosen.get("structure")):
         choices += (choice,) * (choices[-1:] != (choice,))
-    return result, _request(inbox, graph, scaling, theta, step, choices)
+    return result, _request(inbox, graph, scaling, theta, step, choices, dependence)
 
 
 def _without_cycle(options: FitOptions, choices: tuple[str, ...], notes: Notes) -> FitOptions:
@@ -178,12 +180,13 @@ def _request(
     theta: Floats,
     step: float,
     choices: tuple[str, ...],
+    dependence: Dependence | None,
 ) -> Request:
     points = scaling.user_units(theta)
     if inbox.setup.intercept and not scaling.intercept:
         points = np.insert(points, np.arange(0, points.shape[1], len(scaling.scale)), 0, axis=1)
     digest = hashlib.blake2b(points.tobytes(), digest_size=6).hexdigest()
-    exchange = Exchange(digest, inbox.number + 1, tuple(inbox.summaries), step, choices)
+    exchange = Exchange(digest, inbox.number + 1, tuple(inbox.summaries), step, choices, dependence)
     return Request(inbox.setup, exchange, dict(zip(graph.names, points, strict=True)))
 
 
@@ -226,16 +229,16 @@ def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _
     """By device, in the units that the rows of all sites would have given."""
     setup, summaries = inbox.setup, inbox.summaries
     remedy = "Have the sites leave columns out, above all those with many levels."
-    check_memory(48 * graph.size * setup.size**2, f"A fit of {setup.size:,} coefficients", remedy)
-    placed = [Placement.of(setup, one.setup, one.means, one.spreads) for one in summaries.values()]
+    check_memory(100 * graph.size * setup.size**2, f"A fit of {setup.size:,} coefficients", remedy)
+    places = [Placement.of(setup, one.setup, one.means, one.spreads) for one in summaries.values()]
     intercept = setup.intercept and options.intercept != "none"
     if not (intercept or setup.features):
         raise InputError("The model has no predictor and no intercept. Drop --intercept none.")
     scaling = Scaling.identity(len(setup.features), intercept)
     if options.standardize and not setup.built.vector_target:
         weights = np.array([one.weight for one in summaries.values()])
-        scaling = _pooled_scaling(placed, weights / weights.sum(), intercept)
-    pairs = zip(summaries.items(), placed, strict=True)
+        scaling = _pooled_scaling(places, weights / weights.sum(), intercept)
+    pairs = zip(summaries.items(), places, strict=True)
     if setup.built.multiclass:
         scaling = ClassScaling(scaling.centre, scaling.scale, intercept)
     return {
@@ -243,10 +246,10 @@ def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _
     }, scaling
 
 
-def _pooled_scaling(placed: list[Placement], shares: Floats, intercept: bool) -> Scaling:
-    means = np.array([one.means for one in placed])
+def _pooled_scaling(places: list[Placement], shares: Floats, intercept: bool) -> Scaling:
+    means = np.array([one.means for one in places])
     centre = means[0] + shares @ (means - means[0])
-    scale = np.sqrt(shares @ (np.array([one.variances for one in placed]) + (means - centre) ** 2))
+    scale = np.sqrt(shares @ (np.array([one.variances for one in places]) + (means - centre) ** 2))
     scale[scale <= 1e-15 * np.abs(centre)] = 1.0
     return Scaling(centre * intercept, scale, intercept)
 
@@ -257,12 +260,13 @@ def _task(
     owner = world.from_root(lambda: partition(graph, world.size))
     own, setup = np.flatnonzero(owner == world.rank).tolist(), inbox.setup
     count, p = len(own), next(iter(sites.values())).matrix.shape[1]
-    shapes = (), (), (p,), (p,), (), (p,), (p, p), (p, p)
-    terms = Expansions(np.zeros(count, np.int64), *(np.zeros((count, *one)) for one in shapes))
+    moments = dict(sorted(shapes_of(setup, p).items()))
+    shapes = (), (), (p,), (), (p,), (p, p), (p, p), *moments.values()
+    columns: list[Any] = [np.zeros(count, np.int64), *(np.zeros((count, *one)) for one in shapes)]
     with world.together(), np.errstate(over="ignore", invalid="ignore"):
         for k, u in enumerate(own):
             for column, value in zip(
-                terms, sites[u].expansion() if u in sites else (), strict=False
+                columns, sites[u].expansion() if u in sites else (), strict=False
             ):
                 column[k] = value
                 if not (np.abs(column[k]) < 1e150).all():
@@ -271,4 +275,12 @@ def _task(
                         "Ask the site to check its units, and to summarize again."
                     )
     federation = Federation(world, graph, owner, no_rows(count, len(scaling.scale)), setup.features)
-    return Task(federation, setup.built, scaling, QuadraticRisks(terms, setup.built))
+    sums = dict(zip(moments, columns[-len(moments) :], strict=True))
+    sums["odd"] = np.array([graph.names[u] in inbox.odd for u in own], bool)
+    terms = Expansions._make([*columns[: -len(moments)], sums])
+    return Task(
+        federation,
+        setup.built,
+        scaling,
+        QuadraticRisks(terms, setup.built, setup.kind, inbox.dependence),
+    )

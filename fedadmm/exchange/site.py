@@ -9,12 +9,13 @@ from fedadmm.data.responses import class_key
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import Placement, Setup, distinct_classes
 from fedadmm.exchange.files import Request, Summary
-from fedadmm.exchange.guard import releasable, trusted_point
-from fedadmm.kernels.dense import invert
+from fedadmm.exchange.guard import exposed, guarded_hessian, releasable, trusted_point
+from fedadmm.exchange.moments import sums_of
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
+from fedadmm.posterior.moments import Moments
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import minimize
 from fedadmm.problem.scaling import Scaling
@@ -23,7 +24,7 @@ from fedadmm.problem.task import Task
 from fedadmm.read.names import match_names, shown
 
 _FIRST = 4.0  # the precision of a prior that keeps the first point where the loss still curves
-_WEAK = 1e-4  # a pull that keeps a fit finite, and hardly moves one that is
+_WEAK = 1e-8  # a pull that keeps a fit finite, and hardly moves one that is
 
 
 def summarize(
@@ -50,16 +51,19 @@ def summarize(
         rows, setup = _with_classes(rows, setup, request.setup.classes or ())
     task, means, spreads = _standardized(site, rows, setup)
     asked = _asked_point(site, setup, means, spreads, request, notes) if request else None
-    point = _own_fit(task, _WEAK**2 if task.risk.quadratic else _FIRST / len(rows.y))
+    point = _own_fit(task, _WEAK if task.risk.quadratic else _FIRST / len(rows.y))
+    dispersion = Moments(task.risk, point).scatter(None).ratio[0]  # whatever the request
     if asked is not None:
         point = trusted_point(site, task, point, asked[None], least)
     with np.errstate(over="ignore", invalid="ignore"):
         (loss,), (gradient,) = task.risk.evaluate(point)
-        (hessian,) = task.risk.hessians(point)
+        hessian = guarded_hessian(task, point, least)
     if not np.isfinite(np.r_[loss, gradient, hessian.ravel(), spreads]).all():
         raise InputError(
             f"The loss of {site} overflows. Check the units of its columns, and of any offset."
         )
+    dependence = request.exchange.dependence if request else None
+    moments = Moments(task.risk, point, exposed(rows, setup, least))
     return Summary(
         site=site,
         setup=setup,
@@ -69,11 +73,12 @@ def summarize(
         weight=task.mass,
         means=means,
         spreads=spreads,
-        dispersion=max(2 * float(loss) if task.risk.quadratic else _dispersion(task), 0.0),
+        dispersion=max(2 * float(loss) if task.risk.quadratic else float(dispersion), 0.0),
         point=point[0],
         loss=float(loss),
         gradient=gradient,
         hessian=(hessian + hessian.T) / 2,
+        moments=sums_of(moments, Moments(task.risk, null_fit(task)[None]), dependence),
     )
 
 
@@ -114,15 +119,6 @@ def _own_fit(task: Task, pull: float) -> Floats:
     if task.risk.quadratic:  # again, from nearby: a response far from 0 would keep some pull
         theta = minimize(replace(pulled, centre=theta[0]), theta).theta
     return theta
-
-
-def _dispersion(task: Task) -> float:
-    """It does not depend on the request, and so cannot unsettle the choice of --lam auto."""
-    theta = _own_fit(task, _WEAK)
-    hessians = task.risk.hessians(theta)
-    diagonal = np.einsum("ujj->uj", hessians)
-    inverses = invert(hessians, np.where(diagonal > 1e-20, 1e-9 * diagonal, 1.0))
-    return float(task.risk.dispersions(theta, inverses)[0])
 
 
 def _asked_point(

@@ -8,7 +8,7 @@ from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.errors import InputError
 from fedadmm.kernels.dense import apply
 from fedadmm.model.base import Model
-from fedadmm.model.risk import Risks
+from fedadmm.model.risk import Risks, tempering
 from fedadmm.model.rows import Rows
 
 
@@ -18,14 +18,14 @@ class Expansions(NamedTuple):
     sizes: Ints
     mass: Floats
     dispersions: Floats
-    variances: Floats
-    """Of each column, for a mean."""
     points: Floats
     values: Floats
     gradients: Floats
     hessians: Floats
     steering: Floats
     """The Hessians for solvers, which may curve where the risk is flat. It moves no minimiser."""
+    moments: dict[str, Floats]
+    """The sums that the posterior needs, by their names in exchange/moments.py."""
 
 
 def no_rows(devices: int, columns: int) -> Rows:
@@ -38,7 +38,11 @@ class QuadraticRisks(Risks):
     `quadratic` stays the model's trait, since it also says that the value measures the noise.
     """
 
-    def __init__(self, terms: Expansions, model: Model) -> None:
+    def __init__(
+        self, terms: Expansions, model: Model, kind: Any = None, dependence: Any = None
+    ) -> None:
+        """The sites' columns declare a `kind` of dependence, and the moments allow for one."""
+        self.kind, self.dependence = kind, dependence
         count, p = terms.points.shape
         super().__init__(no_rows(count, p), model, p)
         self.terms, self.sizes, self.mass = terms, terms.sizes, terms.mass
@@ -66,8 +70,13 @@ class QuadraticRisks(Risks):
         variances = self.terms.dispersions if self.model.free_dispersion else 1.0
         return np.array([(self.mass * variances).sum(), self.mass.sum()])
 
-    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
-        return self.terms.dispersions
+    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        """As if all rows had the same variance of η: the mean, weighted by their curvatures."""
+        hessians, step = self.terms.hessians, self.p // len(getattr(self.model, "classes", [1]))
+        curvatures = np.einsum("ujj->uj", hessians)[:, ::step].sum(axis=1) + 1e-300
+        variances = np.einsum("ujk,ujk->u", covariances, hessians) / curvatures
+        factors = tempering(variances * (1 + self.model.multiclass))[:, None]
+        return (factors - 1) * apply(hessians, theta), factors * np.ones(self.p)
 
     def step_lengths(self, steps: Floats) -> Floats:
         """No step changes the curvature."""

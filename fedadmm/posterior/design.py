@@ -44,8 +44,10 @@ class Design:
     @classmethod
     def of(cls, task: Task, objective: Objective, fixed: Flags) -> "Design":
         """The variances of the `fixed` columns are the user's. Collective."""
-        world, model, odd = task.world, task.model, odd_devices(task) & ~fixed.all()
-        used, null = (task.sizes > 0) & ~odd, moments_of(task.risk, task.everywhere(null_fit(task)))
+        world, model = task.world, task.model
+        null = moments_of(task.risk, task.everywhere(null_fit(task)), null=True)
+        odd = (odd_devices(task) | null.odd) & ~fixed.all()
+        used = (task.sizes > 0) & ~odd
         information, (inside, stiffness) = null.scores(None).information, objective.ties(task)
         total = world.sum(information[used].sum(axis=0))
         rows, devices = world.sum([task.sizes @ used, used.sum()])

@@ -16,7 +16,7 @@ _MOST_STEPS, _LONGEST_REACH = 300, 4.0
 def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     """Under the same prior and noise, with the likelihood expanded at the mean. Collective."""
     task = fit.likelihood.task
-    if task.risk.quadratic or not task.world.max(len(task.rows.y) > 0):
+    if task.risk.quadratic:
         return fit
     found, converged = (_majorized if task.model.robust else _newton)(fit, tolerance)
     failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}

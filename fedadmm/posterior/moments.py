@@ -5,19 +5,28 @@ first put in the form of a linear one, by its working residuals at a point. Nois
 each device's own fit to those, so that no difference between devices can add to it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Floats, Ints, inner
+from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels.dense import invert, pivots
 from fedadmm.kernels.risk import leverages
 from fedadmm.model.risk import LossRisks, Risks, grams
 from fedadmm.model.rows import Rows
 from fedadmm.posterior import constants
-from fedadmm.posterior.dependence import Dependence, Kind, Series, candidates
+from fedadmm.posterior.dependence import (
+    Dependence,
+    Kind,
+    Series,
+    candidates,
+    is_sorted,
+    named_kind,
+    steps,
+)
 
 _JITTER = 1e-10
 _FITTED_EXACTLY = 0.99  # a leverage at which a row's residual says nothing
@@ -62,6 +71,8 @@ class Working:
     design: Floats
     residuals: Floats
     unit: Floats | None = None
+    pooled: Flags | None = None
+    """Rows whose residuals are all given one size, so that no sum shows a single one."""
 
     @cached_property
     def gram(self) -> Floats:
@@ -90,6 +101,9 @@ class Working:
         for _ in range(2):
             fits = self.inverse @ rows.sums(self.design[:, :, None] * left[:, None, :])
             left = left - np.einsum("ij,ijk->ik", self.design, fits[rows.device])
+        if self.pooled is not None and self.pooled.any():
+            size = np.sqrt(np.square(left[self.pooled]).mean(axis=0))
+            left[self.pooled] = np.copysign(size, left[self.pooled])
         return left
 
     def whitened(self, series: Series, dependence: Dependence) -> "Working":
@@ -105,8 +119,13 @@ class Working:
 class Moments:
     """Those of the own devices at one `point` each."""
 
-    def __init__(self, risk: Risks, point: Floats) -> None:
-        self.risk, self.point, self.rows = risk, point, risk.rows_as_given
+    def __init__(self, risk: Risks, point: Floats, pooled: Flags | None = None) -> None:
+        self.risk, self.point, self.rows, self._pooled = risk, point, risk.rows_as_given, pooled
+        self.kind = named_kind(self.rows)
+        self.odd = np.zeros(risk.count, bool)
+        """The devices that are known to be in other units, where their rows cannot be seen."""
+        self.settled: Dependence | None = None
+        """The dependence that the sums were taken under, if they cannot be taken anew."""
         self._weight = np.ones(len(self.rows.y)) if self.rows.weight is None else self.rows.weight
         self.has_residuals = risk.model.regression or risk.model.vector_target
         """Whether single rows can be looked at. Of a user's own risk, only the sum is known."""
@@ -190,6 +209,10 @@ class Moments:
         telling = (freedom > 2) & (squares > 1e-20 * rows.sums(working.residuals**2))
         return np.stack([score * telling, variance * telling], axis=1)
 
+    def is_sorted(self, total: Callable[[Floats], Floats]) -> bool:
+        """Whether the rows are in the order of their values. `total` sums over the ranks."""
+        return is_sorted(total(steps(self.rows)))
+
     def profile(self, kind: Kind) -> Floats:
         """Per device, candidate and column of the residuals: the restricted log-likelihood."""
         rows, plain, series = self.rows, self._working, Series.of(self.rows, kind)
@@ -238,7 +261,8 @@ class Moments:
         if isinstance(risk, LossRisks) and risk.model.linear_predictor:
             slopes = risk.smooth_loss.derivative(risk.predictors(self.point), rows.y)
             root = np.sqrt(self._weight * self._variances)
-            return Working(rows, rows.x * root[:, None], (self._weight * slopes / root)[:, None])
+            residuals = (self._weight * slopes / root)[:, None]
+            return Working(rows, rows.x * root[:, None], residuals, pooled=self._pooled)
         root = np.sqrt(self._weight)[:, None]
         return Working(rows, root, root * risk.row_scores(self.point), risk.hessians(self.point))
 

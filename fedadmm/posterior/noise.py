@@ -13,7 +13,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.posterior import constants
-from fedadmm.posterior.dependence import Dependence, is_sorted, most_likely, named_kind, steps
+from fedadmm.posterior.dependence import Dependence, most_likely
 from fedadmm.posterior.moments import Moments, Scatter
 from fedadmm.problem.task import Task
 
@@ -156,15 +156,13 @@ def uniform(task: Task, noise: Noise, weights: Floats) -> Noise:
 
 
 def dependence_of(task: Task, moments: Moments, used: Flags) -> Dependence | None:
-    world, kind = task.world, named_kind(task.rows)
-    if not moments.has_residuals:
-        return None
+    world, kind = task.world, moments.kind
+    if moments.settled or not moments.has_residuals:
+        return moments.settled
     if kind is None:
         score, variance = world.sum(moments.serial_correlation()[used].sum(axis=0))
         threshold = constants.CLEAR_DEPENDENCE**2 + 2 * np.log(len(score))  # for any of the columns
-        if not (score > np.sqrt(threshold * variance)).any() or is_sorted(
-            world.sum(steps(task.rows))
-        ):
+        if not (score > np.sqrt(threshold * variance)).any() or moments.is_sorted(world.sum):
             return None
     kind = kind or "order"
     return most_likely(kind, world.sum(moments.profile(kind)[used].sum(axis=0)))

@@ -1,51 +1,64 @@
 """The moments of devices that are known by their summaries."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fedadmm.arrays import Floats
+from fedadmm.kernels.dense import apply
 from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.model.risk import Risks
-from fedadmm.posterior.dependence import Dependence
+from fedadmm.posterior.dependence import Dependence, Kind
 from fedadmm.posterior.moments import Moments, Scatter, Scores
 
 
-def moments_of(risk: Risks, point: Floats) -> Moments:
-    return (Summarized if isinstance(risk, QuadraticRisks) else Moments)(risk, point)
+def moments_of(risk: Risks, point: Floats, null: bool = False) -> Moments:
+    """A `null` point has no slopes. Summaries hold the information there too."""
+    return (
+        Summarized(risk, point, null) if isinstance(risk, QuadraticRisks) else Moments(risk, point)
+    )
 
 
 class Summarized(Moments):
-    """From a Hessian and a dispersion alone, which show no design effect and no dependence."""
+    """The sites took them at their own points, and only the gradients are moved from there."""
 
     risk: QuadraticRisks
 
+    def __init__(self, risk: QuadraticRisks, point: Floats, null: bool) -> None:
+        super().__init__(risk, point)
+        self._null, self.odd = null, risk.terms.moments["odd"] > 0
+        self.kind, self.settled, self._sent = risk.kind, risk.dependence, risk.terms.moments
+
     def scores(self, dependence: Dependence | None) -> Scores:
-        risk = self.risk
-        information = risk.mass[:, None, None] * risk.hessians(self.point)
-        return Scores(risk.mass[:, None] * risk.evaluate(self.point)[1], information, information)
+        risk, sent, mass = self.risk, self._sent, self.risk.mass[:, None, None]
+        gradients = mass[:, 0] * risk.evaluate(self.point)[1]
+        if self._null and not dependence:
+            return Scores(gradients, sent["null"], sent["null"])
+        if not risk.model.robust:
+            if self.settled and not dependence:
+                return Scores(gradients, *[mass * risk.hessians(self.point)] * 2)
+            step = self.point - risk.terms.points
+            gradients = sent["gradients"] + apply(sent["information"], step)
+        return Scores(gradients, sent["information"], sent["variances"])
 
     def scatter(self, dependence: Dependence | None) -> Scatter:
-        risk, information = self.risk, self.scores(None).information
-        fitted = (
-            1 if risk.model.vector_target else np.linalg.matrix_rank(information, hermitian=True)
-        )
-        left = np.maximum(risk.sizes - fitted, 0.0)
-        ratio = risk.terms.dispersions * (left > 0)
-        if risk.quadratic:  # a summary holds the mean square
-            ratio = ratio * risk.mass / np.maximum(left, 1)
-        observed = ratio[:, None, None] * information
-        if risk.model.vector_target:
-            ratio, left = ratio / risk.p, left * risk.p
-            observed = (
-                information
-                * (risk.terms.variances * (risk.mass / np.maximum(left / risk.p, 1))[:, None])[
-                    :, None
-                ]
-            )
-        return Scatter(ratio, left, observed, information * (left > 0)[:, None, None], left)
+        return Scatter(*(self._sent[name] for name in Scatter._fields))
 
     def curvature(self) -> Scatter:
-        information, rows = self.scores(None).information, self.risk.sizes.astype(float)
-        return Scatter(np.ones(len(rows)), rows, information, information, rows)
+        risk, information = self.risk, self._sent["information"]
+        observed = risk.mass[:, None, None] * risk.terms.hessians
+        curved, every = (np.einsum("ujj->u", one) + 1e-300 for one in (observed, information))
+        freedom = 2 * risk.sizes * curved / every
+        return Scatter(every / curved, freedom, observed, information, freedom)
+
+    def majorants(self) -> Floats:
+        return self._sent["information"]
 
     def serial_correlation(self) -> Floats:
-        return np.zeros((self.risk.count, 2, 1))
+        return self._sent["serial"]
+
+    def profile(self, kind: Kind) -> Floats:
+        return self._sent["profile"]
+
+    def is_sorted(self, total: Callable[[Floats], Floats]) -> bool:
+        return bool(total(self.risk.sizes @ (self._sent["sorted"] - 0.5)) > 0)
