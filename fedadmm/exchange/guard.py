@@ -80,7 +80,7 @@ def exposed(rows: Rows, setup: Setup, least: int) -> Flags:
     rare = ((indicators @ indicators.T < least) @ indicators * indicators).sum(axis=0) > 0
     if 0 < rare.sum() < least:
         rare[np.flatnonzero(~rare)[: least - rare.sum()]] = True
-    return rare
+    return np.asarray(rare)
 
 
 def guarded_hessian(task: Task, point: Floats, least: int) -> Floats:

@@ -103,10 +103,6 @@ class Risks(ABC):
         """Two sums, of squared scores and of curvatures, whose ratio is the noise variance."""
         return np.full(2, self.mass.sum())
 
-    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
-        """Each device's noise variance over the model's, at its own fit θ with these H⁻¹."""
-        return np.ones(self.count)
-
     def step_lengths(self, steps: Floats) -> Floats:
         """How far each device's step goes, in lengths that may change its curvature e-fold."""
         return np.sqrt(inner(steps, steps))
@@ -286,19 +282,6 @@ class LossRisks(Risks):
         return np.array(
             [(self.loss.derivative(eta, y) ** 2).sum(), self.loss.curvature(eta, y).sum()]
         )
-
-    def dispersions(self, theta: Floats, inverses: Floats) -> Floats:
-        """tr(H⁻¹J)/p, with J from squared scores and HC2's allowance for each row's leverage."""
-        rows, eta = self.rows, self.predictors(theta)
-        weight = 1.0 if rows.weight is None else rows.weight
-        curvature = weight * self.loss.curvature(eta, self.targets)
-        lengths = self._lengths(inverses)
-        left = 1 - curvature * lengths / self.mass[rows.device]
-        squares = (weight * self.loss.derivative(eta, self.targets)) ** 2 / np.maximum(left, 0.01)
-        if self.loss.counts:  # the rows that vary most beyond the model also draw the fit most
-            squares += (squares - curvature) * (1 / np.maximum(left, 0.5) - 1)
-        telling = (left > 0.01) * lengths
-        return rows.sums(telling * squares) / np.maximum(rows.sums(telling * curvature), 1e-300)
 
     def step_lengths(self, steps: Floats) -> Floats:
         """The root mean square change of η."""

@@ -26,7 +26,7 @@ def summary(rows, model="poisson", site="hull", **how):
         {"ward": pd.Categorical(np.where(FIRST, "a", ROWS.ward))},
         {"asthma": FIRST * 1},
         {"dose": np.where(FIRST, 7.5, 20)},
-        {"age": np.where(FIRST, -9999, ROWS.age)},
+        {"age": np.where(FIRST, 6543, ROWS.age)},
         {"beard": ROWS.male + FIRST},  # less `male`, it is that row's own indicator
         {"y": np.where(FIRST, 3, 0)},
         {"y": np.where(FIRST, 10**6, ROWS.y)},

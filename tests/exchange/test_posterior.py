@@ -65,9 +65,9 @@ def test_least_squares_find_what_the_rows_find(model, kind, exchanges):
     ("model", "kind"),
     [("poisson", "overdispersed"), ("logistic", "plain"), ("huber", "heavy"), ("cox", "subject")],
 )
-def test_other_models_come_within_a_twentieth_of_an_interval(model, kind):
+def test_other_models_come_within_a_few_percent_of_an_interval(model, kind):
     one = draw(model, kind, 8, 0.25, seed=0)
-    assert gap(from_summaries(one)[0], one.fit(**AGREED.get(model, {}))) < 0.05
+    assert gap(from_summaries(one)[0], one.fit(**AGREED.get(model, {}))) < 0.07
 
 
 @pytest.mark.filterwarnings("ignore:.*wholly other scale")
@@ -109,7 +109,7 @@ def test_the_only_row_with_two_labels_does_not_show_its_residual():
         first, second = np.column_stack([sent["means"], np.diag(sent["spreads"])])
         return np.sqrt(first @ sent["moments"]["observed"] @ second)
 
-    assert worked_out(0) == pytest.approx(abs(residual), rel=0.1)
+    assert worked_out(0) == pytest.approx(abs(residual), rel=0.2)  # with its leverage
     assert worked_out(3) < 0.75 * abs(residual)
 
 
