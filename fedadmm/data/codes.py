@@ -37,7 +37,7 @@ def report_codes(
     for name in (name for name in columns if any(name in part for part in found)):
         codes = sorted({code for part in found for code in part.get(name, ())})
         rest = columns[name][keep & ~np.isin(columns[name], codes)]
-        near = world.max([(rest / code > (0 if code == -9 else 0.5)).any() for code in codes])
+        near = world.max([_is_near(rest, code) for code in codes])
         far = [code for code, so in zip(codes, near, strict=True) if not so]
         rows = np.flatnonzero(keep & np.isin(columns[name], far))
         if far and world.sum(len(rest)) >= _FEWEST_OTHERS:
@@ -54,14 +54,18 @@ def _is_code(value: float) -> bool:
 
 
 def _codes_at_ends(values: Floats) -> list[float]:
-    """The usual codes that no other value exceeds, on either side."""
+    """The usual codes that stand apart here, on either side. An age of 99 must not be sent."""
     codes: list[float] = []
     while len(values):
         ends = float(values.min()), float(values.max())
         if not (new := list(filter(_is_code, ends))):
             break
         codes, values = codes + new, values[~np.isin(values, new)]
-    return codes
+    return [code for code in codes if not _is_near(values, code)]
+
+
+def _is_near(values: Floats, code: float) -> bool:
+    return bool((values / code > (0 if code == -9 else 0.5)).any())
 
 
 def report_labelled(

@@ -19,6 +19,7 @@ from fedadmm.options.reading import ReadingOptions
 from tests.launch import python
 
 SITES, ROWS = "abcd", 30
+OLDEST = 99.9  # which also looks like a code for a missing value
 MEASURED = ["x", "z", "y", "time", "log_size"]
 
 
@@ -37,13 +38,14 @@ def table():
         log_size=1 + rows.log_size.abs(),
         dose=np.where(np.arange(count) == 100, rows.x * 7, 0),
     )
+    rows["age"] = np.where(np.arange(count) == 77, OLDEST, rng.integers(50, 90, count))
     rows.loc[[3, 70, 71], "ward"] = "MARK-ward"
     rows.loc[[40, 110], "grade"] = "MARK-grade"
     return rows
 
 
 TABLE = table()
-PLAIN = "--target y --features x,z,ward,dose"
+PLAIN = "--target y --features x,age,ward,dose"
 FITS = {
     "default": PLAIN,
     "tests": f"{PLAIN} --lam 0.1 --select-edges --refit --diagnostics",
@@ -121,7 +123,7 @@ def marks_in(data):
         digest = hashlib.blake2b(label.encode(), digest_size=8).digest()
         halved = (np.frombuffer(digest, "<i8") // 2).tobytes()
         found |= {"hash"} if digest in data or halved in data else set()
-    cells = np.unique(TABLE[[*MEASURED, "dose"]].abs())[1:]
+    cells = np.unique(np.append(TABLE[[*MEASURED, "dose"]].abs(), OLDEST))[1:]
     floats = [np.array(re.findall(rb"[0-9]\.[0-9]{8,}", data), float)]
     for start in range(8):
         floats += [
