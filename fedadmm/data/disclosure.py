@@ -40,17 +40,14 @@ def releasable_rows(
     whole: bool,
     notes: Notes,
 ) -> Flags:
-    """Those rows to `keep` that no label or sum would single out.
-
-    Where the data are not `whole`, the summary's own guard says how many rows it needs.
-    """
+    """Those rows to `keep` that no label or sum would single out."""
     if not (least := stack.min_count):
         return keep
     own = [name for name, n in zip(stack.devices, stack.counts(keep), strict=True) if 0 < n < least]
-    if whole and (small := sorted(name for part in world.allgather(own) for name in part)):
+    if small := sorted(name for part in world.allgather(own) for name in part):
         raise InputError(
             f"Fewer than {least} rows, which could be worked out from the results: {some(small)}. "
-            f"Leave such devices out (--min-rows {least}); or, {LIFT}."
+            f"Leave such devices out{f' (--min-rows {least})' * whole}; or, {LIFT}."
         )
     left, causes = keep, []
     while True:  # since withholding a row can make another rare

@@ -42,8 +42,8 @@ def summarize(
 ) -> dict[str, Any]:
     """One site's summary, for `fit_summaries`. `json.dump` makes the file of ``fedadmm summarize``.
 
-    X, y, offset, sample_weight, trials, exposure, event : this site's rows, as for `fit`. Sites
-        match their columns by name.
+    X, y, offset, event, subject, ... : this site's rows, as for `fit`. Sites match their columns
+        by name. One of labels must have the type `category`, which lets them leave the site.
     site : the site's name in the graph.
     model : "linear" unless the request names another.
     request : a fit's `request_`, or the path of a request.json, to answer.

@@ -132,6 +132,8 @@ def _curvatures(task: Task, point: Floats) -> Floats:
     risk, rows = task.risk, task.rows
     if isinstance(risk, LossRisks) and not risk.quadratic:
         return risk.loss.curvature(risk.predictors(point), rows.y)
+    if task.model.censored:
+        return np.asarray(np.exp((eta := rows.x @ point[0]) - eta.max()))
     if not task.model.multiclass:
         return np.ones(len(rows.y))
     etas = np.sort(rows.x @ point.reshape(-1, rows.x.shape[1]).T, axis=1)

@@ -49,8 +49,21 @@ def test_a_site_needs_three_rows_and_one_for_each_predictor():
     with pytest.raises(InputError, match=r"rows of hull, which has 6 rows.*--min-count"):
         summary(rows[:6], "linear")
     assert summary(rows[:6][["a", "y"]], "linear")["withheld"] == 0
-    with pytest.raises(InputError, match="hull, which has 2 rows"):
+    with pytest.raises(InputError, match="Fewer than 3 rows.*: hull"):
         summary(rows[:2][["y"]], "linear")
+
+
+@pytest.mark.filterwarnings("ignore:Without a summary")
+@pytest.mark.parametrize("model", ["cox", "multinomial"])
+def test_coefficients_that_single_out_a_row_are_refused(model):
+    y, more = (ROWS.y + 1, {"event": ROWS.male}) if model == "cox" else (ROWS.y % 3, {})
+    given = {"X": ROWS[["age"]], "y": y, "site": "hull", "model": model, **more}
+    fit = NetworkFusion(model=model, lam=0.1)
+    request = fit.fit_summaries([summarize(**given)], graph=[("hull", "ely")]).request_
+    steep = [1e3] if more else [-1e3 * ROWS.age[0], 1e3, 0, 0, 0, -1e3]
+    request["coefficients"]["hull"] = steep
+    with pytest.raises(InputError, match="fewer than 3 rows of hull"):
+        summarize(**given, request=request)
 
 
 def run(words):
