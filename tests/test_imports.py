@@ -21,6 +21,7 @@ LAYERS = [
     "side_inputs",
     "store",
     "methods",
+    "privacy",
     "inference",
     "posterior",
     "tuning",

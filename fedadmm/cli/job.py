@@ -11,17 +11,16 @@ from typing import Any
 from fedadmm.admm.plan import Observer
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.methods.dispatch import Result, fit
-from fedadmm.methods.nuisance import with_dispersion
+from fedadmm.methods.dispatch import Result, fit, task_of
 from fedadmm.model.estimate import Status
 from fedadmm.network.faults import check_survivable, surviving, watch_for_stalls
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
-from fedadmm.options.declare import declarations, settings
+from fedadmm.options.declare import changed, declarations, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
+from fedadmm.options.privacy import check_privacy
 from fedadmm.options.reading import ReadingOptions
-from fedadmm.problem.prepare import prepare
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
 from fedadmm.store.write import check_space, held, is_same
@@ -42,6 +41,8 @@ def run_fit(
     out, faults, notes = output.out, faults or FaultOptions(), notes or Notes()
     if not out:
         raise InputError("Say where the results go: --out DIR.")
+    check_privacy(options, *changed(reading), *changed(faults))
+    reading = replace(reading, private=bool(options.epsilon))
     if faults.survive:
         check_survivable(world)
     if faults.checkpoint_every and options.method != "fusion":
@@ -55,7 +56,8 @@ def run_fit(
         cells = whole.graph.size * len(whole.features) + len(whole.graph.edges)
         world.from_root(lambda: check_space(out, _BYTES_PER_CELL * cells))
 
-        checkpoints = Checkpoints(out, whole, options)
+        # A hash of the rows would tell neighbouring data sets apart.
+        checkpoints = Checkpoints(out, whole.blanked() if options.epsilon else whole, options)
         start = checkpoints.load(notes) if faults.resume else None
         schedule = Schedule(checkpoints, faults.checkpoint_every, asked)
         if options.asynchronous and world.size > 1:
@@ -72,7 +74,7 @@ def run_fit(
             said = _with_loss(notes, lost, data) if lost else deepcopy(notes)
             side = read_side_inputs(data, options, said, schema, reading)
             began = time.perf_counter()
-            task = with_dispersion(prepare(data, options, said), options, said)
+            task = task_of(data, options, said, side)
 
             def fit_and_write() -> Result:
                 if lost:  # the last checkpoint is left as it is, since it leads to the whole answer

@@ -4,6 +4,7 @@ Whatever takes a world is collective.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,10 @@ def encode(
     measured = [n for role, n in names.items() if role == "y" or ROLES[role].holds != "groups"]
     gaps = clear_codes(stack, options.missing, [*measured, *roles.predictors])
     keep = _of_large_devices(world, stack, np.ones(len(stack), bool), options)
+    if options.private:
+        if gaps:  # of an array
+            stack = replace(stack, matrix=stack.matrix + np.asarray(gaps["X"])[:, None])
+        return _encode_privately(world, stack, roles, names, keep, devices, options, model)
     columns = _read_responses(world, stack, names, model, keep)
     predictors = _read_predictors(world, stack, roles, model, keep)
     check_named(world, stack, predictors, (*options.features, *roles.categorical))
@@ -123,6 +128,35 @@ def encode(
         notes.refuse_mistakes(options.as_given)
     classes = classes if classes and model.multiclass else ()
     return Rows(starts, x=x, **responses.as_rows(fields), classes=classes), schema
+
+
+def _encode_privately(
+    world: World,
+    stack: Stack,
+    roles: Roles,
+    names: dict[str, str],
+    keep: Flags,
+    devices: Sequence[str],
+    options: ReadingOptions,
+    model: Model,
+) -> tuple[Rows, Schema]:
+    """Numbers only, since labels would have to be sent. An incomplete row stays, to be counted."""
+    problem = "--epsilon takes only numbers. Write labels as columns of 0 and 1."
+    with world.together():
+        read = [*names.values(), *(roles.predictors if stack.matrix is None else ())]
+        cells = {n: stack.finite_numbers(n, keep, problem) for n in read}
+        for name in () if options.drop_missing else cells:
+            stack.refuse(keep & np.isnan(cells[name]), name, "fill it in, or add --drop-missing.")
+        if roles.device and not options.drop_missing:
+            stack.refuse(stack.nameless(), roles.device, "fill it in, or add --drop-missing.")
+        columns = responses.read_roles(stack, names, model, keep)
+    order, starts = _by_device(stack, keep & ~stack.nameless(), devices)
+    terms = tuple(map(Predictor, roles.predictors))
+    x = design_matrix(terms, {**cells}, order) if stack.matrix is None else stack.matrix[order]
+    fields = {"y": np.zeros(len(order))} | {n: np.asarray(v)[order] for n, v in columns.items()}
+    called: dict[str, Any] = {"device": roles.device, "target": roles.target, "roles": roles.others}
+    schema = Schema(model=model.name, predictors=terms, missing=options.missing, **called)
+    return Rows(starts, x=x, **responses.as_rows(fields)), schema
 
 
 def _of_large_devices(world: World, stack: Stack, keep: Flags, options: ReadingOptions) -> Flags:

@@ -96,6 +96,7 @@ class Arguments:
         notes: Notes,
         min_count: int = 0,
         whole: bool = True,
+        private: bool = False,
     ) -> tuple[Rows, Reading]:
         """The rows of this rank's `devices`. Collective."""
         labelled = model.censored or (model.binary and "trials" not in self.others)
@@ -114,6 +115,7 @@ class Arguments:
         label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
         typed = tuple(n for n in roles.predictors if stack.matrix is None and stack.declared(n))
         options = replace(options, data="X", features=typed, positive=label, min_count=min_count)
+        options = replace(options, private=private)
         rows, schema = encode(world, stack, roles, devices, options, model, notes, whole)
         device = self.devices if isinstance(self.devices, str | int) else None
         reading = Reading(schema, stack.matrix is None, device)

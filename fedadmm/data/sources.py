@@ -176,4 +176,6 @@ def _redundant_device_column(
 
 def _table(path: str, options: ReadingOptions, notes: Notes) -> Table:
     expected = options.target or [options.device or "device"]
-    return read_table(path, notes, expected=expected, options=options)
+    return read_table(
+        path, Notes() if options.private else notes, expected=expected, options=options
+    )

@@ -35,9 +35,10 @@ from fedadmm.model.rows import Rows
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked
+from fedadmm.options.declare import changed, checked
 from fedadmm.options.fit import FitOptions
-from fedadmm.options.reading import ARGUMENTS, READING, ROLES
+from fedadmm.options.privacy import check_privacy
+from fedadmm.options.reading import ARGUMENTS, READING, ROLES, ReadingOptions
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
@@ -114,11 +115,19 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             with world.together():
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
+                labelled = [name for name in ("positive", "baseline") if params[name] is not None]
+                check_privacy(
+                    options,
+                    *given.others,
+                    *labelled,
+                    *changed(checked(ReadingOptions, given.reading)),
+                )
             require_same_options(world, options)
             how = graph, ignore_weights, params["positive"], params["baseline"], params["min_count"]
-            federation, reading, labels = federate(world, given, model, notes, *how)
+            private = bool(options.epsilon)
+            federation, reading, labels = federate(world, given, model, notes, *how, private)
             options = _for_experiment(world, options, reading)
-            side = read_side_inputs(federation, options, notes)
+            side = read_side_inputs(federation, options, notes, reading.schema)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
         self._keep_result(result, reading, labels)
         if world.is_root:

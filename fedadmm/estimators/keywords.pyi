@@ -7,6 +7,10 @@ class Fusion:
     def __init__(
         self,
         *,
+        epsilon: float | None = None,
+        delta: float = 1e-05,
+        bounds: Any = None,
+        clip: float | None = None,
         availability: Any = None,
         burst: float | None = None,
         schedule: Any = None,
@@ -79,6 +83,10 @@ class Fusion:
     ) -> None:
         """The keywords are the flags of ``fedadmm fit``.
 
+        epsilon: make all that leaves a device (ε, δ)-private for one row
+        delta: the δ of --epsilon
+        bounds: public limits for the target and each predictor: a table column,lower,upper
+        clip: the greatest length of a row's gradient (default: by --bounds)
         availability: chance that a device is present in a round: one number, or a table with the
             columns device, probability and, for devices that fail together, group
         burst: absences come in bursts of this mean length, in rounds
@@ -180,6 +188,10 @@ class Classifier:
     def __init__(
         self,
         *,
+        epsilon: float | None = None,
+        delta: float = 1e-05,
+        bounds: Any = None,
+        clip: float | None = None,
         availability: Any = None,
         burst: float | None = None,
         schedule: Any = None,
@@ -273,6 +285,8 @@ class Local:
         diagnostics: bool = False,
         coordinates: Any = None,
         coordinate_columns: Sequence[str] | str = (),
+        rounds: int | None = None,
+        batch_size: int | None = None,
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
@@ -311,6 +325,8 @@ class Global:
         diagnostics: bool = False,
         coordinates: Any = None,
         coordinate_columns: Sequence[str] | str = (),
+        rounds: int | None = None,
+        batch_size: int | None = None,
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,
@@ -394,9 +410,9 @@ class FedAvg:
         coordinates: Any = None,
         coordinate_columns: Sequence[str] | str = (),
         rounds: int | None = None,
+        batch_size: int | None = None,
         tol: float = 1e-08,
         step: float | None = None,
-        batch_size: int | None = None,
         availability: Any = None,
         burst: float | None = None,
         schedule: Any = None,

@@ -31,6 +31,7 @@ def federate(
     positive: Any = None,
     baseline: Any = None,
     min_count: Any = MIN_COUNT,
+    private: bool = False,
 ) -> tuple[Federation, Reading, list[Any]]:
     """The federation, how it was read, and the user's id for each device. Collective.
 
@@ -57,13 +58,14 @@ def federate(
     own, how = owner == world.rank, (model, positive, baseline, notes)
     if copies:
         with world.together():
-            rows, reading = given.to_fit(Solo(), list(joined.names), *how)
+            rows, reading = given.to_fit(Solo(), list(joined.names), *how, private=private)
         if world.size > 1 and len(set(world.allgather(_digest(rows)))) > 1:
             raise _on_two_ranks(next(iter(held[0])), 0, 1)
         rows, least = rows.keeping_devices(own), 0
     else:
         least = int(world.max(least))  # the strictest site's rule holds
-        rows, reading = given.to_fit(world, joined.named(np.flatnonzero(own)), *how, least)
+        names = joined.named(np.flatnonzero(own))
+        rows, reading = given.to_fit(world, names, *how, least, private=private)
     federation = Federation(world, joined, owner, rows, reading.schema.features, least)
     return federation, reading, list(map(labels.get, joined.names))
 

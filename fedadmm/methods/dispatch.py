@@ -6,7 +6,7 @@ from functools import partial
 
 from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
-from fedadmm.errors import Notes
+from fedadmm.errors import InputError, Notes
 from fedadmm.kernels import backend
 from fedadmm.methods.fusion import fit_fusion
 from fedadmm.methods.nuisance import baseline_hazards, with_dispersion
@@ -19,7 +19,10 @@ from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
+from fedadmm.options.privacy import check_privacy
 from fedadmm.options.solver import without_objects
+from fedadmm.privacy.rounds import fit_private
+from fedadmm.privacy.task import PrivateTask
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 
@@ -40,8 +43,7 @@ def fit(
             "The compiled core is not in use, so this runs on NumPy, several times slower. "
             "To build it, install a C compiler and reinstall fedadmm."
         )
-    task = data if isinstance(data, Task) else prepare(data, options, notes)
-    task = task if task is data else with_dispersion(task, options, notes)
+    task = data if isinstance(data, Task) else task_of(data, options, notes, side)
     federation = task.federation
     estimate = estimate_of(task, options, notes, observers, start, side=side)
     estimate.chosen |= task.model.settings
@@ -68,6 +70,13 @@ def fit(
     )
 
 
+def task_of(data: Federation, options: FitOptions, notes: Notes, side: SideInputs) -> Task:
+    """The rows made ready for `fit`. Collective."""
+    if options.epsilon:
+        return PrivateTask(data, options, side.bounds)
+    return with_dispersion(prepare(data, options, notes), options, notes)
+
+
 def estimate_of(
     task: Task,
     options: FitOptions,
@@ -79,6 +88,11 @@ def estimate_of(
     path: bool = True,
 ) -> Estimate:
     """Run the method that the options name. Without `path`, a tuned fusion saves no λ path."""
+    check_privacy(options)
+    if options.epsilon:
+        if not isinstance(task, PrivateTask):
+            raise InputError("Summaries hold exact sums, which --epsilon cannot protect. Drop it.")
+        return fit_private(task, options, side, notes)
     options = task.model.adapted(options)
     check_method(options, notes)
     if side.attendance is None and "availability" in OPTIONS_OF[options.method]:

@@ -11,8 +11,8 @@ from fedadmm.kernels import backend
 from fedadmm.model.base import Model
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
-from fedadmm.options.declare import settings
-from fedadmm.options.fit import FitOptions, changed
+from fedadmm.options.declare import changed, settings
+from fedadmm.options.fit import FitOptions
 from fedadmm.problem.scaling import Scaling
 
 

@@ -17,6 +17,15 @@ class Reference(NamedTuple):
     values: Floats
 
 
+class Bounds(NamedTuple):
+    """The public limits of a private fit's columns, as rows (lower, upper)."""
+
+    by_name: dict[str, list[float]]
+    x: Floats
+    target: Floats
+    offset: float  # a typical one
+
+
 @dataclass(frozen=True, eq=False)
 class SideInputs:
     """What the options of these names hold. Ranking, coordinates and weights are the root's."""
@@ -29,6 +38,7 @@ class SideInputs:
     start: Reference | None = None
     test_data: Rows | None = None  # of this rank's devices
     edge_schedule: EdgeSchedule | None = None
+    bounds: Bounds | None = None
 
 
 NO_SIDE_INPUTS = SideInputs()

@@ -70,6 +70,11 @@ class Federation:
         """For what outlasts the rows as they were read, and must not keep them in memory."""
         return replace(self, rows=replace(self.rows, x=np.empty((len(self.rows.y), 0))))
 
+    def blanked(self) -> "Federation":
+        """With only what is public under --epsilon: the numbers of rows, and no cell."""
+        blank = np.zeros(len(self.rows.y))
+        return replace(self, rows=Rows(self.rows.starts, blank[:, None], blank))
+
     def keeping_devices(self, keep: Flags) -> "Federation":
         """Remove the other devices, with their edges and rows. `keep` is per device."""
         graph, rows = (

@@ -157,6 +157,16 @@ def declarations(group: Any) -> dict[str, Declaration]:
     return dict(group._declared)
 
 
+def changed(options: OptionGroup) -> list[str]:
+    """The names of the options that are not at their defaults."""
+    return [
+        name
+        for name in options._declared
+        if not isinstance(value := getattr(options, name), str | int | float | tuple | None)
+        or value != options._defaults[name]
+    ]
+
+
 def checked(group: type[Group], given: dict[str, Any]) -> Group:
     """Build a group from those entries of `given` that belong to it, in canonical form."""
     values = {}

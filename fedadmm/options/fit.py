@@ -1,10 +1,9 @@
 """Everything that decides a fit or a comparison, from the command line or from Python."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.options.declare import COLUMNS, Kind, declarations, flag, option, whole
+from fedadmm.options.declare import COLUMNS, Kind, changed, declarations, flag, option, whole
 from fedadmm.options.methods import (
     FedAvgOptions,
     KnnOptions,
@@ -13,12 +12,19 @@ from fedadmm.options.methods import (
     WeightedOptions,
 )
 from fedadmm.options.model import FusionOptions, ModelOptions
+from fedadmm.options.privacy import PrivacyOptions
 from fedadmm.options.solver import AbsenceOptions, SolverOptions
 from fedadmm.options.tuning import EdgeSelectionOptions, TuningOptions
 
 
 class NetworkFusionOptions(
-    ModelOptions, FusionOptions, TuningOptions, EdgeSelectionOptions, SolverOptions, AbsenceOptions
+    ModelOptions,
+    FusionOptions,
+    TuningOptions,
+    EdgeSelectionOptions,
+    SolverOptions,
+    AbsenceOptions,
+    PrivacyOptions,
 ):
     """The options of network fusion."""
 
@@ -47,16 +53,6 @@ OPTIONS_OF = {
     "weighted": _options(ModelOptions, WeightedOptions, but=("folds",)),
 }
 """The options that bear on each method."""
-
-
-def changed(options: FitOptions) -> list[str]:
-    """The names of the options that are not at their defaults."""
-    return [
-        one.name
-        for one in fields(options)
-        if not isinstance(value := getattr(options, one.name), str | int | float | tuple | None)
-        or value != one.default
-    ]
 
 
 def bearing(options: FitOptions) -> set[str]:

@@ -164,6 +164,8 @@ class ReadingOptions(GraphFileOptions):
         replace(PATH, metavar="FILE|visible"),
         "which rank owns which device: a table device,rank, or each rank the files that it sees",
     )
+    private: bool = False
+    """For --epsilon: nothing that is sent or said may depend on the cells."""
 
 
 ROLES = {

@@ -36,7 +36,7 @@ _OPTION_OF = {
 def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task:
     world, rows = federation.world, federation.rows
     model = model_of(options.model, rows.classes)
-    _check_options(options, model)
+    check_options(options, model)
     if options.baseline_hazard and federation.min_count:
         raise InputError(
             "--baseline-hazard would send each event's time from the site that holds it. Leave it "
@@ -97,7 +97,7 @@ def _scaling(federation: Federation, model: Model, options: ModelOptions) -> Sca
     return scaling
 
 
-def _check_options(options: ModelOptions, model: Model) -> None:
+def check_options(options: ModelOptions, model: Model) -> None:
     for name, home in _OPTION_OF.items():
         if getattr(options, name) and options.model != home:
             raise InputError(f"{flag(name)} belongs to --model {home}. Add that, or drop the flag.")

@@ -46,12 +46,14 @@ def facts(found: Findings) -> dict[str, str]:
     }
     if selection := record.get("edge_selection"):
         lines["edges"] = f"{selection['kept']:,} kept, {selection['dropped']:,} dropped"
+    if privacy := record.get("privacy"):
+        lines["privacy"] = f"ε = {privacy['epsilon']:g} and δ = {privacy['delta']:g} for one row"
     lines["result"] = _verdict(found)
     if record["objective"] is not None:
         lines["objective"] = f"{record['objective']:.10g}"
     if "excess_objective" in record:
         lines["objective"] += f", {record['excess_objective']:.2g} above the exact pooled fit"
-    if record["method"] == "fusion" and found.settings["penalty"] != "squared":
+    if record["method"] == "fusion" and found.settings["penalty"] != "squared" and not privacy:
         lines["clusters"] = _clusters(found)
     if measures := record.get("heterogeneity"):
         symbols = {"gamma": "Γ", "r": "R", "beta": "β", "constant": "C"}

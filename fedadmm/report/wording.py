@@ -84,6 +84,8 @@ def _title(found: Findings) -> str:
     devices, structure = f"{count:,} {noun(found, count)}", found.settings.get("structure")
     if count == 1:
         return f"one {noun(found, 1)} with its own model"
+    if "privacy" in found.record:  # noise makes all estimates differ
+        return f"private estimates for {devices}, with noise added"
     if structure == "alike" and found.has("terms") and not differing(found).any():
         return f"the {devices} do not differ detectably"
     if clusters == 1:

@@ -3,8 +3,9 @@
 from dataclasses import fields, replace
 from functools import partial
 
-from fedadmm.data.schema import Schema
+from fedadmm.data.schema import Predictor, Schema
 from fedadmm.errors import Notes
+from fedadmm.model.catalog import model_of
 from fedadmm.model.protocols import Availability
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
@@ -29,6 +30,14 @@ def read_side_inputs(
     side = _about_devices(federation, options, notes)
     if not isinstance(options, FitOptions) or options.method != "fusion":
         return side
+    if options.bounds is not None:
+        from fedadmm.side_inputs.bounds import read_bounds
+
+        schema = schema or Schema(
+            predictors=tuple(map(Predictor, federation.features)), target=("y",)
+        )
+        limits = partial(read_bounds, options.bounds, schema, model_of(options.model), notes)
+        side = replace(side, bounds=federation.world.from_root(limits))
     if options.edge_schedule is not None:
         from fedadmm.side_inputs.attendance import read_edge_schedule
 

@@ -11,8 +11,8 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.methods.compare import outcome, trial
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import Graph
-from fedadmm.options.declare import declarations, settings
-from fedadmm.options.fit import CompareOptions, FitOptions, changed
+from fedadmm.options.declare import changed, declarations, settings
+from fedadmm.options.fit import CompareOptions, FitOptions
 
 FORMAT = 1
 State = dict[str, Any]

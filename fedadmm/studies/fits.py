@@ -25,6 +25,7 @@ from fedadmm.options.fit import OPTIONS_OF, FitOptions, bearing
 from fedadmm.options.model import FusionOptions, ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.studies import ArmOptions, Scenario
+from fedadmm.privacy.task import PrivateTask
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
@@ -108,12 +109,17 @@ class Fits:
         """Its task's world counts the bytes of the set-up from here on."""
         options = self._options(cell, seed)
         data, schema, drawn = self._federation(cell, options, options.seed, notes)
+        if options.epsilon and drawn and options.bounds is None:
+            options = replace(options, bounds=drawn.bounds())
         side = read_side_inputs(data, options, notes, schema, checked(ReadingOptions, cell.fit))
         if cell.fit.get("uneven"):
             chances = np.linspace(options.availability, 1, data.graph.size)
             shuffled = np.random.default_rng([options.seed, 1]).permutation(chances)
             side = replace(side, attendance=Attendance(shuffled))
         metered = cast(World, Metered(self.world, data.graph.size))
+        if options.epsilon:  # simulated rows have no secrets, so their noise may be repeatable
+            task = PrivateTask(data, options, side.bounds, options.seed if drawn else None)
+            return Fit(task, options, side, drawn)
         return Fit(prepare(replace(data, world=metered), options, Notes()), options, side, drawn)
 
     def _try_a_round(self, cell: Cell, seed: int, notes: Notes) -> FitOptions:

@@ -36,6 +36,7 @@ def finished(tmp_path_factory):
         ("dropout", ["rounds", "bytes", "all-bytes", "distance", "error"]),
         ("growth", ["error", "fidelity"]),
         ("rates", ["error"]),
+        ("privacy", ["error", "fidelity"]),
         ("corruption", ["error", "fidelity"]),
     ],
 )

@@ -14,8 +14,8 @@ from fedadmm.methods.knn.ranking import is_estimated, ranking_of, ranks_nothing
 from fedadmm.model.graph import Graph
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.options.declare import declarations, flag
-from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, changed, check_method
+from fedadmm.options.declare import changed, declarations, flag
+from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, check_method
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare

@@ -46,6 +46,14 @@ class Simulation:
     def model(self) -> Model:
         return model_of(self.scenario.model)
 
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """Four standard deviations either side of each column's mean; no count is below 0."""
+        columns = dict(zip(self.features, self.rows.x.T, strict=True)) | {"y": self.rows.y}
+        limits = {n: (c.mean() - 4 * c.std(), c.mean() + 4 * c.std()) for n, c in columns.items()}
+        if self.model.vector_target:
+            del limits["y"]
+        return limits | ({"y": (0, limits["y"][1])} if self.model.counts else {})
+
     def federation(self, world: World) -> Federation:
         """The problem spread over the ranks of `world`, each of which made the same draw."""
         return Federation.partitioned(world, self.graph, self.rows, self.features)
