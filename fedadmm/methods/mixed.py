@@ -86,9 +86,7 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
         search.record(estimate, len(folds), setting, notes)
     describe([fit], estimate, notes)
     if findings and has_posterior(task):
-        add_findings(
-            Variation(population), fit, [(1.0, fit)], None, estimate, options.confidence, notes
-        )
+        add_findings(Variation(population), fit, [(1.0, fit)], None, estimate, options, notes)
     return estimate
 
 

@@ -70,12 +70,9 @@ class Evidence:
         fits = structures.fits | self._final
         chances["independent"] += chances.pop("alike")
         answers = [(chance, fits[name]) for name, chance in chances.items()]
-        potts, confidence = (
-            structures.potts if "clusters" in fits else None,
-            self.options.confidence,
-        )
+        potts = structures.potts if "clusters" in fits else None
         add_findings(
-            structures.variation, fits[self.name], answers, potts, estimate, confidence, notes
+            structures.variation, fits[self.name], answers, potts, estimate, self.options, notes
         )
 
     def posed(self, name: str) -> Choice:

@@ -1,8 +1,9 @@
 """Options of what is chosen from the data: the strengths, the edges and the intervals."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from fedadmm.options.declare import SWITCH, Kind, OptionGroup, number, one_of, option, whole
+from fedadmm.options.declare import COLUMN, SWITCH, Kind, OptionGroup, number, one_of, option, whole
 
 FOLDS = 5
 
@@ -75,3 +76,6 @@ class EdgeSelectionOptions(OptionGroup):
         False, SWITCH, "refit each cluster without penalties, with standard errors and intervals"
     )
     confidence: float = option(0.95, LEVEL, "the coverage of the intervals")
+    effect: str | None = option(
+        None, replace(COLUMN, metavar="TERM"), "the term that the summary and the report lead with"
+    )

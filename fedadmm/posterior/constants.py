@@ -91,6 +91,9 @@ MANY_DEVICES = 300
 """From so many on, a spread is known well enough for one value to stand for its posterior."""
 UNIDENTIFIED = 0.01
 """A coefficient cannot be estimated if this share of its variance comes from the weak prior."""
+STRATA_BIAS = 0.5
+"""An intercept for every n rows of classes inflates a common effect by about 1/n of itself. Beyond
+so many standard errors, a 95% interval would cover less than 92%, and it is left blank."""
 COLLINEAR = 1e-10
 """Columns are collinear if a combination of them has this share of their information."""
 CLEAR_DIFFERENCE = 1e-4

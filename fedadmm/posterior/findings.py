@@ -5,14 +5,17 @@ import numpy as np
 from fedadmm.arrays import Flags
 from fedadmm.errors import Notes, some
 from fedadmm.model.estimate import Estimate
+from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.posterior import constants
+from fedadmm.posterior.effect import common_effects, own_effects
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.intervals import interval_tables, squared_errors, squares
-from fedadmm.posterior.levels import level_table, levels_of
+from fedadmm.posterior.levels import levels_of
 from fedadmm.posterior.partitions import Potts
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.terms import terms_of, unidentified
 from fedadmm.posterior.variation import Variation
+from fedadmm.problem.objective import effect_columns
 
 _DEPENDENCE = {
     "subject": "The rows of one subject have a correlation of {:.2f}, which the fit allows for.",
@@ -29,12 +32,13 @@ def add_findings(
     answers: list[tuple[float, Posterior]],
     potts: Potts | None,
     estimate: Estimate,
-    confidence: float,
+    options: NetworkFusionOptions,
     notes: Notes,
 ) -> None:
     """`answers` are the posteriors that the intervals mix, with their probabilities. Collective."""
     task, theta, population = variation.task, estimate.theta, variation.population
     noise, units = population.fit.likelihood.noise, task.scaling.to_user_units(task.p)
+    confidence, effect = options.confidence, effect_columns(task, options.effect)
     answers = [answer for answer in answers if answer[0] > constants.NEGLIGIBLE_CHANCE]
     biases, errors = np.zeros(theta.shape), np.zeros((task.count, task.p, task.p))
     total = sum(chance for chance, _ in answers)
@@ -43,10 +47,13 @@ def add_findings(
         biases += chance / total * bias
         errors += chance / total * error
     freedom = 1 / (1 / noise.freedom + 1 / noise.curvature_freedom + 1e-9)
-    if levels := levels_of(task, population.design, theta - biases, errors - squares(biases)):
-        estimate.tables["levels"] = level_table(task, *levels, freedom[0], confidence)
+    posterior = theta - biases, errors - squares(biases)
+    estimate.tables |= levels_of(population, *posterior, freedom[0], confidence)
     errors = task.federation.gather(units @ errors @ units.T)
     terms, new_device = terms_of(variation, chosen, theta, freedom, confidence)
+    terms |= common_effects(population, freedom, confidence)
+    if effect.any():
+        estimate.tables["effect"] = own_effects(population, effect, freedom, confidence)
     theta = task.scaling.user_units(task.federation.gather(theta))
     blank = unidentified(population)
     if not task.world.is_root:
@@ -69,8 +76,10 @@ def add_findings(
 def describe(fits: list[Posterior], estimate: Estimate, notes: Notes) -> None:
     """Say what the first fit allowed for, and which iterations failed in any. Collective."""
     task, dependence = fits[0].likelihood.task, fits[0].likelihood.noise.dependence
+    used = fits[0].likelihood.used
     if apart := task.names_where(~fits[0].prior.regular):
         estimate.details["left_out"] = apart
+        estimate.details["outliers"] = task.names_where(~fits[0].prior.regular & used)
     if dependence:
         estimate.details["dependence"] = dependence._asdict()
         notes.say(_DEPENDENCE[dependence.kind].format(dependence.share * dependence.decay))

@@ -65,27 +65,32 @@ def squared_errors(
     return biases, errors
 
 
+def interval_table(
+    task: Task, theta: Floats, error: Floats, freedom: Floats, confidence: float, columns: Flags
+) -> Columns:
+    """On the root, from all devices' coefficients in these columns and their standard errors."""
+    from scipy.special import stdtrit
+
+    reach = stdtrit(freedom[columns], (1 + confidence) / 2) * error
+    return {
+        "device": np.repeat(np.array(task.graph.names, dtype=object), columns.sum()),
+        "term": np.tile(np.array(task.columns, dtype=object)[columns], task.graph.size),
+        "estimate": theta.ravel(),
+        "std_error": error.ravel(),
+        "lower": (theta - reach).ravel(),
+        "upper": (theta + reach).ravel(),
+    }
+
+
 def interval_tables(
     task: Task, theta: Floats, errors: Floats, freedom: Floats, confidence: float
 ) -> dict[str, Columns]:
     """On the root, from all devices' coefficients and squared errors in the user's units."""
-    from scipy.special import stdtrit
-
-    error = np.sqrt(np.einsum("ujj->uj", errors))
-    reach = stdtrit(freedom, (1 + confidence) / 2) * error
-    keys: Columns = {
-        "device": np.repeat(np.array(task.graph.names, dtype=object), task.p),
-        "term": np.tile(np.array(task.columns, dtype=object), task.graph.size),
-    }
-    figures = {
-        "estimate": theta,
-        "std_error": error,
-        "lower": theta - reach,
-        "upper": theta + reach,
-    }
-    columns = errors.reshape(-1, task.p).T
+    error, columns = np.sqrt(np.einsum("ujj->uj", errors)), errors.reshape(-1, task.p).T
+    table = interval_table(task, theta, error, freedom, confidence, np.ones(task.p, bool))
+    keys = {name: table[name] for name in ("device", "term")}
     return {
-        "intervals": keys | {name: values.ravel() for name, values in figures.items()},
+        "intervals": table,
         "covariances": keys | {f"c{j}": column for j, column in enumerate(columns, 1)},
     }
 

@@ -62,7 +62,7 @@ class Population:
     def weak(self, units: Floats) -> Floats:
         """The part of μ's prior precision that only makes the problem well posed."""
         task, unbounded = self.task, self._separable or self.task.mass <= self.task.p
-        ridge = unbounded * task.slopes / self._widest(units) * ~self.fixed.all()
+        ridge = unbounded * task.slopes / self.widest(units) * ~self.fixed.all()
         return np.asarray(self.design.null_space / np.sqrt(np.outer(units, units)) + np.diag(ridge))
 
     def setting_apart(self, devices: Flags) -> Posterior:
@@ -107,7 +107,7 @@ class Population:
         information = task.world.sum(np.einsum("ujj->j", typical.hessians[design.used]))
         units = likelihood.rows / np.where(information > 0, information, information.max() or 1.0)
         weight = float(task.world.sum(likelihood.weights @ task.risk.mass)) / task.mass
-        own = np.where(self.fixed, 1 / self._shrinkage / weight, design.free * self._widest(units))
+        own = np.where(self.fixed, 1 / self._shrinkage / weight, design.free * self.widest(units))
         own = np.where(
             design.estimated, before.own / before.units * units if before else units, own
         )
@@ -130,7 +130,7 @@ class Population:
         units = prior.units * self.task.filled / likelihood.rows
         return estimate(likelihood, prior, Unknowns(self.design.estimated, units), rough)
 
-    def _widest(self, units: Floats) -> Floats:
+    def widest(self, units: Floats) -> Floats:
         """Variances that leave coefficients to the rows."""
         rows = constants.WEAK_ROWS if self._separable else constants.NEGLIGIBLE_ROWS
         # A row of large counts, or of many trials, is no yardstick for what is weak.
@@ -140,5 +140,5 @@ class Population:
         """For these devices and the odd ones, such variances in whatever units their rows have."""
         task, information = self.task, np.einsum("ujj->uj", likelihood.hessians)
         own = task.sizes[:, None] / np.where(information > 0, information, np.inf)
-        widest = self._widest(np.maximum(own * task.model.free_dispersion, units))
+        widest = self.widest(np.maximum(own * task.model.free_dispersion, units))
         return np.asarray((devices | self.design.odd)[:, None] * widest)

@@ -6,6 +6,7 @@ F(Θ) = Σ_u c_u [M_u(θ_u) + (ridge/2)‖s_u‖² + l1‖s_u‖₁ + (pull/2)�
 where s_u is θ_u without the intercept. A `Prior` replaces the pull, and sets c_u too.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -89,7 +90,8 @@ class Objective:
 
         A column outside φ bears (stiffness/2)·w·difference²: 0 is free and infinity is shared.
         """
-        free, shared = self._columns(task, "free_columns"), self._columns(task, "shared_columns")
+        free = columns_named(task, "free_columns", self.free_columns)
+        shared = columns_named(task, "shared_columns", self.shared_columns)
         for j in np.flatnonzero(free & shared):
             raise InputError(f"Column {task.columns[j]!r} cannot be both free and shared.")
         inside, stiffness = ~(free | shared), np.where(shared, np.inf, 0.0)
@@ -117,15 +119,24 @@ class Objective:
         )
         return self.lam * self.phi.value(differences[:, inside]) + smooth
 
-    def _columns(self, task: Task, option: str) -> Flags:
-        """A name stands for its column, or for all indicator columns ``name=level``."""
-        chosen = np.zeros(task.p, dtype=bool)
-        for name in getattr(self, option):
-            hits = [term == name or term.startswith(f"{name}=") for term in task.terms]
-            if not any(hits):
-                raise InputError(
-                    f"{flag(option)} names {name!r}, which is no predictor. "
-                    f"Choose among {some(dict.fromkeys(task.terms), 12)}."
-                )
-            chosen |= hits
-        return chosen
+
+def columns_named(task: Task, option: str, names: Iterable[str]) -> Flags:
+    """A name stands for its column, or for all indicator columns ``name=level``."""
+    chosen = np.zeros(task.p, dtype=bool)
+    for name in names:
+        hits = [term == name or term.startswith(f"{name}=") for term in task.terms]
+        if not any(hits):
+            raise InputError(
+                f"{flag(option)} names {name!r}, which is no predictor. "
+                f"Choose among {some(dict.fromkeys(task.terms), 12)}."
+            )
+        chosen |= hits
+    return chosen
+
+
+def effect_columns(task: Task, effect: str | None) -> Flags:
+    """Those that --effect names."""
+    columns = columns_named(task, "effect", [effect] if effect else [])
+    if task.slopes.any() and not task.slopes[columns].all():
+        raise InputError("--effect takes a predictor. levels.csv compares the devices' levels.")
+    return columns
