@@ -61,7 +61,7 @@ FITS = {
     "logistic": "--target sick --features x --model logistic --lam 0.1",
     "multinomial": "--target grade --features x --model multinomial --lam 0.1",
     "poisson": "--target visits --features x --offset log_size --model poisson --lam 0.1",
-    "cox": "--target time --event sick --features x --model cox --lam 0.1",
+    "cox": "--target time --event sick --features x --model cox",
 }
 REFUSED = {
     "unnamed": "--target y",

@@ -49,7 +49,7 @@ def test_a_site_needs_three_rows_and_one_for_each_predictor():
     with pytest.raises(InputError, match=r"rows of hull, which has 6 rows.*--min-count"):
         summary(rows[:6], "linear")
     assert summary(rows[:6][["a", "y"]], "linear")["withheld"] == 0
-    with pytest.raises(InputError, match="Fewer than 3 rows.*: hull"):
+    with pytest.raises(InputError, match=r"Fewer than 3 rows.*: hull"):
         summary(rows[:2][["y"]], "linear")
 
 
