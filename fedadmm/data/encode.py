@@ -18,6 +18,7 @@ from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_pre
 from fedadmm.data.remarks import check_offset, report_columns, report_leaks
 from fedadmm.data.roles import Roles
 from fedadmm.data.schema import Predictor, Schema
+from fedadmm.data.series import subjects
 from fedadmm.data.stack import IGNORE, Column, Labels, Stack
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.base import Model
@@ -117,7 +118,10 @@ def encode(
         stack.release()
     else:
         x = stack.matrix if np.array_equal(order, np.arange(len(stack))) else stack.matrix[order]
-    fields: dict[str, Any] = {"y": np.zeros(len(order))} | {
+    fields: dict[str, Any] = {"y": np.zeros(len(order))}
+    if isinstance(subject := columns.pop("subject", None), Labels):
+        fields["subject"] = subjects(subject, order, starts)
+    fields |= {
         role: (responses.group_codes(world, stack, c, keep) if isinstance(c, Labels) else c)[order]
         for role, c in columns.items()
     }

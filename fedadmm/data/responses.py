@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.data.series import read_periods
 from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
@@ -38,6 +39,9 @@ def read_roles(
     for role, name in names.items():
         if role != "y" and ROLES[role].holds in ("events", "groups"):
             labels[role] = stack.labels(name)
+            continue
+        if role == "period":
+            numbers[role] = read_periods(stack, name, keep)
             continue
         problem = "give a finite number."
         if role == "y" and not (model.binary or model.censored):

@@ -63,9 +63,7 @@ class Schema:
     def for_new_rows(self, model: Model, to_score: bool) -> "Schema":
         """With only the columns that it takes to predict rows, or `to_score` them."""
         if to_score:
-            roles = {
-                role: name for role, name in self.roles.items() if ROLES[role].holds != "groups"
-            }
+            roles = {role: name for role, name in self.roles.items() if ROLES[role].scored}
             return replace(self, roles=roles)
         roles = {role: name for role, name in self.roles.items() if ROLES[role].predicts}
         predictors = () if model.vector_target else self.predictors

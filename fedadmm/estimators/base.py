@@ -72,7 +72,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     __metadata_request__predict_proba: ClassVar = {"devices": True, "offset": True, "graph": True}
     __metadata_request__predict: ClassVar = __metadata_request__predict_proba | {"exposure": True}
     __metadata_request__score: ClassVar = __metadata_request__predict | {
-        ARGUMENTS[role]: True for role in ROLES if ROLES[role].holds != "groups"
+        ARGUMENTS[role]: True for role in ROLES if ROLES[role].scored
     }
 
     def fit(

@@ -38,13 +38,18 @@ class Role(Kind):
     """Its argument of `fit`, and its `field` of `Rows`, if they are not called as the option is."""
     field: str | None = None
     holds: str = "numbers"
-    """Or "events"; "groups", which are numbered; or "sizes", of which 0 drops the row."""
+    """Or "events"; "times", which may be dates; "groups"; or "sizes", of which 0 drops the row."""
     negative: str = ""
     """The message for a value below 0, if that is an error."""
     needs: tuple[str, str] | None = None
     """The trait of the models that have a use for it, and those models in words."""
     predicts: bool = False
     """Whether rows to predict must have it too."""
+
+    @property
+    def scored(self) -> bool:
+        """Whether it bears on the loss of held-out rows."""
+        return self.holds not in ("groups", "times")
 
 
 def role(help: str, **traits: Any) -> Any:
@@ -137,7 +142,9 @@ class ReadingOptions(GraphFileOptions):
         "a device's rows with equal values here depend on each other, as a patient's visits do",
         holds="groups",
     )
-    period: str | None = role("orders a device's or a subject's rows in time; near rows are alike")
+    period: str | None = role(
+        "orders a device's or a subject's rows in time; near rows are alike", holds="times"
+    )
     fold_by: str | None = role(
         "rows with equal values in this column are held out together", field="group", holds="groups"
     )

@@ -1,84 +1,129 @@
-"""Devices whose values are on a wholly other scale than the rest, as when one uses other units.
+"""Devices with a wild cell, or with a column on a wholly other scale, as when in other units.
 
-Ranks share only histograms of the devices' log scales.
+Either is a gap on the logarithmic scale that the column's own skew does not explain. Ranks share
+only moments, and histograms with two bins to a doubling. Everything here is collective.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints, group_medians
-from fedadmm.errors import Notes, some
+from fedadmm.errors import InputError, Notes, some
 from fedadmm.kernels.risk import ranges
+from fedadmm.model.base import Model
 from fedadmm.model.rows import Rows
+from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
-from fedadmm.problem.task import Task, once_per_task
+from fedadmm.problem.task import Task
 
 _ODD_RATIO, _ODD_GAP = 32.0, 8.0  # from the median device, and from the nearest ordinary one
-_WILD_RATIO = 1e6  # so far out, a single value is enough: a code for "missing", say
+_ODD_SPREADS = 6  # that gap, in standard deviations of the ordinary devices' log scales
+_WILD_GAP = 8.0  # from the nearest ordinary cell
+_WILD_TAILS = 6.5  # that gap, in tail indices: a Pareto tail leaves it once in 700 samples
+_TAIL, _PRIOR_CELLS = 30, 2  # cells that give the index, and the weight of Cauchy's index, 1
+_ROUNDING_GAP = 1e6  # beyond it, any number of cells are wild
 _FEWEST_VALUES = 3
 _BINS, _BINS_PER_OCTAVE = 320, 2
 
 
 def odd_devices(task: Task) -> Flags:
-    """Per own device, whether its responses or a predictor are on another scale. Collective."""
-    return np.asarray(_odd_columns(task).any(axis=1))
+    """Per own device, whether it is to be fitted apart."""
+    return np.isin(task.federation.devices, [task.graph.index.get(n, -1) for n in task.scaling.odd])
 
 
-def warn_of_odd_devices(task: Task, notes: Notes) -> None:
-    """Collective."""
-    odd, federation = _odd_columns(task), task.federation
-    if not task.world.max(odd.any()):
-        return
+def find_odd(federation: Federation, model: Model, notes: Notes) -> Flags:
+    """(all devices, 1 + predictors), with the response first. It warns of them."""
+    world, rows = federation.world, federation.rows
+    y = rows.y * (model.free_dispersion or model.counts)
+    low, high = np.concatenate([ranges(rows.starts, y[:, None]), ranges(rows.starts, rows.x)], 2)
+    largest, odd = np.maximum(high, -low), np.zeros(low.shape, bool)
+    bins = _bins(np.stack([largest, high / 2 - low / 2], axis=1))
+    total, count = world.sum([bins.sum(axis=0, where=bins >= 0), (bins >= 0).sum(axis=0)])
+    stands_out = np.abs(bins - total / np.maximum(count, 1)) > _width(_WILD_GAP) / 2
+    spanless = count[1] < count[0] / 2  # as with one row a device
+    for j in np.flatnonzero(spanless | (world.max((stands_out & (bins >= 0)).any((0, 1))) > 0)):
+        values = np.ascontiguousarray(rows.x[:, j - 1]) if j else y
+        centre, reach, gap = _ordinary_range(world, values)
+        wild = rows.sums((np.abs(values - centre) > reach) * 1.0)
+        own_level = (2 * wild > rows.sizes) & (rows.sizes >= _FEWEST_VALUES)
+        odd[:, j] = (wild > 0) & (~own_level | (gap >= _ROUNDING_GAP))
+        if j or model.free_dispersion:  # large counts are no matter of units
+            odd[:, j] |= _in_other_units(world, rows, values, largest[:, j])
+    odd &= 2 * world.sum(odd.sum(axis=0)) <= world.sum(np.count_nonzero(rows.sizes))
+    if not world.max(odd.any()):
+        return np.zeros((federation.graph.size, odd.shape[1]), bool)
     odd = federation.allgather(odd)
     labels = np.array(["the target", *map(repr, federation.features)])
     devices = np.flatnonzero(odd.any(axis=1))
-    names = task.graph.named(devices)
+    names = federation.graph.named(devices)
     places = [f"{name} ({some(labels[odd[u]], 3)})" for name, u in zip(names, devices, strict=True)]
     who = "Device {} has" if len(places) == 1 else "Devices {} have"
     notes.warn(
-        f"{who.format(some(places))} values on a wholly other scale than the other devices, "
-        "which can distort every device's fit. Check the units, and look for a number that "
-        "stands for a missing value."
+        f"{who.format(some(places))} values on a wholly other scale than the rest. Check the "
+        "units, and look for a slip or a code for a missing value (--missing). The default fit "
+        "keeps such a device apart; in any other it can distort every device's."
     )
-
-
-@once_per_task
-def _odd_columns(task: Task) -> Flags:
-    """(own devices, 1 + predictors), with the response first.
-
-    A change of units moves the largest value, the typical one and the spread, while an outlier, a
-    device's own level or a narrow range moves only some of them. Zeros say nothing about units and
-    are left out, so that rare indicators and counts look alike everywhere.
-    """
-    world, rows = task.world, task.rows
-    largest = np.zeros((rows.count, 1 + len(task.scaling.scale)))
-    if len(rows.y):
-        extremes = ranges(rows.starts, rows.y[:, None])[..., 0], ranges(rows.starts, rows.x)
-        for y, x in zip(*extremes, strict=True):
-            np.maximum(largest, np.abs(_as_given(task, y, x)), out=largest)
-        largest[rows.sizes == 0] = 0
-    bins, counts = _histogram(world, largest)
-    if not counts.any():
-        return np.zeros(largest.shape, dtype=bool)
-    odd = _sides(bins, counts, _WILD_RATIO, _WILD_RATIO / 100) > 0
-    apart = _sides(bins, counts, _ODD_RATIO / 2, _ODD_GAP / 2)
-    suspects = np.flatnonzero(world.max(apart.any(axis=0))).tolist()
-    if suspects and world.max(rows.sizes.max(initial=0)) >= _FEWEST_VALUES:
-        scales = np.hstack([_size_and_spread(rows, _column(task, j)) for j in suspects])
-        sides = _sides(*_histogram(world, scales), _ODD_RATIO, _ODD_GAP)
-        odd[:, suspects] |= np.abs(apart[:, suspects] + sides[:, ::2] + sides[:, 1::2]) == 3
     return odd
 
 
-def _as_given(task: Task, y: Floats, design: Floats, which: slice = slice(None)) -> Floats:
-    """The response, or 0 where its scale is no matter of units, and `which` of the predictors."""
-    centre, scale = task.scaling.centre[which], task.scaling.scale[which]
-    x = design[:, int(task.scaling.intercept) :][:, which] * scale + centre
-    x[np.abs(x) <= 1e-14 * np.abs(centre)] = 0  # as it was before standardization
-    return np.column_stack([y * task.model.free_dispersion, x])
+def without_spikes(task: Task) -> Task:
+    """Move in the responses that would round all others away, for a loss that is linear far out.
+
+    Its minimiser depends on the side of the fit on which they lie, and not on how far.
+    """
+    rows = task.rows
+    centre, reach, _ = _ordinary_range(task.world, rows.y)
+    y = np.clip(rows.y, centre - _ROUNDING_GAP * reach, centre + _ROUNDING_GAP * reach)
+    if names := task.names_where(2 * rows.sums((y != rows.y) * 1.0) > rows.sizes):
+        raise InputError(
+            f"Most responses of {some(names)} are over {_ROUNDING_GAP:g} times the others. If "
+            "they stand for missing values, name them in --missing and add --drop-missing."
+        )
+    return task.with_rows(replace(rows, y=y))
 
 
-def _column(task: Task, j: int) -> Floats:
-    return _as_given(task, task.rows.y, task.rows.x, slice(max(j - 1, 0), j))[:, -1]
+def _ordinary_range(world: World, values: Floats) -> tuple[float, float, float]:
+    """A centre, the distance from it beyond which cells are wild, and the ratio that parts them.
+
+    The centre is 0 unless the values keep away from that. The tail index is that of Hill (1975),
+    "A simple general approach to inference about the tail of a distribution".
+    """
+    near = values
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(2):  # the second time without what is far out
+            total, squares, count = world.sum([near.sum(), near @ near, len(near)])
+            mean = total / max(count, 1)
+            spread = np.sqrt(max(squares / max(count, 1) - mean**2, (1e-7 * mean) ** 2))
+            near = values[np.abs(values - mean) <= 2 * spread]
+    centre = float(mean) if abs(mean) > 2 * spread else 0.0
+    distances = np.abs(values[np.diff(values, prepend=np.nan) != 0] - centre)  # a run counts once
+    counts = world.sum(
+        np.bincount(_bins(distances[distances > 1e-7 * abs(centre)]), minlength=_BINS)
+    )
+    at = np.flatnonzero(counts)
+    below, gaps = counts[at].cumsum(), np.diff(at)
+    for i in np.flatnonzero(gaps >= _width(_WILD_GAP)):
+        inner = np.repeat(at[: i + 1], np.minimum(counts[at[: i + 1]], _TAIL + 1).astype(int))
+        tail = inner[-1 - min(int(below[i]) // 8, _TAIL) :]
+        index = ((tail - tail[0]).sum() + _PRIOR_CELLS * _width(np.e)) / (len(tail) + _PRIOR_CELLS)
+        above, ratio = below[-1] - below[i], 2 ** (gaps[i] / _BINS_PER_OCTAVE)
+        few = above <= max(_FEWEST_VALUES, below[i] / 100) and gaps[i] >= _WILD_TAILS * index
+        if above < below[i] and (few or ratio >= _ROUNDING_GAP):
+            return centre, 2 ** ((at[i] + 1 - _BINS / 2) / _BINS_PER_OCTAVE), ratio
+    return centre, np.inf, 1.0
+
+
+def _in_other_units(world: World, rows: Rows, values: Floats, largest: Floats) -> Flags:
+    """A change of units moves the largest value, the typical one and the spread.
+
+    An outlier, a device's own level or a narrow range moves only some of them. Zeros say nothing
+    about units and are left out, so that rare indicators and counts look alike everywhere.
+    """
+    apart = _sides(world, largest, _ODD_RATIO / 2, _ODD_GAP / 2, _ODD_SPREADS)
+    for scales in _size_and_spread(rows, values).T if world.max(apart.any()) else ():
+        apart += _sides(world, scales, _ODD_RATIO, _ODD_GAP, 0)
+    return np.asarray(np.abs(apart) == 3)
 
 
 def _size_and_spread(rows: Rows, values: Floats) -> Floats:
@@ -94,43 +139,30 @@ def _medians(device: Ints, values: Floats, count: int) -> Floats:
     return np.where(enough, group_medians(device, values, count), 0.0)
 
 
-def _histogram(world: World, scales: Floats) -> tuple[Ints, Floats]:
-    """Each scale's bin, or -1 for 0; and for each column, all devices' counts in the bins.
-
-    A column whose scales lie too close together for any to be odd is not counted, nor sent.
-    """
+def _bins(scales: Floats) -> Ints:
+    """Each scale's bin, or -1 for 0."""
     with np.errstate(divide="ignore"):
-        bins = np.clip(_BINS_PER_OCTAVE * np.log2(scales) + _BINS / 2, 0, _BINS - 1).astype(
-            np.int64
-        )
-    known, counts = scales > 0, np.zeros((scales.shape[1], _BINS))
-    ends = np.max([bins, -bins], axis=1, where=known, initial=-_BINS)
-    bins[~known], at, (high, minus_low) = -1, np.arange(_BINS), world.max(ends)[:, :, None]
-    if (wide := high + minus_low >= _width(_ODD_RATIO / 2)).any():
-        cells = (bins + _BINS * np.arange(scales.shape[1]))[known]
-        own = np.bincount(cells, minlength=counts.size).reshape(counts.shape)
-        sent = wide & (-minus_low <= at) & (at <= high)
-        counts[sent] = world.sum(own[sent])
-    return bins, counts
+        bins = np.clip(_BINS_PER_OCTAVE * np.log2(scales) + _BINS / 2, 0, _BINS - 1)
+    return np.where(scales > 0, bins.astype(np.int64), -1)
 
 
-def _sides(bins: Ints, counts: Floats, ratio: float, gap: float) -> Ints:
+def _sides(world: World, scales: Floats, ratio: float, gap: float, spreads: float) -> Ints:
     """+1 or -1 for a scale `ratio` above or below the median, beyond an empty `gap`; else 0.
 
-    The gap spares the tail of a skewed variable, such as population. Most devices must be ordinary.
+    The gap is also so many `spreads` of the others, which spares the tail of a skewed variable such
+    as population. Most devices must be ordinary.
     """
-    sides = np.zeros(bins.shape, dtype=np.int64)
-    median = (2 * counts.cumsum(axis=1) < counts.sum(axis=1, keepdims=True)).sum(axis=1)
-    far = (counts > 0) & (np.abs(np.arange(_BINS) - median[:, None]) >= _width(ratio))
-    for j in np.flatnonzero(far.any(axis=1)):
-        at = np.flatnonzero(counts[j])
-        group = np.cumsum(np.diff(at, prepend=at[0]) >= _width(gap))
-        ordinary = group == group[at == median[j]]
-        if 2 * counts[j, at[ordinary]].sum() > counts[j].sum():
-            odd, side = at[~ordinary & far[j, at]], np.zeros(_BINS + 1, np.int64)
-            side[odd] = np.sign(odd - median[j])
-            sides[:, j] = side[bins[:, j]]
-    return sides
+    bins = _bins(scales)
+    counts = world.sum(np.bincount(bins[bins >= 0], minlength=_BINS)).astype(int)
+    if not len(ordered := np.repeat(np.arange(_BINS), counts)):
+        return np.zeros_like(bins)
+    median = ordered[(len(ordered) - 1) // 2]
+    group = np.cumsum(np.diff(ordered, prepend=ordered[0]) >= _width(gap))
+    ordinary = ordered[group == group[(len(ordered) - 1) // 2]]
+    beyond = np.maximum(bins - ordinary[-1], ordinary[0] - bins)
+    spread = max(ordinary.std(), 1.5 * np.median(np.abs(ordered - median)))
+    far = (np.abs(bins - median) >= _width(ratio)) & (beyond > spreads * spread)
+    return np.sign(bins - median) * (far & (bins >= 0) & (2 * len(ordinary) > len(ordered)))
 
 
 def _width(ratio: float) -> float:

@@ -16,6 +16,8 @@ class Scaling:
     centre: Floats
     scale: Floats
     intercept: bool
+    odd: tuple[str, ...] = ()
+    """The devices whose values are on another scale."""
 
     @classmethod
     def identity(cls, p: int, intercept: bool) -> "Scaling":

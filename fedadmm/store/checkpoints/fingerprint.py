@@ -70,7 +70,16 @@ def device_digests(rows: Rows) -> NDArray[np.uint64]:
     They guard against accidents, not against forgery.
     """
     digest = (np.arange(len(rows.y)) - np.repeat(rows.starts[:-1], rows.sizes)).astype(np.uint64)
-    columns = rows.x, rows.y, rows.offset, rows.weight, rows.group, rows.event
+    columns = (
+        rows.x,
+        rows.y,
+        rows.offset,
+        rows.weight,
+        rows.group,
+        rows.event,
+        rows.subject,
+        rows.period,
+    )
     for number, values in enumerate(columns):
         if values is not None and values.size:
             digest = mix(digest + _row_digests(values.reshape(len(values), -1)), number)
