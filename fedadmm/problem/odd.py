@@ -22,6 +22,7 @@ _ODD_SPREADS = 6  # that gap, in standard deviations of the ordinary devices' lo
 _WILD_GAP = 8.0  # from the nearest ordinary cell
 _WILD_TAILS = 6.5  # that gap, in tail indices: a Pareto tail leaves it once in 700 samples
 _TAIL, _PRIOR_CELLS = 30, 2  # cells that give the index, and the weight of Cauchy's index, 1
+_HOPELESS = 1e150  # its square overflows
 _ROUNDING_GAP = 1e6  # beyond it, any number of cells are wild
 _FEWEST_VALUES = 3
 _BINS, _BINS_PER_OCTAVE = 320, 2
@@ -38,6 +39,9 @@ def find_odd(federation: Federation, model: Model, notes: Notes) -> Flags:
     y = rows.y * (model.free_dispersion or model.counts)
     low, high = np.concatenate([ranges(rows.starts, y[:, None]), ranges(rows.starts, rows.x)], 2)
     largest, odd = np.maximum(high, -low), np.zeros(low.shape, bool)
+    for j in np.flatnonzero(world.max((largest[:, 1:] > _HOPELESS).any(axis=0)))[:1]:
+        name = federation.features[j]
+        raise InputError(f"Column {name!r} is too large to square. Give it in larger units.")
     bins = _bins(np.stack([largest, high / 2 - low / 2], axis=1))
     total, count = world.sum([bins.sum(axis=0, where=bins >= 0), (bins >= 0).sum(axis=0)])
     stands_out = np.abs(bins - total / np.maximum(count, 1)) > _width(_WILD_GAP) / 2

@@ -1,11 +1,10 @@
 """Turn a federation into a task: choose the model, check the rows, standardize."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.catalog import model_of
@@ -19,9 +18,8 @@ from fedadmm.options.model import ModelOptions
 from fedadmm.problem.dispersion import within_devices
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.odd import warn_of_odd_devices
+from fedadmm.problem.odd import find_odd, odd_devices, without_spikes
 from fedadmm.problem.scaling import Scaling
-from fedadmm.problem.spikes import without_spikes
 from fedadmm.problem.task import Task
 
 HUBER_EFFICIENCY = 1.345  # thresholds, in standard deviations, for 95% efficiency at the normal
@@ -48,15 +46,16 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
         raise InputError("There are no rows to fit. Check --data and --min-rows.")
     if rows.event is not None and not world.max(rows.event.any()):
         raise InputError("Every time is censored, so there is nothing to fit. Check the events.")
-    scaling = _scaling(federation, model, options)
+    odd = find_odd(federation, model, notes)
+    scaling = _scaling(federation, model, options, odd[federation.devices, 1:].any(axis=1))
+    scaling = replace(scaling, odd=tuple(federation.graph.named(np.flatnonzero(odd.any(axis=1)))))
     task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
-    warn_of_odd_devices(task, notes)
     if isinstance(model, Risk):
         if world.size > 1:
             model.agree(world.broadcast)
         _check_start(task, model)
-    if options.model in ("huber", "quantile"):
-        task = without_spikes(task, partial(_median, world, passes=2), notes)
+    if options.model in ("huber", "quantile") and odd[:, 0].any():
+        task = without_spikes(task)
     match options.model:
         case "huber":
             delta = options.huber_delta or HUBER_EFFICIENCY * robust_scale(task, HUBER_EFFICIENCY)
@@ -64,7 +63,8 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
                 notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
             return task.with_model(Huber(delta))
         case "negbin":
-            return task.with_model(NegativeBinomial(options.dispersion or within_devices(task)))
+            usual = task.keeping_rows(~odd_devices(task)[rows.device]) if odd.any() else task
+            return task.with_model(NegativeBinomial(options.dispersion or within_devices(usual)))
         case "quantile":
             scale = robust_scale(task, HUBER_EFFICIENCY)
             return task.with_model(Quantile(options.quantile or 0.5, scale))
@@ -81,7 +81,9 @@ class ClassScaling(Scaling):
         return np.reshape(blocks - blocks.mean(axis=1, keepdims=True), theta.shape)
 
 
-def _scaling(federation: Federation, model: Model, options: ModelOptions) -> Scaling:
+def _scaling(federation: Federation, model: Model, options: ModelOptions, odd: Flags) -> Scaling:
+    """By the rows of the devices that are not `odd`."""
+    rows = federation.rows.keeping_devices(~odd) if odd.any() else federation.rows
     intercept = options.intercept != "none" and model.regression and not model.censored
     if not model.parameters(federation.features, intercept).names:
         remedy = "Give it a predictor" if model.censored else "Drop --intercept none"
@@ -89,12 +91,7 @@ def _scaling(federation: Federation, model: Model, options: ModelOptions) -> Sca
     kind = ClassScaling if model.multiclass else Scaling
     if not (options.standardize and model.regression):
         return kind.identity(len(federation.features), intercept)
-    with np.errstate(over="ignore", invalid="ignore"):
-        scaling = kind.pooled(federation.world, federation.rows, intercept)
-    for j in np.flatnonzero(~np.isfinite(scaling.scale)):
-        name = federation.features[j]
-        raise InputError(f"Column {name!r} is too large to square. Give it in larger units.")
-    return scaling
+    return kind.pooled(federation.world, rows, intercept)
 
 
 def check_options(options: ModelOptions, model: Model) -> None:
