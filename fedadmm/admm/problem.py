@@ -39,7 +39,9 @@ class Problem:
         if task.model.smoothness is None:
             # It only sets scales and a start, unless a device without rows is to be given it.
             rough = task.filled == task.graph.size
-            self.pooled = pooled = pooled_fit(task, objective, rough)
+            # At the others' average, the loss of a device with a wild cell may overflow.
+            plain = replace(objective, prior=None) if task.scaling.odd else objective
+            self.pooled = pooled = pooled_fit(task, plain, rough)
             self.hessian = self._pooled_hessian()
             """The mean Hessian at the pooled fit, in the task's basis."""
             may_rotate = whiten and objective.rotation_invariant

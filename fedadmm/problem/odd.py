@@ -29,8 +29,21 @@ _BINS, _BINS_PER_OCTAVE = 320, 2
 
 
 def odd_devices(task: Task) -> Flags:
-    """Per own device, whether it is to be fitted apart."""
-    return np.isin(task.federation.devices, [task.graph.index.get(n, -1) for n in task.scaling.odd])
+    """Per own device, whether to fit it apart. One that would round the rest away is refused."""
+    rows, graph = task.rows, task.graph
+    odd = np.isin(task.federation.devices, [graph.index[name] for name in task.scaling.odd])
+    if task.scaling.odd:
+        cells, usual = np.column_stack([rows.y * task.model.quadratic, rows.x]), ~odd[rows.device]
+        sizes = np.sqrt(
+            task.world.sum(np.square(cells[usual]).sum(0)) / task.world.sum(usual.sum())
+        )
+        beyond = (np.abs(cells) > _ROUNDING_GAP * sizes)[:, sizes > 0].any(axis=1)
+        if names := task.names_where(rows.sums(beyond * 1.0) > 0):
+            raise InputError(
+                f"Device {some(names)} has values over a million times those of the others. "
+                "Correct them or their units; or name them in --missing, and add --drop-missing."
+            )
+    return odd
 
 
 def find_odd(federation: Federation, model: Model, notes: Notes) -> Flags:
@@ -96,7 +109,7 @@ def _ordinary_range(world: World, values: Floats) -> tuple[float, float, float]:
     near = values
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(2):  # the second time without what is far out
-            total, squares, count = world.sum([near.sum(), near @ near, len(near)])
+            total, squares, count = world.sum(np.array([near.sum(), near @ near, len(near)]))
             mean = total / max(count, 1)
             spread = np.sqrt(max(squares / max(count, 1) - mean**2, (1e-7 * mean) ** 2))
             near = values[np.abs(values - mean) <= 2 * spread]
@@ -166,7 +179,8 @@ def _sides(world: World, scales: Floats, ratio: float, gap: float, spreads: floa
     beyond = np.maximum(bins - ordinary[-1], ordinary[0] - bins)
     spread = max(ordinary.std(), 1.5 * np.median(np.abs(ordered - median)))
     far = (np.abs(bins - median) >= _width(ratio)) & (beyond > spreads * spread)
-    return np.sign(bins - median) * (far & (bins >= 0) & (2 * len(ordinary) > len(ordered)))
+    far &= (bins >= 0) & (2 * len(ordinary) > len(ordered))
+    return np.where(far, np.sign(bins - median), 0)
 
 
 def _width(ratio: float) -> float:

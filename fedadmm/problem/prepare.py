@@ -18,7 +18,7 @@ from fedadmm.options.model import ModelOptions
 from fedadmm.problem.dispersion import within_devices
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.odd import find_odd, odd_devices, without_spikes
+from fedadmm.problem.odd import find_odd, without_spikes
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 
@@ -47,7 +47,7 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
     if rows.event is not None and not world.max(rows.event.any()):
         raise InputError("Every time is censored, so there is nothing to fit. Check the events.")
     odd = find_odd(federation, model, notes)
-    scaling = _scaling(federation, model, options, odd[federation.devices, 1:].any(axis=1))
+    scaling = _scaling(federation, model, options, odd[federation.devices, 1:].sum(axis=1) > 0)
     scaling = replace(scaling, odd=tuple(federation.graph.named(np.flatnonzero(odd.any(axis=1)))))
     task = Task(replace(federation, rows=replace(rows, x=scaling.design(rows.x))), model, scaling)
     if isinstance(model, Risk):
@@ -63,7 +63,8 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
                 notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
             return task.with_model(Huber(delta))
         case "negbin":
-            usual = task.keeping_rows(~odd_devices(task)[rows.device]) if odd.any() else task
+            apart = odd[federation.devices[rows.device]].any(axis=1)
+            usual = task.keeping_rows(~apart) if odd.any() else task
             return task.with_model(NegativeBinomial(options.dispersion or within_devices(usual)))
         case "quantile":
             scale = robust_scale(task, HUBER_EFFICIENCY)

@@ -83,10 +83,11 @@ def test_large_counts_under_l1(rounds_alone):
 @pytest.mark.parametrize("delta", [None, 0.5])
 def test_a_fill_value_is_an_outlier_like_any_other(fill, delta):
     case, options = draw("huber"), {"model": "huber", "lam": 0.01, "huber_delta": delta}
+    options["as_given"] = True
     case.y[3] = 999 * np.sign(fill)
     expected = coefficients(case.fit(**options))
     case.y[3] = fill
-    with pytest.warns(UserWarning, match="Some responses of 0 lie"):
+    with pytest.warns(UserWarning, match="Device 0 .the target. has"):
         fit = converged(case, **options)
     assert_allclose(coefficients(fit), expected, atol=0.02 if delta is None else 1e-6)
 
@@ -95,7 +96,7 @@ def test_a_device_of_fill_values_is_refused_by_name():
     case = draw("huber")
     case.y[case.device == 1] = 1e20
     with pytest.raises(InputError, match="Most responses of 1 "):
-        case.fit(model="huber", lam=0.01)
+        case.fit(model="huber", lam=0.01, as_given=True)
 
 
 def test_huber_far_from_zero():

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedadmm.errors import Notes
+from fedadmm import NetworkFusion
+from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.model import ModelOptions
-from fedadmm.problem.odd import odd_devices
 from fedadmm.problem.prepare import prepare
 from tests.launch import fedadmm, shared
 
@@ -22,7 +22,7 @@ def found(device, x, y, **options):
     features = tuple(f"x{j}" for j in range(x.shape[1]))
     data = Federation.partitioned(Solo(), graph, Rows.grouped(device, count, x=x, y=y), features)
     task = prepare(data, ModelOptions(**options), notes)
-    return list(np.flatnonzero(odd_devices(task))), notes.warnings
+    return [graph.index[name] for name in task.scaling.odd], notes.warnings
 
 
 def alike(seed, count=8, rows=20):
@@ -43,15 +43,38 @@ def test_other_units_are_named(count, factor, column):
         assert warning.startswith(f"Device d1 ({column}) has")
 
 
-def test_one_fill_value_is_enough():
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("times", [100, 10_000])
+@pytest.mark.parametrize(("model", "column"), [("linear", 0), ("linear", 2), ("poisson", 1)])
+def test_a_wild_cell_leaves_the_other_devices_as_they_are_without_it(model, column, times):
+    device, x, y = alike(0, rows=40)
+    y = np.random.default_rng(0).poisson(np.exp(x[:, 1] - 4)) if model == "poisson" else y
+    cells, others = np.column_stack([x, y]), device < 7
+    cells[-1, column] = cells[:, column].mean() + times * cells[:, column].std()
+    fits = [
+        NetworkFusion(model=model, graph="complete").fit(
+            cells[rows, :2], cells[rows, 2], devices=device[rows]
+        )
+        for rows in (others, slice(None))
+    ]
+    clean, wild = (pd.DataFrame(fit.intervals_)[:21] for fit in fits)
+    for limit in ("lower", "upper"):
+        assert (abs(wild[limit] - clean[limit]) < (clean.upper - clean.lower) / 10).all()
+    assert fits[1].terms_["p_varies"] == pytest.approx(fits[0].terms_["p_varies"], abs=0.1)
+
+
+@pytest.mark.parametrize("column", [0, 2])
+def test_a_cell_that_would_round_the_rest_away_is_refused(column):
     device, x, y = alike(0)
-    y[45] = 1e20
-    assert found(device, x, y)[0] == [2]
+    cells = np.column_stack([x, y])
+    cells[45, column] = 3e12
+    with pytest.raises(InputError, match="Device 2 has values over a million"):
+        NetworkFusion(graph="complete").fit(cells[:, :2], cells[:, 2], devices=device)
 
 
 def test_large_counts_are_no_matter_of_units():
     device, x, _ = alike(0)
-    y = np.random.default_rng(0).poisson(np.where(device == 1, 1e6, 3)).astype(float)
+    y = np.random.default_rng(0).poisson(np.where(device == 1, 1e5, 3)).astype(float)
     assert found(device, x, y, model="poisson") == ([], [])
 
 
@@ -65,8 +88,10 @@ def test_ordinary_differences_pass(seed):
         rng.random(n) < 0.01,
         rng.poisson(0.1, n),
         rng.lognormal(rng.normal(size=count)[device], 1.5),
+        rng.lognormal(0, 2.5, n),
+        rng.lognormal(10, 2.5, count)[device],
         rng.normal(size=count)[device],
-        rng.normal(size=n) + 1000 * (device == 0),
+        rng.normal(size=n) + 1000 * (device == np.bincount(device).argmax()),
         rng.normal(100, np.where(device == 0, 1e-3, 10)),
     ]
     assert found(device, np.column_stack(columns), rng.standard_cauchy(n)) == ([], [])
