@@ -43,6 +43,8 @@ def encode(
     If the data are not `whole`, other sites may hold the levels and the class that these lack.
     """
     stack = stack.guarded(options.min_count, world.size == 1)
+    with world.together():
+        notes.refuse_mistakes(options.as_given)  # of the graph
     names = roles.others | ({} if model.vector_target else {"y": roles.target[0]})
     measured = [n for role, n in names.items() if role == "y" or ROLES[role].holds != "groups"]
     gaps = clear_codes(stack, options.missing, [*measured, *roles.predictors])

@@ -21,7 +21,7 @@ _ODD_RATIO, _ODD_GAP = 32.0, 8.0  # from the median device, and from the nearest
 _ODD_SPREADS = 6  # that gap, in standard deviations of the ordinary devices' log scales
 _WILD_GAP = 8.0  # from the nearest ordinary cell
 _WILD_TAILS = 6.5  # that gap, in tail indices: a Pareto tail leaves it once in 700 samples
-_TAIL, _PRIOR_CELLS = 30, 2  # cells that give the index, and the weight of Cauchy's index, 1
+_TAIL, _PRIOR_CELLS = 30, 2  # the most cells for the index; the weight of Cauchy's index, 1
 _HOPELESS = 1e150  # its square overflows
 _ROUNDING_GAP = 1e6  # beyond it, any number of cells are wild
 _FEWEST_VALUES = 3
@@ -122,7 +122,7 @@ def _ordinary_range(world: World, values: Floats) -> tuple[float, float, float]:
     below, gaps = counts[at].cumsum(), np.diff(at)
     for i in np.flatnonzero(gaps >= _width(_WILD_GAP)):
         inner = np.repeat(at[: i + 1], np.minimum(counts[at[: i + 1]], _TAIL + 1).astype(int))
-        tail = inner[-1 - min(int(below[i]) // 8, _TAIL) :]
+        tail = inner[-1 - np.clip(int(below[i]) // 8, _TAIL // 5, _TAIL) :]
         index = ((tail - tail[0]).sum() + _PRIOR_CELLS * _width(np.e)) / (len(tail) + _PRIOR_CELLS)
         above, ratio = below[-1] - below[i], 2 ** (gaps[i] / _BINS_PER_OCTAVE)
         few = above <= max(_FEWEST_VALUES, below[i] / 100) and gaps[i] >= _WILD_TAILS * index

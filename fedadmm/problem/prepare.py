@@ -63,7 +63,7 @@ def prepare(federation: Federation, options: ModelOptions, notes: Notes) -> Task
                 notes.say(f"Huber's threshold is {delta:.4g}; --huber-delta sets another.")
             return task.with_model(Huber(delta))
         case "negbin":
-            apart = odd[federation.devices[rows.device]].any(axis=1)
+            apart = odd[federation.devices[rows.device]].sum(axis=1) > 0
             usual = task.keeping_rows(~apart) if odd.any() else task
             return task.with_model(NegativeBinomial(options.dispersion or within_devices(usual)))
         case "quantile":
