@@ -14,7 +14,7 @@ from fedadmm.studies.base import Study
 from fedadmm.studies.design import SHIPPED, Design
 from fedadmm.studies.figures import Part
 from fedadmm.studies.fits import Fits
-from fedadmm.studies.results import Results, Row, rates
+from fedadmm.studies.results import ARRIVED, Results, Row, rates
 
 ACCOUNTING = (
     "Bytes are counted as if each device had its own rank. Those along edges are the rounds' "
@@ -49,7 +49,7 @@ class Experiment(Study):
         return self.fits.measure(self.fits.cells[self.cells.index(cell)], seed)
 
     def tables(self, results: Results) -> dict[str, Columns]:
-        if not self.fits.by_round:
+        if not results.has("distance"):
             return results.tables()
         rows = [cell | rates(results.where(**cell)) for cell in self.cells]
         return results.tables() | {"rates.csv": {k: [row[k] for row in rows] for k in rows[0]}}
@@ -59,8 +59,10 @@ class Experiment(Study):
         arms, cells = counted(len(self.design.arms), "arm"), counted(len(self.cells), "setting")
         yield from filter(None, [self.design.top.about])
         yield f"{arms} in {cells}." + f" All have {common}." * bool(common)
-        if self.fits.by_round:
+        if results.has("distance"):
             yield from self._courses(results)
+        if results.levels("test_loss"):
+            yield figures.courses(results, "test_loss", "round", "test-loss")
         yield from self._answers(results.final())
 
     def _courses(self, results: Results) -> Iterator[Part]:
@@ -76,15 +78,16 @@ class Experiment(Study):
             if "control_bytes" in row:
                 row["all_bytes"] = row["edge_bytes"] + row["control_bytes"]
         yield figures.courses(results, "distance", "all_bytes", "all-bytes")
-        if results.levels("test_loss"):
-            yield figures.courses(results, "test_loss", "round", "test-loss")
 
     def _answers(self, final: Results) -> Iterator[Part]:
         """Where the fits end, along the first grid of numbers if there is one."""
         axes = {key: figures.axis(final, key) for key in figures.grids(final)}
         along = next((key for key, levels in axes.items() if not isinstance(levels[-1], str)), None)
-        if (by_round := self.fits.by_round) and along:
-            yield figures.profile(final, "distance", along, self.design.top.slope)
+        if (by_round := final.has("distance")) and along:
+            there = {row["arm"] for row in final.rows if row["distance"] < ARRIVED}
+            slow = Results([row for row in final.rows if row["arm"] not in there], final.keys)
+            shown = slow if along in figures.grids(slow) else final
+            yield figures.profile(shown, "distance", along, self.design.top.slope)
             yield figures.profile_table(final, "distance", along)
         lacking = {row["arm"] for row in final.rows if "error" not in row}
         final = Results([row for row in final.rows if row["arm"] not in lacking], final.keys)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -85,7 +85,7 @@ def _panelled(results: Results, along: str) -> dict[str, Lines]:
     """
     every, arms = lines(results, along), results.split(results.keys[0])
     keys = [key for key, count in grids(results).items() if count > 1 and key != along]
-    few = len(every) <= len(PALETTE)
+    few = len(every) <= len(PALETTE) * (1 if along == "round" else 2)
     if few and (along == "round" or not keys):
         return {"": every}
     gridded = [row for own in arms.values() if {*keys} <= {*own.varying()} for row in own.rows]
@@ -113,8 +113,7 @@ def _placed(groups: dict[str, Lines], axes: list[Axes]) -> Iterator[tuple[Axes, 
 def courses(results: Results, measure: str, by: str, name: str, sgd: Sequence[str] = ()) -> Picture:
     """By round or by bytes, up to where each solver stops or diverges.
 
-    An answer without rounds stands at round 1. The theory's rate is drawn through the end of each
-    panel's first line of the arms `sgd`.
+    An answer without rounds stands at round 1. The arms `sgd` get a guide for the theory's rate.
     """
     from matplotlib.ticker import EngFormatter
 
@@ -131,12 +130,10 @@ def courses(results: Results, measure: str, by: str, name: str, sgd: Sequence[st
             _band(ax, x[kept], values[:, kept], label, how, log)
     curves = [np.asarray(line.get_ydata(), float) for ax in axes for line in ax.lines]
     for ax, named in zip(axes, groups.values(), strict=True):
-        for line in [line for line in named.values() if line.rows and line.rows[0]["arm"] in sgd][
-            :1
-        ]:
-            t, values = line.curves("round", measure)
-            if len(t := t[t >= 10]):
-                _guide(ax, t, np.log(t) / t, values[:, -1].mean(), "the theory for sgd, log T/T")
+        chosen = [line for line in named.values() if {*line.levels("arm")} & {*sgd}]
+        own = [line.curves("round", measure) for line in chosen]
+        guided = [(t[t >= 10], values.mean(axis=0)[t >= 10]) for t, values in own if t[-1] > 10]
+        _guide(ax, guided, lambda t: np.log(t) / t, "the theory for sgd, log T/T")
     for ax in axes if curves else ():
         if log:
             ax.set(yscale="log", ylim=_range(curves))
@@ -148,8 +145,12 @@ def courses(results: Results, measure: str, by: str, name: str, sgd: Sequence[st
     return Picture(name, _finished(axes, by, measure), caption)
 
 
-def _guide(ax: Axes, x: Floats, shape: Floats, end: float, label: str) -> None:
-    ax.plot(x, shape * end / shape[-1], label=label, **_GUIDE)
+def _guide(ax: Axes, curves: list[Any], law: Callable[[Floats], Floats], label: str) -> None:
+    """The `law`, through the end of the curve (x, y) whose last points follow it best."""
+    ratios = [np.log(y / law(x))[-11:] for x, y in curves]
+    if np.isfinite(misfits := [np.ptp(ratio) for ratio in ratios]).any():
+        x, y = curves[int(np.nanargmin(misfits))]
+        ax.plot(x, law(x) * y[-1] / law(x[-1]), label=label, **_GUIDE)
 
 
 def _range(curves: list[Any]) -> tuple[float, float]:
@@ -196,9 +197,9 @@ def profile(results: Results, measure: str, along: str, slope: float | None = No
             _band(ax, np.array(levels)[[0, -1]], np.array(values), label, how)
     for ax in axes if any(ax.lines for ax in axes) else ():
         log_scale(ax, "y")
-        if slope is not None and levels[0] > 0 and ax.lines:
-            x, end = np.array(levels, float), np.asarray(ax.lines[0].get_ydata())[-1]
-            _guide(ax, x, x**slope, end, f"the theory, slope {slope:g}".replace("-", "−"))
+        if slope is not None and levels[0] > 0:
+            curves = [np.array(line.get_data(), float) for line in ax.lines]
+            _guide(ax, curves, lambda x: x**slope, f"the theory, slope {slope:g}".replace("-", "−"))
         if levels[-1] >= 10 * levels[0] > 0:
             log_scale(ax, "x")
         ax.set_xticks([levels[k] for k in evenly(len(levels), 5)])
@@ -223,12 +224,13 @@ def profile_table(results: Results, measure: str, along: str) -> Tabulation:
 
 
 def _is_power_law(x: Floats, values: Floats) -> bool:
-    """Whether the mean stays within a factor of two of a line on log–log axes."""
+    """Whether the mean stays within a tenth, and two standard errors, of a line on log–log axes."""
     mean = values.mean(axis=0)
     if len(x) < 3 or x[0] <= 0 or not (np.isfinite(mean) & (mean > ARRIVED)).all():
         return False
     line = np.polyval(np.polyfit(np.log(x), np.log(mean), 1), np.log(x))
-    return bool(np.abs(np.log(mean) - line).max() < math.log(2))
+    noise = np.nan_to_num(standard_errors(values)) / mean
+    return bool((np.abs(np.log(mean) - line) < 0.1 + 2 * noise).all())
 
 
 def axis(results: Results, along: str) -> list[Any]:

@@ -16,6 +16,7 @@ from fedadmm.inference.recovery import graph_fidelity
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.fedavg import ROUNDS, Server
 from fedadmm.model.attendance import Attendance
+from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
 from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
@@ -149,13 +150,16 @@ class Fits:
             return replace(options, seed=seed, **plain)
         if not self.by_round:
             return replace(options, seed=seed)
-        reference, start = options.reference or "exact", options.start or "null"
+        exact = None if model_of(options.model).smoothness else "exact"
+        reference, start = options.reference or exact, options.start or "null"
         return replace(options, seed=seed, reference=reference, start=start)
 
     def _check_arm(self, cell: Cell, options: FitOptions) -> None:
         arm = checked(ArmOptions, cell.fit)
         if arm.uneven and not isinstance(options.availability, float):
             raise InputError("uneven spreads the chances from availability to 1. Give it a number.")
+        if model_of(options.model).smoothness and not (options.test_data or options.reference):
+            raise InputError("A network has no known minimiser. Fuse it, and give test_data.")
         if not self.by_round and (arm.tuned or "data" in cell.fit):
             raise InputError('measure = "answer" needs a simulation and no tuned arm. Drop it.')
 
@@ -166,7 +170,8 @@ class Fits:
         if reading.data is not None:
             if (reading, model) not in self._data:
                 self._data[reading, model] = load(self.world, reading, options.model, notes)
-            return *self._data[reading, model], None
+            data, schema = self._data[reading, model]  # which knows an own model by name alone
+            return data, replace(schema, model=options.model), None
         if reading.graph is not None and reading not in self._graphs:
             path = reading.graph
             self._graphs[reading] = self.world.from_root(lambda: read_graph(path, notes, reading))

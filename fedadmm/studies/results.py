@@ -41,6 +41,9 @@ class Results:
         """The distinct values of a column, as they first appear."""
         return list(dict.fromkeys(row[name] for row in self.rows if name in row))
 
+    def has(self, name: str) -> bool:
+        return all(name in row for row in self.rows)
+
     def split(self, *keys: str) -> dict[tuple[Any, ...], "Results"]:
         """By the values of `keys`, as they first appear."""
         grouped = defaultdict(list)

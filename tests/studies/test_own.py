@@ -140,3 +140,19 @@ def test_a_faulty_class_is_named_with_its_arm_before_the_study(home, line, messa
     assert message in said
     assert "arm 'bad'" in said
     assert not (home / "out").exists()
+
+
+def test_a_network_is_followed_by_its_held_out_loss(home, capsys):
+    pytest.importorskip("torch")
+    code = "from torch import nn\nfrom fedadmm import TorchRisk\ndef net(rate):\n"
+    code += "    return TorchRisk(nn.Linear(2, 1), nn.MSELoss(), learning_rate=rate)"
+    written(home, code, "net.py")
+    assert run("simulate", "--devices", 5, "--predictors", 2, "--out", home / "sim") == 0
+    text = "[problem]\ndata = 'sim/data.csv'\ndevice = 'device'\ntarget = 'y'\ngraph = 'complete'\n"
+    text += "lam = 0.001\nrounds = 20\n[[arm]]\nmodel = { class = 'net.py:net', rate = 0.1 }\n"
+    assert run("study", written(home, text), "--out", home / "net") == 2
+    assert "give test_data" in capsys.readouterr().err
+    text += "test_data = 'sim/data.csv'"
+    assert run("study", written(home, text), "--out", home / "net") == 0
+    losses = pd.read_csv(home / "net" / "results.csv").test_loss
+    assert losses.iloc[-1] < losses[0]
