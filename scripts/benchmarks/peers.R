@@ -16,7 +16,7 @@ diag(laplacian) <- 1e-6 - rowSums(laplacian)
 
 mixed <- function(effects) function(train, test) {
   formula <- as.formula(paste(fixed, "+", effects))
-  fit <- if (given[2] == "gaussian") lmer(formula, train) else glmer(formula, train, family, nAGQ = 0)
+  fit <- if (given[2] == "gaussian") lmer(formula, train) else glmer(formula, train, family)
   predict(fit, test, type = "response", allow.new.levels = TRUE)
 }
 field <- function(more) function(train, test) {
@@ -29,7 +29,7 @@ peers <- list(pooled = function(train, test) predict(glm(fixed, family, train), 
 peers$intercepts <- mixed("(1 | site)")
 several <- nrow(rows) > 2 * size
 if (several && length(xs) <= 13) peers$slopes <- mixed(paste("(", paste(xs, collapse = " + "), "|| site)"))
-if (several && length(xs) <= 4) peers$correlated <- mixed(paste("(", paste(xs, collapse = " + "), "| site)"))
+if (several && length(xs) <= (if (given[2] == "gaussian") 6 else 4)) peers$correlated <- mixed(paste("(", paste(xs, collapse = " + "), "| site)"))
 if (nrow(edges)) peers$field <- field("")
 
 predictions <- list()
