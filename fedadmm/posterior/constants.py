@@ -14,6 +14,8 @@ CORRELATIONS = (0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98)
 noise cannot be told from a device's level."""
 SHARES = (0.3, 0.65, 0.85, 1.0)
 """The same for a series' share. The rest of its noise is independent, as that of counts is."""
+OUTLASTING = 0.5
+"""A series that is worth fewer independent rows has noise that never returns to its mean."""
 SORTED = 0.05
 """A file is sorted by its target if fewer than this share of the steps go the other way. A few
 may, where it was sorted within groups."""
@@ -55,7 +57,7 @@ SCARCE_ROWS = 10
 UNSHRUNK = 4
 """That ridge spares so many slopes' worth, as James and Stein's rule spares two."""
 LEAST_GAIN = 1.0
-"""A slope's variance or a correlation must raise the log-likelihood by this much: Akaike's rule."""
+"""Each effect of the case mix must raise the log-likelihood by this much: Akaike's rule."""
 MOST_CORRELATED = 6
 """Departures are correlated among at most so many terms. More would need hundreds of devices."""
 LKJ_SHAPE = 1.5

@@ -25,6 +25,11 @@ class Dependence(NamedTuple):
     share: float
     decay: float
 
+    def drifts(self, rows: float) -> bool:
+        """Whether noise that nobody has declared outlasts a series of so many rows."""
+        worth = rows * (1 - self.decay) / (1 + self.decay)
+        return self.kind == "order" and worth < constants.OUTLASTING
+
 
 def named_kind(rows: Rows) -> Kind | None:
     """What the user's columns declare. Rows that are held out together are a subject's."""

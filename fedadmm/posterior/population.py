@@ -6,6 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.posterior import constants
+from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.design import Design
 from fedadmm.posterior.gaussian import Posterior, Prior
 from fedadmm.posterior.likelihood import Likelihood
@@ -13,7 +14,7 @@ from fedadmm.posterior.mode import at_mode
 from fedadmm.posterior.moments import Moments
 from fedadmm.posterior.noise import dependence_of, noise_of, uniform
 from fedadmm.posterior.summarized import moments_of
-from fedadmm.posterior.variances import Unknowns, estimate, ridge_of
+from fedadmm.posterior.variances import Unknowns, estimate, needs_case_mix, ridge_of
 from fedadmm.problem.fits import device_terms, minimize_terms, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
@@ -47,13 +48,21 @@ class Population:
         self._ridged = ridge and task.slopes.sum() > constants.UNSHRUNK and not model.vector_target
         self._separable = not (task.risk.quadratic or model.robust)
         moments = moments_of(task.risk, self._first_point())
-        self._dependence = dependence_of(task, moments, self.design.used)
-        self.fit = self._fitted(moments)
+        dependence = dependence_of(task, moments, self.design.used)
+        self.fit = self.start = self._fitted(moments, dependence)
+        """Tests and intervals come from `fit`, which allows for all that could mislead. The
+        coefficients come from `start`, which leaves out what would only blur them."""
+        self.drifting = bool(dependence and dependence.drifts(task.mass / task.filled))
+        if self.drifting:  # such noise is as much the device's own as its coefficients are
+            self.start = self._fitted(moments, None)
+        if not needs_case_mix(self.start):
+            likelihood, prior = self.start.likelihood, self.start.prior.without_case_mix()
+            self.start = self._estimated(likelihood, prior)
 
-    def likelihood(self, moments: Moments) -> Likelihood:
+    def likelihood(self, moments: Moments, dependence: Dependence | None) -> Likelihood:
         """With the noise that these moments show."""
         task, used = self.task, self.design.used
-        noise = noise_of(task, moments, used, self._dependence)
+        noise = noise_of(task, moments, used, dependence)
         if self.fixed.all():
             shares = task.shares(self._weighting, task.mass)
             noise = uniform(task, noise, (shares + 1e-150) / (task.risk.mass + 1e-150))
@@ -67,7 +76,7 @@ class Population:
 
     def setting_apart(self, devices: Flags) -> Posterior:
         """The fit in which these too are apart from the rest."""
-        likelihood, prior = self.fit.likelihood, self.fit.prior
+        likelihood, prior = self.start.likelihood, self.start.prior
         prior = replace(prior, apart=self._apart(likelihood, prior.units, devices))
         return self._estimated(at_mode(self._estimated(likelihood, prior, True)).likelihood, prior)
 
@@ -81,11 +90,11 @@ class Population:
         terms = device_terms(task, Objective(), (task.sizes > 2 * task.p).astype(float))
         return minimize_terms(terms, point, np.zeros(task.p), digits=3).theta
 
-    def _fitted(self, moments: Moments) -> Posterior:
+    def _fitted(self, moments: Moments, dependence: Dependence | None) -> Posterior:
         """The noise, the variances and the mode depend on each other, and are estimated in turn."""
         task, fit = self.task, None
         for sweep in range(_MOST_SWEEPS):
-            likelihood = self.likelihood(moments)
+            likelihood = self.likelihood(moments, dependence)
             prior = self._prior(likelihood, fit.prior if fit else None)
             prior = self._with_ridge(likelihood, prior) if self._ridged else prior
             if task.risk.quadratic:

@@ -38,7 +38,7 @@ class Structures:
         self.fits: dict[str, Posterior] = {}
         self.kept: Flags | None = None
         """The edges between the devices that are not fitted apart, if any is."""
-        unexplained = self._weigh(population.fit, own_levels, show)
+        unexplained = self._weigh(population.start, own_levels, show)
         if any_apart := self.task.world.max(unexplained.any()):
             self._weigh(population.setting_apart(unexplained), own_levels, show)
         plain = self.fits["independent"]
@@ -80,7 +80,7 @@ class Structures:
         )
         unexplained = outlying(self._best, slopes)
         show(0.6, "tuning: clusters")
-        if found := self._clusters(own_levels):
+        if not self.population.drifting and (found := self._clusters(own_levels)):
             self.fits["clusters"], clusters = found, found.prior.shared
             if found is self._best and isinstance(clusters, Clusters):
                 sizes = np.bincount(clusters.labels)[clusters.labels[self.task.federation.devices]]

@@ -43,19 +43,20 @@ def estimate(
     task, estimated = likelihood.task, unknowns.estimated
     slope, layer = np.resize(task.slopes, len(estimated)), np.arange(len(estimated)) // task.p
     families = _numbered(2 * layer + slope, estimated)
-    tied = _priced(_climbed(likelihood, prior, unknowns, families, scoring=2), families, 0.5)[0]
-    single = estimated & slope & (layer < 2)
-    if rough or single.sum() < 2:
-        return tied
-    groups = _numbered(np.where(single, -1 - np.arange(len(layer)), families), estimated)
-    # Beforehand about one slope varies, however many there are.
-    chances = np.where(single, 1 / (1 + single.sum()), 0.5)
-    untied, gains = _priced(_climbed(likelihood, tied.prior, unknowns, groups, 1), groups, chances)
-    if untied.evidence <= tied.evidence:
-        return tied
-    values = _values(untied.prior) * ~(single & (gains < constants.LEAST_GAIN))
-    pruned = evaluate(likelihood, _with_values(untied.prior, values, untied))
-    return replace(pruned, price=pruned.log_likelihood - untied.evidence, failures=untied.failures)
+    fit, chances = _priced(_climbed(likelihood, prior, unknowns, families, 2), families, 0.5)
+    slopes = estimated & slope & (layer < 2)
+    if rough or not slopes.any():
+        return fit
+    if slopes.sum() > 1:
+        groups = _numbered(np.where(slopes, -1 - np.arange(len(layer)), families), estimated)
+        # Beforehand about one slope varies, however many there are.
+        odds = np.where(slopes, 1 / (1 + slopes.sum()), 0.5)
+        single = _priced(_climbed(likelihood, fit.prior, unknowns, groups, 1), groups, odds)
+        fit, chances = max((fit, chances), single, key=lambda one: one[0].evidence)
+    # A slope's variance counts by the probability that it is not 0.
+    values = _values(fit.prior) * np.where(slopes, chances, 1)
+    found = evaluate(likelihood, _with_values(fit.prior, values, fit))
+    return replace(found, price=found.log_likelihood - fit.evidence, failures=fit.failures)
 
 
 def correlated(fit: Posterior, estimated: Flags) -> Posterior:
@@ -66,7 +67,9 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
         return fit
     block, lower = np.ix_(among, among), np.tril_indices(len(among))
     deviations, diagonal = np.sqrt(prior.own[among]), lower[0] == lower[1]
-    cost, shape = constants.LEAST_GAIN * (~diagonal).sum(), 2 * (constants.LKJ_SHAPE - 1)
+    # Each correlation costs what Schwarz's criterion asks.
+    cost = (~diagonal).sum() * np.log1p(fit.likelihood.task.filled) / 2
+    shape = 2 * (constants.LKJ_SHAPE - 1)
 
     def gradient(at: Posterior) -> Floats:
         """Twice that in the covariance matrix, scaled as the first deviations are."""
@@ -77,7 +80,7 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
 
     shrinkage = np.einsum("ujj->uj", fit.precisions[prior.regular])[:, among] * deviations**2
     information = world.sum(shrinkage.T @ shrinkage)[lower] * (1 + diagonal) + 1
-    if (gradient(fit)[lower] ** 2 / information) @ ~diagonal < cost:  # half of what it must gain
+    if (gradient(fit)[lower] ** 2 / information) @ ~diagonal < cost / 2:  # it understates the gain
         return fit
 
     def at(entries: Floats) -> Point:
@@ -98,10 +101,7 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
     found = _maximised(fit.likelihood, at, diagonal * 1.0, information, *limits)
     if found.log_likelihood - cost <= fit.log_likelihood:
         return fit
-    # Against other structures, each correlation costs what Schwarz's criterion asks.
-    price = fit.price + (~diagonal).sum() * np.log1p(fit.likelihood.task.filled) / 2
-    price = min(price, found.log_likelihood - fit.evidence)
-    return replace(found, price=price, failures=fit.failures + found.failures)
+    return replace(found, price=fit.price + cost, failures=fit.failures + found.failures)
 
 
 def ridge_of(fit: Posterior, slopes: Flags, ridge: float) -> float:
@@ -199,7 +199,7 @@ def _maximised(
 
 
 def _priced(fit: Posterior, groups: Ints, chances: Floats | float) -> tuple[Posterior, Floats]:
-    """With the price of its variances; and what each one's group gains over a variance of 0.
+    """With the price of its variances; and the probability that each is not 0.
 
     A group varies with its `chances`. Determinants, and the width of the likelihood's peak, are
     those of a balanced design that has the same shrinkage and the same degrees of freedom.
@@ -219,9 +219,10 @@ def _priced(fit: Posterior, groups: Ints, chances: Floats | float) -> tuple[Post
     gains = np.maximum(explained + fitted + freedom * np.log1p(-shrinkage), 0) / 2
     one = np.unique(members, return_index=True)[1]
     chance = np.broadcast_to(chances, len(groups))[estimated][one]
-    either = np.logaddexp(np.log1p(-chance) - gains, np.log(chance) - np.log1p(freedom) / 2)
+    varying = np.log(chance) - np.log1p(freedom) / 2
+    either = np.logaddexp(np.log1p(-chance) - gains, varying)
     variance = np.flatnonzero(estimated)[one] < 2 * p  # and not the range of a field
-    return replace(fit, price=-either[variance].sum() - _case_mix_odds(fit)), gains[groups]
+    return replace(fit, price=-either[variance].sum() - _case_mix_odds(fit)), np.exp(varying - either)[groups]
 
 
 def _explained(fit: Posterior) -> Floats:
@@ -230,6 +231,15 @@ def _explained(fit: Posterior) -> Floats:
     gaps = fit.mean - fit.beta[: len(fit.prior.own)]
     sums = fit.likelihood.task.world.sum([(information * gaps**k).sum(axis=0) for k in range(3)])
     return np.asarray((sums[2] - sums[1] ** 2 / (sums[0] + 1e-300)) / fit.scale)
+
+
+def needs_case_mix(fit: Posterior) -> bool:
+    """Hausman's test, at Akaike's threshold: whether the devices' means would mislead."""
+    p = len(fit.prior.own)
+    covariance, gamma = fit.beta_root[p:] @ fit.beta_root[p:].T, fit.beta[p:]
+    freedom = len(gamma) - np.trace(covariance @ fit.prior.ridge[p:, p:])
+    gain = gamma @ np.linalg.solve(covariance, gamma) / fit.scale / 2
+    return bool(gain >= constants.LEAST_GAIN * freedom)
 
 
 def _case_mix_odds(fit: Posterior) -> float:
