@@ -62,7 +62,9 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
             lambda tried: validated(
                 folds,
                 lambda split: (
-                    fitted(split.train, {n: for_fold(v, split) for n, v in tried.items()}).fit.mean
+                    fitted(
+                        split.train, {n: for_fold(v, split) for n, v in tried.items()}
+                    ).start.mean
                 ),
             ),
             setting | {name: on_grid(guesses[name]) for name in names},
@@ -73,7 +75,7 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
         setting = search.descend(names if folds else [])
     population = fitted(task, setting)
     fit = at_mode(
-        correlated(population.fit, population.design.estimated),
+        correlated(population.start, population.design.estimated),
         _PRECISE if population.fixed.all() else NEAR,
     )
     estimate = in_force(Estimate(fit.mean), objective)
@@ -84,7 +86,7 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
         estimate.objective = _objective(task, objective, fit, strengths(task, setting))
     if search:
         search.record(estimate, len(folds), setting, notes)
-    describe([fit], estimate, notes)
+    describe(population, [fit], estimate, notes)
     if findings and has_posterior(task):
         add_findings(Variation(population), fit, [(1.0, fit)], None, estimate, options, notes)
     return estimate

@@ -63,7 +63,12 @@ class Evidence:
         return self._final[name]
 
     def describe(self, estimate: Estimate, notes: Notes) -> None:
-        describe([self.final(self.name), *self.structures.fits.values()], estimate, notes)
+        describe(
+            self.population,
+            [self.final(self.name), *self.structures.fits.values()],
+            estimate,
+            notes,
+        )
 
     def add_findings(self, estimate: Estimate, notes: Notes) -> None:
         structures, chances = self.structures, self.structures.probabilities()

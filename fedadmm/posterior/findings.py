@@ -43,7 +43,7 @@ def add_findings(
     biases, errors = np.zeros(theta.shape), np.zeros((task.count, task.p, task.p))
     total = sum(chance for chance, _ in answers)
     for chance, fit in answers:
-        bias, error = squared_errors(variation, fit, theta, potts)
+        bias, error = squared_errors(variation, population.cautious(fit), theta, potts)
         biases += chance / total * bias
         errors += chance / total * error
     freedom = 1 / (1 / noise.freedom + 1 / noise.curvature_freedom + 1e-9)
@@ -73,9 +73,11 @@ def add_findings(
         estimate.details["unidentified"] = np.array(task.columns)[blank].tolist()
 
 
-def describe(fits: list[Posterior], estimate: Estimate, notes: Notes) -> None:
+def describe(
+    population: Population, fits: list[Posterior], estimate: Estimate, notes: Notes
+) -> None:
     """Say what the first fit allowed for, and which iterations failed in any. Collective."""
-    task, dependence = fits[0].likelihood.task, fits[0].likelihood.noise.dependence
+    task, dependence = population.task, population.fit.likelihood.noise.dependence
     used = fits[0].likelihood.used
     if apart := task.names_where(~fits[0].prior.regular):
         estimate.details["left_out"] = apart
@@ -83,6 +85,11 @@ def describe(fits: list[Posterior], estimate: Estimate, notes: Notes) -> None:
     if dependence:
         estimate.details["dependence"] = dependence._asdict()
         notes.say(_DEPENDENCE[dependence.kind].format(dependence.share * dependence.decay))
+    if population.drifting:
+        notes.say(
+            "That noise outlasts the series, so each device's coefficients follow it. "
+            "Tests and intervals allow for it."
+        )
     if failures := sorted({failure for fit in fits for failure in fit.failures}):
         estimate.stopped_short = True
         notes.warn(

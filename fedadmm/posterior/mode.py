@@ -14,7 +14,10 @@ _MOST_STEPS, _LONGEST_REACH = 300, 4.0
 
 
 def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
-    """Under the same prior and noise, with the likelihood expanded at the mean. Collective."""
+    """Under the same prior and noise, with the likelihood expanded at the mean. Collective.
+
+    For classes that is the posterior mean, unless a finer `tolerance` asks for the mode itself.
+    """
     task = fit.likelihood.task
     if task.risk.quadratic:
         return fit
@@ -31,10 +34,9 @@ def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
         lengths = task.risk.step_lengths(fit.mean - point)
         point = point + (fit.mean - point) / np.maximum(lengths / reach, 1)[:, None]
         likelihood = fit.likelihood.at(point)
-        if tolerance >= NEAR and (task.model.binary or task.model.multiclass):
-            likelihood = likelihood.averaged(
-                fit.covariances(True) * fit.prior.regular[:, None, None]
-            )
+        if task.model.binary or task.model.multiclass:
+            averaged = fit.prior.regular & (tolerance >= NEAR)
+            likelihood = likelihood.averaged(fit.covariances(True) * averaged[:, None, None])
         fit = evaluate(likelihood, _continued(fit))
         if (moved := float(task.world.max(lengths.max(initial=0)))) < tolerance:
             return fit, True

@@ -8,7 +8,7 @@ from fedadmm.arrays import Flags, Floats
 from fedadmm.posterior import constants
 from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.design import Design
-from fedadmm.posterior.gaussian import Posterior, Prior
+from fedadmm.posterior.gaussian import Clusters, Posterior, Prior, evaluate
 from fedadmm.posterior.likelihood import Likelihood
 from fedadmm.posterior.mode import at_mode
 from fedadmm.posterior.moments import Moments
@@ -73,6 +73,17 @@ class Population:
         task, unbounded = self.task, self._separable or self.task.mass <= self.task.p
         ridge = unbounded * task.slopes / self.widest(units) * ~self.fixed.all()
         return np.asarray(self.design.null_space / np.sqrt(np.outer(units, units)) + np.diag(ridge))
+
+    def cautious(self, fit: Posterior) -> Posterior:
+        """For intervals: a fit that began at `start`, with what that has left out."""
+        if self.drifting:
+            return self.fit
+        whole = self.fit.prior
+        if isinstance(fit.prior.shared, Clusters) or len(fit.beta) == len(whole.ridge):
+            return fit
+        return evaluate(
+            fit.likelihood, replace(fit.prior, ridge=whole.ridge, case_mix=whole.case_mix)
+        )
 
     def setting_apart(self, devices: Flags) -> Posterior:
         """The fit in which these too are apart from the rest."""

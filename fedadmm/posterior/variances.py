@@ -222,7 +222,9 @@ def _priced(fit: Posterior, groups: Ints, chances: Floats | float) -> tuple[Post
     varying = np.log(chance) - np.log1p(freedom) / 2
     either = np.logaddexp(np.log1p(-chance) - gains, varying)
     variance = np.flatnonzero(estimated)[one] < 2 * p  # and not the range of a field
-    return replace(fit, price=-either[variance].sum() - _case_mix_odds(fit)), np.exp(varying - either)[groups]
+    return replace(fit, price=-either[variance].sum() - _case_mix_odds(fit)), np.exp(
+        varying - either
+    )[groups]
 
 
 def _explained(fit: Posterior) -> Floats:

@@ -50,7 +50,9 @@ class Variation:
         prior = replace(fit.prior, own=fit.prior.own * ~doubtful)
         prior = prior.without_case_mix() if doubtful[~task.slopes].any() else prior
         moments = moments_of(task.risk, at_mode(evaluate(fit.likelihood, prior)).mean)
-        null = evaluate(self.population.likelihood(moments, fit.likelihood.noise.dependence), fit.prior)
+        null = evaluate(
+            self.population.likelihood(moments, fit.likelihood.noise.dependence), fit.prior
+        )
         return np.where(doubtful, self._p_values(null), p)
 
     def is_detected(self) -> bool:

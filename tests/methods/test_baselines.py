@@ -62,7 +62,7 @@ def test_tuning_shrinks_the_slopes_that_devices_share_and_not_the_intercepts():
     assert chosen["shrink_intercepts"] < 0.1
     assert chosen["shrink_slopes"] > 3
     assert np.corrcoef(fit.intercept_, np.sin(np.arange(20)))[0, 1] > 0.98
-    assert np.ptp(fit.coef_, axis=0).max() < 0.2
+    assert fit.coef_.std(axis=0).mean() < 0.05
     assert_allclose(fit.coef_, NetworkFusion(structure="independent").fit(x, y, devices=ids).coef_)
 
 

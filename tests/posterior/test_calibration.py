@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from fedadmm import MixedModel
+from fedadmm import MixedModel, NetworkFusion
 from scripts.benchmarks.calibration import draw, outcome
 from tests.launch import fedadmm
 from tests.runs import fit_here
@@ -63,6 +63,18 @@ def test_subjects_are_weighted_as_by_generalized_estimating_equations():
     expected, terms = gee.fit(), one.fit().terms_
     assert_allclose(terms["mean"], expected.params, atol=0.002)
     assert_allclose(terms["std_error"], expected.bse, rtol=0.15)
+
+
+def test_noise_that_drifts_gives_no_finding_and_does_not_pool_the_levels():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(40), 15)
+    x, noise = rng.normal(size=(2, 40, 15)).cumsum(axis=2).reshape(2, -1)
+    y = 0.5 * x + noise + rng.normal(0, 3, 40)[site]
+    fit = NetworkFusion().fit(x[:, None], y, devices=site, graph="complete")
+    assert fit.terms_["p_varies"][1] > 0.01
+    assert (
+        np.square(fit.predict(x[:, None], devices=site) - y).mean()
+        < noise.reshape(40, 15).var(1).mean()
+    )
 
 
 @pytest.mark.parametrize("by", ["y", "x"])

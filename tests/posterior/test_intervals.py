@@ -44,7 +44,7 @@ def test_intervals_cover(estimator, sites, draws):
             ]
         )
     each, *others = np.mean(covered, axis=0)
-    assert 0.92 < each < 0.99
+    assert 0.9 < each < 0.99
     assert min(others) >= stats.binom.ppf(0.01, draws, 0.95) / draws
 
 

@@ -68,7 +68,7 @@ def test_a_stochastic_run_resumes_to_the_unbroken_result(tmp_path, data, interru
     "flags",
     [
         "--lam 0.01",
-        "--lam auto",
+        "--lam auto --start pooled",
         "--lam 0.01 --l1 0.02 --model huber",
         "--lam 0.01 --solver exact --availability 0.6 --absence offline",
     ],

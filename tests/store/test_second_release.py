@@ -54,9 +54,8 @@ def test_a_folder_gets_its_report(folder):
 )
 def test_a_checkpoint_resumes(name, tolerance):
     flags = [*second.FIT.split(), "--target", "y"]
-    expected = Path("runs/linear" if name == "auto" else "afresh")
-    if name != "auto":
-        assert fit_here(*flags, "--lam", 0.02, "--out", expected) == 0
+    expected = Path("afresh")
+    assert fit_here(*flags, "--lam", "auto" if name == "auto" else 0.02, "--out", expected) == 0
     out, flags = Path("checkpoints", name), [*flags, *second.CHECKPOINTS[name].split()]
     assert fit_here(*flags, "--rounds", 3000, "--resume", "--out", out) == 0
     assert f"Resumed from the checkpoint of round {second.ROUND}." in record(out)["notes"]
