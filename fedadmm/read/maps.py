@@ -76,9 +76,8 @@ def _layer(path: str, source: str | bytes, layer: str | None, options: TableOpti
         about = pyogrio.read_info(source, layer, **how)
         plain = about["fields"][["List" not in kind for kind in about["ogr_types"]]].tolist()
         how |= {"columns": plain, "fid_as_index": True, "on_invalid": "ignore"}
-        return pyogrio.read_dataframe(source, layer, **how).rename_axis(
-            about["fid_column"] or "fid"
-        )
+        frame = pyogrio.read_dataframe(source, layer, **how).filter([*plain, "geometry"])
+        return frame.rename_axis(about["fid_column"] or "fid")
 
     shapefile = isinstance(source, str) and not source.lower().endswith((".gpkg", ".geojson"))
     frame = in_encoding(path, options if shapefile else None, read)
@@ -87,7 +86,9 @@ def _layer(path: str, source: str | bytes, layer: str | None, options: TableOpti
     if isinstance(source, str) or source.startswith(_GEOPACKAGE):
         return frame
     ids = [one.get("id") for one in json.loads(source).get("features", [])]  # GDAL makes some up
-    if None in ids or len(ids) != len(frame):
+    if len(ids) > len(frame):
+        raise InputError(f"Not every entry of {path} is a valid Feature. Export it again.")
+    if None in ids or not ids:
         return frame.reset_index(drop=True)
     return frame.set_axis(ids).rename_axis("id")
 

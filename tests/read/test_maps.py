@@ -193,6 +193,9 @@ def test_what_is_no_usable_map_is_explained(tmp_path, monkeypatch):
     (tmp_path / "cut.json").write_text(MAP.to_json()[:900])
     with pytest.raises(InputError, match="cannot be read as a map"):
         read_graph(tmp_path / "cut.json")
+    (tmp_path / "odd.json").write_text(MAP.to_json().replace('"Feature"', '"feature "', 1))
+    with pytest.raises(InputError, match="valid Feature"):
+        read_graph(tmp_path / "odd.json")
     monkeypatch.setitem(sys.modules, "geopandas", None)
     with pytest.raises(InputError, match=r"fedadmm\[geo\]"):
         read_graph(path)

@@ -83,8 +83,9 @@ class Cells:
             coded |= self.equal_to(code)
         if not coded.any():
             return self
-        empty = pa.nulls(1, self.array.type)[0]
-        return replace(self, array=pc.if_else(arrow.from_numpy(coded), empty, self.array))
+        rows = arrow.from_numpy(np.arange(len(coded)))  # pyarrow 18's if_else garbles sliced text
+        rows = pc.if_else(arrow.from_numpy(coded), pa.nulls(1, rows.type)[0], rows)
+        return replace(self, array=self.array.take(rows))
 
     def keeping(self, keep: Flags) -> "Cells":
         return replace(self, array=pc.filter(self.array, arrow.from_numpy(keep)))
