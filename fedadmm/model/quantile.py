@@ -16,6 +16,7 @@ from fedadmm.model.rows import Rows
 
 _BANDWIDTH = 0.35  # of one kernel for all devices, in residual scales
 _DUAL_STEP = 1.0  # of a stochastic step on a row's subgradient, per residual scale
+_FEWEST_RESIDUALS = 8  # from which a device has a bandwidth of its own
 _ROUNDING = 1e-3  # of the kink where a gradient is needed, in residual scales
 _NORMAL_GEOMETRIC_MEAN = 0.5298  # of |z|
 
@@ -29,7 +30,7 @@ class Quantile(Loss):
 
     def __init__(self, tau: float = 0.5, scale: float = 1.0) -> None:
         self.tau, self.scale = tau, scale
-        self.score_variance, self.typical_sparsity = tau * (1 - tau), np.sqrt(2 * np.pi) * scale
+        self.score_variance, self.typical_sparsity = tau * (1 - tau), scale
 
     @property
     def constants(self) -> tuple[float, float]:
@@ -95,7 +96,7 @@ class QuantileRisks(LossRisks):
     def expected_curvatures(self, theta: Floats) -> Floats:
         """A uniform kernel over each device's smallest residuals, as many as by Hall and Sheather.
 
-        Rows that are fitted exactly say nothing of the density, and are left out.
+        Rows that are fitted exactly say nothing of the density, and get NaN.
         """
         rows, tau = self.rows, self._model.tau
         sizes = np.abs(rows.y - self.predictors(theta))
@@ -104,9 +105,8 @@ class QuantileRisks(LossRisks):
         nearest = np.ceil(2 * np.sqrt(tau * (1 - tau)) * free ** (2 / 3)).astype(np.int64)
         ordered = sizes[np.lexsort((sizes, rows.device))]
         reach = ordered[(rows.starts[:-1] + np.maximum(nearest - 1, 0))[rows.device]]
-        return np.where(
-            sizes <= reach, (self.sizes / np.maximum(free, 1))[rows.device] / (2 * reach), 0
-        )
+        reach = np.where(free[rows.device] < _FEWEST_RESIDUALS, self._model.scale / 2, reach)
+        return np.where(np.isfinite(sizes), (sizes <= reach) / (2 * reach), np.nan)
 
     def step_lengths(self, steps: Floats) -> Floats:
         return super().step_lengths(steps) / self._model.scale

@@ -134,22 +134,26 @@ def _recursion(values: Floats, factors: Floats) -> Floats:
 
 
 def steps(rows: Rows) -> Floats:
-    """Within devices, the steps between rows that go up, go down, repeat the last, and all.
+    """Per device, the steps between its rows that go up, go down, repeat the last, and all.
 
-    The columns are the target, the event and the predictors.
+    The last axis has the target, the event and the predictors.
     """
     event = np.zeros(len(rows.y)) if rows.event is None else rows.event
-    moves = np.diff(np.column_stack([rows.y, event, rows.x]), axis=0)[np.diff(rows.device) == 0]
-    repeated = np.abs(np.diff(moves, axis=0)) < 1e-6 * np.abs(moves[1:])
-    kinds = moves > 0, moves < 0, repeated, np.isfinite(moves)
-    return np.array([kind.sum(axis=0) for kind in kinds], np.float64)
+    values = np.column_stack([rows.y, event, rows.x])
+    follows = (np.diff(rows.device, prepend=-1) == 0)[:, None]
+    moves = follows * (values - np.roll(values, 1, axis=0))
+    repeated = np.abs(moves - np.roll(moves, 1, axis=0)) < 1e-6 * np.abs(moves)
+    return np.stack(
+        [rows.sums(kind) for kind in (moves > 0, moves < 0, repeated, follows | repeated)]
+    )
 
 
-def is_sorted(counts: Floats) -> bool:
+def is_sorted(counts: Floats, by_predictor: bool = True) -> Flags:
     """Whether these `steps` show an order by value, which makes residuals alike without cause."""
     up, down, repeated, every = counts
     against, moving, some = np.minimum(up, down), up + down, constants.SPARSE_STEPS * every
-    clock = (against == 0) & (repeated > some)
-    by_target = (against < constants.SORTED * moving)[:2].any()
-    by_predictor = ((against == 0) & (moving > some))[2:].any()
-    return bool((by_target or by_predictor) and not clock[2:].any())
+    clock, rising = (
+        ((against == 0) & (kind > some))[..., 2:].any(-1) for kind in (repeated, moving)
+    )
+    by_target = (against < constants.SORTED * moving)[..., :2].any(axis=-1)
+    return np.asarray((by_target | (rising & by_predictor)) & ~clock)

@@ -40,6 +40,8 @@ class Design:
     """The projection on the combinations of columns that no row tells anything about."""
     scarce: bool
     """Whether the rows, or the events, are too few for the average slopes to go without a ridge."""
+    kurtosis: Floats
+    """By how much a typical device's score has more than a normal's, where events are rare."""
 
     @classmethod
     def of(cls, task: Task, objective: Objective, fixed: Flags) -> "Design":
@@ -67,7 +69,21 @@ class Design:
             case_mix if estimated[~task.slopes].all() else case_mix[:, :, :0],
             _null_space(total) * (rows > task.p),
             events < constants.SCARCE_ROWS * task.p,
+            _kurtosis(task, float(np.trace(total)) / task.p / rows) * devices / rows,
         )
+
+
+def _kurtosis(task: Task, information: float) -> Floats:
+    """The excess kurtosis of one row's score, for each coefficient. A row has this `information`."""
+    model, x = task.model, task.risk.rows.x
+    if model.free_dispersion and not model.kinked:
+        return np.zeros(task.p)
+    variance = max(information * model.score_variance, 1e-9)
+    of_residual = 1 if model.counts or model.censored else max(1 - 6 * variance, 0)
+    second, fourth = task.world.sum([np.einsum("ij,ij->j", one, one) for one in (x, x**2)])
+    rows = task.world.sum(len(x))  # summaries have none, and their predictors are taken as normal
+    of_design = np.where(second > 0, rows * fourth / (second**2 + 1e-300), 3)
+    return np.asarray(np.resize(of_design, task.p) * of_residual / variance)
 
 
 def _null_space(information: Floats) -> Floats:

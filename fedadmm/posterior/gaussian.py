@@ -134,6 +134,13 @@ class Posterior:
         roots = _own_roots(self.prior)
         return np.asarray(roots @ _absorbed(self.likelihood.hessians, roots)[0] @ roots.mT)
 
+    def case_mix_test(self) -> tuple[float, float]:
+        """Wald's χ² for γ = 0, and its effective degrees of freedom."""
+        p = len(self.prior.own)
+        covariance, gamma = self.beta_root[p:] @ self.beta_root[p:].T, self.beta[p:]
+        freedom = len(gamma) - np.trace(covariance @ self.prior.ridge[p:, p:])
+        return float(gamma @ np.linalg.solve(covariance, gamma) / self.scale), float(freedom)
+
     def covariances(self, given_beta: bool = False) -> Floats:
         """Of each own device's coefficients."""
         prior, hessians, own = self.prior, self.likelihood.hessians, self.own_covariances

@@ -28,11 +28,11 @@ def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
 
 def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
     """Each device trusts its expansion only within a reach, which grows while the steps shrink."""
-    task, reach, before = fit.likelihood.task, 1.0, np.inf
+    task, reach, damping, before = fit.likelihood.task, 1.0, 1.0, np.inf
     for _ in range(_MOST_STEPS):
         point = fit.likelihood.point
         lengths = task.risk.step_lengths(fit.mean - point)
-        point = point + (fit.mean - point) / np.maximum(lengths / reach, 1)[:, None]
+        point = point + (fit.mean - point) / np.maximum(lengths / reach, damping)[:, None]
         likelihood = fit.likelihood.at(point)
         if task.model.binary or task.model.multiclass:
             averaged = fit.prior.regular & (tolerance >= NEAR)
@@ -40,10 +40,8 @@ def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
         fit = evaluate(likelihood, _continued(fit))
         if (moved := float(task.world.max(lengths.max(initial=0)))) < tolerance:
             return fit, True
-        reach, before = (
-            min(2 * reach, _LONGEST_REACH) if moved < before else max(reach / 2, 0.5),
-            moved,
-        )
+        reach = min(2 * reach, _LONGEST_REACH) if moved < before else 1.0
+        damping, before = float(np.clip(damping * (0.8 if moved < before else 2), 1, 8)), moved
     return fit, False
 
 

@@ -178,11 +178,14 @@ class Moments:
         assert isinstance(self.risk, LossRisks)
         rows, working = self.rows, self._working
         curvatures = self.risk.expected_curvatures(self.point)
-        total, squares = rows.sums(curvatures), rows.sums(curvatures**2)
-        ratio = np.divide(rows.sizes, total, out=np.zeros(rows.count), where=total > 0)
-        freedom = 2 * total**2 / np.maximum(squares, 1e-300)
-        observed = products(rows, working.design, curvatures)
-        return Scatter(ratio, freedom, observed, working.gram * (total > 0)[:, None, None], freedom)
+        counted, curvatures = np.isfinite(curvatures).astype(float), np.nan_to_num(curvatures)
+        count, total, squares = (rows.sums(one) for one in (counted, curvatures, curvatures**2))
+        # A device whose rows have no curvature tells nothing by itself, but lowers the pooled mean.
+        least = 1e-3 / self.risk.model.typical_sparsity * (total == 0)
+        total, squares = total + least, squares + least / self.risk.model.typical_sparsity
+        freedom = 2 * total**2 / np.maximum(squares, 1e-300) * (count > 0)
+        observed, expected = (products(rows, working.design, one) for one in (curvatures, counted))
+        return Scatter(count / total, freedom, observed, expected, freedom)
 
     def majorants(self) -> Floats:
         """Hessians of quadratics that lie above such a loss, so that their steps are safe."""
@@ -207,24 +210,24 @@ class Moments:
         score, variance = rows.sums(pairs + follows * hat), np.maximum(rows.sums(pairs**2), freedom)
         # Residuals that are mere rounding, or too few to be told from the fit, show nothing.
         telling = (freedom > 2) & (squares > 1e-20 * rows.sums(working.residuals**2))
-        return np.stack([score * telling, variance * telling], axis=1)
+        return np.stack([score, variance], axis=1) * (telling & self._unsorted)[:, None]
 
     def is_sorted(self, total: Callable[[Floats], Floats]) -> bool:
         """Whether the rows are in the order of their values. `total` sums over the ranks."""
-        return is_sorted(total(steps(self.rows)))
+        return bool(is_sorted(total(self._steps.sum(axis=1))))
 
     def profile(self, kind: Kind) -> Floats:
         """Per device, candidate and column of the residuals: the restricted log-likelihood."""
         rows, plain, series = self.rows, self._working, Series.of(self.rows, kind)
         least, freedom = 1e-20 * rows.sums(plain.residuals**2) + 1e-300, plain.freedom[:, None]
-        found = []
+        found, telling = [], (freedom > 1) & (self._unsorted if kind == "order" else True)
         for dependence in candidates(kind):
             white = plain.whitened(series, dependence)
             jitter = _JITTER * np.einsum("ujj->uj", white.gram)[:, :, None] + 1e-150
             fitted = np.log(pivots(white.gram + jitter * np.eye(jitter.shape[1]), 1e-150))
             spent = fitted.sum(axis=1)[:, None] + rows.sums(np.log(series.kalman(dependence)[0]))
             squares = np.log(rows.sums(white.left**2) + least)
-            found.append(-(freedom * squares + spent) / 2 * (freedom > 1))
+            found.append(-(freedom * squares + spent) / 2 * telling)
         return np.asarray(np.stack(found, axis=1) - found[0][:, None])
 
     def _whitened(self, dependence: Dependence) -> tuple[Series, Working, Floats]:
@@ -238,6 +241,15 @@ class Moments:
         if dependence.kind != "order" and model.linear_predictor and not model.robust:
             return series, white, white.design
         return series, white, series.instruments(plain.design[series.order], dependence)
+
+    @cached_property
+    def _steps(self) -> Floats:
+        return steps(self.rows)
+
+    @property
+    def _unsorted(self) -> Flags:
+        """A column of the devices whose own rows are not in the order of their target."""
+        return ~is_sorted(self._steps, by_predictor=False)[:, None]
 
     @cached_property
     def _gradients(self) -> Floats:

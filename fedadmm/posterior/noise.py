@@ -58,7 +58,7 @@ class Noise:
     """(p,): the degrees of freedom behind each coefficient's sampling variance."""
     residual_freedom: float = 0.0
     """Those that the devices' own fits leave in all."""
-    kurtosis: float = 3.0
+    kurtosis: Floats | float = 3.0
     """Of a device's standardized error. It is above 3 where each has its own estimated φ_u."""
     dependence: Dependence | None = None
     basis: Basis | None = None
@@ -110,7 +110,7 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
     if model.free_dispersion and not model.kinked:
         misfit = task.world.sum(np.square(standardizers @ scores.gradients[:, :, None])[used].sum())
         share = _LEAST_NOISE if total else 1.0  # without residuals, each prior finds its own scale
-        dispersions, floor = np.maximum(dispersions, max(share * misfit / rows, 1e-280)), 0.0
+        dispersions, floor = np.maximum(dispersions, max(share * misfit / rows, 1e-100)), 0.0
     else:  # counts may vary more than the model says, but are not trusted to vary less
         typical = float(task.world.sum(dispersions[used] @ meat.freedom[used])) / (total + 1e-150)
         excess = max(float(_garrote(np.array(typical / least - 1), 2 / (total + 1e-150))), 0)

@@ -14,7 +14,7 @@ from fedadmm.posterior.mode import at_mode
 from fedadmm.posterior.moments import Moments
 from fedadmm.posterior.noise import dependence_of, noise_of, uniform
 from fedadmm.posterior.summarized import moments_of
-from fedadmm.posterior.variances import Unknowns, estimate, needs_case_mix, ridge_of
+from fedadmm.posterior.variances import Unknowns, estimate, ridge_of
 from fedadmm.problem.fits import device_terms, minimize_terms, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
@@ -55,7 +55,8 @@ class Population:
         self.drifting = bool(dependence and dependence.drifts(task.mass / task.filled))
         if self.drifting:  # such noise is as much the device's own as its coefficients are
             self.start = self._fitted(moments, None)
-        if not needs_case_mix(self.start):
+        wald, freedom = self.start.case_mix_test()
+        if wald / 2 < constants.LEAST_GAIN * freedom:  # Hausman's test: the means do not mislead
             likelihood, prior = self.start.likelihood, self.start.prior.without_case_mix()
             self.start = self._estimated(likelihood, prior)
 
@@ -63,6 +64,7 @@ class Population:
         """With the noise that these moments show."""
         task, used = self.task, self.design.used
         noise = noise_of(task, moments, used, dependence)
+        noise = replace(noise, kurtosis=noise.kurtosis + self.design.kurtosis)
         if self.fixed.all():
             shares = task.shares(self._weighting, task.mass)
             noise = uniform(task, noise, (shares + 1e-150) / (task.risk.mass + 1e-150))

@@ -110,7 +110,7 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
     prior_below = np.log1p(variances / unit) ** constants.SPREAD_PRIOR
     masses = np.diff(prior_below, axis=0) * (density[1:] + density[:-1])
     weights = np.vstack([0 * centre, np.cumsum(masses, axis=0) / (masses.sum(axis=0) + 1e-300)])
-    freedom *= 2 / (fit.likelihood.noise.kurtosis - 1)
+    freedom *= 2 / (np.resize(fit.likelihood.noise.kurtosis, len(unit)) - 1)
     return Spreads(variances * (count > 1), ratios, freedom, precision / precision[0], weights)
 
 

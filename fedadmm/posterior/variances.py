@@ -235,23 +235,11 @@ def _explained(fit: Posterior) -> Floats:
     return np.asarray((sums[2] - sums[1] ** 2 / (sums[0] + 1e-300)) / fit.scale)
 
 
-def needs_case_mix(fit: Posterior) -> bool:
-    """Hausman's test, at Akaike's threshold: whether the devices' means would mislead."""
-    p = len(fit.prior.own)
-    covariance, gamma = fit.beta_root[p:] @ fit.beta_root[p:].T, fit.beta[p:]
-    freedom = len(gamma) - np.trace(covariance @ fit.prior.ridge[p:, p:])
-    gain = gamma @ np.linalg.solve(covariance, gamma) / fit.scale / 2
-    return bool(gain >= constants.LEAST_GAIN * freedom)
-
-
 def _case_mix_odds(fit: Posterior) -> float:
     """What the evidence gains if γ is as likely as not to be 0, by Savage and Dickey's ratio."""
     p = len(fit.prior.own)
-    if len(fit.beta) == p:
-        return 0.0
-    covariance, gamma = fit.beta_root[p:] @ fit.beta_root[p:].T, fit.beta[p:]
-    narrowing = np.linalg.slogdet(covariance @ fit.prior.ridge[p:, p:])[1]
-    without = -(narrowing + gamma @ np.linalg.solve(covariance, gamma) / fit.scale) / 2
+    narrowing = np.linalg.slogdet(fit.beta_root[p:] @ fit.beta_root[p:].T @ fit.prior.ridge[p:, p:])
+    without = -(narrowing[1] + fit.case_mix_test()[0]) / 2
     return float(np.logaddexp(0, without) - np.log(2))
 
 

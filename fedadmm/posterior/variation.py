@@ -71,19 +71,15 @@ class Variation:
         )
         if levels.any():
             level = spreads_of(evaluate(fit.likelihood, prior.without_case_mix()), contrasts, False)
-        mixed = evaluate(fit.likelihood, prior) if (count := prior.case_mix.shape[2]) else None
+        mixed = evaluate(fit.likelihood, prior) if prior.case_mix.shape[2] else None
 
         def tested() -> Floats:
             from scipy.special import fdtrc
 
             of_levels = level.p_values(freedom)[0]
             if mixed:  # levels that go with the case mix show in γ long before they do in Q
-                gamma, root = mixed.beta[task.p :], mixed.beta_root[task.p :]
-                ratio = gamma @ np.linalg.solve(root @ root.T, gamma) / mixed.scale / count
-                of_gamma, share = (
-                    fdtrc(count, min(freedom[0], 1e9), ratio),
-                    constants.CASE_MIX_SHARE,
-                )
+                (wald, count), share = mixed.case_mix_test(), constants.CASE_MIX_SHARE
+                of_gamma = fdtrc(max(count, 1), min(freedom[0], 1e9), wald / max(count, 1))
                 of_levels = np.minimum(of_levels / (1 - share), min(of_gamma / share, 1))
             found = np.where(levels, of_levels, slopes.p_values(freedom)[0])
             return np.where(self.tested, found, np.nan)

@@ -87,6 +87,14 @@ def test_a_sorted_file_is_not_taken_for_dependence(by):
     assert_allclose(fit.coef_, one.fit().coef_, atol=1e-6)
 
 
+def test_one_sorted_device_is_not_taken_for_dependence():
+    one = draw("logistic", "plain", 4, 0.2, 0, rows=200)
+    order = np.r_[np.argsort(one.y[:200]), 200:800]
+    assert_allclose(
+        one._replace(x=one.x[order], y=one.y[order]).fit().coef_, one.fit().coef_, atol=1e-6
+    )
+
+
 def test_case_mix_does_not_bias_a_slope():
     rng, site = np.random.default_rng(0), np.repeat(np.arange(100), 5)
     means = rng.normal(size=100)

@@ -112,6 +112,18 @@ def test_losses_that_are_no_likelihood_have_sound_intervals_in_any_units(model):
     assert_allclose(tiny["upper"] * 1e12, plain["upper"], atol=0.02)
 
 
+@pytest.mark.parametrize(("model", "error"), [("huber", 1.026), ("quantile", 1.253)])
+def test_devices_of_one_row_give_the_asymptotic_error(model, error):
+    rng, site, x = rows(2000, 1)
+    terms = NetworkFusion(model=model).fit(x, rng.normal(size=2000), devices=site).terms_
+    assert_allclose(terms["std_error"], error / np.sqrt(2000), rtol=0.15)
+
+
+def test_a_constant_target_is_its_own_fit():
+    _, site, x = rows(5, 20)
+    assert_allclose(NetworkFusion().fit(x, np.full(100, 3.0), devices=site).intercept_, 3)
+
+
 def test_the_median_of_whole_numbers_is_exact():
     rng, site, x = rows(8, 60)
     fit = NetworkFusion(model="quantile").fit(
