@@ -17,13 +17,17 @@ from fedadmm.report.style import styled
 
 __all__ = [
     "attendance",
+    "caterpillar",
     "coefficient_map",
     "coefficients",
     "comparison",
     "convergence",
     "edge_tests",
     "effects",
+    "exceedance_map",
     "forest",
+    "funnel",
+    "level_map",
     "network",
     "path",
     "trace",
@@ -65,5 +69,9 @@ convergence = _public(figures.convergence)
 attendance = _public(figures.attendance)
 trace = _public(figures.trace)
 forest = _public(_forest.forest)
+caterpillar = _public(_forest.caterpillar)
+funnel = _public(_forest.funnel)
+level_map = _public(maps.level_map)
+exceedance_map = _public(maps.exceedance_map)
 coefficient_map = _public(maps.coefficient_map)
 uncertainty_map = _public(maps.uncertainty_map)

@@ -1,4 +1,4 @@
-"""Every ```sh and ```python block of the manual runs, in page order, in a folder with graphs/.
+"""Every ```sh and ```python block of the manual runs, in page order, beside graphs/ and examples/.
 
 The Python blocks of a page share their variables. Commands that install are left out. What an
 ```output block shows must have been printed, and a ```console block is a session on public data.
@@ -58,7 +58,8 @@ def run_page(name, text, folder):
     for command, words in commands.items():
         (folder / "bin" / command).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (folder / "bin" / command).chmod(0o755)
-    shutil.copytree(ROOT / "graphs", folder / "page" / "graphs")
+    for files in ("graphs", "examples"):
+        shutil.copytree(ROOT / files, folder / "page" / files)
     env = {"PATH": f"{folder / 'bin'}:{ENV['PATH']}", "MPLBACKEND": "agg"}
     return python("-c", RUNNER, name, repr(blocks), cwd=folder / "page", env=env, seconds=600)
 

@@ -254,9 +254,12 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def intervals_(self) -> Columns:
         """A row per device and term: `estimate`, `std_error`, `lower` and `upper`."""
-        table = self._table("intervals", 'lam="auto"')
-        at = {name: u for u, name in enumerate(self._models.names)}
-        return table | {"device": self.devices_[[at[name] for name in table["device"]]]}
+        return self._by_device(self._table("intervals", 'lam="auto"'))
+
+    @property
+    def levels_(self) -> Columns:
+        """A row per device: `observed`, `expected`, and its `level` against the average device."""
+        return self._by_device(self._table("levels", 'lam="auto", an intercept and one response'))
 
     @property
     def terms_(self) -> Columns:
@@ -313,6 +316,10 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         except InputError:  # `fit` reports it
             return False
         return model.binary or model.multiclass or model.classifies
+
+    def _by_device(self, table: Columns) -> Columns:
+        at = {name: u for u, name in enumerate(self._models.names)}
+        return table | {"device": self.devices_[[at[name] for name in table["device"]]]}
 
     def _table(self, name: str, remedy: str) -> Columns:
         check_is_fitted(self)

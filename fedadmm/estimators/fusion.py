@@ -34,6 +34,7 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
     clusters_ : (V,) equal for devices that are fused
     lam_ : the λ in force
     intervals_, terms_ : tables of the uncertainty, by device and for the average device
+    levels_ : the table of how each device does, against the average device
     edges_, path_, refit_ : tables of the edges, the λ path and the refit, each a dict of columns
     status_, n_iter_, objective_ : how the solver ended, after how many rounds, and F
     settings_ : every option, with the value that was chosen for it

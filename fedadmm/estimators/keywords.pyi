@@ -42,6 +42,7 @@ class Fusion:
         edge_fallback: str = "held-out",
         refit: bool = False,
         confidence: float = 0.95,
+        effect: str | None = None,
         structure: str | None = None,
         folds: int | None = None,
         lam_path: Sequence[float] | str = (),
@@ -135,6 +136,7 @@ class Fusion:
         edge_fallback: what becomes of an edge whose test is undefined
         refit: refit each cluster without penalties, with standard errors and intervals
         confidence: the coverage of the intervals
+        effect: the term that the summary and the report lead with
         structure: how devices differ (default with --lam auto: the most probable); with a number
             for --lam, clusters reweights the edges, so that those between clusters no longer pull
         folds: tune by cross-validation with so many folds (default, where needed: 5)
@@ -223,6 +225,7 @@ class Classifier:
         edge_fallback: str = "held-out",
         refit: bool = False,
         confidence: float = 0.95,
+        effect: str | None = None,
         structure: str | None = None,
         folds: int | None = None,
         lam_path: Sequence[float] | str = (),
@@ -367,6 +370,7 @@ class Mixed:
         coordinates: Any = None,
         coordinate_columns: Sequence[str] | str = (),
         confidence: float = 0.95,
+        effect: str | None = None,
         device: str | int | None = None,
         graph: Any = None,
         offset: str | None = None,

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 
 from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
@@ -23,6 +24,7 @@ from fedadmm.options.privacy import check_privacy
 from fedadmm.options.solver import without_objects
 from fedadmm.privacy.rounds import fit_private
 from fedadmm.privacy.task import PrivateTask
+from fedadmm.problem.objective import effect_columns
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 
@@ -44,9 +46,11 @@ def fit(
             "To build it, install a C compiler and reinstall fedadmm."
         )
     task = data if isinstance(data, Task) else task_of(data, options, notes, side)
-    federation = task.federation
+    federation, effect = task.federation, effect_columns(task, options.effect)
     estimate = estimate_of(task, options, notes, observers, start, side=side)
     estimate.chosen |= task.model.settings
+    if effect.any():
+        estimate.details["effect"] = list(compress(task.columns, effect))
     if options.baseline_hazard:
         estimate.tables["baseline_hazard"] = baseline_hazards(task, estimate.theta)
     if not task.scaling.intercept:

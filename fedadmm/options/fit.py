@@ -47,7 +47,7 @@ OPTIONS_OF = {
     "fusion": _options(NetworkFusionOptions),
     "local": _options(ModelOptions) + _TRAINING,
     "global": _options(ModelOptions, but=("pull",)) + _TRAINING,
-    "mixed": (*_options(ModelOptions, MixedOptions, but=("pull", "l1")), "confidence"),
+    "mixed": (*_options(ModelOptions, MixedOptions, but=("pull", "l1")), "confidence", "effect"),
     "fedavg": _options(ModelOptions, FedAvgOptions, but=("pull", "l1")) + _ROUNDS,
     "knn": _options(ModelOptions, KnnOptions),
     "weighted": _options(ModelOptions, WeightedOptions, but=("folds",)),

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.colors import LogNorm, Normalize, to_rgba_array
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.report.findings import Findings, evenly
 from fedadmm.report.style import FAINT, PALETTE
-from fedadmm.report.wording import as_read, label_of, term_of_interest
+from fedadmm.report.wording import as_read, label_of, noun, term_of_interest
 
 _SET_APART = 2000  # so many of the largest clusters are kept from sharing a colour with a neighbour
 
@@ -27,7 +27,8 @@ def by_cluster(found: Findings) -> bool:
 def device_colours(found: Findings) -> Floats:
     """(V, 4). By cluster, with lone devices grey, or else by the coefficient of most interest."""
     if not by_cluster(found):
-        return shades(read_values(found, term_of_interest(found)))
+        values = read_values(found, term_of_interest(found))
+        return shades(values, gradient(values))
     return _cluster_colours(found)[found.clusters]
 
 
@@ -45,13 +46,13 @@ def explain_colours(ax: Axes, found: Findings) -> None:
         keys.append((f"{alone:,} alone", to_rgba_array(FAINT)[0]))
     dots = [Line2D([], [], marker="o", markersize=7, linestyle="", color=c) for _, c in keys]
     how: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "title_fontsize": 8}
-    key = Legend(ax, dots, [text for text, _ in keys], title="cluster (devices)", **how)
+    key = Legend(ax, dots, [text for text, _ in keys], title=f"cluster ({noun(found)})", **how)
     ax.add_artist(key).set_clip_on(False)
     return None
 
 
 def read_values(found: Findings, j: int) -> Floats:
-    return np.where(found.regular, as_read(found, j, found.coefficients[:, j]), np.nan)
+    return np.where(found.regular, as_read(found, j, found.comparable[:, j]), np.nan)
 
 
 def gradient(values: Floats, colours: str = "viridis") -> ScalarMappable:
@@ -62,15 +63,27 @@ def gradient(values: Floats, colours: str = "viridis") -> ScalarMappable:
     return ScalarMappable(Normalize(low - room, high + room), colours)
 
 
-def shades(values: Floats, colours: str = "viridis") -> Floats:
+def diverging(values: Floats, ratios: bool) -> ScalarMappable:
+    """White at no difference, which is 1 for `ratios`, and as far in both directions."""
+    with np.errstate(divide="ignore"):
+        reach = gradient(np.abs(np.log(values) if ratios else values)).get_clim()[1]
+    scale = LogNorm(*np.exp(np.clip([-reach, reach], -50, 50))) if ratios else None
+    return ScalarMappable(scale or Normalize(-reach, reach), "RdBu_r")
+
+
+def shades(values: Floats, scale: ScalarMappable) -> Floats:
     """A value that is missing is grey."""
-    rgba = gradient(values, colours).to_rgba(values)
+    rgba = scale.to_rgba(values)
     return np.where(np.isnan(values)[:, None], to_rgba_array(FAINT), rgba)
 
 
 def add_scale(ax: Axes, scale: Any, label: str, **how: Any) -> None:
     bar = ax.figure.colorbar(scale, ax=ax, shrink=0.8, pad=0.015, label=label, **how)
     bar.outline.set_visible(False)
+    if isinstance(scale.norm, LogNorm):
+        ends = np.geomspace(*scale.get_clim(), 5)
+        bar.set_ticks(list(ends), labels=[f"{ratio:.3g}" for ratio in ends])
+        bar.minorticks_off()
 
 
 def _cluster_colours(found: Findings) -> Floats:

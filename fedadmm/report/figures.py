@@ -27,6 +27,7 @@ from fedadmm.report.style import (
     rendered,
     short,
 )
+from fedadmm.report.wording import noun
 
 Plot = Callable[[Axes, Findings], None]
 
@@ -36,7 +37,10 @@ def picture(plots: Plot | list[Plot], found: Findings, height: float, descriptio
     figure, plots = new_figure(9.0, height), plots if isinstance(plots, list) else [plots]
     for k, plot in enumerate(plots, 1):
         plot(figure.add_subplot(1, len(plots), k), found)
-    return markup.figure(rendered(figure, "svg"), description)
+    svg = rendered(figure, "svg")
+    figure.set_layout_engine("none")  # the PDF keeps this layout
+    found.drawn.append(figure)
+    return markup.figure(svg, description)
 
 
 _MOST_ROWS = 200
@@ -78,7 +82,7 @@ def coefficients(ax: Axes, found: Findings) -> None:
     image = ax.imshow(cells, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
     ax.set_yticks(range(len(columns)), [short(found.columns[j]) for j in columns])
     name_devices(ax.xaxis, found, shown)
-    _as_cells(ax, image, "departure from the mean device", aspect=25)
+    _as_cells(ax, image, f"departure from the mean {noun(found, 1)}", aspect=25)
 
 
 def effects(ax: Axes, found: Findings) -> None:
@@ -118,7 +122,9 @@ def name_devices(axis: Axis, found: Findings, shown: Ints, most: int = _NAMED) -
     if len(shown) > most:
         total = len(found.names)
         axis.set_ticks([])
-        axis.set_label_text(f"{len(shown):,} of " * (len(shown) < total) + f"{total:,} devices")
+        axis.set_label_text(
+            f"{len(shown):,} of " * (len(shown) < total) + f"{total:,} {noun(found)}"
+        )
         return
     names = [short(found.names[u], 18) for u in shown]
     tight = axis.axis_name == "x" and len(names) * (1 + max(map(len, names))) > 100  # type: ignore[attr-defined]

@@ -59,6 +59,8 @@ class Findings:
         self.settings: dict[str, Any] = record.get("settings", {})
         self.notes = Notes(_clipped(record.get("notes", [])), _clipped(record.get("warnings", [])))
         self._sheets: dict[str, Sheet] = {}
+        self.drawn: list[Any] = []
+        """The figures of the page so far."""
 
     @classmethod
     def of(cls, source: Any) -> "Findings":
@@ -137,9 +139,13 @@ class Findings:
 
     @cached_property
     def regular(self) -> Flags:
-        """All but the odd devices that were fitted alone, which would dwarf every comparison."""
-        odd = self.record.get("left_out")
-        return ~np.isin(self.names, odd) if odd else np.ones(len(self.clusters), bool)
+        """All but the devices on another scale, which would dwarf every comparison."""
+        return ~self.among("left_out") | self.among("outliers")
+
+    def among(self, key: str) -> Flags:
+        """The devices that this entry of the record names."""
+        names = self.record.get(key)
+        return np.isin(self.names, names) if names else np.zeros(len(self.clusters), bool)
 
     def name(self, u: int) -> str:
         """One device's, as a label."""
@@ -232,6 +238,30 @@ class Findings:
             effects[:, :: self._block] += blocks[:, :, 1:] @ self.record["scaling"]["centre"]
         return effects
 
+    @cached_property
+    def comparable(self) -> Floats:
+        """The coefficients, with intercepts at the predictors' means: at 0 they rank nothing."""
+        return np.where(self.is_slope, self.coefficients, self.effects)
+
+    @cached_property
+    def is_slope(self) -> Flags:
+        return np.isin(np.arange(len(self.columns)), self.slopes)
+
+    @cached_property
+    def known(self) -> Flags:
+        """The columns that could be estimated."""
+        return ~np.isin(self.columns, self.record.get("unidentified", []))
+
+    @cached_property
+    def effect(self) -> list[int]:
+        """The columns that --effect named, and that could be estimated."""
+        return [j for j in map(self.column, self.record.get("effect", ())) if self.known[j]]
+
+    def by_level(self, name: str) -> Floats:
+        """(V,) a column of levels.csv, with NaN if the run lacks it."""
+        has = self.has("levels", name)
+        return self["levels"].numbers(name) if has else np.full(len(self.clusters), np.nan)
+
     def column(self, term: str) -> int:
         if term not in self.columns:
             raise InputError(f"This fit has no term {term!r}, only {some(self.columns, 12)}.")
@@ -267,12 +297,13 @@ class Findings:
     def by_variation(self) -> Ints:
         """The columns, from that in which the devices differ most; if alike, from the largest."""
         effects = self.effects[self.regular]
-        return np.lexsort((-np.abs(effects).mean(axis=0), -effects.std(axis=0).round(12)))
+        sizes, spreads = np.abs(effects).mean(axis=0), effects.std(axis=0).round(12)
+        return np.lexsort((-sizes, -spreads, ~self.known))
 
     def most_varied(self, most: int, *, slopes_only: bool = False) -> Ints:
         """The `most` columns that differ most among devices, in their own order."""
         ranked = self.by_variation
-        return np.sort((ranked[np.isin(ranked, self.slopes)] if slopes_only else ranked)[:most])
+        return np.sort((ranked[self.is_slope[ranked]] if slopes_only else ranked)[:most])
 
 
 def _clipped(lines: list[str], most: int = 30) -> list[str]:

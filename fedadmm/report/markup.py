@@ -46,8 +46,8 @@ def header(command: str, title: str, texts: Iterable[str], notes: Notes, tone: s
         tag("p", command, kind="eyebrow"),
         tag("h1", title),
         *(tag("p", text) for text in texts),
-        _bullets(notes.warnings, "warnings"),
-        _bullets(notes.facts, "notes"),
+        bullets(notes.warnings, "warnings"),
+        bullets(notes.facts, "notes"),
         kind="caution" if notes.warnings and tone == "good" else tone,
     )
 
@@ -62,7 +62,7 @@ def figure(svg: bytes, description: str) -> Html:
     return tag("figure", image, tag("figcaption", description))
 
 
-def _bullets(lines: list[str], kind: str) -> Html:
+def bullets(lines: list[str], kind: str) -> Html:
     items = [tag("li", line) for line in lines]
     return tag("ul", *items, kind=kind) if items else Html()
 

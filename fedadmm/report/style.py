@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,6 +78,15 @@ def rendered(figure: Figure, form: Literal["svg", "png", "pdf"], dpi: int = 150)
     file = io.BytesIO()
     figure.savefig(file, format=form, dpi=dpi, metadata=undated)
     return file.getvalue()
+
+
+def write_pdf(figures: list[Figure], file: BinaryIO) -> None:
+    """A page for each."""
+    from matplotlib.backends.backend_pdf import PdfPages
+
+    with PdfPages(file, metadata={"CreationDate": None}) as pages:
+        for figure in figures or [new_figure(1, 1)]:
+            pages.savefig(figure, dpi=150)
 
 
 def short(name: str, most: int = 24) -> str:

@@ -7,27 +7,41 @@ import numpy as np
 from fedadmm.errors import counted, some
 from fedadmm.model.estimate import Status
 from fedadmm.report.findings import Findings
-from fedadmm.report.wording import finding, fusion_in_words, term_table
+from fedadmm.report.wording import (
+    finding,
+    fusion_in_words,
+    level_table,
+    levels_differ,
+    levels_lead,
+    noun,
+    own_words,
+    term_table,
+)
+
+_MOST_LEVELS = 10
 
 
 def summary(found: Findings, most_terms: int = 15) -> str:
     title, sentences = finding(found)
     opening = "\n".join(wrapped("", text) for text in [f"{title}.", *sentences])
-    table = [] if found.is_network else [_table(found, most_terms)]
-    return "\n\n".join([opening, *table, account(found)])
+    if found.is_network:
+        return f"{opening}\n\n{account(found)}"
+    head, rows = term_table(found, most_terms)
+    tables = [_table(head, rows)] if rows else []
+    if more := int(found.known.sum()) - len(rows):
+        whole = "terms" if found.has("terms") else "coefficients"
+        tables[0] += f"\nand {more:,} more, in the table {whole!r}"
+    if levels_lead(found) and levels_differ(found):
+        tables.insert(0, _table(*level_table(found, _MOST_LEVELS)))
+    return "\n\n".join([opening, *tables, account(found)])
 
 
-def _table(found: Findings, most: int) -> str:
-    head, rows = term_table(found, most)
+def _table(head: list[str], rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(head, *rows, strict=True)]
-    lines = [
+    return "\n".join(
         "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
         for line in (head, *rows)
-    ]
-    if more := len(found.columns) - len(rows):
-        whole = "terms" if found.has("terms") else "coefficients"
-        lines.append(f"and {more:,} more, in the table {whole!r}")
-    return "\n".join(lines)
+    )
 
 
 def account(found: Findings) -> str:
@@ -37,12 +51,13 @@ def account(found: Findings) -> str:
 def facts(found: Findings) -> dict[str, str]:
     """What was fitted to what, and how it went, for the terminal and for the page."""
     record, model = found.record, found.model
-    counts = [counted(record[f"{what}s"], what) for what in ("device", "edge", "row")]
+    counts = [f"{record['devices']:,} {noun(found, record['devices'])}"]
+    counts += [counted(record[f"{what}s"], what) for what in ("edge", "row")]
     column = "mean" if model and model.vector_target else "predictor"
     lines = {
         "data": ", ".join([*counts, counted(len(record["scaling"]["spread"]), column)]),
-        "model": _model(found),
-        "method": _method(found),
+        "model": own_words(found, _model(found)),
+        "method": own_words(found, _method(found)),
     }
     if selection := record.get("edge_selection"):
         lines["edges"] = f"{selection['kept']:,} kept, {selection['dropped']:,} dropped"
@@ -125,15 +140,15 @@ def _clusters(found: Findings) -> str:
     sizes = found.sizes
     text = f"{len(sizes):,}" + " (approximate)" * bool(found.record.get("clusters_approximate"))
     if len(sizes) == 1:
-        return f"{text}: all devices share one model"
+        return f"{text}: all {noun(found)} share one model"
     if sizes.max() == 1:
-        return f"{text}: no two devices have exactly equal coefficients"
+        return f"{text}: no two {noun(found)} have exactly equal coefficients"
     joint = [label for label in found.largest_first[:4] if sizes[label] > 1]
     shown = [f"{{{some(found.members(label), 6)}}}" for label in joint]
     if more := int((sizes > 1).sum()) - len(joint):
         shown.append(counted(more, "smaller group"))
     if alone := int((sizes == 1).sum()):
-        shown.append(f"{counted(alone, 'device')} alone")
+        shown.append(f"{alone:,} {noun(found, alone)} alone")
     return f"{text}: {'; '.join(shown)}"
 
 

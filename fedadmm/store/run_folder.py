@@ -23,6 +23,7 @@ from fedadmm.store.write import held, is_same, write_json, write_table
 FORMAT = 1
 RECORD = "run.json"
 REPORT = "report.html"
+FIGURES = "report-figures.pdf"
 REQUEST = "request.json"
 _STAGED = ".staged-run"
 _TABLES = ("coefficients", "devices", "edges", "trace")
@@ -81,7 +82,7 @@ def claim(
     folder = Path(out)
     _move_in(folder)
     earlier = _files_of(folder)
-    ours = [RECORD, REPORT, *(f"{name}.csv" for name in _TABLES), *more, *earlier]
+    ours = [RECORD, REPORT, FIGURES, *(f"{name}.csv" for name in _TABLES), *more, *earlier]
     for path in inputs:
         if any(is_same(path, target) for target in (folder, *(folder / name for name in ours))):
             raise InputError(f"The results would overwrite or join {path}. Choose another --out.")
@@ -149,7 +150,7 @@ def _move_in(folder: Path) -> None:
         try:
             with suppress(FileNotFoundError):  # another process is doing the same
                 names, own = os.listdir(staged), _files_of(staged)
-                if set(own) - {REPORT} <= set(names):  # nothing has moved yet
+                if set(own) - {REPORT, FIGURES} <= set(names):  # nothing has moved yet
                     for name in set(_files_of(folder)) - set(names):
                         (folder / name).unlink(missing_ok=True)
                 for name in sorted(names, key=lambda name: (name == RECORD, name == REPORT)):
@@ -233,4 +234,10 @@ def _files_of(folder: Path) -> list[str]:
     except InputError:
         return []
     tables = [f"{os.path.basename(name)}.csv" for name in record["tables"]]
-    return [RECORD, REPORT, *tables, *[REQUEST] * (record.get("status") == "exchange_needed")]
+    return [
+        RECORD,
+        REPORT,
+        FIGURES,
+        *tables,
+        *[REQUEST] * (record.get("status") == "exchange_needed"),
+    ]

@@ -19,10 +19,11 @@ def test_the_page_opens_with_the_verdict_and_has_every_section(full):
     assert "4 kept, 6 dropped" in full.text
     assert "6 dropped edges" in full.text and "Refitted without penalties" in full.text
     assert full.sections == [
-        *("Effects", "The graph", "Clusters", "Coefficients", "Edge selection"),
+        *("Effects", "Levels", "The graph", "Clusters", "Coefficients", "Edge selection"),
         *("Tuning", "Convergence", "Absence", "This run"),
     ]
     assert "could not be drawn" not in full.text
+    assert "<h2>Convergence</h2><details>" in full.html
 
 
 def test_names_stay_text_in_the_page_and_in_its_figures(full):
@@ -37,6 +38,9 @@ def test_report_rebuilds_the_same_page(full, tmp_path):
     (copy / "report.html").unlink()
     assert main(["report", str(copy)]) == 0
     assert (copy / "report.html").read_text("utf-8") == full.html
+    pdf = (copy / "report-figures.pdf").read_bytes()
+    assert pdf == (full.folder / "report-figures.pdf").read_bytes()
+    assert pdf.count(b"/Type /Page ") == len(full.figures)
 
 
 def test_a_fit_that_stopped_short_says_so_first(run_on_five):
@@ -57,11 +61,12 @@ def test_a_fit_that_stopped_short_says_so_first(run_on_five):
 def test_other_methods_get_a_whole_page(run_on_five, flags, words):
     page = run_on_five("fit", *flags)
     assert words in page.text and "could not be drawn" not in page.text
+    assert "The graph" not in page.sections  # it is complete
 
 
 def test_a_failure_to_draw_costs_one_section_and_not_the_fit(run_on_five, monkeypatch):
     monkeypatch.setattr(network, "layout", lambda *_: 1 / 0)
-    page = run_on_five("fit", "--lam", 0.01, "--quiet")
+    page = run_on_five("fit", "--lam", 0.01, "--select-edges", "--quiet")
     record = json.loads((page.folder / "run.json").read_text("utf-8"))
     assert record["status"] == "converged"
     assert any("'The graph' could not be drawn" in warning for warning in record["warnings"])

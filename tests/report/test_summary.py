@@ -8,12 +8,13 @@ import pytest
 import statsmodels.api as sm
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from fedadmm import InputError, NetworkFusion, plots
 from fedadmm.cli.main import main
 from fedadmm.report.findings import Findings
 from fedadmm.report.page import write_report
-from fedadmm.report.wording import differing, finding, rounded
+from fedadmm.report.wording import differing, finding, noun, rounded
 from fedadmm.store.run_folder import write_run
 
 CENTRES = ["Leeds", "Oslo", "Suva", "York"]
@@ -48,8 +49,8 @@ def test_python_the_command_and_the_page_open_with_one_finding(tmp_path, capsys,
     opening = " ".join(text.split("\n\n")[0].split())
     assert repr(text) == text and opening.startswith("The 4 centres do not differ detectably. ")
     said = re.search(
-        r"The effect of treatment does not differ detectably between the centres: "
-        r"odds ratio (\S+) \(95% interval (\S+) to (\S+)\)",
+        r"odds ratio of treatment is (\S+) on average \(95% interval (\S+) to (\S+), p = \S+\). "
+        r"It does not differ detectably between the centres",
         opening,
     )
     pooled = sm.Logit(y, sm.add_constant(frame[["age", "treatment"]])).fit(disp=0)
@@ -71,7 +72,9 @@ def test_an_effect_that_differs_is_given_with_its_extremes(varied):
     title, sentences = finding(Findings.of(varied))
     low, high = np.exp(varied.coef_[[0, 3], 1])
     assert "do not differ" not in title
-    assert sentences[0].startswith("The effect of treatment differs between the centres (p < 0.001")
+    assert re.match(
+        r"The odds ratio of treatment is .*It differs between the centres", sentences[0]
+    )
     ends = re.search(r"from (\S+) in Leeds to (\S+) in York", sentences[0]).groups()
     assert_allclose(list(map(float, ends)), [low, high], atol=0.06)
     assert list(varied.terms_["term"]) == ["intercept", "age", "treatment"]
@@ -82,7 +85,7 @@ def test_a_given_lambda_claims_no_test():
     fit = fitted([-2.5, -0.8, 0.8, 2.5], lam=1e-4)
     assert fit.summary().startswith("The 4 centres differ most in the effect of treatment.")
     assert "detectabl" not in fit.summary() and not hasattr(fit, "terms_")
-    assert len(drawn(plots.forest, fit, term="age").lines[0].get_xdata()) == 4
+    assert len(drawn(plots.forest, fit, term="age").collections[1].get_offsets()) == 4
     for plot in (plots.forest, plots.coefficient_map, plots.uncertainty_map, plots.trace):
         with pytest.raises(InputError, match="This run"):
             drawn(plot, fit)
@@ -122,7 +125,12 @@ def test_forest_plots_show_the_tables_as_ratios(varied):
     assert ax.get_xscale() == "log" and "odds ratio" in ax.get_xlabel()
     assert_allclose(ends(ax), np.exp(terms[["lower", "upper"]]))
     ax, rows = drawn(plots.forest, varied, term="treatment"), intervals[2::3]
-    assert [label.get_text() for label in ax.get_yticklabels()] == CENTRES
+    assert [label.get_text() for label in ax.get_yticklabels()] == [
+        *CENTRES,
+        "Average",
+        "Common",
+        "A new centre",
+    ]
     assert_allclose(ends(ax), np.exp(rows[["lower", "upper"]]))
     with pytest.raises(InputError, match="no term 'dose', only intercept, age, treatment"):
         drawn(plots.forest, varied, term="dose")
@@ -181,9 +189,14 @@ def test_a_disease_map_speaks_of_rates():
     births, deaths = np.full(4, 1e5), np.array([100, 210, 400, 790])
     fit = NetworkFusion(model="poisson", graph="complete")
     fit.fit(np.empty((4, 0)), deaths, devices=CENTRES, offset=np.log(births))
-    sentence = finding(Findings.of(fit)).sentences[0]
-    assert sentence.startswith("The rate differs between the devices")
-    assert sentence.endswith("from 0.0010 in Leeds to 0.0079 in York.")
+    title, (average, levels) = finding(Findings.of(fit))
+    assert title == "The 4 devices differ in the rate" and average.startswith("The rate is 0.0029")
+    ends = re.search(
+        r"against the average device runs from (\S+) in Leeds to (\S+) in York", levels
+    )
+    assert_allclose(
+        list(map(float, ends.groups())), deaths[[0, 3]] / stats.gmean(deaths), rtol=0.03
+    )
 
 
 def test_an_odd_device_is_named_and_sets_no_scale():
@@ -199,8 +212,8 @@ def test_an_odd_device_is_named_and_sets_no_scale():
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
-        ({"model": "cox", "event": "seen"}, "centres (p < 0.001): hazard ratio"),
-        ({"model": "multinomial"}, "The effect of treatment for class 0 differs"),
+        ({"model": "cox", "event": "seen"}, "The hazard ratio of treatment is"),
+        ({"model": "multinomial"}, "The effect of treatment for class 0 is"),
         ({"model": "negbin", "dispersion": 0.5}, "rate ratio"),
     ],
 )
@@ -208,7 +221,7 @@ def test_the_other_models_are_worded_in_their_own_terms(keywords, words, tmp_pat
     frame, y = trial([-2.5, -0.8, 0.8, 2.5], rows=150)
     if "event" in keywords:
         frame, y = frame.assign(seen=1), np.random.default_rng(0).exponential(1 + 20 * y)
-    y = np.where(frame.age > 70, 2, y) if keywords["model"] == "multinomial" else y
+    y = np.where(frame.index % 5, y, 2) if keywords["model"] == "multinomial" else y
     fit = NetworkFusion(device="centre", graph="complete", **keywords).fit(frame, y)
     fit.save(tmp_path)
     assert words in " ".join(fit.summary().split()) and words in page_of(tmp_path).text
@@ -227,3 +240,57 @@ def test_the_other_models_are_worded_in_their_own_terms(keywords, words, tmp_pat
 def test_one_model_that_was_imposed_is_not_passed_off_as_a_finding(keywords, rest):
     title = finding(Findings.of(fitted([-2.5, -0.8, 0.8, 2.5], **keywords))).title
     assert title == f"All 4 centres share one model{rest}"
+
+
+def sites(slopes, levels=0.0, rows=60):
+    rng, site = np.random.default_rng(2), np.repeat(np.arange(len(slopes)), rows)
+    frame = pd.DataFrame({"Ward ID": site, "x": rng.normal(size=len(site))})
+    y = (levels + 0 * np.array(slopes))[site] + np.array(slopes)[site] * frame.x
+    return frame, y + rng.normal(size=len(site))
+
+
+def said(frame, y, **keywords):
+    fit = NetworkFusion(device="Ward ID", graph="complete", **keywords).fit(frame, y)
+    return fit, " ".join(fit.summary().split())
+
+
+def test_an_outlier_is_not_held_against_those_that_share_a_model():
+    fit, text = said(*sites([1.0] * 11 + [5.0]))
+    assert fit.terms_["p_varies"][1] < 0.001
+    assert text.startswith("11 of the 12 wards share one model. ")
+    assert f"to {fit.coef_[11, 0]:.1f} in ward 11" in text and "Ward 11 is unlike the rest" in text
+
+
+def test_blank_terms_are_named_and_a_shared_term_has_one_value():
+    frame, y = sites([0.0, 1.0, 2.0, 3.0] * 2)
+    a, b, c = np.random.default_rng(0).normal(size=(3, len(y)))
+    with pytest.warns(UserWarning):
+        fit, text = said(frame.assign(a=a, b=b, both=a + b, c=c), y + c, shared_columns=["c"])
+    assert "Nothing can be estimated for a, b, both." in text
+    assert not re.search(r"^(a|b|both|and) ", fit.summary().split("\n\n")[1], re.MULTILINE)
+    assert re.search(r"The effect of c is \S+ \(95% interval [^)]*\)\. The level", text)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"lam": 1e-4}])
+def test_sites_are_not_ranked_where_the_predictors_are_zero(keywords):
+    frame, y = sites([0.0] * 6, np.arange(6.0))
+    fit, text = said(frame.assign(x=frame.x + 2000), y, **keywords)
+    assert re.search(r"from \S+ in ward 0 to \S+ in ward 5", text)
+    names = [one.get_text() for one in drawn(plots.forest, fit, term="intercept").get_yticklabels()]
+    assert names in (list("012345"), list("543210"))
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        ("practice_code", "practices"),
+        ("NHSTrust", "trusts"),
+        ("class", "classes"),
+        ("county", "counties"),
+        ("FIPS", "devices"),
+        ("id", "devices"),
+    ],
+)
+def test_the_word_for_a_site_is_the_users(varied, column, words):
+    found = Findings(varied._record | {"settings": {"device": column}}, [], None)
+    assert noun(found) == words

@@ -35,7 +35,7 @@ def test_a_run_ends_with_its_record_after_its_report(flags, out, monkeypatch):
     monkeypatch.setattr(os, "replace", lambda old, new: (replace(old, new), written.append(new)))
     assert main([*flags, "--out", str(out)]) == 0
     assert [path.name for path in written[-2:]] == ["report.html", "run.json"]
-    assert set(os.listdir(out)) == TABLES | {"report.html", "run.json"}
+    assert set(os.listdir(out)) == TABLES | {"report.html", "report-figures.pdf", "run.json"}
     assert "<style>" in (out / "report.html").read_text()
     assert record(out)["warnings"] == []
 
