@@ -38,7 +38,7 @@ def picture(plots: Plot | list[Plot], found: Findings, height: float, descriptio
     for k, plot in enumerate(plots, 1):
         plot(figure.add_subplot(1, len(plots), k), found)
     svg = rendered(figure, "svg")
-    figure.set_layout_engine("none")  # the PDF keeps this layout
+    figure.set_layout_engine(None)  # the PDF keeps this layout
     found.drawn.append(figure)
     return markup.figure(svg, description)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 from scipy.special import ndtri, pdtrik
 
 from fedadmm.arrays import Floats, Ints
@@ -224,12 +225,13 @@ class _Rows:
 
     def write(self, head: str, texts: list[str], width: float = 0.0) -> None:
         """A further column on the right, so many points wide."""
-        column = self.ax.secondary_yaxis("right")
-        column.set_ticks(self.ticks[: len(texts)], texts)
-        column.tick_params(length=0, pad=self._offset)
-        column.spines[:].set_visible(False)
-        where: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
-        self.ax.annotate(head, (1, 1), (self._offset, 4), size=8, weight="bold", **where)
+        at = self.ax.get_yaxis_transform() + ScaledTranslation(
+            self._offset / 72, 0, self.ax.figure.dpi_scale_trans
+        )
+        look: dict[str, Any] = {"transform": at, "size": 8, "va": "center_baseline"}
+        self.ax.text(1, -1.2 * self.step, head, **look)
+        for row, text in zip(self.ticks, texts, strict=False):
+            self.ax.text(1, row, text, color=MUTED, **look)
         self._offset += width
 
     def _placed(self, values: Floats) -> Floats:

@@ -49,7 +49,9 @@ def finding(found: Findings) -> Finding:
 def noun(found: Findings, count: int = 2) -> str:
     """What the user calls a device: the last word in the name of its column, if that is one."""
     column = found.settings.get("device") or found.record.get("schema", {}).get("device") or ""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+", str(column))]
+    words = [
+        word.lower() for word in re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])", str(column))
+    ]
     word = next((word for word in reversed(words) if word not in _NO_NOUNS), "")
     if not (2 < len(word) < 20 and re.search("[aeiou]", word)) or re.search("[^s]s$", word):
         word = "device"

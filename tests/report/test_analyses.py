@@ -57,9 +57,9 @@ def test_the_trials_of_a_vaccine_give_what_glm_and_metafor_give(bcg):
 def test_the_forest_plot_keeps_a_trial_without_events(bcg):
     fit = vaccine(bcg.assign(cases=bcg.cases * (bcg.trial != "Aronson 1948")))
     ax, term = drawn(plots.forest, fit, term="vaccinated"), pd.DataFrame(fit.terms_).iloc[1]
-    columns = [[one.get_text() for one in a.get_yticklabels()] for a in (ax, *ax.child_axes)]
-    row = [column[columns[0].index("Aronson 1948")] for column in columns]
-    assert row[1:3] == ["262", "no events"] and " to " in row[3]
+    at = [one.get_text() for one in ax.get_yticklabels()].index("Aronson 1948")
+    size, own, shrunk = (one.get_text() for one in ax.texts if one.get_position()[1] == at)
+    assert (size, own) == ("262", "no events") and " to " in shrunk
     diamonds = [patch.get_xy()[:3, 0] for patch in ax.patches]
     ends = [["lower", "mean", "upper"], ["common_lower", "common", "common_upper"]]
     assert_allclose(np.log(diamonds), [list(term[names]) for names in ends])

@@ -255,7 +255,7 @@ def said(frame, y, **keywords):
 
 
 def test_an_outlier_is_not_held_against_those_that_share_a_model():
-    fit, text = said(*sites([1.0] * 11 + [5.0]))
+    fit, text = said(*sites([1.0] * 11 + [5.0]), structure="alike")
     assert fit.terms_["p_varies"][1] < 0.001
     assert text.startswith("11 of the 12 wards share one model. ")
     assert f"to {fit.coef_[11, 0]:.1f} in ward 11" in text and "Ward 11 is unlike the rest" in text
