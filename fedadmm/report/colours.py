@@ -81,7 +81,7 @@ def add_scale(ax: Axes, scale: Any, label: str, **how: Any) -> None:
     bar = ax.figure.colorbar(scale, ax=ax, shrink=0.8, pad=0.015, label=label, **how)
     bar.outline.set_visible(False)
     if isinstance(scale.norm, LogNorm):
-        ends = np.geomspace(*scale.get_clim(), 5)
+        ends = np.exp(np.log(scale.get_clim()[1]) * np.linspace(-1, 1, 5))
         bar.set_ticks(list(ends), labels=[f"{ratio:.3g}" for ratio in ends])
         bar.minorticks_off()
 
