@@ -65,3 +65,15 @@ def test_ranks_go_on_from_the_folder_that_they_replace(tmp_path):
     assert warm["rounds"] < cold["rounds"] / 2
     assert warm["objective"] == pytest.approx(cold["objective"], rel=1e-8)
     assert run(*flags, "--start", tmp_path / "none") == 2
+
+
+def test_where_no_edges_fuse_their_slopes_and_curvatures_nearly_halve_the_rounds():
+    drawn = simulate()
+    x, y, site = drawn.rows.x, drawn.rows.y, drawn.rows.device
+
+    def fitted(rows, **how):
+        fusion = NetworkFusion(lam=0.001, graph=drawn.graph.edges, **how)
+        return fusion.fit(x[rows], y[rows], devices=site[rows])
+
+    earlier = fitted(np.arange(len(y)) % 21 > 0)
+    assert fitted(slice(None), start=earlier).n_iter_ < 0.6 * fitted(slice(None)).n_iter_
