@@ -62,6 +62,10 @@ class Quantized(Channel):
         messages.bytes[:] = -(-self.bits * change.shape[1] // 8) + _SCALE_BYTES
 
 
+def is_built_in(channel: Channel) -> bool:
+    return type(channel).__module__ == __name__
+
+
 def channels_of(options: Any) -> tuple[Channel, ...]:
     """Those that the options ask for, in the order in which a message meets them."""
     asked = (

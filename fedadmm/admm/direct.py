@@ -13,7 +13,9 @@ from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.penalties import L1, L2
 from fedadmm.problem.newton import JITTER, newton
+from fedadmm.problem.task import Groups, Task
 
+JACOBI_STEPS = 10
 _DENSE = 400  # devices, up to which the graph's Laplacian is solved in a few milliseconds
 _UNEVEN = 1e6  # a wider ratio of edge weights leaves that solution too few digits
 
@@ -77,17 +79,37 @@ def _component_fits(problem: Problem, count: int) -> Floats | None:
     return found.theta if found.converged.all() else None
 
 
+def diffused(task: Task, currents: Floats, steps: int) -> tuple[Floats, Floats, float]:
+    """Potentials by Jacobi's method, while it gains; the `currents` that they leave; and a bound on
+    the flow per unit of weight if one edge had to carry all of those too. Collective."""
+    block, weakest = task.block, task.graph.weights.min()
+    groups, degree = Groups(task, task.graph.components), block.at_devices(block.weights)[:, None]
+    best = potential, left, _ = np.zeros_like(currents), currents, np.inf
+    for step in range(steps + 1):
+        if step:
+            potential = potential + left / (degree + weakest)  # which is exact in a clique
+            left = currents - degree * potential + block.neighbour_sums(potential)
+        parts = 2 * np.linalg.norm(potential, axis=1), groups.totals(np.linalg.norm(left, axis=1))
+        flow, rest = task.world.max([part.max(initial=0) for part in parts])
+        if flow + rest / weakest >= 0.9 * best[2]:
+            break
+        best = potential, left, float(flow + rest / weakest)
+    return best
+
+
 def _flows(problem: Problem, currents: Floats) -> Floats:
     """Per edge and unit of weight, a flow that takes the `currents` away from the devices.
 
-    It is the electrical one, which is nearly the most even. A large graph conducts only along a
-    spanning forest. The currents must sum to zero in each component.
+    It is the electrical one, which is nearly the most even. On a large graph, what is not
+    soon `diffused` goes along a spanning forest. The currents must sum to zero in each component.
     """
     graph = problem.task.graph
     size, (u, v), weights = graph.size, graph.edges.T, graph.weights
     grounding = np.zeros(size)
     grounding[np.unique(graph.components, return_index=True)[1]] = weights.max()
+    first = np.zeros_like(currents)
     if size > _DENSE:
+        first, currents, _ = diffused(problem.task, currents, JACOBI_STEPS)
         links = problem.block.forest.edges
         weights = weights * np.isin(np.arange(len(weights)), links)
         tree = Multigrid(size, graph.edges[links], weights[links], np.ones(1))
@@ -98,4 +120,4 @@ def _flows(problem: Problem, currents: Floats) -> Floats:
         laplacian = np.diag(problem.block.at_devices(weights) + grounding)
         laplacian[u, v] = laplacian[v, u] = -weights
         potential = np.asarray(np.linalg.solve(laplacian, currents), np.float64)
-    return np.asarray((potential[u] - potential[v]) * (weights > 0)[:, None])
+    return np.asarray((potential[u] - potential[v]) * (weights > 0)[:, None] + first[u] - first[v])

@@ -13,6 +13,7 @@ from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.links import Links
 from fedadmm.admm.presence import Participants
 from fedadmm.admm.problem import Problem
+from fedadmm.admm.screen import Screen
 from fedadmm.admm.state import State
 from fedadmm.arrays import Floats
 from fedadmm.kernels.edges import Residuals, sweep
@@ -28,8 +29,9 @@ class Ends(Links):
     The inherited `edges` serve the checks alone. `align` brings them up to date.
     """
 
-    def __init__(self, problem: Problem, rho: Floats, delivery: Delivery) -> None:
+    def __init__(self, problem: Problem, rho: Floats, delivery: Delivery, wary: bool) -> None:
         super().__init__(problem, rho)
+        self.screen = Screen(delivery, wary)
         self.delivery, self.own, self.edge = delivery, delivery.own, delivery.edge
         self.device, count = self.block.ends[self.own], len(self.edge)
         self.each = np.arange(count)
@@ -52,9 +54,12 @@ class Ends(Links):
         own[:] = 2 * at_ends - self.z
         heard, arrived = self.delivery.deliver(round, own, who.live)
         far[arrived] = heard[arrived]
+        beta = self._beta()
+        if (wrong := self.screen.rejects(round, own, far, beta)).any():
+            far[wrong] = beta[wrong] = own[wrong]  # the edge goes slack, as if it were not there
         self.unread |= arrived
         acting = self.unread if who.moving is None else self.unread & who.moving[self.device]
-        self.z += relax * acting[:, None] * (self._beta() - at_ends)
+        self.z += relax * acting[:, None] * (beta - at_ends)
         self.unread = self.unread & ~acting
         self._sum()
 
@@ -83,6 +88,7 @@ class Ends(Links):
             self.z = self.problem.inward(start.per_end["z"])
             self.views.state[:] = self.problem.inward(start.per_end["views"])
             self.unread = start.per_end["unread"] > 0
+            self.screen.shunned += start.per_end.get("shunned", 0)
             self.delivery.restore(start)
             self.edges.state[self.own] = self.views.state[:, 0]
             self.edges.state[self.block.cut, 1] = self.views.state[
@@ -99,6 +105,7 @@ class Ends(Links):
         super().save(state)
         outward = self.problem.outward
         state.per_end |= {"z": outward(self.z), "views": outward(self.views.state)}
+        state.per_end["shunned"] = self.screen.shunned.copy()
         state.per_end["unread"] = self.unread.astype(float)
         self.delivery.save(state)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedadmm.admm.ends import Ends
 from fedadmm.admm.loop import Run
 from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Flags, Floats, Ints
@@ -56,6 +57,8 @@ def finish(run: Run, notes: Notes) -> Estimate:
         notes.warn(
             "sgd runs all its --rounds, so --tol has no effect. Drop it, or use --solver saga."
         )
+    if isinstance(run.links, Ends):
+        run.links.screen.caution(run.round, notes)
     nodes.caution(notes)
     return estimate
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.admm.accelerate import Accelerator
+from fedadmm.admm.channels import is_built_in
 from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import RELAXATION, Ends
@@ -109,7 +110,9 @@ class Run:
     def _links(self, rho: Floats) -> Links:
         if not self.plan.independent_ends:
             return Links(self.problem, rho)
-        return Ends(self.problem, rho, Delivery(self.problem, self.plan.channels, self.plan.seed))
+        wary = not all(map(is_built_in, self.plan.channels))
+        delivery = Delivery(self.problem, self.plan.channels, self.plan.seed)
+        return Ends(self.problem, rho, delivery, wary)
 
     def restore(self, state: State) -> None:
         """Go to the round of a `state`, with all that the next `step` depends on."""

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedadmm.admm.direct import JACOBI_STEPS, diffused
 from fedadmm.admm.state import State
-from fedadmm.arrays import Columns, Flags, Floats
+from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.methods.choice import Choice
 from fedadmm.posterior.field import Field
 from fedadmm.posterior.gaussian import Clusters, Posterior
@@ -19,6 +20,7 @@ from fedadmm.problem.task import Groups, Task
 from fedadmm.tuning.scales import on_grid
 
 FUSING = ("alike", "clusters")
+_LEAST_FORCE = 1e-9  # against θ; without noise, the forces are rounding errors
 _FIRMEST = 1e4  # no pull need weigh more than so many times all rows
 
 
@@ -41,14 +43,19 @@ def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Fla
         if not labels.any():  # fusion alone makes one model, and a row's weight will do
             pull[fused] = 1 / prior.units[fused]
         groups = Groups(task, labels)
-        lam, sizes = _fusing(task, groups, forces[:, fused]), groups.sums(sizes)
-        forces[:, fused] = groups.sums(forces[:, fused]) / sizes
+        sizes = groups.sums(sizes)
+        common = groups.sums(forces[:, fused]) / sizes
+        # The user's own terms of F add forces that the posterior does not know of.
+        known = given.weighting == "sample" and not (given.pull or given.l1)
+        lam = _fusing(task, labels, forces[:, fused] - common * known, known, fit.mean)
+        forces[:, fused] = common
     pulls = np.where(fused, pull / sizes, pull) / unit
     np.divide(1 / unit, prior.apart, out=pulls, where=prior.apart > 0)
     centres, average = fit.mean - forces / pulls, fit.beta[: task.p]
     more = given.pull * shares[:, None]
     centres += more / (pulls + more) * (average - centres)
-    objective = replace(given, lam=lam, prior=Prior(shares, pulls + more, centres, average, ties))
+    terms = Prior(shares, pulls + more, centres, average, fit.mean, ties)
+    objective = replace(given, lam=lam, prior=terms)
     if name in FUSING and not fused[~task.slopes].all() and given.intercept_lam is None:
         objective = replace(objective, intercept="free")
     strengths: Columns = {"term": list(task.columns), "centre": average, "pull": pull / unit}
@@ -69,12 +76,15 @@ def _in_terms_of_risks(fit: Posterior) -> tuple[Floats, Floats, Floats]:
     return np.where(weight > 0, weight / total, 1 / task.filled), unit, forces
 
 
-def _fusing(task: Task, groups: Groups, gradients: Floats) -> float:
-    """A λ at which one edge could carry all of its cluster's gradients, so that all fuse."""
-    if not len(task.graph.edges):
+def _fusing(task: Task, labels: Ints, forces: Floats, known: bool, theta: Floats) -> float:
+    """A λ at which all of each cluster fuses, and little more: it bounds a bad sender's pull."""
+    within = np.equal(*labels[task.graph.edges.T])
+    if not within.any():
         return 0.0
-    largest = float(task.world.max(groups.totals(np.linalg.norm(gradients, axis=1)).max(initial=0)))
-    return on_grid(largest / task.graph.weights.min() or 1.0, 1)
+    task = task if within.all() else task.with_graph(task.graph.keeping_edges(within))
+    bound = diffused(task, forces, JACOBI_STEPS if known else 0)[2]
+    rounding = _LEAST_FORCE * float(task.world.max(np.abs(theta).max(initial=0)))
+    return on_grid(max(bound, rounding / task.graph.weights.min()) or 1.0, 1)
 
 
 def _start(task: Task, objective: Objective, theta: Floats) -> State:

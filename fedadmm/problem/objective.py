@@ -31,6 +31,8 @@ class Prior:
     """Per own device and column. They are μ, but for what the noise and the case mix add."""
     average: Floats
     """μ."""
+    mode: Floats
+    """Per own device, where the set-up expects F to be least."""
     ties: Floats | None = None
     """Per column, if every edge has (λ·tie/2)·w·difference² in place of λ·w·φ."""
 
