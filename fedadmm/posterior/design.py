@@ -74,7 +74,7 @@ class Design:
 
 
 def _kurtosis(task: Task, information: float) -> Floats:
-    """The excess kurtosis of one row's score, for each coefficient. A row has this `information`."""
+    """The excess kurtosis of one row's score, by coefficient, if a row has this `information`."""
     model, x = task.model, task.risk.rows.x
     if model.free_dispersion and not model.kinked:
         return np.zeros(task.p)

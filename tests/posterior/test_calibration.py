@@ -26,7 +26,7 @@ CELLS = [
     ("logistic", "subject"),
     ("poisson", "overdispersed"),
     ("cox", "subject"),
-    ("multinomial", "visits"),
+    ("multinomial", "subject"),
     ("mean", "series"),
 ]
 
@@ -38,7 +38,7 @@ def test_nothing_is_found_where_nothing_varies(model, kind):
 
 @pytest.mark.parametrize(("model", "kind"), CELLS)
 def test_a_difference_is_found_and_its_intervals_cover(model, kind):
-    found, devices, average, failed = outcome(draw(model, kind, 200, 0.4, 1))
+    found, devices, average, failed = outcome(draw(model, kind, 150, 0.7, 1))
     assert found and average and not failed
     assert 0.9 <= devices <= 0.99
 
