@@ -210,7 +210,7 @@ class Moments:
         score, variance = rows.sums(pairs + follows * hat), np.maximum(rows.sums(pairs**2), freedom)
         # Residuals that are mere rounding, or too few to be told from the fit, show nothing.
         telling = (freedom > 2) & (squares > 1e-20 * rows.sums(working.residuals**2))
-        return np.stack([score, variance], axis=1) * (telling & self._unsorted)[:, None]
+        return np.where((telling & self._unsorted)[:, None], np.stack([score, variance], axis=1), 0)
 
     def is_sorted(self, total: Callable[[Floats], Floats]) -> bool:
         """Whether the rows are in the order of their values. `total` sums over the ranks."""

@@ -99,9 +99,10 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
 
     limits = np.where(diagonal, 1e-3, -1e3), np.full(len(diagonal), 1e3)
     found = _maximised(fit.likelihood, at, diagonal * 1.0, information, *limits)
-    if found.log_likelihood - cost <= fit.log_likelihood:
+    # Rows without noise can drive the search toward a singular matrix, which it never reaches.
+    if found.failures or found.log_likelihood - cost <= fit.log_likelihood:
         return fit
-    return replace(found, price=fit.price + cost, failures=fit.failures + found.failures)
+    return replace(found, price=fit.price + cost, failures=fit.failures)
 
 
 def ridge_of(fit: Posterior, slopes: Flags, ridge: float) -> float:

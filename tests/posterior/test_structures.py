@@ -154,7 +154,10 @@ def test_awkward_data_get_a_finite_fit_and_intervals(case, recwarn):
     )
     rows = drawn.rows
     fit = NetworkFusion(model=drawn.scenario.model).fit(
-        rows.x, rows.y, devices=rows.device, graph=drawn.graph.edges
+        rows.x,
+        rows.y,
+        devices=rows.device,
+        graph=None if case == "one device" else drawn.graph.edges,
     )
     assert fit.status_ == "converged"
     blank = np.isnan(fit.intervals_["std_error"])
