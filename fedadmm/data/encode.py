@@ -15,7 +15,7 @@ from fedadmm.data.codes import report_codes, report_labelled
 from fedadmm.data.disclosure import check_named, releasable_rows
 from fedadmm.data.missing import clear_codes, incomplete_rows
 from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_predictors
-from fedadmm.data.remarks import check_offset, report_columns, report_leaks
+from fedadmm.data.remarks import check_offset, report_columns, report_entries, report_leaks
 from fedadmm.data.roles import Roles
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.series import subjects
@@ -262,6 +262,8 @@ def _remark(
     report_leaks(
         world, x, y, schema.features, notes.mistake if stack.matrix is None else notes.warn
     )
+    if model.censored and "entry" not in schema.roles:
+        report_entries(world, x, y, schema.features, notes)
     least_squares = model.quadratic and model.linear_predictor
     if least_squares and not world.max(((y != 0) & (y != 1)).any()):
         notes.say(

@@ -18,6 +18,7 @@ _CLEAR_GAIN = 3  # in log-likelihood
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|fips|geoid|zip|zipcode|postcode|code|key|index|idx|rownum)$)|[a-z](ID|Id)$"
 )
+_ENTRY_NAME = re.compile(r"(?i)(t|time)?[\W_]?(start|entry|enter|begin)[\W_]?(time)?|(t|time)0")
 
 
 def report_columns(
@@ -82,6 +83,20 @@ def report_leaks(
             f"The target under another name: {some(map(repr, leaks))}. A model with such a "
             f"predictor predicts nothing; {IGNORE}."
         )
+
+
+def report_entries(
+    world: World, x: Floats, y: Floats, features: Sequence[str], notes: Notes
+) -> None:
+    """Tell of predictors that precede every time y, and are named as entries or continue a row."""
+    late = x[1:] > 0
+    counts = [(x > y[:, None]).sum(0), late.sum(0), (late & (x[1:] == y[:-1, None])).sum(0)]
+    for name, (after, begun, continued) in zip(features, world.sum(counts).T, strict=True):
+        if not after and (_ENTRY_NAME.fullmatch(name) or continued > 0.9 * begun > _ENOUGH_ROWS):
+            notes.mistake(
+                f"Taken for a predictor, but like the time at which each row comes under risk: "
+                f"{name!r}. If so, give it as --entry; or {IGNORE}."
+            )
 
 
 def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Notes) -> None:

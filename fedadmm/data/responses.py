@@ -13,6 +13,7 @@ from fedadmm.data.series import read_periods
 from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
+from fedadmm.model.cox import TIED
 from fedadmm.network.world import World
 from fedadmm.options.reading import ROLES
 from fedadmm.read.names import shown
@@ -55,6 +56,11 @@ def read_roles(
         refuse(y < 0, "y", "a Poisson count cannot be negative.")
     if model.censored:
         refuse(y < 0, "y", "a time cannot be negative.")
+    if "entry" in numbers:
+        problem = (
+            f"an entry must come before the row's {names['y']!r}. Correct it, or drop the row."
+        )
+        refuse(numbers["entry"] >= y * (1 - TIED), "entry", problem)
     if "trials" in numbers:
         refuse(y < 0, "y", "a number of successes cannot be negative.")
         problem = "there are more successes than trials. Correct one of the two."

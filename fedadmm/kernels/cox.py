@@ -2,7 +2,7 @@
 
 A device's rows are sorted from the latest time to the earliest, so that a risk set is a prefix.
 The l-th of d events at one time leaves l/d of each of them out of its risk set, and counts with
-their mean weight.
+their mean weight. A censored row may have a negative weight, which undoes a later row's.
 """
 
 from collections.abc import Iterator
@@ -91,7 +91,6 @@ def hessians(data: Sample, event: Floats, devices: Ints, theta: Floats) -> Float
     for k, rows in data.filled(devices):
         x = data.x[rows]
         for sets in RiskSets.of(data, event, rows, theta[k]):
-            root = x * np.sqrt(sets.expected())[:, None]
             means = sets.sums(x) * (np.sqrt(sets.weight) / sets.totals())[:, None]
-            out[k] += (root.T @ root - means.T @ means) / len(x)
+            out[k] += ((x.T * sets.expected()) @ x - means.T @ means) / len(x)
     return out

@@ -10,7 +10,7 @@ from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes
 from fedadmm.kernels import backend
 from fedadmm.methods.fusion import fit_fusion
-from fedadmm.methods.nuisance import baseline_hazards, with_dispersion
+from fedadmm.methods.nuisance import add_baselines, with_dispersion
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.estimate import Estimate
@@ -51,8 +51,7 @@ def fit(
     estimate.chosen |= task.model.settings
     if effect.any():
         estimate.details["effect"] = list(compress(task.columns, effect))
-    if options.baseline_hazard:
-        estimate.tables["baseline_hazard"] = baseline_hazards(task, estimate.theta)
+    add_baselines(task, estimate, options.baseline_hazard, notes)
     if not task.scaling.intercept:
         estimate.chosen["intercept"] = "none"
     estimate.tables |= places(task.graph.names, side.coordinates, options.coordinates)

@@ -11,6 +11,7 @@ from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.kernels.risk import leverages
 from fedadmm.methods.prediction import settle
 from fedadmm.model.base import Model, Risk
+from fedadmm.model.cox import TIED
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.problem.objective import Objective
@@ -36,6 +37,8 @@ class Models:
     """(V, columns, columns), for the devices of the fit."""
     hazards: Columns | None = None
     """The table of baseline hazards, if the fit kept it."""
+    reference: Sequence[float] | None = None
+    """The predictors of the row to which hazards are relative, if they are not 0."""
 
     @property
     def blocks(self) -> Floats:
@@ -101,19 +104,20 @@ class Models:
         names, steps, heights = (np.asarray(one) for one in self.hazards.values())
         devices, firsts, counts = np.unique(names, return_index=True, return_counts=True)
         spans = dict(zip(devices.tolist(), map(slice, firsts, firsts + counts), strict=True))
-        cumulative = np.zeros((len(self.names), len(times)))
+        cumulative, late = np.zeros((len(self.names), len(times))), times * (1 + TIED)
         for u in np.unique(at):
             if (own := spans.get(self.names[u])) is None:
                 raise InputError(
                     f"Device {self.names[u]} had no rows in the fit, so it has no baseline hazard. "
                     "Predict only its relative hazards."
                 )
-            cumulative[u] = np.append(0, heights[own])[np.searchsorted(steps[own], times, "right")]
-            cumulative[u, times > steps[own][-1]] = np.nan
+            cumulative[u] = np.append(0, heights[own])[np.searchsorted(steps[own], late, "right")]
+            cumulative[u, times * (1 - TIED) > steps[own][-1]] = np.nan
         return np.asarray(np.exp(-cumulative[at] * self.predict(at, x, offset)[:, None]))
 
     def _predictors(self, at: Ints, x: Floats, offset: Floats | None) -> Floats:
         theta, first = self.blocks[at], int(self.scaling.intercept)
+        x = x if self.reference is None else x - np.asarray(self.reference)
         eta = np.einsum("ij,i...j->i...", x, theta[..., first:]) + (theta[..., 0] if first else 0)
         return np.asarray(eta if offset is None else eta + offset)
 

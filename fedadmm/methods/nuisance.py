@@ -7,12 +7,15 @@ from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes
 from fedadmm.model.cox import CoxRisks
+from fedadmm.model.estimate import Estimate
 from fedadmm.model.negbin import NegativeBinomial
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.dispersion import LEAST, alternated
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
+
+_LARGEST_ETA = 300  # a float holds e^709, and rows lie on either side of their mean
 
 
 def with_dispersion(task: Task, options: FitOptions, notes: Notes) -> Task:
@@ -47,12 +50,28 @@ def with_dispersion(task: Task, options: FitOptions, notes: Notes) -> Task:
     return task
 
 
-def baseline_hazards(task: Task, theta: Floats) -> Columns:
-    """On the root: each device's cumulative hazard at x = 0, at its event times and last time."""
-    risk, devices = task.risk, task.federation.devices
-    assert isinstance(risk, CoxRisks)
-    filled = np.flatnonzero(task.sizes).tolist()
-    own = {devices[u]: risk.baseline_hazard(u, theta[u]) for u in filled}
+def add_baselines(task: Task, estimate: Estimate, tabled: bool, notes: Notes) -> None:
+    """Under Cox's model, the row to which hazards are relative; and its own, if `tabled`.
+
+    Its predictors are 0, unless that is so far from the rows that e^η would overflow.
+    """
+    risk, theta, world = task.risk, estimate.theta, task.world
+    if not isinstance(risk, CoxRisks):
+        return
+    x = world.sum(task.rows.x.sum(axis=0)) / world.sum(len(task.rows.y))
+    if distant := world.max(np.abs(theta @ x).max(initial=0)) > _LARGEST_ETA:
+        estimate.details["reference_row"] = (x * task.scaling.scale).tolist()
+        notes.say(
+            "Hazards are relative to that at the predictors' means, since 0 is far from them."
+        )
+    if tabled:
+        estimate.tables["baseline_hazard"] = _baseline_hazards(task, risk, theta, x * distant)
+
+
+def _baseline_hazards(task: Task, risk: CoxRisks, theta: Floats, x: Floats) -> Columns:
+    """On the root: each device's cumulative hazard at `x`, at its event times and last time."""
+    devices, filled = task.federation.devices, np.flatnonzero(task.sizes).tolist()
+    own = {devices[u]: risk.baseline_hazard(u, theta[u], x) for u in filled}
     curves = dict(sorted(item for part in task.world.gather(own) for item in part.items()))
     times, hazards = np.hstack([np.zeros((2, 0)), *curves.values()])
     names = np.array(task.graph.names, dtype=object)[list(curves)]

@@ -11,6 +11,10 @@ from fedadmm.model.base import Measure, Model
 from fedadmm.model.risk import STRIDE, Risks, bare, grams
 from fedadmm.model.rows import Rows
 
+TIED = 1.5e-8
+"""Times that differ by less than this share differ by rounding: half of a float's digits."""
+_UNDONE = 1 - 1e-11  # what is left of a row before its entry outweighs the rounding of any risk set
+
 
 class Cox(Model):
     """Minus Efron's log partial likelihood of a device's rows, over their number."""
@@ -21,51 +25,55 @@ class Cox(Model):
     measure = Measure("partial log-loss")
 
     def predictions(self, eta: Floats) -> Floats:
-        """The hazard, relative to that of a row of the same device whose predictors are all 0."""
+        """The hazard, relative to that of the same device's baseline."""
         return np.exp(eta)
 
 
 class CoxRisks(Risks):
-    """`rows` are sorted as the kernel needs them, and x is centred on each device.
+    """x is centred on each device, and the kernel is given the rows' `timeline`.
 
     Centring changes no risk. It keeps the Hessians accurate, and exactly 0 for a constant column.
     """
 
     def __init__(self, rows: Rows, model: Model) -> None:
         assert rows.event is not None
-        given = rows
-        self._order = order = np.lexsort((-rows.y, rows.device))
-        self._event, rows = rows.event[order], rows.ordered(order)
         first = rows.x[rows.starts[rows.device]]
         x = rows.x - first
         shift = (rows.sums(x) / np.maximum(rows.sizes, 1)[:, None])[rows.device]
         super().__init__(replace(rows, x=x - shift), model, x.shape[1])
-        self.rows_as_given = given
+        self.rows_as_given, self._event = rows, rows.event
         self._centre = rows.sums(first + shift) / np.maximum(rows.sizes, 1)[:, None]
-        self._sample = Sample(rows.starts, self.rows.x, rows.y, rows.offset, self.weight, model)
+        line, self._source = timeline(replace(self.rows, weight=self.weight), _UNDONE)
+        assert line.event is not None
+        self._line, self._copies = line, 1 + (rows.entry is not None)
+        self._data = (
+            Sample(line.starts, line.x, line.y, line.offset, line.weight, model),
+            line.event,
+        )
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
-        return kernel.gradients(self._sample, self._event, self._chosen(devices), theta)
+        values, gradients = kernel.gradients(*self._data, self._chosen(devices), theta)
+        return self._copies * values, self._copies * gradients
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
-        return kernel.hessians(self._sample, self._event, self._chosen(devices), theta)
+        return self._copies * kernel.hessians(*self._data, self._chosen(devices), theta)
 
     def row_scores(self, theta: Floats) -> Floats:
         """Minus the score residuals, with Breslow's rule for ties."""
-        rows, eta = self.rows, self._changes(theta)
-        eta += 0.0 if rows.offset is None else rows.offset
-        weight, scores = np.ones(len(eta)) if self.weight is None else self.weight, 0 * rows.x
-        hazard = np.exp(np.clip(eta - self.means(eta)[rows.device], -15, 15))[:, None]
+        rows, (sample, event), eta = self._line, self._data, self._predictors(theta)
+        weight, scores = sample.weights(slice(None)), 0 * self.rows.x
+        eta = np.clip(eta - self.means(eta)[self.rows.device], -15, 15)
+        hazard = (np.sign(weight) * np.exp(eta[self._source]))[:, None]
         ties = _ranks(rows.device, -rows.y)
         first, end = np.searchsorted(ties, ties), np.searchsorted(ties, ties, "right")
-        design = np.column_stack([np.ones(len(eta)), rows.x])
-        at_risk = _spans(weight[:, None] * hazard * design, rows.starts[rows.device], end)
+        design = np.abs(weight)[:, None] * np.column_stack([np.ones(len(event)), rows.x])
+        at_risk = _spans(hazard * design, rows.starts[rows.device], end)
         at_risk[:, 0] = np.maximum(at_risk[:, 0], weight * hazard[:, 0])
         means = at_risk / at_risk[:, :1]
-        jumps = (weight * self._event / at_risk[:, 0])[:, None] * means
+        jumps = (weight * event / at_risk[:, 0])[:, None] * means
         exposed = _spans(jumps, first, rows.starts[rows.device + 1])
         expected = hazard * (rows.x * exposed[:, :1] - exposed[:, 1:])
-        scores[self._order] = expected - self._event[:, None] * (rows.x - means[:, 1:])
+        np.add.at(scores, self._source, expected - event[:, None] * (rows.x - means[:, 1:]))
         return scores
 
     def rotated(self, basis: Floats) -> "CoxRisks":
@@ -85,16 +93,15 @@ class CoxRisks(Risks):
         return np.sqrt(self.means(self._changes(steps) ** 2))
 
     def score_terms(self, theta: Floats) -> Floats:
-        rows, eta = self.rows, self._changes(theta)
-        eta += 0.0 if rows.offset is None else rows.offset
-        return concordance_terms(rows, eta)
+        return concordance_terms(self.rows, self._predictors(theta))
 
     def row_bounds(self, theta: Floats) -> Floats:
         """A row's curvature is below its cumulative hazard, which is 1 in the mean at an event."""
-        bounds = self._event.copy()
-        for u, own in self._sample.filled(self._everyone):
-            for sets in kernel.RiskSets.of(self._sample, self._event, own, theta[u]):
-                bounds[own] += 1.5 * sets.expected() / self._sample.weights(own)
+        bounds, (sample, event) = self._event.copy(), self._data
+        for u, own in sample.filled(self._everyone):
+            for sets in kernel.RiskSets.of(sample, event, own, theta[u]):
+                expected = sets.expected() / np.abs(sample.weights(own))
+                np.add.at(bounds, self._source[own], 1.5 * expected)
         return bounds
 
     def bounding_hessians(self, bounds: Floats) -> Floats:
@@ -106,28 +113,61 @@ class CoxRisks(Risks):
         """Every gradient takes all rows."""
         return np.full(self.count, whole)
 
-    def baseline_hazard(self, u: int, theta: Floats) -> tuple[Floats, Floats]:
-        """Device u's event times and its last time, with Efron's cumulative hazard at x = 0."""
-        own = self.rows.of(u)
-        times, shift = self.rows.y[own], self._centre[u] @ theta
-        distinct = np.union1d(times[self._event[own] > 0], times[:1])
+    def baseline_hazard(self, u: int, theta: Floats, x: Floats) -> tuple[Floats, Floats]:
+        """Device u's event times and its last time, with Efron's cumulative hazard at `x`."""
+        own, (sample, event) = self._line.of(u), self._data
+        times, shift = sample.y[own], (self._centre[u] - x) @ theta
+        distinct = np.union1d(times[event[own] > 0], times[:1])
         jumps = np.zeros(len(distinct))
-        for sets in kernel.RiskSets.of(self._sample, self._event, own, theta):
+        for sets in kernel.RiskSets.of(sample, event, own, theta):
             sizes = sets.weight / sets.totals() * np.exp(-sets.level - shift)
             np.add.at(jumps, np.searchsorted(distinct, times[sets.events]), sizes)
         return distinct, np.cumsum(jumps)
+
+    def _predictors(self, theta: Floats) -> Floats:
+        return self._changes(theta) + (0.0 if self.rows.offset is None else self.rows.offset)
 
     def _changes(self, steps: Floats) -> Floats:
         return inner(self.rows.x, steps[self.rows.device])
 
 
+def timeline(rows: Rows, undone: float = 1.0) -> tuple[Rows, Ints]:
+    """Each device's rows from the latest time to the earliest, and where each came from.
+
+    A run of times that differ by rounding takes its least. A row that enters late has a second
+    copy, censored at its entry and of negative weight, which takes it out of earlier risk sets.
+    """
+    source, times, event, weight = np.arange(len(rows.y)), rows.y, rows.event, rows.weight
+    assert event is not None
+    if rows.entry is not None:
+        source, times, event = np.tile(source, 2), np.r_[times, rows.entry], np.r_[event, 0 * event]
+        weight = np.ones(len(rows.y)) if weight is None else weight
+        weight = np.r_[weight, -undone * weight]
+    order = np.lexsort((-times, rows.device[source]))
+    source, times = source[order], times[order]
+    device, last = rows.device[source], np.ones(len(times), bool)
+    last[:-1] = (np.diff(device) > 0) | (-np.diff(times) > TIED * np.abs(times[:-1]))
+    line = Rows.grouped(
+        device,
+        rows.count,
+        x=rows.x[source],
+        y=times[last][np.cumsum(last) - last],
+        offset=None if rows.offset is None else rows.offset[source],
+        weight=None if weight is None else weight[order],
+        event=event[order],
+    )
+    return line, source
+
+
 def concordance_terms(rows: Rows, hazard: Floats) -> Floats:
     """Harrell's concordant and comparable pairs, within devices. Equal hazards count as a half.
 
-    A pair is comparable if one row's event came while the other was still known to be free of it.
+    A pair is comparable if one row's event came while the other was at risk, and stayed free of it.
     It weighs the product of its rows' weights.
     """
+    rows, source = timeline(rows)
     assert rows.event is not None
+    hazard = hazard[source]
     weight = np.ones(len(hazard)) if rows.weight is None else rows.weight
     when = _ranks(rows.device, rows.y, 1 - rows.event)
     level = _ranks(np.zeros_like(rows.device), hazard)

@@ -28,6 +28,8 @@ class Rows:
     """Rows with one code, on any device of any rank, stay together when rows are held out."""
     event: Floats | None = None
     """1 where the time y ended in an event, and 0 where it is censored."""
+    entry: Floats | None = None
+    """The row is at risk after this time, and up to y."""
     subject: Ints | None = None
     """A device's rows with one code depend on each other."""
     period: Floats | None = None

@@ -131,6 +131,10 @@ class ReadingOptions(GraphFileOptions):
         holds="events",
         needs=("censored", "the cox model"),
     )
+    entry: str | None = role(
+        "when the row comes under risk: for delayed entry, and for (start, stop] rows",
+        needs=("censored", "the cox model"),
+    )
     row_weight: str | None = role(
         "the rows' weights in their device's loss",
         argument="sample_weight",

@@ -4,11 +4,13 @@ import numpy as np
 
 from fedadmm.arrays import Flags
 from fedadmm.errors import Notes, some
+from fedadmm.model.cox import CoxRisks
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.posterior import constants
 from fedadmm.posterior.effect import common_effects, own_effects
 from fedadmm.posterior.gaussian import Posterior
+from fedadmm.posterior.hazards import hazard_levels
 from fedadmm.posterior.intervals import interval_tables, squared_errors, squares
 from fedadmm.posterior.levels import levels_of
 from fedadmm.posterior.partitions import Potts
@@ -49,6 +51,9 @@ def add_findings(
     freedom = 1 / (1 / noise.freedom + 1 / noise.curvature_freedom + 1e-9)
     posterior = theta - biases, errors - squares(biases)
     estimate.tables |= levels_of(population, *posterior, freedom[0], confidence)
+    if isinstance(task.risk, CoxRisks) and task.filled > 1:
+        levels = hazard_levels(population, confidence)
+        estimate.tables["levels"], estimate.details["levels_p_value"] = levels
     errors = task.federation.gather(units @ errors @ units.T)
     terms, new_device = terms_of(variation, chosen, theta, freedom, confidence)
     terms |= common_effects(population, freedom, confidence)

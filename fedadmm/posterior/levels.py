@@ -50,7 +50,21 @@ def level_table(
 def levels_of(
     population: Population, means: Floats, covariances: Floats, freedom: float, confidence: float
 ) -> dict[str, Columns]:
-    """The table, if the model has levels, from the posterior of each own device. Collective.
+    """The table, if the model has levels, from the posterior of each own device. Collective."""
+    task = population.task
+    count = float(task.world.sum(population.design.used.sum()))
+    if not (task.model.linear_predictor and task.scaling.intercept and count > 1):
+        return {}
+    average, level, error = departures(population, means, covariances)
+    observed, expected, chance = _outcomes(population.fit, task.everywhere(average))
+    figures = observed, expected, level, error
+    return {"levels": level_table(task, *figures, freedom, confidence, chance)}
+
+
+def departures(
+    population: Population, means: Floats, covariances: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The average coefficients, and each own device's level and its error. Collective.
 
     The average is that of these devices, and not of a population. A device's rows count by their
     weights, trials or exposures. One without rows is judged at the predictors' means.
@@ -58,8 +72,6 @@ def levels_of(
     task, design = population.task, population.design
     world, used = task.world, design.used
     count = float(world.sum(used.sum()))
-    if not (task.model.linear_predictor and task.scaling.intercept and count > 1):
-        return {}
     sums = design.null.scores(None).information[:, 0]
     typical = np.where(sums[:, :1] > 0, sums / (sums[:, :1] + 1e-300), np.eye(1, task.p))
     average = world.sum(used @ means) / count
@@ -67,9 +79,7 @@ def levels_of(
     of_average = world.sum(covariances[used].sum(axis=0)) / count**2
     covariances = (1 - 2 * used / count)[:, None, None] * covariances + of_average
     error = np.sqrt(np.maximum(inner(typical, apply(covariances, typical)), 0))
-    observed, expected, chance = _outcomes(population.fit, task.everywhere(average))
-    figures = observed, expected, inner(typical, means - average), error
-    return {"levels": level_table(task, *figures, freedom, confidence, chance)}
+    return average, inner(typical, means - average), error
 
 
 def _outcomes(fit: Posterior, average: Floats) -> tuple[Floats, Floats, Floats]:

@@ -50,6 +50,7 @@ def models_of(
         record.get("intervals"),
         matrices(covariances.__getitem__, len(columns)) if covariances else None,
         tables.get("baseline_hazard"),
+        record.get("reference_row"),
     )
 
 

@@ -79,6 +79,7 @@ def device_digests(rows: Rows) -> NDArray[np.uint64]:
         rows.event,
         rows.subject,
         rows.period,
+        rows.entry,
     )
     for number, values in enumerate(columns):
         if values is not None and values.size:
