@@ -20,7 +20,9 @@ from typing import Any
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.summary import print_notes
+from fedadmm.data.formula import with_formula
 from fedadmm.data.sources import load_site
+from fedadmm.data.terms import text_of
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.exchange.design import ROLES, SETTINGS, Setup, model_for
 from fedadmm.exchange.files import read_request, site_of
@@ -62,9 +64,17 @@ def _summarize(args: argparse.Namespace) -> None:
     rows, schema = load_site(site, reading, model, notes)
     roles = {name: getattr(reading, name) for name in ROLES if name in given}
     classes = schema.classes or ("0", "1") if model.binary else rows.classes or None
-    setup = Setup(options.model, settings, schema.target, classes, roles, schema.predictors)
+    setup = Setup(
+        options.model,
+        settings,
+        schema.target,
+        classes,
+        roles,
+        schema.predictors,
+        formula=schema.formula,
+    )
     if request and reading.min_count:
-        own = checked(ReadingOptions, typed)
+        own = with_formula(checked(ReadingOptions, typed))
         check_asked_labels(setup, request.setup, (*own.target, *own.features, *own.categorical))
     summary = summarize(site, rows, setup, request, reading.min_count, schema.withheld, notes)
     with suppress(OSError):  # then the writing says why
@@ -94,6 +104,8 @@ def _flags_of(setup: Setup) -> dict[str, Any]:
     if not setup.built.vector_target:
         flags["features"] = [one.column for one in setup.predictors]
         flags["categorical"] = [one.column for one in setup.predictors if one.levels]
+    if setup.formula:
+        flags |= {"formula": text_of(setup.formula), "features": None}
     if setup.built.binary and setup.classes and setup.classes != ("0", "1"):
         flags["positive"] = setup.classes[1]
     return flags

@@ -13,8 +13,15 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.data import responses
 from fedadmm.data.codes import report_codes, report_labelled
 from fedadmm.data.disclosure import check_named, releasable_rows
+from fedadmm.data.formula import terms_for
 from fedadmm.data.missing import clear_codes, incomplete_rows
-from fedadmm.data.predictors import agree_on_predictors, design_matrix, read_predictors
+from fedadmm.data.predictors import (
+    agree_on_predictors,
+    design_matrix,
+    formula_matrix,
+    read_predictors,
+    values_in,
+)
 from fedadmm.data.remarks import check_offset, report_columns, report_entries, report_leaks
 from fedadmm.data.roles import Roles
 from fedadmm.data.schema import Predictor, Schema
@@ -41,6 +48,7 @@ def encode(
     """The rows of this rank's `devices`. Those under --min-rows are left without.
 
     If the data are not `whole`, other sites may hold the levels and the class that these lack.
+    Then x holds the predictors, and a formula's columns are left for the summary to build.
     """
     stack = stack.guarded(options.min_count, world.size == 1)
     with world.together():
@@ -91,6 +99,7 @@ def encode(
         roles.baselines,
         notes if whole else Notes(),
     )
+    said, text = notes if whole else Notes(), options.formula
     schema = Schema(
         model=model.name,
         predictors=terms if stack.matrix is None else tuple(map(Predictor, roles.predictors)),
@@ -101,6 +110,7 @@ def encode(
         event_labels=event_labels,
         missing=options.missing,
         withheld=int(world.sum((usable & ~keep).sum())),
+        formula=terms_for(world, text, stack, predictors, keep, said) if text else (),
     )
 
     order, starts = _by_device(stack, keep, devices)
@@ -129,9 +139,11 @@ def encode(
     }
     if model.counts and "offset" in names and "exposure" not in names:
         check_offset(world, fields["y"], fields["offset"], f"The offset {names['offset']!r}", notes)
-    _remark(world, stack, x, fields["y"], model, schema, options, notes)
+    _remark(world, stack, x, fields["y"], model, replace(schema, formula=()), options, notes)
     with world.together():
         notes.refuse_mistakes(options.as_given)
+        if schema.formula and whole:
+            x = formula_matrix(schema, values_in(x, schema.predictors))
     classes = classes if classes and model.multiclass else ()
     return Rows(starts, x=x, **responses.as_rows(fields), classes=classes), schema
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.data.encode import encode
+from fedadmm.data.formula import parse
 from fedadmm.data.new_rows import NewRows, encode_new
 from fedadmm.data.responses import class_key
 from fedadmm.data.roles import Roles, check_roles, is_unnamed, report_unnamed
@@ -58,6 +59,8 @@ class Arguments:
         if unknown := named.keys() - {*ARGUMENTS.values(), *READING}:
             raise TypeError(f"There is no argument {some(sorted(unknown))}.")
         others = {role: named[n] for role, n in ARGUMENTS.items() if named.get(n) is not None}
+        if y is None and (text := named.get("formula")) and (target := parse(str(text)).target):
+            y = _column(X, target[0])
         return cls(X, y, devices, others, {name: named.get(name) for name in READING})
 
     @cached_property
@@ -114,6 +117,7 @@ class Arguments:
                 raise InputError(f"X has other columns or keywords on rank {rank} than on rank 0.")
         label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
         typed = tuple(n for n in roles.predictors if stack.matrix is None and stack.declared(n))
+        typed = roles.predictors if options.formula else typed
         options = replace(options, data="X", features=typed, positive=label, min_count=min_count)
         options = replace(options, private=private)
         rows, schema = encode(world, stack, roles, devices, options, model, notes, whole)
@@ -142,8 +146,10 @@ class Arguments:
         if model.vector_target and not to_score:
             matrix = np.empty((len(self.ids[1]), 0))
         elif not (reading.named and column_names(source) is not None):
-            if any(one.levels for one in schema.predictors):
-                raise InputError("The fit had text columns, so X must be a data frame.")
+            if schema.formula or any(one.levels for one in schema.predictors):
+                raise InputError(
+                    "The fit had text columns or a formula, so X must be a data frame."
+                )
             at = self.devices if isinstance(self.devices, int) or reading.named else reading.device
             matrix = _matrix(source, at if source is self.X else None)
             if matrix.shape[1] != len(names):
@@ -164,7 +170,14 @@ class Arguments:
         names, matrix = column_names(source), None
         if baseline and not (isinstance(baseline, Mapping) and names):
             raise InputError("baseline takes {column: level}, for a data frame X.")
-        if names is None:
+        formula = parse(str(text)) if (text := self.reading.get("formula")) else None
+        if formula and (names is None or model.vector_target):
+            raise InputError("formula needs a data frame X, and a model with predictors.")
+        if formula:
+            names = list(formula.columns)
+            if formula.target and formula.target[0] in names:
+                raise InputError(f"{formula.target[0]!r} is on both sides of the formula.")
+        elif names is None:
             matrix = _matrix(source, self.devices if source is self.X else None)
             names = [f"x{j}" for j in range(matrix.shape[1])]
         else:
@@ -177,7 +190,7 @@ class Arguments:
             device=self.device_name,
             target=tuple(names) if model.vector_target else (others.pop("y"),),
             predictors=tuple(names),
-            categorical=frozenset(),
+            categorical=frozenset(formula.categorical if formula else ()),
             baselines={str(name): name_of(level) for name, level in (baseline or {}).items()},
             others=others,
         )

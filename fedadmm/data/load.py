@@ -51,4 +51,5 @@ def _load_file(
             graph, owner, parts, schema = read_file(options, model, world.size, notes)
             shared = replace(graph), owner, schema  # without the look-ups that reading cached
     graph, owner, schema = world.broadcast(shared)
-    return Federation(world, graph, owner, world.scatter(parts), schema.features), schema
+    rows = world.scatter(parts)
+    return Federation(world, graph, owner, rows, schema.features, terms=schema.terms), schema

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Floats
+from fedadmm.data.formula import check_values
 from fedadmm.data.missing import clear_codes, incomplete_rows
-from fedadmm.data.predictors import design_matrix
+from fedadmm.data.predictors import design_matrix, formula_matrix, values_in
 from fedadmm.data.responses import as_rows, class_key, class_numbers, read_events, read_roles
 from fedadmm.data.roles import device_column
 from fedadmm.data.schema import Predictor, Schema
@@ -95,6 +96,9 @@ def encode_new(
     x = stack.matrix
     if x is None:
         x = design_matrix(schema.predictors, predictors, np.arange(len(stack)))
+    if schema.formula:
+        check_values(schema.formula, stack, predictors, everything)
+        x = formula_matrix(schema, values_in(x, schema.predictors))
     needed = {name: columns[role] for role, name in names.items()} | predictors | gaps
     remedy = "pass over those rows (--allow-missing)"
     incomplete = incomplete_rows(

@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
-from fedadmm.data.schema import Predictor
+from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.stack import CATEGORICAL, IGNORE, Column, Labels, Stack
+from fedadmm.data.terms import columns_of
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
 from fedadmm.network.world import World
@@ -173,9 +174,7 @@ def design_matrix(
     Fits, summaries, test rows and predictions all get their terms here.
     """
     starts = np.cumsum([0, *(len(predictor.names) for predictor in predictors)]).tolist()
-    remedy = "Leave columns out, above all those with many levels."
-    check_count(starts[-1], MOST_COLUMNS, "predictors", "The model", remedy)
-    check_memory(16 * len(rows) * starts[-1], f"A matrix of {starts[-1]:,} predictors", remedy)
+    _check_size(len(rows), starts[-1])
     x = np.zeros((len(rows), starts[-1]))
     numeric = []
     for start, predictor in zip(starts, predictors, strict=False):
@@ -192,3 +191,24 @@ def design_matrix(
         for j, values in numeric:
             x[block, j] = values[rows[block]]
     return x
+
+
+def values_in(x: Floats, predictors: Sequence[Predictor]) -> dict[str, Floats]:
+    """Each predictor's numbers in its `design_matrix`, or each row's position among its levels."""
+    values, start = {}, 0
+    for one in predictors:
+        own = x[:, start : (start := start + len(one.names))]
+        places = [one.levels.index(level) for level in one.indicated] if one.levels else [1]
+        values[one.column] = own @ places
+    return values
+
+
+def formula_matrix(schema: Schema, values: Mapping[str, Floats]) -> Floats:
+    _check_size(len(next(iter(values.values()))), len(schema.features))
+    return columns_of(schema.formula, schema.levels, values)
+
+
+def _check_size(rows: int, columns: int) -> None:
+    remedy = "Leave columns out, above all those with many levels."
+    check_count(columns, MOST_COLUMNS, "predictors", "The model", remedy)
+    check_memory(16 * rows * columns, f"A matrix of {columns:,} predictors", remedy)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedadmm.data.formula import with_formula
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
 from fedadmm.network.world import World
@@ -49,16 +50,17 @@ def check_roles(
         )
 
 
-def check_options(options: ReadingOptions, model: Model) -> None:
-    """Refuse what is wrong whatever the files hold."""
+def checked_options(options: ReadingOptions, model: Model) -> ReadingOptions:
+    """With the columns that a formula names. Refuses what is wrong whatever the files hold."""
     if options.data is None:
         raise InputError("Give the data with --data FILE or --data DIR.")
     check_roles(model, _given(options), flag)
     labelled = model.censored or (model.binary and not options.trials)
-    unused = ["features", "offset", "categorical"] if model.vector_target else []
+    unused = ["formula", "features", "offset", "categorical"] if model.vector_target else []
     for name in unused + ["positive"] * (not labelled):
         if getattr(options, name):
             raise InputError(f"{flag(name)} has no meaning for --model {model.name}. Leave it out.")
+    return with_formula(options)
 
 
 def _given(options: ReadingOptions) -> dict[str, str]:
@@ -129,7 +131,8 @@ def _roles(
     def spelled(name: str) -> Any:
         given = getattr(options, name)
         names = (given,) if isinstance(given, str) else given or ()
-        found = tuple(dict.fromkeys(table.columns[table.position(n, flag(name))] for n in names))
+        by = flag("formula" if options.formula and name == "features" else name)
+        found = tuple(dict.fromkeys(table.columns[table.position(n, by)] for n in names))
         return found if isinstance(given, tuple) else next(iter(found), None)
 
     if not options.target:
@@ -146,7 +149,7 @@ def _roles(
         raise InputError(f"Column {spelled('event')!r} is the --event, and cannot be a predictor.")
     if model.vector_target:
         predictors = target
-    elif features:
+    elif features or options.formula:
         ignored = {j for name in options.ignore for j in table.positions(name)}
         predictors = tuple(name for name in features if table.position(name) not in ignored)
     else:
@@ -193,7 +196,7 @@ def _check_same_columns(
             hint = suggestion(name, [other for other in table.columns if other not in needed])
             raise InputError(f"{table.path} has no column {name!r}, as {first} has.{hint} {remedy}")
         table.position(name)
-    if not model.vector_target and not options.features:
+    if not model.vector_target and not (options.features or options.formula):
         known = {loose_column(name) for name in roles.predictors}
         for name in _remaining(table, roles.device, options):
             if loose_column(name) not in known:

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from fedadmm.data.terms import Levels, Term, label_of, names_of
+from fedadmm.errors import InputError
 from fedadmm.model.base import Model
 from fedadmm.options.reading import ROLES
 
@@ -48,13 +50,30 @@ class Schema:
     """The codes of --missing."""
     withheld: int = 0
     """The rows that stayed out of the fit, because a rare value would have singled them out."""
+    formula: tuple[Term, ...] = ()
+    """The terms that are made of the `predictors`, unless each is a term itself."""
+
+    @property
+    def levels(self) -> Levels:
+        return {one.column: one.levels for one in self.predictors}
+
+    @cached_property
+    def named_terms(self) -> list[tuple[str, list[str]]]:
+        """Each term, with the names of its columns in x."""
+        own = [(label_of(one), names_of(one, self.formula, self.levels)) for one in self.formula]
+        return own or [(one.column, one.names) for one in self.predictors]
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """For each column of x, its term."""
+        return tuple(term for term, names in self.named_terms for _ in names)
 
     @cached_property
     def features(self) -> tuple[str, ...]:
         """A distinct name for each column of x. One that is taken gets an underscore appended."""
         taken = dict.fromkeys(RESERVED)
-        for predictor in self.predictors:
-            for name in predictor.names:
+        for _, names in self.named_terms:
+            for name in names:
                 while name in taken or name.lower() in RESERVED:
                     name += "_"
                 taken[name] = None
@@ -90,4 +109,16 @@ class Schema:
             event_labels=tuple(stored.get("event_labels") or ()) or None,
             missing=tuple(stored.get("missing", ())),
             withheld=stored.get("withheld", 0),
+            formula=_formula(stored.get("formula")),
         )
+
+
+def _formula(stored: Any) -> tuple[Term, ...]:
+    if not stored:
+        return ()
+    import msgspec
+
+    try:
+        return msgspec.convert(stored, tuple[Term, ...])
+    except ValueError as error:
+        raise InputError(f"The run's formula is damaged: {error}. Fit again.") from None

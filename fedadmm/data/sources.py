@@ -15,7 +15,7 @@ from fedadmm.data.devices import (
     visible_owners,
 )
 from fedadmm.data.encode import encode
-from fedadmm.data.roles import assign_roles, check_options, device_column
+from fedadmm.data.roles import assign_roles, checked_options, device_column
 from fedadmm.data.schema import Schema
 from fedadmm.data.stack import Stack, device_files, no_tables
 from fedadmm.errors import InputError, Notes, counted, some
@@ -34,7 +34,7 @@ def load_site(
     name: str, options: ReadingOptions, model: Model, notes: Notes
 ) -> tuple[Rows, Schema]:
     """One device's own table, read where no other device's can be seen."""
-    check_options(options, model)
+    options = checked_options(options, model)
     alone, tables = Solo(), {name: _table(str(options.data), options, notes)}
     device = _redundant_device_column(alone, tables, options)
     roles = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
@@ -45,7 +45,7 @@ def read_file(
     options: ReadingOptions, model: Model, ranks: int, notes: Notes
 ) -> tuple[Graph, Ints, list[Rows], Schema]:
     """The graph, each device's rank, each rank's rows, and the schema."""
-    check_options(options, model)
+    options = checked_options(options, model)
     alone, options = Solo(), replace(options, min_count=0)  # whoever reads it has all rows
     table = _table(str(options.data), options, notes)
     device = device_column(table, options.device)
@@ -71,7 +71,7 @@ def read_file(
 def load_folder(
     world: World, options: ReadingOptions, model: Model, notes: Notes
 ) -> tuple[Federation, Schema]:
-    check_options(options, model)
+    options = checked_options(options, model)
     files, graph, owner = _share_out(world, options, notes)
     own = owner == world.rank
     tables = _own_tables(
@@ -82,7 +82,9 @@ def load_folder(
     roles = assign_roles(world, by_number, device, options, model, notes)
     stack, names = Stack.of_files(tables), graph.named(np.flatnonzero(own))
     rows, schema = encode(world, stack, roles, names, options, model, notes)
-    federation = Federation(world, graph, owner, rows, schema.features, options.min_count)
+    federation = Federation(
+        world, graph, owner, rows, schema.features, options.min_count, schema.terms
+    )
     keep = devices_to_keep(graph, federation.allgather(rows.sizes), options, notes)
     federation = federation if keep.all() else federation.keeping_devices(keep)
     with world.together():

@@ -35,6 +35,7 @@ _OF_DATA = {
         Any, None, "for text or categorical columns of X, the level without an indicator, by column"
     ),
     "min_count": Keyword(int, MIN_COUNT, declarations(ReadingOptions)["min_count"].help),
+    "formula": Keyword(str | None, None, declarations(ReadingOptions)["formula"].help),
     "missing": Keyword(Any, None, "codes for a missing value, such as [-9, -9999]"),
     "drop_missing": Keyword(bool, False, declarations(ReadingOptions)["drop_missing"].help),
     "as_given": Keyword(bool, False, declarations(ReadingOptions)["as_given"].help),

@@ -66,7 +66,8 @@ def federate(
         least = int(world.max(least))  # the strictest site's rule holds
         names = joined.named(np.flatnonzero(own))
         rows, reading = given.to_fit(world, names, *how, least, private=private)
-    federation = Federation(world, joined, owner, rows, reading.schema.features, least)
+    schema = reading.schema
+    federation = Federation(world, joined, owner, rows, schema.features, least, schema.terms)
     return federation, reading, list(map(labels.get, joined.names))
 
 

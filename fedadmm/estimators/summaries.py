@@ -10,6 +10,7 @@ import numpy as np
 from fedadmm.data.frames import Arguments, Reading
 from fedadmm.data.responses import class_key
 from fedadmm.data.schema import Predictor
+from fedadmm.data.terms import text_of
 from fedadmm.data.values import as_array, name_of
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators.graphs import graph_on
@@ -65,6 +66,8 @@ def summarize(
     source = X if y is None else y
     if not (count := len(source if hasattr(source, "__len__") else as_array(source))):
         raise InputError("There are no rows to summarize.")
+    if common and common.formula:
+        columns.setdefault("formula", text_of(common.formula))
     passed = Arguments.of(X, y, np.full(count, name_of(site)), columns)
     if unused := passed.others.keys() - ROLES:
         raise TypeError(f"summarize has no argument {some(sorted(unused))}.")
@@ -74,14 +77,14 @@ def summarize(
     rows, reading = passed.to_fit(
         Solo(), [name_of(site)], built, positive, None, notes, least, False
     )
-    schema, called = reading.schema, _name(y, common.target[0] if common else "y")
+    schema, called = reading.schema, _name(passed.y, common.target[0] if common else "y")
     target = schema.target if built.vector_target else (called,)
     roles = {
         role: _name(values, common.roles.get(role, role) if common else role)
         for role, values in passed.others.items()
     }
     classes = schema.classes or (("0", "1") if built.binary else None)
-    setup = Setup(name, settings, target, classes, roles, schema.predictors)
+    setup = Setup(name, settings, target, classes, roles, schema.predictors, formula=schema.formula)
     summary = at_site.summarize(name_of(site), rows, setup, asked, least, schema.withheld, notes)
     for text in notes.warnings:
         warnings.warn(text, stacklevel=2)
@@ -113,6 +116,7 @@ def fitted(
     joined, _ = graph_on(graph, {name: name for name in inbox.summaries}, ignore_weights, notes)
     result, request = fit_summaries(Solo(), inbox, joined, options, notes)
     schema, classes = inbox.setup.schema, inbox.setup.classes
-    named = schema.predictors != tuple(Predictor(f"x{j}") for j in range(len(schema.predictors)))
+    numbered = tuple(Predictor(f"x{j}") for j in range(len(schema.predictors)))
+    named = bool(schema.formula) or schema.predictors != numbered
     labels = list(map(int, classes)) if classes and are_plain_numbers(classes) else None
     return result, Reading(schema, named, device, labels), request.to_json() if request else None

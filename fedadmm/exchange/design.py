@@ -1,7 +1,7 @@
 """The model and columns of one site, those of all sites together, and the map between the two."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,10 +11,12 @@ from fedadmm.arrays import Floats
 from fedadmm.data.responses import class_key, in_class_order
 from fedadmm.data.roles import check_roles
 from fedadmm.data.schema import Predictor, Schema
+from fedadmm.data.terms import Factor, Term, label_of, pooled, with_moments
 from fedadmm.errors import InputError, some
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import in_device_order
+from fedadmm.network.world import Solo
 from fedadmm.options import reading
 from fedadmm.options.declare import flag
 from fedadmm.posterior.dependence import Kind
@@ -40,6 +42,7 @@ class Setup:
     predictors: tuple[Predictor, ...]
     lacking: tuple[str, ...] | None = None
     """Those of several `classes` that only other sites have."""
+    formula: tuple[Term, ...] = ()
 
     @cached_property
     def built(self) -> Model:
@@ -53,6 +56,7 @@ class Setup:
             target=self.target,
             classes=self.classes,
             roles=self.roles,
+            formula=self.formula,
         )
 
     @property
@@ -76,14 +80,17 @@ class Setup:
         return len(self.built.parameters(self.features, self.intercept).names)
 
     def spans(self) -> Iterator[tuple[Predictor, slice]]:
-        """Each predictor, and its place among the features."""
+        """Each predictor, and its place among the features. Of a formula, each column is one."""
         start = 0
-        for predictor in self.predictors:
+        for predictor in map(Predictor, self.features) if self.formula else self.predictors:
             yield predictor, slice(start, start := start + len(predictor.names))
 
     def check(self) -> None:
         model, columns = self.built, [loose_column(one.column) for one in self.predictors]
-        count = sum(len(one.names) for one in self.predictors) * max(len(self.classes or ()) - 1, 1)
+        read = {one.column for term in self.formula for one in term}
+        if self.formula and not (all(self.formula) and read == self.schema.levels.keys()):
+            raise InputError("The formula does not suit the columns. Summarize again.")
+        count = len(self.features) * max(len(self.classes or ()) - 1, 1)
         check_count(count, MOST_COLUMNS, "predictors", "The model", "Leave columns out.")
         if len(set(columns)) < len(columns) or not all(columns):
             raise InputError("The predictors' names are not distinct. Rename the columns.")
@@ -120,10 +127,16 @@ class Setup:
         for key, one in self._columns().items():
             kind = "labels" if one.levels else "numbers"
             terms[kind, key] = f"{kind} in {shown(one.column)}"
+        for term in self.formula:
+            terms[frozenset(map(_key, term))] = f"the term {shown(label_of(term))}"
         return terms
 
     def _columns(self) -> dict[str, Predictor]:
         return {loose_column(one.column): one for one in self.predictors}
+
+
+def _key(factor: Factor) -> Factor:
+    return replace(factor, column=loose_column(factor.column), moments=None)
 
 
 def model_for(
@@ -165,11 +178,20 @@ def common_setup(setups: dict[str, Setup]) -> Setup:
         levels = set().union(*(site[key].levels or () for site in columns))
         return Predictor(one.column, tuple(in_device_order(levels)) or None)
 
+    def moments(factor: Factor) -> Sequence[float]:
+        """Sites that answer a request have its own."""
+        each = ({_key(f): f.moments for t in one.formula for f in t} for one in setups.values())
+        found = [own[_key(factor)] or (1, 0, 1, 0) for own in each]
+        return found[0] if len(set(found)) == 1 else pooled(Solo(), *np.array(found).T)
+
+    formula = with_moments(setups[first].formula, moments)
     predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())
     classes = setups[first].classes
     if classes:
         classes = (_all_classes if setups[first].built.multiclass else _two_classes)(setups)
-    common = replace(setups[first], predictors=predictors, classes=classes, lacking=None)
+    common = replace(
+        setups[first], predictors=predictors, classes=classes, lacking=None, formula=formula
+    )
     common.check()
     return common
 
@@ -234,7 +256,7 @@ class Placement:
         own = {loose_column(one.column): (one, at[span]) for one, span in site.spans()}
         labelled = np.zeros(count, bool)
         for predictor, span in common.spans():
-            local, rows = own[loose_column(predictor.column)]
+            local, rows = own.get(loose_column(predictor.column), (predictor, at[:0]))
             if local.levels is None:
                 weights[rows, span] = 1
                 continue
@@ -261,7 +283,13 @@ class Placement:
 
     @property
     def is_complete(self) -> bool:
-        """If not, the summary is of the choice among other classes than the fit has."""
+        """If not, the summary is of other classes than the fit has, or other knots or levels."""
+        site, common = self.site, self.common
+        if common.formula and (site.formula, site.predictors) != (
+            common.formula,
+            common.predictors,
+        ):
+            return False
         if not self.common.built.multiclass:
             return True
         return bool(self._classes.any(axis=0).all() and self._classes.any(axis=1).all())

@@ -73,6 +73,7 @@ class Summary:
             f"Averages over the {self.rows:,} rows of {self.site}. No row is listed, and no "
             "least or greatest value.",
             "setup: the model, the names of the columns, and the labels that occur in them.",
+            *["formula: a curved term's mean, spread and skewness."] * bool(self.setup.formula),
             "rows, weight, withheld: the number of rows, the sum of their weights, and the number "
             "of further rows that were left out because they would have stood out.",
             "means, spreads: each predictor's mean and standard deviation; for a label, its share.",
@@ -181,6 +182,8 @@ def _read(
 
 def _from_format_1(entries: dict[str, Any], kind: str) -> dict[str, Any]:
     """With the entries that it lacks. A summary's moments are made once the rest is checked."""
+    if isinstance(setup := entries.get("setup"), Mapping):
+        entries["setup"] = {**setup, "formula": []}
     for name in ("answers", "exchange"):
         if isinstance(exchange := entries.get(name), Mapping):
             entries[name] = {**exchange, "dependence": None}
@@ -214,6 +217,8 @@ def _check_setup(setup: Setup) -> None:
         _require(distinct, "setup", "made of lists of different names")
     _require(setup.roles.keys() <= set(ROLES), "roles", "among the known ones")
     _require(min(setup.settings.values(), default=1) > 0, "settings", "positive")
+    moments = [one.moments for term in setup.formula for one in term if one.moments]
+    _require(all(one[0] >= 1 and one[2] >= 0 for one in moments), "moments", "those of rows")
     setup.check()
 
 

@@ -116,12 +116,12 @@ def fit_summaries(
     dependence = Dependence(**found) if found else inbox.dependence
     allowed = (one.answers and one.answers.dependence for one in inbox.summaries.values())
     complete = not found or all(one == dependence for one in allowed)
+    complete &= all(site.placement.is_complete for site in sites.values())
     if task.risk.quadratic and complete:
         return result, None
     theta = task.federation.allgather(estimate.theta)
     steps = {graph.names[u]: site.distance(theta[u]) for u, site in sites.items()}
     estimate.details["exchange_step"] = step = max(steps.values())
-    complete &= all(site.placement.is_complete for site in sites.values())
     if complete and _is_settled(inbox, step, options, notes):
         return result, None
     stalled = inbox.number > _PATIENCE and inbox.exchange and step > 0.9 * inbox.exchange.step
@@ -274,7 +274,8 @@ def _task(
                         f"The numbers in the summary of {graph.names[u]} are too large to fit. "
                         "Ask the site to check its units, and to summarize again."
                     )
-    federation = Federation(world, graph, owner, no_rows(count, len(scaling.scale)), setup.features)
+    rows = no_rows(count, len(scaling.scale))
+    federation = Federation(world, graph, owner, rows, setup.features, terms=setup.schema.terms)
     sums = dict(zip(moments, columns[-len(moments) :], strict=True))
     sums["odd"] = np.array([graph.names[u] in inbox.odd for u in own], bool)
     terms = Expansions._make([*columns[: -len(moments)], sums])

@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.arrays import Floats
+from fedadmm.data.predictors import formula_matrix, values_in
 from fedadmm.data.responses import class_key
+from fedadmm.data.schema import Predictor
+from fedadmm.data.terms import centred
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import Placement, Setup, distinct_classes
 from fedadmm.exchange.files import Request, Summary
@@ -21,7 +24,7 @@ from fedadmm.problem.newton import minimize
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.smooth import Regularized
 from fedadmm.problem.task import Task
-from fedadmm.read.names import match_names, shown
+from fedadmm.read.names import loose_column, match_names, shown
 
 _FIRST = 4.0  # the precision of a prior that keeps the first point where the loss still curves
 _WEAK = 1e-8  # a pull that keeps a fit finite, and hardly moves one that is
@@ -46,7 +49,12 @@ def summarize(
     if request:
         _check_request(setup, request.setup)
     withheld += len(rows.y)
-    rows = releasable(site, rows, setup, least, notes)
+    if setup.formula:
+        rows, setup = _with_terms(
+            site, rows, setup, request.setup if request else None, least, notes
+        )
+    else:
+        rows = releasable(site, rows, setup, least, notes)
     if request and setup.built.multiclass:
         rows, setup = _with_classes(rows, setup, request.setup.classes or ())
     task, means, spreads = _standardized(site, rows, setup)
@@ -80,6 +88,34 @@ def summarize(
         hessian=(hessian + hessian.T) / 2,
         moments=sums_of(moments, Moments(task.risk, null_fit(task)[None]), dependence),
     )
+
+
+def _with_terms(
+    site: str, rows: Rows, setup: Setup, asked: Setup | None, least: int, notes: Notes
+) -> tuple[Rows, Setup]:
+    """The releasable rows with a formula's columns: at the `asked` levels and knots, or their own.
+
+    Own moments are taken anew once a row is withheld, since they would show it.
+    """
+    values = values_in(rows.x, setup.predictors)
+    if asked:
+        own = {loose_column(one.column): one for one in setup.predictors}
+        found, values, predictors = values, {}, []
+        for one in asked.predictors:
+            local = own[loose_column(one.column)]
+            levels = tuple(dict.fromkeys((one.levels or ()) + (local.levels or ())))
+            places, column = list(map(levels.index, local.levels or ())), found[local.column]
+            values[one.column] = np.take(places, column.astype(int)) if levels else column
+            predictors.append(Predictor(one.column, levels or None))
+        setup = replace(setup, predictors=tuple(predictors), formula=asked.formula)
+    while True:
+        if not asked:
+            setup = replace(setup, formula=centred(Solo(), setup.formula, values))
+        rows = replace(rows, x=formula_matrix(setup.schema, values), group=np.arange(len(rows.y)))
+        left = releasable(site, rows, setup, least, notes)
+        if len(left.y) == len(rows.y):
+            return replace(rows, group=None), setup
+        rows, values = left, {name: column[left.group] for name, column in values.items()}
 
 
 def _with_classes(rows: Rows, setup: Setup, others: tuple[str, ...]) -> tuple[Rows, Setup]:

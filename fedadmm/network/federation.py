@@ -29,6 +29,8 @@ class Federation:
     """Names of the columns of ``rows.x``."""
     min_count: int = 0
     """Above 0 where the devices hold their own rows, and no value of one row may be sent."""
+    terms: tuple[str, ...] = ()
+    """For each of the `features`, its term, where several may be tested together."""
 
     @classmethod
     def partitioned(

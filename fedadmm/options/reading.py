@@ -102,6 +102,11 @@ class ReadingOptions(GraphFileOptions):
         (), replace(COLUMNS, metavar="COL"), "the response; several columns for --model mean"
     )
     features: tuple[str, ...] = option((), COLUMNS, "the predictors (default: all other columns)")
+    formula: str | None = option(
+        None,
+        Kind("a formula", "FORMULA", str),
+        "the predictors, as in 'rx * sex + spline(age, 4) + log(dose)'; 'y ~ ...' names the target",
+    )
     ignore: tuple[str, ...] = option((), COLUMNS, "columns that are not predictors")
     categorical: tuple[str, ...] = option(
         (), COLUMNS, "predictors to turn into indicators though they hold numbers or many labels"
@@ -186,7 +191,7 @@ ROLES = {
 }
 ARGUMENTS = {name: one.argument or name for name, one in ROLES.items()}
 """What Python calls each role."""
-READING = ("missing", "drop_missing", "as_given")
+READING = ("formula", "missing", "drop_missing", "as_given")
 """The other options of reading that are keywords in Python."""
 
 

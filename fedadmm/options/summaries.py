@@ -23,7 +23,7 @@ def of_a_site(shared: tuple[str, ...], roles: tuple[str, ...]) -> type:
     The `shared` ones, which a fit to rows can estimate, here have no default.
     """
     names = ["model", *shared, "target", "features", "ignore", "categorical", "positive", *roles]
-    names += ["device", "missing", "drop_missing", "min_count", "as_given"]
+    names += ["formula", "device", "missing", "drop_missing", "min_count", "as_given"]
     known = {one.name: one for one in (*fields(ModelOptions), *fields(ReadingOptions))}
     chosen = {}
     for one in (known[name] for name in names if name in known):

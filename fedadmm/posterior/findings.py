@@ -55,12 +55,12 @@ def add_findings(
         levels = hazard_levels(population, confidence)
         estimate.tables["levels"], estimate.details["levels_p_value"] = levels
     errors = task.federation.gather(units @ errors @ units.T)
-    terms, new_device = terms_of(variation, chosen, theta, freedom, confidence)
+    blank = unidentified(population)
+    terms, joint, new_device = terms_of(variation, chosen, theta, freedom, confidence, ~blank)
     terms |= common_effects(population, freedom, confidence)
     if effect.any():
         estimate.tables["effect"] = own_effects(population, effect, freedom, confidence)
     theta = task.scaling.user_units(task.federation.gather(theta))
-    blank = unidentified(population)
     if not task.world.is_root:
         return
     tables = interval_tables(task, theta, errors, freedom, confidence) | {"terms": terms}
@@ -68,7 +68,7 @@ def add_findings(
         for column, values in list(tables[name].items())[numbers:]:
             tables[name][column] = np.where(np.resize(blank, len(values)), np.nan, values)
     _name_unidentified(population, blank, notes)
-    estimate.tables |= tables
+    estimate.tables |= tables | ({"joint_tests": joint} if joint else {})
     estimate.details["intervals"] = {
         "confidence": confidence,
         "freedom": float(freedom.min()) if freedom.min() < 1e8 else None,

@@ -9,6 +9,7 @@ from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.intervals import over_spreads
+from fedadmm.posterior.joint import joint_tests
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.existence import runaway_devices
@@ -45,12 +46,17 @@ class Mixture(NamedTuple):
 
 
 def terms_of(
-    variation: Variation, chosen: Posterior, theta: Floats, freedom: Floats, confidence: float
-) -> tuple[Columns, Floats]:
-    """On the root, the table and the covariance of a new device's coefficients. Collective.
+    variation: Variation,
+    chosen: Posterior,
+    theta: Floats,
+    freedom: Floats,
+    confidence: float,
+    known: Flags,
+) -> tuple[Columns, Columns, Floats]:
+    """On the root: the table, joint tests of what is `known`, and a new device's covariance.
 
     The average is that of the reported coefficients `theta`, which the `chosen` posterior gave. Its
-    error is that of a population from which the devices are drawn independently.
+    error is that of a population from which the devices are drawn independently. Collective.
     """
     task, fit, spreads = variation.task, variation.fit, variation.spreads
     design, used = variation.population.design, fit.likelihood.used
@@ -70,7 +76,7 @@ def terms_of(
         parts.append((weight, units @ (part.beta[: task.p] - shift), *covariances))
     weights, biases, errors, departures = map(np.array, zip(*parts, strict=True))
     if not task.world.is_root:
-        return {}, np.zeros(0)
+        return {}, {}, np.zeros(0)
     from scipy.special import stdtrit
 
     mean, variances = units @ average, np.maximum(np.einsum("kjj->kj", errors), floor)
@@ -99,7 +105,9 @@ def terms_of(
     # `predict` takes a new device's coefficients as normal, so their covariance is made to fit.
     covariance = (errors + departures)[len(weights) // 2]
     stretch = new / stdtrit(freedom, (1 + confidence) / 2) / np.sqrt(np.diag(covariance))
-    return {"term": list(task.columns), **figures}, covariance * np.outer(stretch, stretch)
+    np.einsum("kjj->kj", errors)[:] = variances
+    joint = joint_tests(task, mean, weights, errors, freedom, known)
+    return {"term": list(task.columns), **figures}, joint, covariance * np.outer(stretch, stretch)
 
 
 def unidentified(population: Population) -> Flags:
