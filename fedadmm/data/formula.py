@@ -62,7 +62,7 @@ def parse(text: str) -> Formula:
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
-    parser = DefaultFormulaParser(feature_flags={"twosided"})  # type: ignore[arg-type]
+    parser = DefaultFormulaParser(feature_flags={"twosided"})
     try:
         if _most_terms(parser.get_ast(text)) > MOST_COLUMNS:
             raise InputError(f"--formula has over {MOST_COLUMNS:,} terms. Use fewer interactions.")

@@ -1,6 +1,6 @@
 """The devices' levels under Cox's model, whose own baseline hazards say nothing of them.
 
-To compare them, all devices get one baseline, constant within a few intervals, times e^level. A
+To compare them, all devices get one baseline, constant within coarse intervals, times e^level. A
 device's events are then a Poisson count about those expected of its rows (Holford, The analysis of
 rates and of survivorship using log-linear models, 1980). Only sums over devices cross ranks.
 """
@@ -21,10 +21,9 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 
-_MOST_INTERVALS = 12  # more change no level by a visible share of its error
 _EVENTS_EACH = 10  # the fewest that an interval is meant to hold
 _CELLS = 4  # in an interval. Times are rounded to them, so that no sum holds an exact one
-_SWEEPS = 20  # between the baseline and the levels, which are all but orthogonal
+_SWEEPS = 10  # between the baseline and the frailties
 
 
 def hazard_levels(population: Population, confidence: float) -> tuple[Columns, float]:
@@ -63,43 +62,45 @@ def hazard_levels(population: Population, confidence: float) -> tuple[Columns, f
 
 
 def _expected_events(task: Task, events: Floats, hazard: Floats) -> Floats:
-    """Each row's, under the baseline that is fitted jointly with a level for each device."""
+    """Each row's, under the baseline that is fitted jointly with a gamma frailty of each device."""
     world, rows = task.world, task.rows
     count, begin, end = _on_grid(task)
-    ended = world.sum(np.bincount(end.astype(np.int64), events, count))
-    spans = (np.clip(end - k, 0, 1) - np.clip(begin - k, 0, 1) for k in range(count))
-    exposures = np.column_stack([rows.sums(hazard * span) for span in spans])
-    ratios, observed = np.ones(task.count), rows.sums(events)
-    half = world.sum(events.sum()) / world.sum(np.count_nonzero(events)) / 2  # of an event
+    ended = world.sum(np.bincount(end // _CELLS, events, count))
+    frailties, observed, size = np.ones(task.count), rows.sums(events), count * _CELLS
     for _ in range(_SWEEPS):
-        at_risk = world.sum(ratios @ exposures)
-        rates = ended / np.where(at_risk > 0, at_risk, np.inf)
-        ratios = (observed + half) / (exposures @ rates + half)
-    edges, cumulative = np.arange(count + 1), np.append(0, np.cumsum(rates))
-    return hazard * (np.interp(end, edges, cumulative) - np.interp(begin, edges, cumulative))
+        weight = hazard * frailties[rows.device]
+        steps = np.bincount(begin, weight, size) - np.bincount(end, weight, size)
+        at_risk = world.sum((np.cumsum(steps) - steps / 2).reshape(count, _CELLS).sum(axis=1))
+        rates = np.repeat(ended / np.where(at_risk > 1e-12 * at_risk.max(), at_risk, np.inf), _CELLS)
+        cumulative = np.cumsum(rates) - rates / 2
+        due: Floats = hazard * (cumulative[end] - cumulative[begin])
+        expected = rows.sums(due)
+        excess = np.square(observed - expected) - observed
+        excess, squared = world.sum([excess.sum(), expected @ expected])
+        variance = max(excess, 0) / (squared + 1e-300)
+        frailties = (1 + variance * observed) / (1 + variance * expected)
+    return due
 
 
-def _on_grid(task: Task) -> tuple[int, Floats, Floats]:
-    """The number of intervals, and each row's entry and exit in units of them.
+def _on_grid(task: Task) -> tuple[int, Ints, Ints]:
+    """The number of intervals, and the cells in whose middles each row enters and leaves.
 
-    The cube roots of event times are roughly normal, so their mean and spread give intervals with
-    similar numbers of events. A device with too few to hide one has no say in that.
+    The mean and spread of the event times' cube roots place the intervals, whose number grows as
+    the root of that of the events. A device with too few events to hide one has no say in that.
     """
-    from scipy.special import ndtr
-
     world, rows = task.world, task.rows
     assert rows.event is not None
     telling = rows.event * (rows.sums(rows.event) >= task.federation.min_count)[rows.device]
     roots, total = np.cbrt(rows.y), max(float(world.sum(telling.sum())), 1)
     mean = world.sum(telling @ roots) / total
     spread = np.sqrt(world.sum(telling @ (roots - mean) ** 2) / total) + 1e-6 * mean + 1e-150
-    count = int(np.clip(total // _EVENTS_EACH, 1, _MOST_INTERVALS))
+    count = int(max(min(total / _EVENTS_EACH, np.sqrt(total)), 1))
 
-    def place(times: Floats) -> Floats:
-        cells = np.floor(ndtr((np.cbrt(times) - mean) / spread) * count * _CELLS * (1 - 1e-12))
-        return np.where(times > 0, (cells + 0.5) / _CELLS, 0.0)
+    def cells(times: Floats) -> Ints:
+        shares = (1 + np.tanh((np.cbrt(times) - mean) / spread / 2)) / 2
+        return np.asarray((times > 0) * (1 + shares * (count * _CELLS - 1 - 1e-6)), np.int64)
 
-    return count, place(0 * roots if rows.entry is None else rows.entry), place(rows.y)
+    return count, cells(0 * roots if rows.entry is None else rows.entry), cells(rows.y)
 
 
 def _dispersion(task: Task, residuals: Floats, observed: Floats) -> float:
