@@ -111,7 +111,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         }
         given = Arguments.of(X, y, devices, columns)
         with world_of(comm) as world:
-            params["model"] = self._model_for(world, y)
+            params["model"] = self._model_for(world, given.y)
             with world.together():
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)

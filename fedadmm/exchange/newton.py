@@ -15,6 +15,7 @@ from fedadmm.exchange.files import STRUCTURES, Exchange, Request, Summary
 from fedadmm.exchange.inbox import Inbox
 from fedadmm.exchange.moments import anchored, placed, shapes_of
 from fedadmm.methods.dispatch import fit
+from fedadmm.methods.nuisance import reference_row
 from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Status
 from fedadmm.model.graph import Graph
@@ -112,6 +113,9 @@ def fit_summaries(
         ) from None
     estimate = result.estimate
     estimate.details["exchange"] = inbox.number
+    if task.model.censored:
+        sums = sum(site.summary.weight * site.placement.means for site in sites.values())
+        reference_row(task, estimate, np.divide(sums, task.mass), notes)
     found = estimate.details.get("dependence")
     dependence = Dependence(**found) if found else inbox.dependence
     allowed = (one.answers and one.answers.dependence for one in inbox.summaries.values())

@@ -51,21 +51,24 @@ def with_dispersion(task: Task, options: FitOptions, notes: Notes) -> Task:
 
 
 def add_baselines(task: Task, estimate: Estimate, tabled: bool, notes: Notes) -> None:
-    """Under Cox's model, the row to which hazards are relative; and its own, if `tabled`.
-
-    Its predictors are 0, unless that is so far from the rows that e^η would overflow.
-    """
-    risk, theta, world = task.risk, estimate.theta, task.world
-    if not isinstance(risk, CoxRisks):
+    """Under Cox's model, the row to which hazards are relative; and its own, if `tabled`."""
+    if not isinstance(risk := task.risk, CoxRisks):
         return
-    x = world.sum(task.rows.x.sum(axis=0)) / world.sum(len(task.rows.y))
-    if distant := world.max(np.abs(theta @ x).max(initial=0)) > _LARGEST_ETA:
-        estimate.details["reference_row"] = (x * task.scaling.scale).tolist()
-        notes.say(
-            "Hazards are relative to that at the predictors' means, since 0 is far from them."
-        )
+    weight = np.ones(len(task.rows.y)) if task.rows.weight is None else task.rows.weight
+    means = task.world.sum(weight @ task.rows.x) / task.mass * task.scaling.scale
+    x = reference_row(task, estimate, means, notes) / task.scaling.scale
     if tabled:
-        estimate.tables["baseline_hazard"] = _baseline_hazards(task, risk, theta, x * distant)
+        estimate.tables["baseline_hazard"] = _baseline_hazards(task, risk, estimate.theta, x)
+
+
+def reference_row(task: Task, estimate: Estimate, means: Floats, notes: Notes) -> Floats:
+    """Predictors of 0; or, where e^η could overflow, their `means`, which are then recorded."""
+    etas = task.scaling.user_units(estimate.theta) @ means
+    if task.world.max(np.abs(etas).max(initial=0)) <= _LARGEST_ETA:
+        return 0 * means
+    estimate.details["reference_row"] = means.tolist()
+    notes.say("Hazards are relative to that at the predictors' means, since 0 is far from them.")
+    return means
 
 
 def _baseline_hazards(task: Task, risk: CoxRisks, theta: Floats, x: Floats) -> Columns:
