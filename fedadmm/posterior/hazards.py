@@ -71,7 +71,9 @@ def _expected_events(task: Task, events: Floats, hazard: Floats) -> Floats:
         weight = hazard * frailties[rows.device]
         steps = np.bincount(begin, weight, size) - np.bincount(end, weight, size)
         at_risk = world.sum((np.cumsum(steps) - steps / 2).reshape(count, _CELLS).sum(axis=1))
-        rates = np.repeat(ended / np.where(at_risk > 1e-12 * at_risk.max(), at_risk, np.inf), _CELLS)
+        rates = np.repeat(
+            ended / np.where(at_risk > 1e-12 * at_risk.max(), at_risk, np.inf), _CELLS
+        )
         cumulative = np.cumsum(rates) - rates / 2
         due: Floats = hazard * (cumulative[end] - cumulative[begin])
         expected = rows.sums(due)
@@ -104,9 +106,14 @@ def _on_grid(task: Task) -> tuple[int, Ints, Ints]:
 
 
 def _dispersion(task: Task, residuals: Floats, observed: Floats) -> float:
-    """How much more than Poisson's the counts vary, where a subject may have several events."""
-    if (subject := task.rows.subject) is None:
-        return 1.0
-    codes: Ints = np.unique([task.rows.device, subject], axis=1, return_inverse=True)[1].ravel()
-    sums = task.world.sum([np.square(np.bincount(codes, residuals)).sum(), observed.sum()])
-    return max(float(sums[0] / sums[1]), 1.0)
+    """How much more than Poisson's the counts vary about what is expected.
+
+    Of n rows, early events also cut the time at risk short, which adds about 1/n. More is added if
+    a subject may have several events.
+    """
+    rows, scatter = task.rows, observed.sum()
+    if rows.subject is not None:
+        codes = np.unique([rows.device, rows.subject], axis=1, return_inverse=True)[1]
+        scatter = np.square(np.bincount(codes.ravel(), residuals)).sum()
+    sums = task.world.sum([scatter, observed @ (1 / np.maximum(rows.sizes, 1)), observed.sum()])
+    return float((max(sums[0], sums[2]) + sums[1]) / sums[2])
