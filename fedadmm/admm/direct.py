@@ -26,7 +26,7 @@ def direct_start(problem: Problem) -> State | None:
     plain = problem.l1 is None and problem.inside.all() and type(objective.phi) in (L1, L2)
     if not (task.world.size == 1 and len(graph.edges) and problem.lam > 0 and plain):
         return None
-    if graph.weights.max() > _UNEVEN * graph.weights.min():
+    if graph.weights.max() > _UNEVEN * graph.weights.min() or problem.by_term:
         return None
     dual_norm = np.inf if objective.phi.coordinatewise else 2
     labels, theta = graph.components, task.everywhere(problem.pooled)

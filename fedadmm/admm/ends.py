@@ -41,6 +41,7 @@ class Ends(Links):
             state=np.zeros((count, 2, problem.task.p)),
             rho=rho[self.edge],
             weights=self.edges.weights[self.edge],
+            joined=problem.objective.joined(self.block.pairs[self.edge]),
             proximal=np.ones(count, dtype=bool),
         )
         """Each end's view of its edge: its own last message, and the last that it has heard."""

@@ -71,8 +71,8 @@ def objective_value(task: Task, objective: Objective, own: Floats, whole: Floats
         ties = objective.ties(task)
         for first in range(0, len(task.graph.edges), _CHUNK):
             part = slice(first, first + _CHUNK)
-            u, v = task.graph.edges[part].T
-            value += objective.edge_terms(ties, whole[u] - whole[v]) @ task.graph.weights[part]
+            pairs, weights = task.graph.edges[part], task.graph.weights[part]
+            value += objective.edge_terms(ties, pairs, np.subtract(*whole[pairs.T])) @ weights
     return float(task.world.sum(value))
 
 

@@ -27,6 +27,7 @@ class Links:
             problem.stiffness,
             problem.lam,
             problem.objective.phi,
+            problem.objective.joined(self.block.pairs),
         )
         self.rhs = np.zeros((len(self.block.devices), p))
         """Σ_v ρ(β_uv + α_uv/ρ) per own device, before the metric."""

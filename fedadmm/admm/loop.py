@@ -12,7 +12,9 @@ from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import RELAXATION, Ends
 from fedadmm.admm.links import Links
+from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.nodes.kinks import FOR_KINKS
+from fedadmm.admm.nodes.linearized import LinearizedStep
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
@@ -71,6 +73,7 @@ class Run:
         self.task, self.objective, self.plan = task, objective, plan.sized_for(task)
         kind, settings = plan.node_step, self.plan.settings
         kind = FOR_KINKS.get(kind, kind) if task.model.kinked else kind
+        kind = LinearizedStep if kind is ExactStep and objective.is_wide(task) else kind
         accelerated = kind.accelerates(settings)
         self.problem = problem = Problem.of(task, objective, kind.whitens(settings), previous)
         self.presence = Presence(task, plan.attendance, plan.absence, plan.seed, plan.edge_schedule)

@@ -35,7 +35,7 @@ def can_polish(links: Links) -> bool:
     problem, task = links.problem, links.problem.task
     known = type(problem.objective.phi) in PENALTIES.values() and not task.model.kinked
     small = task.graph.size * task.p <= LARGEST and len(task.graph.edges) * task.p**2 <= LARGEST**2
-    return known and small and task.world.size == 1
+    return known and small and task.world.size == 1 and not problem.by_term
 
 
 class Polish:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -33,23 +34,25 @@ class Problem:
         share = objective.shares(task, total=task.filled)
         self.l1 = objective.l1 * np.outer(share, task.slopes) if objective.l1 else None
         self.terms = device_terms(task, objective, share)
+        self.by_term = objective.prior is not None and objective.prior.labels is not None
         self.basis: Floats | None = None
         self.norm = np.ones(task.p)
         """The pooled curvature along each column. Lengths are ‖x‖² = Σ_j norm_j·x_j²."""
-        if task.model.smoothness is None:
+        if wide := objective.is_wide(task):
+            squares = task.world.sum(np.einsum("ij,ij->j", task.rows.x, task.rows.x)) / task.mass
+            self.norm = np.resize(np.where(squares > 0, squares, 1.0), task.p)
+        if task.model.smoothness is None and not wide:
             # It only sets scales and a start, unless a device without rows is to be given it.
             rough = task.filled == task.graph.size
             # At the others' average, the loss of a device with a wild cell may overflow.
             plain = replace(objective, prior=None) if task.scaling.odd else objective
             self.pooled = pooled = pooled_fit(task, plain, rough)
-            self.hessian = self._pooled_hessian()
-            """The mean Hessian at the pooled fit, in the task's basis."""
             may_rotate = whiten and objective.rotation_invariant
             self._choose_basis(objective.ties(task)[0] & task.slopes & may_rotate)
         else:  # without Hessians, the start stands in for the pooled fit
             self.pooled = pooled = null_fit(task)
         self.smooth: Smooth = self.terms
-        if task.risk.quadratic:
+        if task.risk.quadratic and not wide:
             centre = np.broadcast_to(self.pooled, (task.count, task.p))
             self.smooth = Quadratic.of(self.terms, centre)
         size = float(np.sqrt(self.norm @ self.pooled**2))
@@ -92,6 +95,11 @@ class Problem:
             return lam, self.stiffness
         return np.zeros_like(lam), self.stiffness + lam
 
+    @cached_property
+    def hessian(self) -> Floats:
+        """The mean Hessian at the pooled fit, in the task's basis. Collective."""
+        return self._pooled_hessian()
+
     def _pooled_hessian(self) -> Floats:
         terms, risk = self.terms, self.terms.risk
         total = Pooled(self.world, terms).hessians(self.pooled[None])[0]
@@ -110,8 +118,8 @@ class Problem:
 
     def _choose_basis(self, mixable: Flags) -> None:
         """Rotate the `mixable` columns if that helps, and take the curvature along each column."""
-        world = self.world
-        found = world.broadcast(_eigenbasis(self.hessian, mixable) if world.is_root else None)
+        world, hessian = self.world, self.hessian
+        found = world.broadcast(_eigenbasis(hessian, mixable) if world.is_root else None)
         self.basis, curvature = found
         null = curvature == 0
         if self.basis is not None:

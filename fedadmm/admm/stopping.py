@@ -115,7 +115,7 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     lengths += np.minimum(np.sqrt(blur), 10 * lengths)
     primal = found.primal_residual / lengths**2
     wild = ~((absolute < (1e30 * problem.scale) ** 2) & np.isfinite(primal + dual))
-    penalties = problem.objective.edge_terms(problem.ties, found.differences)
+    penalties = problem.objective.edge_terms(problem.ties, block.pairs, found.differences)
     value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))

@@ -58,7 +58,7 @@ class Fusion:
         baseline_hazard: bool = False,
         intercept: str | None = None,
         ridge: float | str | None = None,
-        l1: float = 0.0,
+        l1: float | str | None = None,
         pull: float | None = None,
         weighting: str | None = None,
         standardize: bool = True,
@@ -137,8 +137,9 @@ class Fusion:
         refit: refit each cluster without penalties, with standard errors and intervals
         confidence: the coverage of the intervals
         effect: the term that the summary and the report lead with
-        structure: how devices differ (default with --lam auto: the most probable); with a number
-            for --lam, clusters reweights the edges, so that those between clusters no longer pull
+        structure: how devices differ (default with --lam auto: the most probable); by-term gives
+            each coefficient its own clusters; with a number for --lam, clusters reweights the
+            edges, so that those between clusters no longer pull
         folds: tune by cross-validation with so many folds (default, where needed: 5)
         lam_path: also solve at these λ and save the path; --lam auto then chooses among them
         lam: fusion strength λ. With auto, whatever you leave unset is chosen from the data; with a
@@ -157,7 +158,8 @@ class Fusion:
         intercept: fuse the intercept with the slopes, smooth it by --intercept-lam, leave it to
             each device, or fit none
         ridge: strength of ½‖slopes‖², in standardized units
-        l1: strength of ‖slopes‖₁, which sets some to zero
+        l1: strength of ‖slopes‖₁, which sets some to zero; auto chooses the predictors (default
+            with --lam auto: where there are many, and few matter)
         pull: strength of ½‖θ − pooled fit‖²
         weighting: count every device alike, or every row
         standardize: apply the penalties in the predictors' own units
@@ -241,7 +243,7 @@ class Classifier:
         baseline_hazard: bool = False,
         intercept: str | None = None,
         ridge: float | str | None = None,
-        l1: float = 0.0,
+        l1: float | str | None = None,
         pull: float | None = None,
         weighting: str | None = None,
         standardize: bool = True,
@@ -279,7 +281,7 @@ class Local:
         baseline_hazard: bool = False,
         intercept: str | None = None,
         ridge: float | str | None = None,
-        l1: float = 0.0,
+        l1: float | str | None = None,
         pull: float | None = None,
         weighting: str | None = None,
         standardize: bool = True,
@@ -320,7 +322,7 @@ class Global:
         baseline_hazard: bool = False,
         intercept: str | None = None,
         ridge: float | str | None = None,
-        l1: float = 0.0,
+        l1: float | str | None = None,
         weighting: str | None = None,
         standardize: bool = True,
         seed: int = 0,
@@ -451,7 +453,7 @@ class Weighted:
         baseline_hazard: bool = False,
         intercept: str | None = None,
         ridge: float | str | None = None,
-        l1: float = 0.0,
+        l1: float | str | None = None,
         pull: float | None = None,
         weighting: str | None = None,
         standardize: bool = True,
@@ -494,7 +496,7 @@ class Knn:
         baseline_hazard: bool = False,
         intercept: str | None = None,
         ridge: float | str | None = None,
-        l1: float = 0.0,
+        l1: float | str | None = None,
         pull: float | None = None,
         weighting: str | None = None,
         standardize: bool = True,

@@ -22,7 +22,7 @@ FORMAT = 2
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """A file, or what `json.load` makes of it."""
 
-STRUCTURES = ("alike", "clusters", "smooth", "independent")
+STRUCTURES = ("alike", "clusters", "by-term", "smooth", "independent")
 """From the one that lets sites differ least."""
 
 _T = TypeVar("_T", "Summary", "Request")

@@ -56,6 +56,7 @@ cdef extern from "edges.h":
         double *slack
         double lam
         int penalty
+        const double *joined
     void sweep(const Edges *, idx, idx, const double *, double, const uint8_t *, double *, int)
     void update_variables(const Edges *, idx, double *, double *, double *, double *)
     void increments(const Edges *, idx, const double *, double, float *, float *)
@@ -162,7 +163,7 @@ cdef class BoundEdges:
         self.g = Edges(
             p, indices(ends), stack(edges.state), vector(self.kept), flags(edges.proximal),
             vector(edges.rho), vector(edges.weights), vector(edges.metric), vector(inside),
-            vector(edges.stiffness), vector(slack), edges.lam, penalty,
+            vector(edges.stiffness), vector(slack), edges.lam, penalty, matrix(edges.joined),
         )
 
     def sweep(self, idx first, idx last, theta, double relax, live, rhs, bint measured):

@@ -27,6 +27,7 @@ class Edges:
     stiffness: Floats  # (p,) the others bear (stiffness/2)·w·difference²; infinite if shared
     lam: float
     penalty: Any
+    joined: Floats | None = None  # (E, p) under l1, a factor on the weight in each column
 
     def __post_init__(self) -> None:
         code = backend.code_of(self.penalty)
@@ -54,6 +55,7 @@ def edge_step(edges: Edges, part: slice) -> Floats:
     reach = 2 * (edges.weights[part] / edges.rho[part])[:, None] / edges.metric
     d = (a - b) / (1 + edges.stiffness * reach)
     inside = edges.inside
+    reach = reach if edges.joined is None else reach * edges.joined[part]
     d[:, inside] = edges.penalty.prox((a - b)[:, inside], edges.lam * reach[:, inside])
     return np.stack([a + b + d, a + b - d], axis=1) / 2
 

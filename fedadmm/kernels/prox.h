@@ -17,6 +17,7 @@ typedef struct {
     double *slack; /* 1 / metric */
     double lam;
     int penalty;
+    const double *joined; /* under l1, a factor on the weight of each edge and column; or NULL */
     int outsiders, even; /* whether a column is outside φ; whether those inside have one slack */
     double even_slack;
 } Edges;
@@ -108,7 +109,8 @@ INLINE void shrink(const Edges *g, idx p, idx e, double *restrict h, double *res
     } else {
         EACH(p, ON(h) = HALF_DIFFERENCE(g, e));
         for (idx j = 0; j < p; j++) {
-            double bound = t * slack[j], clipped = h[j] > bound ? bound : h[j];
+            double bound = t * slack[j] * (g->joined ? g->joined[e * p + j] : 1);
+            double clipped = h[j] > bound ? bound : h[j];
             d[j] = h[j] - (clipped < -bound ? -bound : clipped);
         }
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fedadmm.arrays import Floats
-from fedadmm.errors import Notes
+from fedadmm.errors import InputError, Notes
 from fedadmm.methods import extremes
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import FitOptions
@@ -54,9 +54,11 @@ def fit_global(
 
 def plain_objective(options: FitOptions, weighting: str) -> Objective:
     """The terms on each device, with `weighting` unless the user chose one."""
+    if isinstance(options.l1, str):
+        raise InputError("--l1 auto belongs to --method fusion. Give a number for --l1.")
     return Objective(
         ridge=0.0 if isinstance(options.ridge, str) else options.ridge or 0.0,
-        l1=options.l1,
+        l1=options.l1 or 0.0,
         pull=options.pull or 0.0,
         weighting=options.weighting or weighting,
     )

@@ -42,6 +42,15 @@ def fit_fusion(
 
     Without `path`, the same coefficients come sooner, and lack the path and the intervals.
     """
+    tuned = (options.lam == "auto" or options.structure) and not (options.folds or options.lam_path)
+    if options.l1 == "auto" or (options.l1 is None and tuned):
+        from fedadmm.methods.sparse import chosen_columns, widen
+
+        if (chosen := chosen_columns(task, options, plan, notes)) is not None:
+            narrow, plain = task.keeping_columns(chosen), replace(options, l1=0.0)
+            estimate = fit_fusion(narrow, plain, plan, notes, start, path=path)
+            widen(estimate, task, chosen, notes)
+            return estimate
     if not len(task.graph.edges) and options.lam != "auto":
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")
     given, selection, tested = Objective.of(options), None, task

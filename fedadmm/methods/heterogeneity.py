@@ -27,7 +27,7 @@ def diagnose(
 ) -> dict[str, float | None]:
     """The heterogeneity of the local fits, under the ridge and pull that were in force."""
     ridge, pull = (estimate.chosen.get(name) or 0.0 for name in ("ridge", "pull"))
-    given = Objective(ridge=ridge, l1=options.l1, pull=pull)
+    given = Objective(ridge=ridge, l1=Objective.of(options).l1, pull=pull)
     if (objective := determining(task, given)) is not given:
         notes.warn(
             "Some devices have no finite, unique fit of their own, so the diagnostics are those of "

@@ -77,6 +77,7 @@ class Models:
             errors = np.sqrt(np.einsum("ujj->uj", covariances))[own]
             return np.asarray(self.coefficients[at, :, None] + errors[..., None] * reach)
         design = np.column_stack([np.ones((len(x), int(self.scaling.intercept))), x])
+        design = design[:, self.intervals.get("columns", slice(None))]  # those that were selected
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if not self.loss.multiclass:
                 gaps = _errors(own, design, covariances)[:, None] * reach

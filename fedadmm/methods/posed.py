@@ -13,13 +13,15 @@ from fedadmm.admm.direct import JACOBI_STEPS, diffused
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.methods.choice import Choice
+from fedadmm.posterior.by_term import TermClusters
 from fedadmm.posterior.field import Field
 from fedadmm.posterior.gaussian import Clusters, Posterior
 from fedadmm.problem.objective import Objective, Prior
 from fedadmm.problem.task import Groups, Task
 from fedadmm.tuning.scales import on_grid
 
-FUSING = ("alike", "clusters")
+FUSING = {"alike": "l2", "clusters": "l2", "by-term": "l1"}
+"""The structures that fuse, with their penalties."""
 _LEAST_FORCE = 1e-9  # against θ; without noise, the forces are rounding errors
 _FIRMEST = 1e4  # no pull need weigh more than so many times all rows
 
@@ -30,7 +32,8 @@ def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Fla
     shares, unit, forces = _in_terms_of_risks(fit)
     firmest = _FIRMEST * fit.likelihood.rows / prior.units
     pull, lam, ties = 1 / np.maximum(prior.variances, 1 / firmest), 0.0, None
-    fused, sizes = (prior.own == 0) & (name in FUSING), np.ones((task.count, 1))
+    by_term = None
+    fused, sizes = (prior.own == 0) & (name in FUSING), np.ones((task.count, task.p))
     if isinstance(shared, Field):
         strength, ties, _ = shared.strengths
         pull = np.where(smoothed, np.minimum(strength, firmest), pull)
@@ -40,21 +43,26 @@ def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Fla
         ties /= lam
     elif name in FUSING:
         labels = shared.labels if isinstance(shared, Clusters) else task.graph.components
-        if not labels.any():  # fusion alone makes one model, and a row's weight will do
-            pull[fused] = 1 / prior.units[fused]
-        groups = Groups(task, labels)
-        sizes = groups.sums(sizes)
-        common = groups.sums(forces[:, fused]) / sizes
+        if not labels.any():  # fusion alone makes one value, and a row's weight will do
+            pull = np.where(prior.variances == 0, 1 / prior.units, pull)
+        partitions = [(labels, fused)]
+        if isinstance(shared, TermClusters):
+            by_term = np.where(shared.variances > 0, shared.labels, labels[:, None])
+            by_term[:, ~fused] = np.arange(len(labels))[:, None]
+            partitions = [(by_term[:, j], np.arange(task.p) == j) for j in np.flatnonzero(fused)]
         # The user's own terms of F add forces that the posterior does not know of.
         known = given.weighting == "sample" and not (given.pull or given.l1)
-        lam = _fusing(task, labels, forces[:, fused] - common * known, known, fit.mean)
-        forces[:, fused] = common
-    pulls = np.where(fused, pull / sizes, pull) / unit
+        for labels, columns in partitions:
+            groups, own = Groups(task, labels), forces[:, columns]
+            sizes[:, columns] = groups.sums(sizes[:, columns])
+            forces[:, columns] = common = groups.sums(own) / sizes[:, columns]
+            lam = max(lam, _fusing(task, labels, own - common * known, known, fit.mean))
+    pulls = pull / sizes / unit
     np.divide(1 / unit, prior.apart, out=pulls, where=prior.apart > 0)
     centres, average = fit.mean - forces / pulls, fit.beta[: task.p]
     more = given.pull * shares[:, None]
     centres += more / (pulls + more) * (average - centres)
-    terms = Prior(shares, pulls + more, centres, average, fit.mean, ties)
+    terms = Prior(shares, pulls + more, centres, average, fit.mean, ties, by_term)
     objective = replace(given, lam=lam, prior=terms)
     if name in FUSING and not fused[~task.slopes].all() and given.intercept_lam is None:
         objective = replace(objective, intercept="free")

@@ -10,6 +10,7 @@ from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.posed import FUSING, posed
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
+from fedadmm.posterior.by_term import TermClusters, labels_by_term
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Clusters, Posterior
 from fedadmm.posterior.mode import at_mode
@@ -31,7 +32,8 @@ class Evidence:
         columns = replace(self.given, intercept="fused") if smooth else self.given
         ridge = None if options.ridge is None else options.ridge == "auto"
         self.population = Population(task, columns, ridge)
-        self.structures = Structures(self.population, options.intercept in (None, "smooth"), show)
+        own_levels, by_term = options.intercept in (None, "smooth"), options.structure == "by-term"
+        self.structures = Structures(self.population, own_levels, show, by_term)
         odds = self.structures.log_odds
         self.name = max(filter(self._admits, odds), key=odds.__getitem__)
         self._final: dict[str, Posterior] = {}
@@ -75,14 +77,17 @@ class Evidence:
         fits = structures.fits | self._final
         chances["independent"] += chances.pop("alike")
         answers = [(chance, fits[name]) for name, chance in chances.items()]
-        potts = structures.potts if "clusters" in fits else None
+        potts = structures.potts
         add_findings(
             structures.variation, fits[self.name], answers, potts, estimate, self.options, notes
         )
+        labels = labels_by_term(fits[self.name])
+        if self.task.world.is_root:
+            estimate.tables["intervals"]["cluster"] = labels.ravel()
 
     def posed(self, name: str) -> Choice:
         fit, options, kept = self.final(name), self.options, self.structures.kept
-        penalty = options.penalty or ("l2" if name in FUSING else "squared")
+        penalty = options.penalty or FUSING.get(name, "squared")
         given = replace(self.given, penalty=penalty, weighting=options.weighting or "sample")
         task, shareable = self.structures.task, self.population.design.shareable
         choice = posed(task, fit, name, given, shareable)
@@ -96,6 +101,8 @@ class Evidence:
     def _admits(self, name: str) -> bool:
         """Whether the user's penalty can give this structure."""
         penalty = self.options.penalty
+        if name == "by-term":
+            return penalty in (None, "l1")
         return not penalty or name == "independent" or (name in FUSING) != (penalty == "squared")
 
     def _asked_for(self, name: str, notes: Notes) -> str:
@@ -117,6 +124,8 @@ class Evidence:
         fits, counts = self.structures.fits, {"alike": 1}
         if "clusters" in fits and isinstance(clusters := fits["clusters"].prior.shared, Clusters):
             counts["clusters"] = int(clusters.labels.max()) + 1
+        if "by-term" in fits and isinstance(terms := fits["by-term"].prior.shared, TermClusters):
+            counts["by-term"] = int(terms.labels.max()) + 1
         return {
             "structure": list(fits),
             "clusters": [counts.get(name, self.task.graph.size) for name in fits],

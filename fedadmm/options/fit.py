@@ -65,6 +65,7 @@ def check_method(options: FitOptions, notes: Notes) -> None:
     """Refuse the flags of another method. Fusion's, often left on a command line, only warn."""
     method, given = options.method, changed(options)
     stray = [name for name in given if name not in bearing(options)]
+    stray = [name for name in stray if name != "l1" or options.l1]
     for name in stray:
         if name == "l1" or name not in OPTIONS_OF["fusion"]:
             homes = " or ".join(other for other in OPTIONS_OF if name in OPTIONS_OF[other])

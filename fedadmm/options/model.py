@@ -50,7 +50,12 @@ class ModelOptions(OptionGroup):
     ridge: float | str | None = option(
         None, either(number(), AUTO), "strength of ½‖slopes‖², in standardized units"
     )
-    l1: float = option(0.0, number(), "strength of ‖slopes‖₁, which sets some to zero")
+    l1: float | str | None = option(
+        None,
+        either(number(), AUTO),
+        "strength of ‖slopes‖₁, which sets some to zero; auto chooses the predictors (default with "
+        "--lam auto: where there are many, and few matter)",
+    )
     pull: float | None = option(None, number(), "strength of ½‖θ − pooled fit‖²")
     weighting: str | None = option(
         None, one_of("device", "sample"), "count every device alike, or every row"

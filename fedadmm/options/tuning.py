@@ -18,8 +18,9 @@ class TuningOptions(OptionGroup):
 
     structure: str | None = option(
         None,
-        one_of("alike", "clusters", "smooth", "independent"),
-        "how devices differ (default with --lam auto: the most probable); with a number for --lam, "
+        one_of("alike", "clusters", "by-term", "smooth", "independent"),
+        "how devices differ (default with --lam auto: the most probable); by-term gives each "
+        "coefficient its own clusters; with a number for --lam, "
         "clusters reweights the edges, so that those between clusters no longer pull",
     )
     folds: int | None = option(

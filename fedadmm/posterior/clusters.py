@@ -12,6 +12,7 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels.components import components
 from fedadmm.kernels.dense import apply, invert, pivots
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 from fedadmm.posterior.partitions import Contacts, Potts, contacts
@@ -24,15 +25,9 @@ _CHUNK = 2**22  # numbers at a time
 class ClusterSearch:
     """`labels` are those of all devices, on every rank. Every method is collective."""
 
-    def __init__(
-        self, task: Task, fit: Posterior, prior: Prior, variances: Floats, potts: Potts
-    ) -> None:
-        """`fit` lends its likelihood and β, and `prior` the devices' own departures."""
-        self.task, self.potts, p = task, potts, task.p
-        own, unit = evaluate(fit.likelihood, replace(prior, shared=None)), np.sqrt(variances)
-        shift = own.beta - fit.beta[: len(own.beta)]
-        scores = own.forces + apply(own.reduced, shift[:p] + prior.case_mix @ shift[p:])
-        hessians, scores = own.reduced * np.outer(unit, unit), scores * unit / fit.scale**0.5
+    def __init__(self, task: Task, hessians: Floats, scores: Floats, potts: Potts) -> None:
+        """With each own device's Taylor terms about μ."""
+        self.task, self.potts, p = task, potts, scores.shape[1]
         self.terms = np.empty((len(scores), p + 1, p + 1))
         """[[H, b], [bᵀ, c]] in units of the prior's standard deviations, where c ≥ bᵀH⁻¹b."""
         self.terms[:, :p, :p] = hessians
@@ -42,6 +37,16 @@ class ClusterSearch:
         self.position = np.full(self.task.graph.size, -1)
         self.position[self.task.federation.devices] = np.arange(self.task.count)
         self.labels = np.zeros(0, np.int64)
+
+    @classmethod
+    def of(
+        cls, task: Task, fit: Posterior, prior: Prior, variances: Floats, potts: Potts
+    ) -> "ClusterSearch":
+        """For whole models. `fit` lends its likelihood and β, and `prior` the own departures."""
+        own, unit = evaluate(fit.likelihood, replace(prior, shared=None)), np.sqrt(variances)
+        shift, p = own.beta - fit.beta[: len(own.beta)], task.p
+        scores = own.forces + apply(own.reduced, shift[:p] + prior.case_mix @ shift[p:])
+        return cls(task, own.reduced * np.outer(unit, unit), scores * unit / fit.scale**0.5, potts)
 
     def best(self, labels: Ints) -> Ints:
         """The most probable of the ever coarser partitions that grow out of `labels`."""
@@ -140,6 +145,21 @@ class ClusterSearch:
         left = self._scores_with(home, self.terms, leaving, -1) - self.scores[home]
         gains[mine] += self._scores_with(to, self.terms, device) - self.scores[to] + left[which]
         return offers, gains
+
+    def misplacement(self, labels: Ints, mean: Floats) -> Floats:
+        """The squared error of `mean` from the chance that a device is in an adjacent cluster."""
+        self.relabel(labels)
+        block, (offers, log_odds) = self.task.block, self.offers()
+        mine = self.position[offers.source] >= 0
+        device, odds = self.position[offers.source[mine]], np.exp(np.minimum(log_odds[mine], 5))
+        chance = odds / (1 + np.bincount(device, odds)[device])
+        centres = np.zeros((len(self.row), mean.shape[1]))
+        heard = block.from_neighbours(mean[block.ends[block.cut, 0]])
+        centres[labels[block.pairs[block.cut, 1]]] = heard
+        centres[labels[block.devices]] = mean
+        gaps = centres[offers.cluster[mine]] - mean[device]
+        squares = gaps[:, :, None] * gaps[:, None, :]
+        return sparse_product(len(mean), device, np.arange(len(device)), chance, squares)
 
     def _scores_with(self, rows: Ints, more: Floats, which: Ints, sign: int = 1) -> Floats:
         step, scores = max(_CHUNK // more[:1].size, 1) if len(more) else 1, np.empty(len(rows))

@@ -62,7 +62,7 @@ MOST_CORRELATED = 6
 """Departures are correlated among at most so many terms. More would need hundreds of devices."""
 LKJ_SHAPE = 1.5
 """Of the prior on those correlations. Anything above 1 keeps them away from ±1."""
-LOG_ODDS = {"alike": 0.0, "independent": 0.0, "smooth": -1.0, "clusters": -2.0}
+LOG_ODDS = {"alike": 0.0, "independent": 0.0, "smooth": -1.0, "clusters": -2.0, "by-term": -2.0}
 """Of the structures beforehand. `independent` pays for each variance and contains `alike`, so it is
 the safe answer. To claim clusters where there are none is the worst mistake."""
 APART_LEVEL = 0.01
@@ -80,6 +80,31 @@ MOST_CLUSTERS = 0.75
 SEARCH_SPREAD = 0.5
 """The search lets clusters differ by at least this share of one device's sampling variance. Single
 devices need not show what their clusters will."""
+SEARCH_Z = 2.5
+"""Standard errors by which devices must differ in a coefficient before its own clusters are sought.
+Clusters that show less could not pay for their borders."""
+FLAT_Z, FLAT_SHARE = 2.0, 0.25
+"""Unless coefficients differ by less than so many standard errors across this share of the borders
+between whole models, their own partitions could save too little to be worth a search."""
+CLUSTERED_SLOPE = 0.9
+"""Under `by-term`, the chance that a slope that varies does so in clusters. Slopes that are each
+device's own already have a structure to themselves."""
+HOPELESS = 15.0
+"""In log-odds. A search that is so far behind another structure after a sweep is given up."""
+
+# --- Selection of predictors
+
+MANY_PREDICTORS = 40
+"""With fewer, users want an interval for each, and little is gained by leaving some out."""
+SPARSE_SHARE, MOST_CHOSEN = 0.25, 200
+"""If more than this share of the predictors matter, or more than so many, the truth is dense."""
+EFFECT_SIZES = (2.0, 4.0, 8.0, 16.0, 64.0)
+"""The typical effect of a predictor that matters is any of these, in pooled standard errors."""
+ALIKE = 0.3
+"""Columns whose scores are more correlated do not enter together: one may stand for both."""
+DENSE_Z, DENSE_EXCESS = 3.5, 0.15
+"""The columns left out matter together if their mean squared z exceeds 1 by so many standard
+errors, and by this much, since correlated columns widen what chance gives."""
 
 # --- What is read off
 

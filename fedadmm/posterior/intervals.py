@@ -11,10 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats
-from fedadmm.kernels.sparse import sparse_product
 from fedadmm.posterior import constants
-from fedadmm.posterior.clusters import ClusterSearch
-from fedadmm.posterior.gaussian import Clusters, Posterior, evaluate
+from fedadmm.posterior.by_term import misplacement
+from fedadmm.posterior.gaussian import Posterior, evaluate
 from fedadmm.posterior.partitions import Potts
 from fedadmm.posterior.spreads import Spreads, spreads_of
 from fedadmm.posterior.variation import Variation
@@ -60,9 +59,7 @@ def squared_errors(
     for weight, part in over_spreads(fit, spreads, design.estimated):
         biases += weight * (theta - part.mean)
         errors += weight * (part.covariances() + squares(part.mean - theta))
-    if isinstance(fit.prior.shared, Clusters) and potts:
-        errors += _misplacement(task.with_graph(potts.graph), fit, fit.prior.shared, potts)
-    return biases, errors
+    return biases, errors + misplacement(fit, potts) if potts else errors
 
 
 def interval_table(
@@ -93,24 +90,6 @@ def interval_tables(
         "intervals": table,
         "covariances": keys | {f"c{j}": column for j, column in enumerate(columns, 1)},
     }
-
-
-def _misplacement(task: Task, fit: Posterior, clusters: Clusters, potts: Potts) -> Floats:
-    """The squared error from the chance that a device belongs to an adjacent cluster."""
-    block, labels, mean = task.block, clusters.labels, fit.mean
-    search = ClusterSearch(task, fit, fit.prior, clusters.variances, potts)
-    search.relabel(labels)
-    offers, log_odds = search.offers()
-    mine = search.position[offers.source] >= 0
-    device, odds = search.position[offers.source[mine]], np.exp(np.minimum(log_odds[mine], 5))
-    chance = odds / (1 + np.bincount(device, odds)[device])
-    centres = np.zeros((len(search.row), task.p))
-    centres[labels[block.pairs[block.cut, 1]]] = block.from_neighbours(
-        mean[block.ends[block.cut, 0]]
-    )
-    centres[labels[block.devices]] = mean
-    gaps = (centres[offers.cluster[mine]] - mean[device]) * (clusters.variances > 0)
-    return sparse_product(task.count, device, np.arange(len(device)), chance, squares(gaps))
 
 
 def squares(vectors: Floats) -> Floats:

@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.components import components
 from fedadmm.kernels.forest import spanning_forest
 from fedadmm.model.graph import Graph
 from fedadmm.posterior.constants import STRONGEST_DEVICE, STRONGEST_EDGE
+
+_ORDERS, _MANY_EDGES = 6, 5000  # over which a partition's prior is averaged, where that is cheap
 
 
 class Contacts(NamedTuple):
@@ -37,6 +40,7 @@ class Potts:
         degree = 2 * len(graph.edges) / np.count_nonzero(graph.degrees)
         self.couplings = min(STRONGEST_EDGE, STRONGEST_DEVICE / degree) * 0.5 ** np.arange(6)
         self._turns, self._orders = turns, dict[int, Ints]()
+        self._priced: dict[bytes, Floats] = {}
 
     def connected(self, labels: Ints) -> Ints:
         """With each cluster split into its connected parts, and numbered afresh."""
@@ -65,16 +69,30 @@ class Potts:
             ]
         return float(self.couplings[np.argmin(costs)])
 
-    def log_probability(self, labels: Ints, orders: int = 1) -> float:
-        """The mean over several `orders`, since a border costs more if it is crossed often."""
-        logs = [self._in_order(labels, k * self.graph.size // orders) for k in range(orders)]
-        return float(np.logaddexp.reduce(logs) - np.log(orders))
+    def price(self, *partitions: Ints) -> float:
+        """Minus the log-probability of partitions that have β and α in common.
 
-    def _in_order(self, labels: Ints, first: int) -> float:
+        Each one's is a mean over several orders, since a border costs more if it is crossed often.
+        """
+        orders = _ORDERS if len(self.weights) < _MANY_EDGES else 1
+        logs = np.zeros(1)
+        for labels in partitions:
+            if (key := labels.tobytes()) not in self._priced:
+                firsts = np.arange(orders) * self.graph.size // orders
+                self._priced[key] = log_mean([self._in_order(labels, k) for k in firsts.tolist()])
+            logs = logs + self._priced[key]
+        return -float(log_mean(logs))
+
+    def log_probability(self, labels: Ints) -> float:
+        """In one order, which is enough to compare the partitions of a search."""
+        return float(log_mean(self._in_order(labels, 0)))
+
+    def _in_order(self, labels: Ints, first: int) -> Floats:
         """Devices choose in turn, breadth first, among their earlier neighbours' clusters.
 
         With odds α they take a new cluster instead, or any other. The probabilities of all
         partitions sum to at most 1, so a search through many cannot make a false one look good.
+        There is a log-probability for each β and α.
         """
         graph = self.graph
         if first not in self._orders:
@@ -99,7 +117,12 @@ class Potts:
             )
             chosen = exponents[own].sum() + others * np.log(alphas)
             odds += list(chosen - times @ np.log(totals[:, None] + alphas))
-        return float(np.logaddexp.reduce(odds) - np.log(len(odds)) - kinds)
+        return np.asarray(np.array(odds) - kinds)
+
+
+def log_mean(logs: ArrayLike) -> Floats:
+    """The logarithm of the mean along the first axis, of numbers given by their logarithms."""
+    return np.asarray(np.logaddexp.reduce(logs) - np.log(np.shape(logs)[0]))
 
 
 def _log_choose(n: int, k: int) -> float:

@@ -1,4 +1,4 @@
-"""The four answers to how devices differ, each fitted and weighed by its marginal likelihood."""
+"""The five answers to how devices differ, each fitted and weighed by its marginal likelihood."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Ints
 from fedadmm.posterior import constants
+from fedadmm.posterior.by_term import TermSearch, suffices
 from fedadmm.posterior.clusters import ClusterSearch
 from fedadmm.posterior.field import Field
 from fedadmm.posterior.gaussian import Clusters, Posterior, evaluate
@@ -20,22 +21,26 @@ from fedadmm.posterior.variation import Variation, outlying
 from fedadmm.problem.task import Groups
 
 _MOST_SEARCHES = 3
-_ORDERS, _MANY_EDGES = 6, 5000  # over which a partition's prior is averaged, where that is cheap
 
 
 class Structures:
     """Every method is collective."""
 
     def __init__(
-        self, population: Population, own_levels: bool, show: Callable[[float, str], None]
+        self,
+        population: Population,
+        own_levels: bool,
+        show: Callable[[float, str], None],
+        by_term: bool = False,
     ) -> None:
-        """With `own_levels`, clusters may be of the slopes alone."""
+        """With `own_levels`, clusters may be of the slopes alone. `by_term` insists on that fit."""
         self.population, self.design, self.task = population, population.design, population.task
         self.variation, self._given = (
             Variation(population),
             population.fit.prior.own * self.design.free,
         )
         self.fits: dict[str, Posterior] = {}
+        self.potts: Potts | None = None
         self.kept: Flags | None = None
         """The edges between the devices that are not fitted apart, if any is."""
         unexplained = self._weigh(population.start, own_levels, show)
@@ -45,6 +50,9 @@ class Structures:
         self.fits["independent"] = correlated(plain, self.design.estimated)
         prior = replace(plain.prior.without_case_mix(), own=self._given)
         self.fits = {"alike": evaluate(plain.likelihood, prior)} | self.fits
+        show(0.8, "tuning: clusters by term")
+        if found := self._by_term(plain, by_term):
+            self.fits["by-term"] = found
         odds = {name: fit.evidence + constants.LOG_ODDS[name] for name, fit in self.fits.items()}
         # The fit must not say that the devices are alike while its tests say that they differ.
         if self.variation.is_detected() and not any_apart:
@@ -114,7 +122,7 @@ class Structures:
         return fits | {"smooth": _weighable(estimate(independent.likelihood, prior, unknowns))}
 
     def _clusters(self, own_levels: bool) -> Posterior | None:
-        task, start, design = self.task, self._best, self.design
+        task, start, design, self.potts = self.task, self._best, self.design, None
         if not (len(task.graph.edges) and design.shareable.any()):
             return None
         self.potts = Potts(task.graph, self._turns)
@@ -129,12 +137,26 @@ class Structures:
             found.append(self._searched(start, levels, labels))
         return max(filter(None, found), key=lambda fit: fit.evidence, default=None)
 
+    def _by_term(self, plain: Posterior, asked: bool) -> Posterior | None:
+        """Unless it is `asked` for, only where it can say what no other structure does."""
+        best, whole = self._best, self.fits.get("clusters")
+        known = whole.prior.shared if whole else None
+        labels = known.labels if isinstance(known, Clusters) else None
+        if not self.potts or not (asked or best.prior.variances[self.task.slopes].any()):
+            return None
+        if best is whole and not asked and suffices(self.task, best, self.potts):
+            return None
+        search = TermSearch(self.task, plain, self.design, self.potts, labels)
+        found = search.best(None if asked else best.evidence)
+        return _weighable(found) if found else None
+
     def _searched(self, fit: Posterior, own: Flags, labels: Ints) -> Posterior | None:
         """Search under the variances of `fit`, estimate them for what was found, and repeat.
 
         The columns `own` stay each device's own.
         """
         task, plain, found = self.task, self.fits["independent"].prior, None
+        assert self.potts
         shares, unit = self.design.shareable & ~own, plain.units / fit.likelihood.rows
         own_variances = np.where(own, plain.own, self._given)
         prior = replace(plain, own=own_variances, correlation=None)
@@ -144,7 +166,7 @@ class Structures:
         regular = task.federation.allgather(prior.regular)
         for _ in range(_MOST_SEARCHES):
             before = labels
-            labels = ClusterSearch(task, fit, prior, variances, self.potts).best(labels)
+            labels = ClusterSearch.of(task, fit, prior, variances, self.potts).best(labels)
             count = len(np.unique(labels[regular]))
             if not 1 < count <= constants.MOST_CLUSTERS * regular.sum():
                 break
@@ -159,9 +181,8 @@ class Structures:
             found = fit, labels
         if not found:
             return None
-        orders = _ORDERS if len(task.graph.edges) < _MANY_EDGES else 1
         fit, labels = found
-        return replace(fit, price=fit.price - self.potts.log_probability(labels, orders))
+        return replace(fit, price=fit.price + self.potts.price(labels))
 
 
 def _weighable(fit: Posterior) -> Posterior:

@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, some
 from fedadmm.model.penalties import PENALTIES, Penalty
 from fedadmm.options.declare import flag
 from fedadmm.problem.task import Task
+
+_WIDE = 400  # coefficients, from which on factoring their Hessians takes most of a solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Prior:
     """Per own device, where the set-up expects F to be least."""
     ties: Floats | None = None
     """Per column, if every edge has (λ·tie/2)·w·difference² in place of λ·w·φ."""
+    labels: Ints | None = None
+    """Per device and column, if an edge's l1 term has only the columns in which these agree."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,13 @@ class Objective:
         """Whether the penalties stay as they are when the slopes inside φ are rotated."""
         return self.phi.rotation_invariant and not self.l1 and self.prior is None
 
+    def is_wide(self, task: Task) -> bool:
+        """Whether θ is sparse, and so long that a Hessian would far outweigh a device's rows."""
+        smooth = task.model.regression and not task.model.kinked and not self.prior
+        anchored = task.filled == task.graph.size or not task.graph.components.any()
+        long = task.p > max(_WIDE, task.mass / task.filled)
+        return bool(self.l1 and smooth and anchored and long)
+
     def shares(self, task: Task, total: float = 1.0) -> Floats:
         """c_u per own device, times `total`."""
         return self.prior.shares * total if self.prior else task.shares(self.weighting, total)
@@ -102,6 +113,8 @@ class Objective:
             if self.intercept == "smooth":
                 lam = self.lam if self.intercept_lam is None else self.intercept_lam
                 stiffness[intercepts] = lam
+        if self.prior and self.prior.labels is not None:
+            inside &= self.prior.labels.max(axis=0) < task.graph.size - 1
         if self.prior and self.prior.ties is not None:
             return np.zeros_like(inside), np.where(inside, self.lam * self.prior.ties, stiffness)
         return inside, stiffness
@@ -111,9 +124,15 @@ class Objective:
         inside, stiffness = self.ties(task)
         return (inside & (self.lam > 0)) | (stiffness > 0)
 
-    def edge_terms(self, ties: tuple[Flags, Floats], differences: Floats) -> Floats:
+    def joined(self, pairs: Ints) -> Floats | None:
+        """(E, p): the factor on these edges' weights in each column, unless it is always 1."""
+        labels = self.prior.labels if self.prior else None
+        return None if labels is None else 1.0 * (labels[pairs[:, 0]] == labels[pairs[:, 1]])
+
+    def edge_terms(self, ties: tuple[Flags, Floats], pairs: Ints, differences: Floats) -> Floats:
         """Each edge's term of F before its weight, from θ_u − θ_v. Shared columns add nothing."""
-        inside, stiffness = ties
+        (inside, stiffness), joined = ties, self.joined(pairs)
+        differences = differences if joined is None else differences * np.where(inside, joined, 1)
         if inside.all():
             return self.lam * self.phi.value(differences)
         smooth = (

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, wraps
+from itertools import compress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -69,6 +70,14 @@ class Task:
     def keeping_rows(self, keep: Flags) -> "Task":
         """The task on some of this rank's rows, in the same units."""
         return self.with_rows(self.rows.keeping_rows(keep))
+
+    def keeping_columns(self, keep: Flags) -> "Task":
+        """A regression with one linear predictor on some of its columns, and any intercept."""
+        slopes, scaling = keep[self.slopes], self.scaling
+        scaling = replace(scaling, centre=scaling.centre[slopes], scale=scaling.scale[slopes])
+        rows = replace(self.rows, x=np.ascontiguousarray(self.rows.x[:, keep]))
+        features = tuple(compress(self.federation.features, slopes))
+        return Task(replace(self.federation, rows=rows, features=features), self.model, scaling)
 
     def with_rows(self, rows: Rows) -> "Task":
         return Task(replace(self.federation, rows=rows), self.model, self.scaling)

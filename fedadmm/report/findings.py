@@ -249,8 +249,14 @@ class Findings:
 
     @cached_property
     def known(self) -> Flags:
-        """The columns that could be estimated."""
-        return ~np.isin(self.columns, self.record.get("unidentified", []))
+        """The columns that were not left out, and could be estimated."""
+        chosen = np.isin(self.columns, self.record.get("selected", self.columns)) | ~self.is_slope
+        return chosen & ~np.isin(self.columns, self.record.get("unidentified", []))
+
+    @cached_property
+    def term_clusters(self) -> Ints:
+        """(V, columns) each coefficient's labels, as in intervals.csv."""
+        return np.nan_to_num(self.by_device("cluster")).astype(np.int64)
 
     @cached_property
     def effect(self) -> list[int]:

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.components import components
 from fedadmm.report import maps
-from fedadmm.report.colours import device_colours, explain_colours
+from fedadmm.report.colours import device_colours, explain_colours, read_values
 from fedadmm.report.findings import Findings, evenly
-from fedadmm.report.style import FAINT, MUTED, RED, short
+from fedadmm.report.style import FAINT, MUTED, PALETTE, RED, short
+from fedadmm.report.wording import label_of
 
 _SMALL = 300  # up to this size, all distances are used
 _CAREFUL = 60  # components beyond this many are small, and are drawn as discs
@@ -147,6 +149,27 @@ def network(ax: Axes, found: Findings) -> None:
     ax.margins(0.02)  # the equal aspect may take these back, but never the room
     ax.set_axis_off()
     return None
+
+
+def term_clusters(ax: Axes, found: Findings, j: int) -> None:
+    """One coefficient's clusters, on the map or else on the graph."""
+    labels, values = found.term_clusters[:, j], read_values(found, j)
+    largest = np.argsort(-np.bincount(labels), kind="stable")
+    colours = to_rgba_array([*PALETTE, FAINT])[np.minimum(np.argsort(largest), len(PALETTE))]
+    if found.has("outlines"):
+        maps.fill_areas(ax, found, colours[labels])
+    else:
+        ends, size = found.ends[np.equal(*labels[found.ends.T])], len(labels)
+        places = maps.points(found) if found.has("places") else _places(found)
+        lines = list(places[ends[evenly(len(ends), MOST_EDGES)]])
+        ax.add_collection(LineCollection(lines, color=FAINT, linewidths=0.5, zorder=0))
+        area = np.clip(5000 / size, 1, 100)
+        ax.scatter(*places.T, area, colours[labels], linewidths=0, rasterized=size > _CROWD)
+        ax.set_aspect("equal", adjustable="datalim")
+        ax.set_axis_off()
+    for k in largest[: len(PALETTE)]:
+        ax.plot([], [], "o", color=colours[k], label=f"{values[labels == k][0]:.3g}")
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, title=label_of(found, j))
 
 
 def _places(found: Findings) -> Floats:

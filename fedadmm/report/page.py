@@ -73,6 +73,7 @@ _FOLDED = {"Tuning": "How the settings were chosen", "Convergence": "The solver,
 _STRUCTURES = {
     "alike": "all alike",
     "clusters": "in {} clusters",
+    "by-term": "in clusters for each coefficient, at most {}",
     "independent": "different, regardless of the graph",
     "smooth": "different, and like their neighbours",
 }
@@ -172,6 +173,10 @@ def coefficient_parts(found: Findings) -> Iterator[Html]:
 
 
 def cluster_parts(found: Findings) -> Iterator[Html]:
+    clustered = wording.clustered_terms(found)[:_MOST_CLUSTERS]
+    for at in range(0, len(clustered), 3):
+        plots: list[Plot] = [partial(network.term_clusters, j=j) for j in clustered[at : at + 3]]
+        yield picture(plots, found, 3.6, "Each coefficient's own clusters, with its value in each.")
     if joint := [k for k in found.largest_first[:_MOST_CLUSTERS].tolist() if found.sizes[k] > 1]:
         rows = [[str(k), int(found.sizes[k]), short(some(found.members(k)), 300)] for k in joint]
         yield markup.table(["Cluster", "Size", "Members"], rows)

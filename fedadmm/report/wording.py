@@ -30,6 +30,8 @@ def finding(found: Findings) -> Finding:
         return Finding(title[0].upper() + title[1:], [size])
     title, tested = _title(found), found.has("terms")
     sentences = _tested(found) if tested else _described(found)
+    if clustered := clustered_terms(found):
+        sentences = _by_term(found, clustered) + sentences * bool(found.effect)
     if tested and len(found.effect) == 1:
         (j,) = found.effect
         if found.settings.get("structure") not in (None, "alike", "independent"):
@@ -120,6 +122,9 @@ def _title(found: Findings) -> str:
         return f"one {noun(found, 1)} with its own model"
     if "privacy" in found.record:  # noise makes all estimates differ
         return f"private estimates for {devices}, with noise added"
+    if clustered := clustered_terms(found):
+        terms = some([short(found.columns[j]) for j in clustered], 4)
+        return f"{devices} form clusters for single coefficients: {terms}"
     unclustered = structure in ("independent", "smooth") or clusters >= count
     if found.has("terms") and (
         unclustered if clusters > 1 else not (apart or differing(found).any())
@@ -278,6 +283,42 @@ def _of_term(found: Findings, j: int) -> list[str]:
     return texts
 
 
+def clustered_terms(found: Findings) -> list[int]:
+    """Under `by-term`, the slopes that have clusters; or, if none has, the intercepts."""
+    if found.settings.get("structure") != "by-term" or not found.has("intervals", "cluster"):
+        return []
+    clustered = [j for j in leading(found) if 1 < _count(found, j) < found.regular.sum()]
+    return [j for j in clustered if found.is_slope[j]] or clustered
+
+
+def _count(found: Findings, j: int) -> int:
+    return len(np.unique(found.term_clusters[found.regular, j]))
+
+
+def _by_term(found: Findings, clustered: list[int]) -> list[str]:
+    """The value in each large cluster of the leading terms, and then what the other slopes do."""
+    said, cells = [], np.array([found.coefficients, *found.intervals])
+    for j in clustered[:_MOST_SENTENCES]:
+        labels, parts = found.term_clusters[:, j], []
+        for label in np.argsort(-np.bincount(labels[found.regular]))[: _count(found, j)][:4]:
+            members = np.flatnonzero(labels == label)
+            value, low, high = rounded(*as_read(found, j, np.median(cells[:, members, j], axis=1)))
+            who = f"{len(members):,} {noun(found, len(members))}"
+            names = some([found.name(u) for u in members[:6]], 6) + ", …" * (len(members) > 6)
+            parts.append(f"{value} ({low} to {high}) in {who} ({names})")
+        more = _count(found, j) - len(parts)
+        parts += [f"otherwise in {counted(more, 'smaller cluster')}"] * (more > 0)
+        said.append(f"{_measure(found, j)} {_is(found, j)} {'; '.join(parts)}.")
+    others = [j for j in leading(found) if found.is_slope[j] and j not in clustered]
+    for alike, words in (
+        (True, "alike everywhere"),
+        (False, f"different in each {noun(found, 1)}"),
+    ):
+        if names := [short(found.columns[j]) for j in others if (_count(found, j) == 1) == alike]:
+            said.append(f"the effect of {some(names, 8)} is {words}.")
+    return said
+
+
 def _verdict(found: Findings, p: float, detected: bool) -> str:
     suspected = p < 1 - found.confidence
     return "differs" if detected else "may differ" if suspected else "does not differ detectably"
@@ -411,7 +452,7 @@ def fusion_in_words(settings: dict[str, Any]) -> str:
             return "shrinkage toward the average device"
         case "smooth":
             return f"shrinkage toward the neighbours ({lam}) and the average device"
-        case "alike" | "clusters":
+        case "alike" | "clusters" | "by-term":
             return f"{settings['penalty']} fusion into clusters, with {lam}"
     return f"{settings['penalty']} fusion with {lam}"
 

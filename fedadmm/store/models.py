@@ -48,7 +48,7 @@ def models_of(
         scaling,
         settings | {"penalty": objects.get("penalty") or settings["penalty"]},
         record.get("intervals"),
-        matrices(covariances.__getitem__, len(columns)) if covariances else None,
+        matrices(covariances.__getitem__, len(covariances) - 2) if covariances else None,
         tables.get("baseline_hazard"),
         record.get("reference_row"),
     )

@@ -136,5 +136,5 @@ def test_a_large_graph_has_about_the_right_spectrum():
 def test_the_probabilities_of_all_partitions_sum_to_at_most_one(network):
     potts = Potts(Graph.from_pairs(list("abcde"), network.edges), np.array([3, 0, 4, 1, 2]))
     partitions = {tuple(potts.connected(np.array(z))) for z in product(*map(range, range(1, 6)))}
-    total = sum(np.exp(potts.log_probability(np.array(z), 3)) for z in partitions)
+    total = sum(np.exp(-potts.price(np.array(z))) for z in partitions)
     assert 0.3 < total <= 1

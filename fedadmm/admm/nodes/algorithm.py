@@ -48,10 +48,10 @@ class AlgorithmStep(CustomStep):
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         super().__init__(links, presence, settings, theta)
         problem, block, task = self.problem, links.block, self.problem.task
-        if problem.l1 is not None or not problem.inside.all():
+        if problem.l1 is not None or problem.by_term or not problem.inside.all():
             raise InputError(
                 "An algorithm sees one penalty, on all coefficients. Drop any l1, free or shared "
-                "columns, and free or smooth intercept."
+                "columns, and free or smooth intercept, and give a number for --lam."
             )
         edge, side = np.nonzero(block.ends >= 0)
         self.owner, self.penalty = block.ends[edge, side], problem.objective.phi
