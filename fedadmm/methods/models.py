@@ -1,7 +1,7 @@
 """The fitted models by their devices' names, and their predictions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedadmm.model.base import Model, Risk
 from fedadmm.model.cox import TIED
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
-from fedadmm.problem.objective import Objective
+from fedadmm.problem.objective import Objective, is_named
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.names import match_names
 
@@ -39,6 +39,8 @@ class Models:
     """The table of baseline hazards, if the fit kept it."""
     reference: Sequence[float] | None = None
     """The predictors of the row to which hazards are relative, if they are not 0."""
+    whole_terms: Mapping[str, str] = field(default_factory=dict)
+    """For each column of x, the factor, spline or interaction to which it belongs."""
 
     @property
     def blocks(self) -> Floats:
@@ -173,10 +175,8 @@ class Models:
         outside = [*self.settings["free_columns"], *self.settings["shared_columns"]]
         if self.settings["intercept"] in ("free", "smooth"):
             outside.append("intercept")
-        prefixes = tuple(f"{name}=" for name in outside)
-        return np.array(
-            [not f"{term}=".startswith(prefixes) for term in self.loss.terms(self.columns)]
-        )
+        pairs = [(one, self.whole_terms.get(one, one)) for one in self.loss.terms(self.columns)]
+        return np.array([not any(is_named(name, *pair) for name in outside) for pair in pairs])
 
 
 def matrices(column: Callable[[str], Any], p: int) -> Floats:

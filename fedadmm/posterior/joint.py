@@ -16,9 +16,8 @@ def joint_tests(
     """
     from scipy.special import fdtrc
 
-    labels, rows = task.federation.terms, []
-    of_column = np.resize(np.array([""] * task.scaling.intercept + list(labels), object), task.p)
-    for label in dict.fromkeys(labels if task.model.regression else ()):
+    of_column, rows = np.array(task.whole_terms, object), []
+    for label in dict.fromkeys(of_column[task.slopes]):
         if (own := known & (of_column == label)).sum() < 2:
             continue
         blocks = errors[:, own][:, :, own]

@@ -141,11 +141,15 @@ class Objective:
         return self.lam * self.phi.value(differences[:, inside]) + smooth
 
 
+def is_named(name: str, column: str, term: str) -> bool:
+    """A name stands for its column, for all of a term's, or for the columns ``name=level``."""
+    return name == column or f"{term}=".startswith(f"{name}=")
+
+
 def columns_named(task: Task, option: str, names: Iterable[str]) -> Flags:
-    """A name stands for its column, or for all indicator columns ``name=level``."""
-    chosen = np.zeros(task.p, dtype=bool)
+    chosen, whole = np.zeros(task.p, dtype=bool), task.whole_terms
     for name in names:
-        hits = [term == name or term.startswith(f"{name}=") for term in task.terms]
+        hits = [is_named(name, *pair) for pair in zip(task.terms, whole, strict=True)]
         if not any(hits):
             raise InputError(
                 f"{flag(option)} names {name!r}, which is no predictor. "

@@ -53,6 +53,12 @@ class Task:
             raise TypeError(f"The model {self.model.name} is no Loss.")
         return self.risk
 
+    @property
+    def whole_terms(self) -> list[str]:
+        """For each parameter, the factor, spline or interaction of which it is one column."""
+        whole = dict(zip(self.federation.features, self.federation.terms, strict=False))
+        return [whole.get(term, term) for term in self.terms]
+
     def everywhere(self, theta: Floats) -> Floats:
         """One vector of parameters for every own device."""
         return np.tile(theta, (self.count, 1))

@@ -88,6 +88,8 @@ def effect_parts(found: Findings) -> Iterator[Html]:
     if found.has("terms"):
         text = f"The mean is that of the average {one}, and the spread is the standard deviation "
         yield tag("p", f"{text}between {many}. terms.csv has every digit.", kind="aside")
+    if found.has("joint_tests"):
+        yield markup.table(*wording.joint_table(found, _MOST_COLUMNS), numbers_from=1)
     for j in pictured[: max(len(found.effect), 1 if len(found.names) > 20 else 3)][:_MOST_FORESTS]:
         text = f"Each {one}'s {wording.label_of(found, j)}, after borrowing from the others."
         if j in found.effect and found.has("effect"):

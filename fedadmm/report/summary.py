@@ -10,6 +10,7 @@ from fedadmm.report.findings import Findings
 from fedadmm.report.wording import (
     finding,
     fusion_in_words,
+    joint_table,
     level_table,
     levels_differ,
     levels_lead,
@@ -31,6 +32,8 @@ def summary(found: Findings, most_terms: int = 15) -> str:
     if more := int(found.known.sum()) - len(rows):
         whole = "terms" if found.has("terms") else "coefficients"
         tables[0] += f"\nand {more:,} more, in the table {whole!r}"
+    if found.has("joint_tests"):
+        tables.append(_table(*joint_table(found, most_terms)))
     if levels_lead(found) and levels_differ(found):
         tables.insert(0, _table(*level_table(found, _MOST_LEVELS)))
     return "\n\n".join([opening, *tables, account(found)])

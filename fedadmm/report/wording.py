@@ -151,7 +151,7 @@ def _shared(found: Findings) -> str:
     if (detected := differing(found)).any() and not found.record.get("outliers"):
         first = next(j for j in leading(found) if detected[j])
         return f"one model, though they differ in {_subject(found, first)}"
-    return "one model"
+    return "one model" + ", apart from their baselines" * bool(found.model and found.model.censored)
 
 
 def _difference(found: Findings) -> str:
@@ -167,7 +167,8 @@ def _difference(found: Findings) -> str:
         return "differ, though not clearly in any one coefficient"
     if p.min() < 1 - found.confidence:
         return f"may differ in {_subject(found, int(p.argmin()))}"
-    return "do not differ detectably"
+    untested = bool(found.model and found.model.censored and not found.has("levels"))
+    return "do not differ detectably" + " in their coefficients" * untested
 
 
 def _chance_of_alike(found: Findings) -> float:
@@ -410,6 +411,12 @@ def term_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
         rows.append([*row, _p(p[j]), *rounded(spread[j], digits=2), _p(varies[j])])
     head = ["term", *head, *([ratio, head[1]] if ratio else []), "p", "spread", "p of no spread"]
     return _filled(head, rows)
+
+
+def joint_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:
+    tests = found["joint_tests"]
+    each = zip(tests.text("term"), tests.numbers("df"), tests.numbers("p_value"), strict=True)
+    return ["joint test", "df", "p"], [[short(t, 40), f"{df:g}", _p(p)] for t, df, p in each][:most]
 
 
 def level_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]:

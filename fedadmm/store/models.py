@@ -51,6 +51,7 @@ def models_of(
         matrices(covariances.__getitem__, len(covariances) - 2) if covariances else None,
         tables.get("baseline_hazard"),
         record.get("reference_row"),
+        dict(zip(schema.features, schema.terms, strict=True)),
     )
 
 

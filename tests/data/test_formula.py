@@ -83,13 +83,22 @@ def test_a_joint_test_is_near_the_f_test_and_ignores_the_baseline():
     data = trial(1, sites=40, rows=20)
     data["y"] += 0.07 * data.grade
     formula = "y ~ rx * ward + C(grade) + poly(dose, 3)"
-    tests = fitted(formula, data, graph="complete").tables_["joint_tests"]
+    fit = fitted(formula, data, graph="complete")
+    tests = fit.tables_["joint_tests"]
+    assert "rx:ward 2 < 0.001" in " ".join(fit.summary().split())
     assert tests["term"] == ["ward", "grade", "poly(dose, 3)", "rx:ward"]
     assert tests["df"] == [2, 2, 3, 2]
     peer = smf.ols("y ~ rx * ward + C(grade) + dose + I(dose**2) + I(dose**3) + C(site)", data)
     expected = peer.fit().wald_test_terms(scalar=True).table.pvalue
     assert tests["p_value"][:2] == pytest.approx(expected[["ward", "C(grade)"]], rel=0.5, abs=0.02)
     assert max(tests["p_value"][2:]) < 1e-6
+
+
+def test_a_term_is_named_whole_and_without_its_interactions():
+    shared = ["ward", "spline(age (years), 3)"]
+    fit = fitted(FORMULA, graph="complete", lam=0.001, shared_columns=shared)
+    alike = fit.coef_names_[np.ptp(fit.coef_, axis=0) < 1e-9]
+    assert list(alike) == ["ward=b", "ward=c", *(f"{shared[1]}[{k}]" for k in (1, 2, 3))]
 
 
 def test_files_folders_frames_and_stored_runs_agree(tmp_path):

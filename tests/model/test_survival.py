@@ -116,7 +116,7 @@ def test_levels_follow_the_hazards_and_not_the_case_mix_or_the_follow_up():
         levels = fit.tables_["levels"]
         np.testing.assert_array_equal(levels["observed"], table.groupby("center").status.sum())
         covered += list((levels["lower"] < level) & (level < levels["upper"]))
-        found.append(fit._record["levels_p_value"] < 0.01)
+        found.append("differ in their level" in fit.summary())
         assert np.sqrt(np.mean((levels["level"] - level) ** 2)) < 0.2
     assert np.mean(covered) > 0.9 and found == [False, True] * 4
 
