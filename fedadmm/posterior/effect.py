@@ -30,7 +30,8 @@ def common_effects(population: Population, freedom: Floats, confidence: float) -
             scale *= (rows - task.p) / max(rows - strata - (~own).sum(), 1)
         mean, error = units @ fit.beta, np.sqrt(scale * _variances(units, root @ root.T, within))
         if task.model.binary or task.model.multiclass:
-            error[np.abs(mean) * strata / mass > constants.STRATA_BIAS * error] = np.nan
+            bias = np.abs(mean) * strata / max((~task.slopes).sum(), 1) / mass
+            error[bias > constants.STRATA_BIAS * error] = np.nan
         error[own | bool(fit.failures)] = np.nan
     if not task.world.is_root:
         return {}

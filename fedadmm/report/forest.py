@@ -131,7 +131,7 @@ def funnel(ax: Axes, found: Findings) -> None:
     if x.max() > 20 * x.min():
         log_scale(ax, "x")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
-    ax.set_xlabel("precision" + ", in expected events" * is_ratio)
+    ax.set_xlabel("precision" + " (for rare events, the number expected)" * is_ratio)
     ax.set_ylabel(f"observed {'/' if is_ratio else '−'} expected")
 
 
@@ -217,6 +217,7 @@ class _Rows:
         read = np.exp(np.minimum(values, 700)) if self.is_ratio else values
         widths = (read[2] - read[1])[np.isfinite(read[2] - read[1])]
         gap = float(np.median(widths)) / 2 if alike and len(widths) else 0.0
+        gap = min(gap, 0.5) if self.is_ratio else gap  # two decimals at least
         cells = [rounded(*three, gap=gap) for three in read.T]
         spans = [f"{low} to {high}" * bool(low and high) for _, low, high in cells]
         return [

@@ -115,7 +115,7 @@ def level_parts(found: Findings) -> Iterator[Html]:
     text = "Each device's level. Where intervals overlap, the order is uncertain."
     yield picture(forest.caterpillar, found, _height(found, 0.16), own_words(found, text))
     if len(forest.in_funnel(found)):
-        text = "If all devices were alike, chance would keep these shares within the limits."
+        text = "If all devices were alike, 95% and 99.8% of them would lie within these limits."
         yield picture(forest.funnel, found, 3.6, own_words(found, text))
 
 

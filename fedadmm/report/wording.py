@@ -40,7 +40,8 @@ def finding(found: Findings) -> Finding:
     title = f"Not converged: {title}" if found.stopped_short else title
     title = f"Provisional: {title}" if found.record["status"] == "exchange_needed" else title
     if blank := found.record.get("unidentified"):
-        sentences.append(f"Nothing can be estimated for {some(map(short, blank), 8)}.")
+        at = 0 if "effect" in found.record and not found.effect else len(sentences)
+        sentences.insert(at, f"Nothing can be estimated for {some(map(short, blank), 8)}.")
     if odd := found.record.get("left_out"):
         verb = "is unlike the rest, and was" if len(odd) == 1 else "are unlike the rest, and were"
         sentences.append(f"{noun(found, len(odd))} {some(map(short, odd))} {verb} fitted alone.")
@@ -107,10 +108,15 @@ def term_of_interest(found: Findings) -> int:
 
 def terms_that_differ(found: Findings) -> list[int]:
     """Those worth a picture by device: of interest, found to differ, or else the most telling."""
-    varies = np.ptp(found.coefficients, axis=0) > 1e-9 * np.abs(found.coefficients).max(axis=0)
+    varies = _varies(found)
     detected, pictured = differing(found), found.is_slope | (not found.has("levels"))
     columns = [j for j in leading(found) if detected[j]] or [term_of_interest(found)]
     return list(dict.fromkeys(found.effect + [j for j in columns if varies[j] and pictured[j]]))
+
+
+def _varies(found: Findings) -> Flags:
+    values = found.coefficients[found.regular]
+    return np.asarray(np.ptp(values, axis=0) > 1e-6 * np.abs(values).max(axis=0))
 
 
 def _title(found: Findings) -> str:
@@ -244,10 +250,10 @@ def leading(found: Findings) -> list[int]:
 
 def _tested(found: Findings) -> list[str]:
     """The leading terms, each with its value first and its variation second, and the levels."""
-    suspected = (found.by_term("p_varies") < 1 - found.confidence) & (not found.has("levels"))
-    worthy = [
-        j for j in leading(found) if found.is_slope[j] or suspected[j] or not found.slopes.size
-    ]
+    suspected = found.by_term("p_varies") < 1 - found.confidence
+    told = suspected & (found.is_slope | (not found.has("levels")))
+    told[found.effect or (found.slopes if found.slopes.size else slice(None))] = True
+    worthy = [j for j in leading(found) if told[j]]
     said = [text for j in worthy[:_MOST_SENTENCES] for text in _of_term(found, j)]
     levels = [_of_levels(found)] if np.isfinite(levels_p(found)) else []
     return levels + said if levels_lead(found) and found.slopes.size else said + levels
@@ -263,10 +269,12 @@ def _of_term(found: Findings, j: int) -> list[str]:
     if found.slopes.size and not found.is_slope[j]:  # its value is that at predictors of 0
         return [f"{measure} {varies}."]
     tested = np.isfinite(p) and (found.is_slope[j] or not found.has("levels"))
-    test, average = "p_value" * bool(found.is_slope[j]), " on average" * bool(np.isfinite(p))
+    test = "p_value" * bool(found.is_slope[j])
+    average = " on average" * bool(np.isfinite(p) or _varies(found)[j])
     said = f"{measure} {_is(found, j)} {_figures(found, j, 'mean', test, average)}."
     if found.effect == [j]:  # the title has the figures
         test = f"p {_p(found.by_term(test)[j], '= ')}" if test else ""
+        varies = varies.replace(f"the {many}", "them", 1)
         said = f"that is the average over the {many}" if average else f"it is one for all {many}"
         said += f" ({test})." if test else "."
     texts = [said + f" It {varies}." * bool(tested)]
@@ -366,6 +374,7 @@ def _described(found: Findings) -> list[str]:
     for j in dict.fromkeys([*found.effect, int(found.by_variation[0]), term_of_interest(found)]):
         subject, values = _measure(found, j), as_read(found, j, found.comparable[:, j])
         span, (value,) = _range(found, values, _ranks(found, j)), rounded(values[found.regular][0])
+        subject += " at the predictors' means" * bool(found.slopes.size and not found.is_slope[j])
         if span:
             said.append(f"the estimates of {subject} run {span}.")
         elif _ranks(found, j):
@@ -430,8 +439,8 @@ def level_table(found: Findings, most: int) -> tuple[list[str], list[list[str]]]
     above, rows = found.by_level("p_above"), []
     gap = float(np.nanmedian(np.ptp(as_compared(found, levels), axis=0))) / 2
     for u in order:
-        outcomes = rounded(*counts[:, u], gap=1.0 if found.ratio_name else gap)
-        row = [found.name(u), outcomes[0].removesuffix(".0" * bool(found.ratio_name)), outcomes[1]]
+        row = [found.name(u), *rounded(*counts[:, u], gap=1.0 if found.ratio_name else gap)]
+        row[1] = re.sub(r"\.0+$", "", row[1]) if found.ratio_name else row[1]
         row += _with_span(as_compared(found, levels[:, u]), gap)
         chance = f"{above[u]:.0%}"
         rows.append([*row, {"100%": "> 99%", "0%": "< 1%"}.get(chance, chance)])
