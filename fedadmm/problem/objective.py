@@ -160,8 +160,9 @@ def columns_named(task: Task, option: str, names: Iterable[str]) -> Flags:
 
 
 def effect_columns(task: Task, effect: str | None) -> Flags:
-    """Those that --effect names."""
+    """Those that --effect names, without the interactions of a factor that has a main effect."""
     columns = columns_named(task, "effect", [effect] if effect else [])
     if task.slopes.any() and not task.slopes[columns].all():
         raise InputError("--effect takes a predictor. levels.csv compares the devices' levels.")
-    return columns
+    main = columns & [":" not in term for term in task.terms]
+    return main if main.any() else columns

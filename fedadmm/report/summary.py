@@ -143,7 +143,8 @@ def _clusters(found: Findings) -> str:
     sizes = found.sizes
     text = f"{len(sizes):,}" + " (approximate)" * bool(found.record.get("clusters_approximate"))
     if len(sizes) == 1:
-        return f"{text}: all {noun(found)} share one model"
+        what = "their slopes" if found.has("levels") and not found.has_intercept else "one model"
+        return f"{text}: all {noun(found)} share {what}"
     if sizes.max() == 1:
         return f"{text}: no two {noun(found)} have exactly equal coefficients"
     joint = [label for label in found.largest_first[:4] if sizes[label] > 1]

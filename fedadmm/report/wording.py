@@ -77,14 +77,18 @@ def differing(found: Findings) -> Flags:
 
 
 def levels_p(found: Findings) -> float:
-    """The p-value of equal levels. Without an intercept to test, it is Bonferroni's bound."""
+    """The p-value of equal levels. Where the fit made no test, it is Bonferroni's bound."""
     if not found.has("levels"):
         return math.nan
-    if found.has_intercept:
+    if _tests_intercept(found):
         return float(found.by_term("p_varies")[0])
     above = np.nan_to_num(found.by_level("p_above"), nan=0.5)
     bound = min(2 * len(above) * np.minimum(above, 1 - above).min(), 1)
     return float(found.record.get("levels_p_value", bound))
+
+
+def _tests_intercept(found: Findings) -> bool:
+    return found.has_intercept and bool(found.known[0])
 
 
 def levels_differ(found: Findings) -> bool:
@@ -164,7 +168,7 @@ def _difference(found: Findings) -> str:
     """In what the devices differ, where they do not form clusters."""
     detected, p = differing(found), np.nan_to_num(found.by_term("p_varies"), nan=1)
     named = [_subject(found, j) for j in found.by_variation.tolist() if detected[j]]
-    named += ["their level"] * (levels_differ(found) and not found.has_intercept)
+    named += ["their level"] * (levels_differ(found) and not _tests_intercept(found))
     if named:
         named = named if len(named) <= 2 else [named[0], f"{len(named) - 1} other coefficients"]
         along = ", with neighbours alike" * (found.settings.get("structure") == "smooth")
@@ -351,7 +355,7 @@ def _figures(found: Findings, j: int, name: str, test: str, words: str = "") -> 
 
 def _of_levels(found: Findings) -> str:
     p, many = levels_p(found), noun(found)
-    detected = differing(found)[0] if found.has_intercept else levels_differ(found)
+    detected = differing(found)[0] if _tests_intercept(found) else levels_differ(found)
     text = f"the level {_verdict(found, p, detected)} between the {many}"
     if not levels_differ(found):
         return f"{text}."

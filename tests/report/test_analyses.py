@@ -141,3 +141,11 @@ def test_the_map_of_levels_is_centred_at_one():
     assert_allclose(fit.levels_["p_above"], [0, 0.5, 0.5, 1], atol=0.05)
     colours = drawn(plots.exceedance_map, fit).collections[0].get_facecolors()
     assert len(np.unique(colours, axis=0)) == 3
+
+
+def test_the_effect_of_a_factor_leaves_out_its_interactions():
+    rng, site = np.random.default_rng(0), np.arange(240) % 6
+    frame = pd.DataFrame({"rx": rng.choice(["a", "b"], 240), "age": rng.normal(size=240)})
+    fit = MixedModel(formula="rx * age", effect="rx")
+    fit.fit(frame, rng.normal(frame.rx == "b"), devices=site)
+    assert fit.summary().startswith("The effect of rx=b is ")
