@@ -115,6 +115,8 @@ def unidentified(population: Population) -> Flags:
     task, fit = population.task, population.fit
     units, root = task.scaling.to_user_units(task.p), fit.beta_root[: task.p]
     covariances = units @ root @ root.T
+    if task.model.multiclass:  # a shift of all classes alike is always the prior's, and harmless
+        covariances = covariances @ np.linalg.pinv(units, 1e-12) @ units
     from_prior = np.einsum("jk,jk->j", covariances @ population.weak(fit.prior.units), covariances)
     found = from_prior > constants.UNIDENTIFIED * np.einsum("jk,jk->j", covariances, units)
     if task.world.max(found.any()) and not task.names_where(

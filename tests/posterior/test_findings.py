@@ -84,6 +84,15 @@ def test_what_cannot_be_estimated_is_named_and_blank(case):
         assert (np.isnan(columns["lower"]) == np.isin(columns["term"], list(blank))).all()
 
 
+def test_a_column_that_separates_one_class_is_the_only_blank():
+    rng, site, x = rows(10, 30, 3)
+    y = np.digitize(x[:, 0] + x[:, 1] / 2 + rng.normal(size=300), [0, 1])
+    x[:, 2] = (y == 2) & (rng.random(300) < 0.3)
+    with pytest.warns(UserWarning, match="left blank: 'x2'"):
+        terms = NetworkFusion(model="multinomial").fit(x, y, devices=site).terms_
+    assert np.isnan(terms["mean"]).tolist() == [False, False, False, True] * 3
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_names_of_the_devices_play_no_part(seed):
     rng, site, x = rows(36, 10, 3, seed)
