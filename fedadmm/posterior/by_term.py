@@ -151,10 +151,10 @@ class TermSearch:
     def best(self, rival: float | None) -> Posterior | None:
         """With the evidence of a `rival`, None if it lags far behind or adds nothing to `known`."""
         task = self.task
-        for _ in range(_MOST_SWEEPS):
+        for sweep in range(_MOST_SWEEPS):
             before = self.labels
             for j in np.flatnonzero(self.design.shareable).tolist():
-                if self._update(j):
+                if self._update(j, afresh=sweep == 1):
                     self._refit()
             self._refit()
             own, found = (self.own > 0) & self.design.estimated, _distinct(self.labels)
@@ -172,7 +172,7 @@ class TermSearch:
         fit = estimate(self.fit.likelihood, prior, unknowns, rough=True)
         return replace(fit, price=fit.price + price)
 
-    def _update(self, j: int) -> bool:
+    def _update(self, j: int, afresh: bool) -> bool:
         """Make the coefficient shared, clustered or own, and say whether its clusters changed."""
         term = OneTerm(self.task, self.fit, j, self.potts)
 
@@ -189,6 +189,8 @@ class TermSearch:
         own, starts = weighed(self.each), [start] * bool(start.any() and not taken)
         if not self.variances[j] and term.varies_within(start):
             starts, variance = [self.each], max(own[1], variance)
+        elif afresh and starts:  # the first search knew less of the other coefficients
+            starts.append(self.each)
         for labels in starts:
             labels = term.search(variance).best(labels)
             most = min(constants.MOST_CLUSTERS * self.regular.sum(), _MOST_CLUSTERS)

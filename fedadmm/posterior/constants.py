@@ -62,9 +62,10 @@ MOST_CORRELATED = 6
 """Departures are correlated among at most so many terms. More would need hundreds of devices."""
 LKJ_SHAPE = 1.5
 """Of the prior on those correlations. Anything above 1 keeps them away from ±1."""
-LOG_ODDS = {"alike": 0.0, "independent": 0.0, "smooth": -1.0, "clusters": -2.0, "by-term": -2.0}
+LOG_ODDS = {"alike": 0.0, "independent": 0.0, "smooth": -1.0, "clusters": -2.0, "by-term": -1.0}
 """Of the structures beforehand. `independent` pays for each variance and contains `alike`, so it is
-the safe answer. To claim clusters where there are none is the worst mistake."""
+the safe answer. To claim clusters where there are none is the worst mistake. `by-term` also pays
+for the kind of each coefficient."""
 APART_LEVEL = 0.01
 """A bound on the chance that any of normally distributed devices is fitted apart."""
 

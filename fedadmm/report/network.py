@@ -164,7 +164,8 @@ def term_clusters(ax: Axes, found: Findings, j: int) -> None:
         lines = list(places[ends[evenly(len(ends), MOST_EDGES)]])
         ax.add_collection(LineCollection(lines, color=FAINT, linewidths=0.5, zorder=0))
         area = np.clip(5000 / size, 1, 100)
-        ax.scatter(*places.T, area, colours[labels], linewidths=0, rasterized=size > _CROWD)
+        x, y = places.T
+        ax.scatter(x, y, area, colours[labels], linewidths=0, rasterized=size > _CROWD)
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
     for k in largest[: len(PALETTE)]:

@@ -327,8 +327,8 @@ def _by_term(found: Findings, clustered: list[int]) -> list[str]:
         (True, "alike everywhere"),
         (False, f"different in each {noun(found, 1)}"),
     ):
-        if names := [short(found.columns[j]) for j in others if (_count(found, j) == 1) == alike]:
-            said.append(f"the effect of {some(names, 8)} is {words}.")
+        if terms := [short(found.columns[j]) for j in others if (_count(found, j) == 1) == alike]:
+            said.append(f"the effect of {some(terms, 8)} is {words}.")
     return said
 
 

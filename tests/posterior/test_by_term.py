@@ -29,7 +29,7 @@ def drawn(truth=LABELS - 0.5, model="linear"):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(len(SITE), truth.shape[1]))
     eta = (x * truth[SITE]).sum(axis=1)
-    return x, rng.poisson(np.exp(0.8 * eta)) if model == "poisson" else rng.normal(eta)
+    return x, rng.poisson(np.exp(1 + 0.8 * eta)) if model == "poisson" else rng.normal(eta)
 
 
 def fitted(x, y, **options):
