@@ -55,7 +55,7 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
 
     @property
     def path_(self) -> Columns:
-        return self._table("path", 'lam="auto" or lam_path=')
+        return self._table("path", "folds= or lam_path=")
 
     @property
     def refit_(self) -> Columns:

@@ -240,7 +240,9 @@ def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _
         raise InputError("The model has no predictor and no intercept. Drop --intercept none.")
     scaling = Scaling.identity(len(setup.features), intercept)
     if options.standardize and not setup.built.vector_target:
-        weights = np.array([one.weight for one in summaries.values()])
+        weights = np.array(
+            [one.weight * (name not in inbox.odd) for name, one in summaries.items()]
+        )
         scaling = _pooled_scaling(places, weights / weights.sum(), intercept)
     pairs = zip(summaries.items(), places, strict=True)
     if setup.built.multiclass:

@@ -20,6 +20,8 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.search import as_flags
 
+_FAR_BEHIND = 20.0  # in log-evidence
+
 
 class Evidence:
     """Every structure that the data and the user's settings admit. Every method is collective."""
@@ -65,12 +67,12 @@ class Evidence:
         return self._final[name]
 
     def describe(self, estimate: Estimate, notes: Notes) -> None:
-        describe(
-            self.population,
-            [self.final(self.name), *self.structures.fits.values()],
-            estimate,
-            notes,
-        )
+        """A structure that is far behind could not have won, however its iterations ended."""
+        fits, final = self.structures.fits, self.final(self.name)
+        near = [
+            fit for fit in fits.values() if fit.evidence > fits[self.name].evidence - _FAR_BEHIND
+        ]
+        describe(self.population, [final, *near], estimate, notes)
 
     def add_findings(self, estimate: Estimate, notes: Notes) -> None:
         structures, chances = self.structures, self.structures.probabilities()

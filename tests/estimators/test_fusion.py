@@ -187,7 +187,7 @@ def test_clusters_edges_path_refit_and_recovery(data):
     frame, y = data
     frame["site"] = frame.site.map({"a": 10, "b": 20, "c": 30, "d": 40})
     graph = [(10, 20), (20, 30), (30, 40)]
-    fit = fitted((frame, y), lam="auto", graph=graph, select_edges=True, refit=True)
+    fit = fitted((frame, y), folds=5, lam="auto", graph=graph, select_edges=True, refit=True)
     edges, refit = pd.DataFrame(fit.edges_), pd.DataFrame(fit.refit_)
     assert edges.query("kept == 0")[["source", "target"]].to_numpy().tolist() == [[20, 30]]
     assert refit.query("device == 10 and term == 'u'").eval("lower < 2 < upper").item()

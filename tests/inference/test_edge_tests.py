@@ -248,6 +248,7 @@ def test_a_level_lies_between_0_and_1(level):
 def test_ranks_select_and_refit_alike(tmp_path, model, flags, ranks):
     given = problem(tmp_path, True, model=model, rows=50, size_spread=1.2, corruption=0.3, signal=2)
     given += ["--model", model, "--lam", "0.02", "--select-edges", "--refit", *flags.split()]
+    given += ["--min-count", "0"]
     one, many = tmp_path / "one", tmp_path / "many"
     assert fit_here(*given, "--out", one) == 0
     fedadmm(*given, "--no-report", "--out", many, ranks=ranks)

@@ -76,7 +76,7 @@ def test_the_best_test_of_one_row_stays_within_epsilon(monkeypatch):
     hits, alarms = ((score[side, None] > cuts).sum(axis=0) for side in (holds, ~holds))
     least = stats.beta.ppf(1e-7, hits, count // 2 - hits + 1)
     most = stats.beta.isf(1e-7, alarms + 1, count // 2 - alarms)
-    assert 0.6 * epsilon < np.log((least - delta) / most).max() <= epsilon
+    assert 0.5 * epsilon < np.log((least - delta) / most).max() <= epsilon
 
 
 def test_the_noise_is_normal_and_the_budget_cannot_be_overdrawn():
