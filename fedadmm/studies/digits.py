@@ -50,7 +50,8 @@ class Clients:
         device, train, test = device_of[self.client], ~self.held_out, self.held_out
         same = group_of[:, None] == group_of
         graph = {u: np.flatnonzero(row).tolist() for u, row in enumerate(np.triu(same, 1))}
-        quietly(fusion, self.x[train], self.y[train], devices=device[train], graph=graph)
+        edges = graph if any(graph.values()) else None
+        quietly(fusion, self.x[train], self.y[train], devices=device[train], graph=edges)
         return float(np.mean(fusion.predict(self.x[test], devices=device[test]) == self.y[test]))
 
     def pooled_accuracy(self, device_of: Ints, inverse_ridge: float) -> float:
