@@ -59,6 +59,11 @@ class Design:
         shareable = inside & ~constant & ~fixed & (devices > 1)
         estimated = shareable & (rows > devices or not model.free_dispersion)
         events = rows if model.free_dispersion else min(2 * np.trace(total) / task.p, rows)
+        scarce = bool(events < constants.SCARCE_ROWS * task.p)
+        # Slopes that need a ridge cannot be learnt within devices, and γ would double their number.
+        within = estimated[~task.slopes].all() and not (
+            scarce and task.slopes.sum() > constants.UNSHRUNK
+        )
         return cls(
             odd,
             used,
@@ -66,9 +71,9 @@ class Design:
             ~inside & ~np.isinf(stiffness),
             shareable,
             estimated,
-            case_mix if estimated[~task.slopes].all() else case_mix[:, :, :0],
+            case_mix if within else case_mix[:, :, :0],
             _null_space(total) * (rows > task.p),
-            events < constants.SCARCE_ROWS * task.p,
+            scarce,
             _kurtosis(task, float(np.trace(total)) / task.p / rows) * devices / rows,
         )
 

@@ -11,6 +11,7 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
 _MOST_STEPS, _LONGEST_REACH = 300, 4.0
+_AVERAGINGS = 2  # steps in which the covariances of a second-order correction are renewed
 
 
 def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
@@ -27,21 +28,28 @@ def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
 
 
 def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
-    """Each device trusts its expansion only within a reach, which grows while the steps shrink."""
-    task, reach, damping, before = fit.likelihood.task, 1.0, 1.0, np.inf
-    for _ in range(_MOST_STEPS):
-        point = fit.likelihood.point
-        lengths = task.risk.step_lengths(fit.mean - point)
-        point = point + (fit.mean - point) / np.maximum(lengths / reach, damping)[:, None]
+    """Each device trusts its expansion only within a reach, which grows while the steps shrink.
+
+    Steps that turn back without shrinking are damped.
+    """
+    task, reach, damping, before, last = fit.likelihood.task, 1.0, 1.0, np.inf, 0 * fit.mean
+    for count in range(_MOST_STEPS):
+        step = fit.mean - fit.likelihood.point
+        lengths = task.risk.step_lengths(step)
+        moved, turned = task.world.max([lengths.max(initial=0), (inner(step, last) < 0).any()])
+        if count:
+            reach = min(2 * reach, _LONGEST_REACH) if moved < before else max(reach / 2, 1.0)
+            damping = min(2 * damping, 8) if turned and moved >= before else max(0.8 * damping, 1)
+        point = fit.likelihood.point + step / np.maximum(lengths / reach, damping)[:, None]
         likelihood = fit.likelihood.at(point)
         if task.model.binary or task.model.multiclass:
-            averaged = fit.prior.regular & (tolerance >= NEAR)
-            likelihood = likelihood.averaged(fit.covariances(True) * averaged[:, None, None])
-        fit = evaluate(likelihood, _continued(fit))
-        if (moved := float(task.world.max(lengths.max(initial=0)))) < tolerance:
+            if count < _AVERAGINGS:
+                averaged = fit.prior.regular & (tolerance >= NEAR)
+                covariances = fit.covariances(True) * averaged[:, None, None]
+            likelihood = likelihood.averaged(covariances)
+        fit, before, last = evaluate(likelihood, _continued(fit)), moved, step
+        if moved < tolerance:
             return fit, True
-        reach = min(2 * reach, _LONGEST_REACH) if moved < before else 1.0
-        damping, before = float(np.clip(damping * (0.8 if moved < before else 2), 1, 8)), moved
     return fit, False
 
 

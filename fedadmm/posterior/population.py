@@ -10,7 +10,7 @@ from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.design import Design
 from fedadmm.posterior.gaussian import Clusters, Posterior, Prior, evaluate
 from fedadmm.posterior.likelihood import Likelihood
-from fedadmm.posterior.mode import at_mode
+from fedadmm.posterior.mode import NEAR, at_mode
 from fedadmm.posterior.moments import Moments
 from fedadmm.posterior.noise import dependence_of, noise_of, uniform
 from fedadmm.posterior.summarized import moments_of
@@ -20,6 +20,7 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
 _MOST_SWEEPS = 5
+_ROUGH = 0.2  # in η. The step after it leaves an error of about its square
 _SETTLED = 0.1  # of a device's standard error, by which a sweep moves the typical device
 
 
@@ -105,14 +106,14 @@ class Population:
 
     def _fitted(self, moments: Moments, dependence: Dependence | None) -> Posterior:
         """The noise, the variances and the mode depend on each other, and are estimated in turn."""
-        task, fit = self.task, None
+        task, fit, tolerance = self.task, None, NEAR if self.task.model.robust else _ROUGH
         for sweep in range(_MOST_SWEEPS):
             likelihood = self.likelihood(moments, dependence)
             prior = self._prior(likelihood, fit.prior if fit else None)
             prior = self._with_ridge(likelihood, prior) if self._ridged else prior
             if task.risk.quadratic:
                 break
-            fit = at_mode(self._estimated(likelihood, prior, rough=True))
+            fit = at_mode(self._estimated(likelihood, prior, rough=True), tolerance)
             likelihood, prior, step = fit.likelihood, fit.prior, fit.mean - moments.point
             moved = task.world.sum(np.einsum("uj,ujk,uk->", step, likelihood.hessians, step))
             if sweep and moved < _SETTLED**2 * task.filled * task.p:
