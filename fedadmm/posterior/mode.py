@@ -11,7 +11,6 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
 _MOST_STEPS, _LONGEST_REACH = 300, 4.0
-_AVERAGINGS = 2  # steps in which the covariances of a second-order correction are renewed
 
 
 def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
@@ -43,10 +42,8 @@ def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
         point = fit.likelihood.point + step / np.maximum(lengths / reach, damping)[:, None]
         likelihood = fit.likelihood.at(point)
         if task.model.binary or task.model.multiclass:
-            if count < _AVERAGINGS:
-                averaged = fit.prior.regular & (tolerance >= NEAR)
-                covariances = fit.covariances(True) * averaged[:, None, None]
-            likelihood = likelihood.averaged(covariances)
+            averaged = fit.prior.regular & (tolerance >= NEAR)
+            likelihood = likelihood.averaged(fit.covariances(True) * averaged[:, None, None])
         fit, before, last = evaluate(likelihood, _continued(fit)), moved, step
         if moved < tolerance:
             return fit, True
