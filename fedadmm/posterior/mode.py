@@ -11,6 +11,7 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
 _MOST_STEPS, _LONGEST_REACH = 300, 4.0
+_AVERAGINGS = 8  # steps that renew the covariances; renewed for ever, they can make the mean cycle
 
 
 def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
@@ -42,8 +43,10 @@ def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
         point = fit.likelihood.point + step / np.maximum(lengths / reach, damping)[:, None]
         likelihood = fit.likelihood.at(point)
         if task.model.binary or task.model.multiclass:
-            averaged = fit.prior.regular & (tolerance >= NEAR)
-            likelihood = likelihood.averaged(fit.covariances(True) * averaged[:, None, None])
+            if count < _AVERAGINGS:
+                averaged = fit.prior.regular & (tolerance >= NEAR)
+                covariances = fit.covariances(True) * averaged[:, None, None]
+            likelihood = likelihood.averaged(covariances)
         fit, before, last = evaluate(likelihood, _continued(fit)), moved, step
         if moved < tolerance:
             return fit, True
