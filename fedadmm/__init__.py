@@ -56,37 +56,27 @@ __all__ = [
 # Loaded on first use: every rank imports this file, and few of them need scikit-learn.
 _MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
 _HOMES = {
-    "Algorithm": "model.protocols",
-    "Availability": "model.protocols",
-    "Channel": "model.protocols",
-    "Comparison": "estimators.compare",
-    "FedAvg": "estimators.methods",
-    "FedKNN": "estimators.methods",
-    "GlobalModel": "estimators.methods",
-    "InputError": "errors",
-    "LocalModels": "estimators.methods",
-    "Loss": "model.losses",
-    "MixedModel": "estimators.methods",
-    "NetworkFusion": "estimators.fusion",
-    "NetworkFusionClassifier": "estimators.fusion",
-    "Penalty": "model.penalties",
-    "Risk": "model.base",
-    "RunError": "errors",
-    "Solver": "model.protocols",
-    "TorchRisk": "model.neural",
-    "WeightedMEstimator": "estimators.methods",
-    "compare_methods": "estimators.compare",
-    "load": "estimators.load",
-    "summarize": "estimators.summaries",
+    "errors": "InputError RunError",
+    "estimators.compare": "Comparison compare_methods",
+    "estimators.fusion": "NetworkFusion NetworkFusionClassifier",
+    "estimators.load": "load",
+    "estimators.methods": "FedAvg FedKNN GlobalModel LocalModels MixedModel WeightedMEstimator",
+    "estimators.summaries": "summarize",
+    "model.base": "Risk",
+    "model.losses": "Loss",
+    "model.neural": "TorchRisk",
+    "model.penalties": "Penalty",
+    "model.protocols": "Algorithm Availability Channel Solver",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"fedadmm.{_MODULES[name]}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fedadmm' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fedadmm.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"fedadmm.{home}"), name)
+    raise AttributeError(f"module 'fedadmm' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,6 @@
 """The keywords that editors and type checkers see are those that the estimators take."""
 
-import ast
+import dataclasses
 import inspect
 import runpy
 
@@ -14,18 +14,11 @@ def test_the_stub_is_up_to_date():
 
 
 def test_the_stub_has_each_estimators_keywords_and_defaults():
-    source = (ROOT / "fedadmm" / "estimators" / "keywords.pyi").read_text("utf-8")
-    written = {
-        node.name: node.body[-1].args
-        for node in ast.parse(source).body
-        if isinstance(node, ast.ClassDef)
-    }
+    written = runpy.run_path(str(ROOT / "fedadmm" / "estimators" / "keywords.pyi"))
     public = [getattr(fedadmm, name) for name in fedadmm.__all__]
     estimators = [one for one in public if hasattr(one, "get_params")]
-    assert len(estimators) == len(written) == 8
+    assert len(estimators) == 8
     for kind in estimators:
-        args = written[kind.__bases__[0].__name__]
-        defaults = map(ast.literal_eval, args.kw_defaults)
-        seen = dict(zip((arg.arg for arg in args.kwonlyargs), defaults, strict=True))
+        seen = dataclasses.asdict(written[kind.__bases__[0].__name__]())
         assert seen == kind().get_params()
         assert all(f"{name} : default=" in inspect.getdoc(kind) for name in seen)
