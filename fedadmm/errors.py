@@ -1,6 +1,8 @@
 """How the package tells its user that something is wrong, or worth knowing."""
 
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 
@@ -52,6 +54,13 @@ class Notes:
             [text for text in self.warnings if text not in told.warnings],
             self.unconverged,
         )
+
+
+def tell(message: str) -> None:
+    """Write to standard error in one piece, if anyone is still listening."""
+    if message:
+        with suppress(OSError):
+            print(message.rstrip("\n") + "\n", end="", file=sys.stderr, flush=True)
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

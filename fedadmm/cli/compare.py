@@ -13,9 +13,8 @@ import argparse
 from pathlib import Path
 
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.job import holding
-from fedadmm.cli.progress import Progress
-from fedadmm.cli.summary import print_notes
+from fedadmm.cli.job import claimed, paths_in
+from fedadmm.cli.progress import Progress, print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods.compare.contest import compare
@@ -27,14 +26,12 @@ from fedadmm.options.output import OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.report.folder import write_folder
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.run_folder import claim
 from fedadmm.store.write import is_same
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --data FILE|DIR --device COL --target COL [--graph FILE] [--out DIR]"
-    for group in (ReadingOptions, CompareOptions, OutputOptions):
-        add_options(parser, group)
+    add_options(parser, ReadingOptions, CompareOptions, OutputOptions)
 
 
 def run(args: argparse.Namespace, world: World) -> int:
@@ -43,21 +40,17 @@ def run(args: argparse.Namespace, world: World) -> int:
     output = checked(OutputOptions, given)
     if reading.data is None:
         raise InputError("Say which data to compare the methods on: --data FILE or --data DIR.")
-    sides = ("ranking", "coordinates", "availability", "schedule")
-    inputs = reading.data, reading.graph, reading.owners, *map(given.get, sides)
-    if out := output.out:
-        world.from_root(lambda: _claim(out, output.overwrite, [path for path in inputs if path]))
-    with holding(world, out):
+    with claimed(world, output, inputs=paths_in(reading, options)) as spared:
+        world.from_root(lambda: _spare(spared, output.out or ""))
         federation, _ = load(world, reading, options.model, notes)
         side = read_side_inputs(federation, options, notes)
-        progress = Progress(world, output.quiet)
-        outcome = compare(federation, options, notes, progress.show, side=side)
+        outcome = compare(federation, options, notes, Progress(world, output.quiet).show, side=side)
         world.from_root(lambda: _conclude(outcome, reading, output))
     return 0
 
 
-def _claim(out: str, overwrite: bool, inputs: list[str]) -> None:
-    for path in claim(out, overwrite, inputs=inputs):
+def _spare(spared: list[str], out: str) -> None:
+    for path in spared:
         if any(is_same(path, Path(out, name)) for name in ("comparison.csv", "splits.csv")):
             raise InputError(f"The results would overwrite {path}. Choose another --out.")
 

@@ -7,18 +7,17 @@ import numpy as np
 
 from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Floats
-from fedadmm.cli.job import write_result
+from fedadmm.cli.job import Done, claimed, write_result
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.summary import print_notes
-from fedadmm.errors import InputError, Notes, counted
+from fedadmm.errors import Notes, counted
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.catalog import model_of
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations, flag
+from fedadmm.options.declare import checked, declarations, refuse
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
-from fedadmm.options.reading import GraphFileOptions, ReadingOptions
+from fedadmm.options.reading import ROW_OPTIONS, GraphFileOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
@@ -26,40 +25,40 @@ from fedadmm.read.graphs.formats import read_graph
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import account
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.run_folder import claim
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import Simulation, simulate
 
 _DEVICES, _ROWS, _PREDICTORS, _ROUNDS = 12, 30, 10, 1000
 _SOLVER = "sgd"  # the published one
 
-_NEXT = """
+_ACCOUNT = """\
+A simulated network with {clusters}.{dropouts}
+
+{account}{written}
+
+Mean squared error of the coefficients:
+{errors}
+
 On your own data:
-  {program} fit --data FILE.csv --device COLUMN --target COLUMN \\
+  {launcher}python -m fedadmm fit --data FILE.csv --device COLUMN --target COLUMN \\
       --graph FILE.edgelist --out run"""
 
 
-def demonstrate(world: World, given: dict[str, Any]) -> int:
+def demonstrate(
+    world: World, given: dict[str, Any], output: OutputOptions, progress: Progress
+) -> Done:
     """Simulate, fit, and compare with the truth. Flags of `fit` change the fit."""
-    for name in declarations(FaultOptions) | declarations(ReadingOptions):
-        if given[name] is not None and name not in ("graph", *declarations(GraphFileOptions)):
-            raise InputError(f"{flag(name)} needs --data FILE or --data DIR.")
-    notes, output = Notes(), checked(OutputOptions, given)
-    if (out := output.out) is not None:
-        world.from_root(lambda: claim(out, output.overwrite))
-    problem = _problem(world, given, notes)
-    options, federation = _options(problem, given), problem.federation(world)
-    side = read_side_inputs(federation, options, notes)
-    progress = Progress(world, output.quiet)
-    result = fit(federation, options, notes, progress.observers, side=side)
-    if out is not None:
-        write_result(world, result, output)
+    refuse([*declarations(FaultOptions), *ROW_OPTIONS], given, "needs --data FILE or --data DIR.")
+    notes, asked = Notes(), checked(FitOptions, given)
+    with claimed(world, output) as spared:
+        problem = _problem(world, given, asked, notes)
+        options, federation = _options(problem, asked, "lam" in given), problem.federation(world)
+        side = read_side_inputs(federation, options, notes)
+        result = fit(federation, options, notes, progress.observers, side=side)
+        if output.out:
+            world.from_root(lambda: write_result(result, output, spared))
     rivals = _rivals(federation, options)
-    if world.is_root:
-        print_notes(notes, output.quiet)
-    if world.is_root and not output.quiet:
-        _tell(problem, result, rivals, out)
-    return 3 if result.estimate.stopped_short else 0
+    return result, lambda: _account(problem, result, rivals, output.out)
 
 
 def _rivals(federation: Federation, options: FitOptions) -> dict[str, Floats]:
@@ -72,47 +71,46 @@ def _rivals(federation: Federation, options: FitOptions) -> dict[str, Floats]:
     }
 
 
-def _tell(problem: Simulation, result: Result, rivals: dict[str, Floats], out: str | None) -> None:
-    options, clusters = result.options, counted(int(problem.clusters.max()) + 1, "true cluster")
-    print(f"A simulated network with {clusters}.{_dropouts(options)}\n")
-    print(account(Findings.in_memory(result)))
-    if out is not None:
-        print(f"{'written to':<11}{out}")
-    print("\nMean squared error of the coefficients:")
-    own = (
-        "FedADMM  neighbours fused" if options.method == "fusion" else f"--method {options.method}"
+def _account(problem: Simulation, result: Result, fits: dict[str, Floats], out: str | None) -> str:
+    method, present = result.options.method, result.options.availability
+    own = "FedADMM  neighbours fused" if method == "fusion" else f"--method {method}"
+    fits, dropouts = fits | {own: result.coefficients}, ""
+    if isinstance(present, float):
+        dropouts = f" In each round, a device drops out with chance {1 - present:.0%}."
+    return _ACCOUNT.format(
+        clusters=counted(int(problem.clusters.max()) + 1, "true cluster"),
+        dropouts=dropouts,
+        account=account(Findings.in_memory(result)),
+        written=f"\n{'written to':<11}{out}" if out else "",
+        errors="\n".join(f"  {name:<29}{_error(fits[name], problem):.3f}" for name in fits),
+        launcher=f"mpirun -n {result.ranks} " if result.ranks > 1 else "",
     )
-    for name, coefficients in (rivals | {own: result.coefficients}).items():
-        print(f"  {name:<29}{_error(coefficients, problem):.3f}")
-    launcher = f"mpirun -n {result.ranks} " if result.ranks > 1 else ""
-    print(_NEXT.format(program=f"{launcher}python -m fedadmm"))
 
 
-def _problem(world: World, given: dict[str, Any], notes: Notes) -> Simulation:
+def _problem(world: World, given: dict[str, Any], options: FitOptions, notes: Notes) -> Simulation:
     """One device per rank from four ranks on, unless a graph says otherwise."""
     size, graph = world.size if world.size >= 4 else _DEVICES, None
-    if given["graph"] == "complete":
+    if given.get("graph") == "complete":
         graph = graphs.complete(size)
-    elif given["graph"] is not None:
+    elif "graph" in given:
         how = checked(GraphFileOptions, given)
         graph = world.from_root(lambda: read_graph(given["graph"], notes, how))
         size = graph.size
-    model = checked(FitOptions, given).model
     return simulate(
         graph,
-        model=model,
+        model=options.model,
         devices=size,
         clusters=min(size, 2 if size < 12 else 3),
-        rows=_ROWS * (5 if model_of(model).binary else 1),
+        rows=_ROWS * (5 if model_of(options.model).binary else 1),
         predictors=_PREDICTORS,
         corruption=0.05,
-        seed=given["seed"],
+        seed=options.seed,
     )
 
 
-def _options(problem: Simulation, given: dict[str, Any]) -> FitOptions:
-    options, graph = checked(FitOptions, given), problem.graph
-    if given["lam"] is None:
+def _options(problem: Simulation, options: FitOptions, has_lam: bool) -> FitOptions:
+    graph = problem.graph
+    if not has_lam:
         # Let a device's edges together pull about as hard as the noise in its gradient does.
         row_noise = 0.4 if model_of(options.model).binary else 1.0
         noise = row_noise * np.sqrt(_PREDICTORS / problem.scenario.rows)
@@ -126,12 +124,6 @@ def _options(problem: Simulation, given: dict[str, Any]) -> FitOptions:
     if step.reaches_tolerance:
         return options
     return replace(options, solver=options.solver or _SOLVER, rounds=options.rounds or _ROUNDS)
-
-
-def _dropouts(options: FitOptions) -> str:
-    if not isinstance(options.availability, float):
-        return ""
-    return f" In each round, a device drops out with chance {1 - options.availability:.0%}."
 
 
 def _error(coefficients: Floats, problem: Simulation) -> float:

@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedadmm.cli.job import holding, write_result
+from fedadmm.cli.job import Done, claimed, paths_in, summary_of, write_result
 from fedadmm.cli.progress import Progress
-from fedadmm.cli.summary import print_notes
 from fedadmm.data.devices import completed, joined_graph
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.inbox import Inbox, read_inbox
@@ -15,27 +14,34 @@ from fedadmm.exchange.newton import fit_summaries
 from fedadmm.model.estimate import Status
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations, flag, settings
+from fedadmm.options.declare import checked, declarations, refuse, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import FaultOptions, OutputOptions
-from fedadmm.options.reading import GraphFileOptions, ReadingOptions
-from fedadmm.report.findings import Findings
-from fedadmm.report.summary import summary
-from fedadmm.store.run_folder import REQUEST, claim, open_run
+from fedadmm.options.reading import ROW_OPTIONS, ReadingOptions
+from fedadmm.store.run_folder import REQUEST, open_run
+
+_NEXT = """
+next       send {path} to the sites, put their answers in {folder}, and fit again. Each runs:
+           fedadmm summarize --data TABLE --from {path.name} --out SITE.json"""
 
 
-def run_exchange(world: World, given: dict[str, Any]) -> int:
-    """`given` are the flags of fit. Returns the exit status."""
-    _refuse_strays(given)
-    folder, output = given["summaries"], checked(OutputOptions, given)
-    reading, options = checked(ReadingOptions, given), checked(FitOptions, given)
-    if not (out := output.out):
-        raise InputError("Say where the results go: --out DIR.")
-    inputs = [path for path in (folder, reading.graph) if path]
+def run_exchange(
+    world: World, given: dict[str, Any], output: OutputOptions, progress: Progress
+) -> Done:
+    """`given` are the flags of fit."""
+    refuse(
+        (name for name in ROW_OPTIONS if name != "baseline"),
+        given,
+        "is about rows, and with --summaries only the sites see any. Leave it out; fedadmm "
+        "summarize --help lists what a site can say.",
+    )
+    refuse(declarations(FaultOptions), given, "does not apply to --summaries. Leave it out.")
+    folder, out = given["summaries"], str(output.out)
+    reading = checked(ReadingOptions, given)
+    options = replace(checked(FitOptions, given), model=given.get("model"))
     waiting = 0 if output.overwrite else world.from_root(lambda: _provisional_exchange(out))
-    spared = world.from_root(lambda: claim(out, output.overwrite, waiting > 0, inputs, [REQUEST]))
-    progress = Progress(world, output.quiet)
-    with holding(world, out):
+    inputs = [folder, *paths_in(reading)]
+    with claimed(world, output, resume=waiting > 0, inputs=inputs, more=[REQUEST]) as spared:
         inbox, graph, notes = world.from_root(lambda: _read(folder, reading))
         if inbox.number < waiting:
             raise InputError(
@@ -45,38 +51,15 @@ def run_exchange(world: World, given: dict[str, Any]) -> int:
             )
         if inbox.number == waiting:
             notes.say(f"No summary in {folder} answers the request that was in {out}.")
-        options = replace(options, model=given["model"])
         result, request = fit_summaries(world, inbox, graph, options, notes, progress.observers)
         more = {
             "settings": settings(reading) | {"summaries": folder},
             "schema": inbox.setup.schema.to_json(),
             "request": request and request.to_json(),
         }
-        write_result(world, result, output, more, spared)
-    if world.is_root:
-        print_notes(result.notes, output.quiet)
-    if world.is_root and not output.quiet:
-        print(f"{summary(Findings.in_memory(result))}\n{'written to':<11}{out}")
-        if request:
-            print(
-                f"{'next':<11}send {Path(out, REQUEST)} to the sites, put their answers in "
-                f"{folder}, and fit again. Each runs:\n"
-                f"{'':<11}fedadmm summarize --data TABLE --from {REQUEST} --out SITE.json"
-            )
-    return 3 if result.estimate.stopped_short else 0
-
-
-def _refuse_strays(given: dict[str, Any]) -> None:
-    kept = {"graph", "baseline", *declarations(GraphFileOptions)}
-    for name in declarations(ReadingOptions):
-        if name not in kept and given[name] is not None:
-            raise InputError(
-                f"{flag(name)} is about rows, and with --summaries only the sites see any. Leave "
-                "it out; fedadmm summarize --help lists what a site can say."
-            )
-    for name in declarations(FaultOptions):
-        if given[name] is not None:
-            raise InputError(f"{flag(name)} does not apply to --summaries. Leave it out.")
+        world.from_root(lambda: write_result(result, output, spared, **more))
+    ahead = _NEXT.format(path=Path(out, REQUEST), folder=folder) if request else ""
+    return result, lambda: summary_of(result, output) + ahead
 
 
 def _provisional_exchange(out: str) -> int:

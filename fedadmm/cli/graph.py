@@ -11,17 +11,16 @@ examples:
 import argparse
 import json
 import os
-import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedadmm.cli.arguments import add_options
+from fedadmm.cli.progress import print_notes
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.graph import nearest_graph
-from fedadmm.network.world import World
-from fedadmm.options.declare import checked, flag
+from fedadmm.options.declare import checked, refuse
 from fedadmm.options.reading import NearestOptions
 from fedadmm.read.graphs.formats import read_graph_file
 from fedadmm.read.graphs.listing import GraphFile
@@ -37,24 +36,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser, NearestOptions)
 
 
-def run(args: argparse.Namespace, world: World) -> int:
-    world.from_root(lambda: _run(args))
-    return 0
-
-
-def _run(args: argparse.Namespace) -> None:
+def run_on_root(args: argparse.Namespace) -> None:
     notes, options = Notes(), checked(NearestOptions, vars(args))
     out = options.out
     if out and os.path.isfile(out) and is_same(out, args.file):
-        raise InputError(
-            f"--out would replace {args.file}, which is being read. Name another file."
-        )
+        raise InputError(f"--out would replace {args.file}, which is being read. Name another.")
     if options.nearest:
         read = _build(args.file, options.nearest, options, notes)
     else:
-        for name in ("columns", "distance"):
-            if getattr(options, name):
-                raise InputError(f"{flag(name)} is for building a graph. Add --nearest K.")
+        refuse(("columns", "distance"), vars(args), "is for building a graph. Add --nearest K.")
         options = replace(options, graph_id=options.graph_id or options.device)
         read = read_graph_file(args.file, notes, options)
         if options.device and read.graph.outlines is None:
@@ -69,8 +59,7 @@ def _run(args: argparse.Namespace) -> None:
         print(json.dumps({**facts, "notes": notes.facts, "warnings": notes.warnings}, indent=2))
         return
     print(_summary(args.file, read, facts), *notes.facts, sep="\n")
-    for warning in notes.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    print_notes(notes, quiet=True)
 
 
 def _build(path: str, k: int, options: NearestOptions, notes: Notes) -> GraphFile:

@@ -1,7 +1,8 @@
 """Choose the subcommand, run it on every rank, and turn its end into an exit status.
 
 A subcommand is a module here with a docstring (its --help text, examples included),
-``configure(parser)`` and ``run(args, world) -> int``. Only the chosen one is imported.
+``configure(parser)``, and either ``run(args, world)`` or ``run_on_root(args)``, which may return an
+exit status. Only the chosen one is imported.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import importlib
 import os
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -48,8 +50,7 @@ Each command explains itself: fedadmm fit --help
 examples:
   mpirun -n 4 python -m fedadmm
   fedadmm fit --data sites.csv --device site --target y --graph sites.edgelist --out run
-  fedadmm predict --run run --data new.csv --out predictions.csv
-"""
+  fedadmm predict --run run --data new.csv --out predictions.csv"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -76,28 +77,27 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str]) -> int:
-    def job(world: World) -> int:
-        _require_same_flags(argv, world)
-        return _dispatch(argv, world)
-
-    return run_on_every_rank(
-        job, or_alone=not {*_HELP, "--version"}.isdisjoint(argv[:1] + argv[-1:])
-    )
+    asks = not {*_HELP, "--version"}.isdisjoint(argv[:1] + argv[-1:])
+    return run_on_every_rank(partial(_dispatch, _spelt_out(argv)), or_alone=asks)
 
 
 def command_of(argv: list[str]) -> ModuleType | None:
     """Import the subcommand that `argv` asks for, if there is such a one."""
-    first = argv[0] if argv else "--"
-    name = "fit" if first.startswith("-") and first not in (*_HELP, "--version") else first
+    name = _spelt_out(argv)[0]
     return importlib.import_module(f"fedadmm.cli.{name}") if name in COMMANDS else None
+
+
+def _spelt_out(argv: list[str]) -> list[str]:
+    """With the command first."""
+    first = argv[0] if argv else "--"
+    if first in _HELP:
+        return [*argv[1:], "--help"] if argv[1:2] and argv[1] in COMMANDS else ["help"]
+    return ["fit", *argv] if first.startswith("-") and first != "--version" else argv
 
 
 def _require_same_flags(argv: list[str], world: World) -> None:
     """Only a folder of --data may differ, since each rank opens its own."""
-    if world.size == 1:
-        return
-    name = "the command"
-    words = {name: ["fit"] if not argv or argv[0].startswith("--") else []}
+    words: dict[str, list[str]] = {(name := "the command"): []}
     for word in argv:
         if word.startswith("--"):
             name, *value = word.split("=", 1)
@@ -105,23 +105,23 @@ def _require_same_flags(argv: list[str], world: World) -> None:
         else:
             words[name].append(word)
     flags = {name: " ".join(values) or "given" for name, values in words.items()}
-    ranks, folders = zip(
-        *world.allgather((flags, os.path.isdir(flags.get("--data", "")))), strict=True
-    )
-    remedy = f"Give every rank the same flags. {TO_RUN_ALONE}"
-    require_same([own | {"--data": ""} for own in ranks] if all(folders) else ranks, remedy)
+    ranks = world.allgather(flags)
+    if not world.max(not os.path.isdir(flags.get("--data", ""))):
+        ranks = [own | {"--data": ""} for own in ranks]
+    require_same(ranks, f"Give every rank the same flags. {TO_RUN_ALONE}")
 
 
 def _dispatch(argv: list[str], world: World) -> int:
-    first = argv[0] if argv else "--"
-    if first in _HELP and argv[1:2] and argv[1] in COMMANDS:
-        return _dispatch([*argv[1:], "--help"], world)
-    if first in _HELP:
-        lines = "\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items())
-        return _show(OVERVIEW.format(commands=lines), world)
-    if first == "--version":
-        return _show(f"fedadmm {__version__}\n", world)
-    name, flags = ("fit", argv) if first.startswith("-") else (first, argv[1:])
+    _require_same_flags(argv, world)
+    name, *flags = argv
+    if not world.is_root and (
+        name == "help" or {"-h", "--help", "--help-all", "--version"} & set(argv)
+    ):
+        return 0
+    if name in ("help", "--version"):
+        listed = "\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items())
+        print(OVERVIEW.format(commands=listed) if name == "help" else f"fedadmm {__version__}")
+        return 0
     if (command := command_of(argv)) is None:
         raise InputError(f"There is no command {name!r}. Use one of {', '.join(COMMANDS)}.")
     parser = _Parser(
@@ -131,16 +131,12 @@ def _dispatch(argv: list[str], world: World) -> int:
         allow_abbrev=False,
     )
     command.configure(parser)
-    if not world.is_root and {"-h", "--help", "--help-all"} & set(flags):
+    try:
+        args = parser.parse_args(flags)
+    except SystemExit:  # it has printed its help
         return 0
-    args = parser.parse_args(flags)
     taken = standard_stream(getattr(args, "out", None) or "") == 1  # by a table, which stays clean
     with redirect_stdout(sys.stderr if taken else sys.stdout):
-        status: int = command.run(args, world)
-    return status
-
-
-def _show(text: str, world: World) -> int:
-    if world.is_root:
-        print(text, end="")
-    return 0
+        if hasattr(command, "run"):
+            return command.run(args, world) or 0
+        return world.from_root(lambda: command.run_on_root(args)) or 0

@@ -20,15 +20,13 @@ import numpy as np
 from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.summary import print_notes
+from fedadmm.cli.progress import print_notes
 from fedadmm.data.new_rows import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.methods.models import Models
-from fedadmm.model.catalog import model_of
-from fedadmm.network.world import World
-from fedadmm.options.declare import COLUMNS, checked, number
-from fedadmm.options.reading import CODES, GraphFileOptions
+from fedadmm.options.declare import COLUMNS, NUMBER, checked
+from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.store.models import models_of, read_tables
 from fedadmm.store.run_folder import RECORD, RunFolder, open_run
@@ -40,47 +38,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, metavar="FILE|DIR", help="the new rows")
     parser.add_argument("--out", required=True, metavar="FILE", help="the CSV file to write")
     parser.add_argument("--device", metavar="COL", help="the device column, if not as in the fit")
-    parser.add_argument(
-        "--graph", metavar="FILE|complete", help="edges that join new devices to those of the fit"
-    )
-    parser.add_argument(
-        "--allow-missing", action="store_true", help="leave a blank where a row lacks a value"
-    )
-    parser.add_argument(
-        "--missing", default="", metavar="CODES", help="codes for a missing value, beside the fit's"
-    )
-    parser.add_argument(
-        "--interval", action="store_true", help="add lower and upper limits for the mean response"
-    )
-    parser.add_argument(
-        "--times", metavar="a,b", help="add the chance of surviving each, under a cox model"
-    )
+    parser.add_argument("--graph", metavar="FILE|complete", help="joins new devices to fitted ones")
+    parser.add_argument("--allow-missing", action="store_true", help="leave incomplete rows blank")
+    parser.add_argument("--missing", default="", metavar="CODES", help="beside the fit's codes")
+    parser.add_argument("--interval", action="store_true", help="add limits for the mean response")
+    parser.add_argument("--times", metavar="a,b", help="for cox, add the chance of surviving each")
     add_options(parser, GraphFileOptions)
 
 
-def run(args: argparse.Namespace, world: World) -> int:
-    world.from_root(lambda: _predict(args))
-    return 0
-
-
-def _predict(args: argparse.Namespace) -> None:
+def run_on_root(args: argparse.Namespace) -> None:
     notes, folder = Notes(), open_run(args.run)
     if "schema" not in folder.record:
         raise InputError(f"{args.run} was not fitted to a data file, so it cannot read new rows.")
     _spare_inputs(args, folder)
-    schema, options = (
-        Schema.from_json(folder.record["schema"]),
-        checked(GraphFileOptions, vars(args)),
-    )
-    wanted = [
-        "coefficients",
-        *["covariances"] * args.interval,
-        *["baseline_hazard"] * bool(args.times),
-    ]
-    models = models_of(folder.record, read_tables(folder, wanted), {})
+    schema = Schema.from_json(folder.record["schema"])
+    options = checked(GraphFileOptions, vars(args))
+    wanted = {"coefficients": True, "covariances": args.interval, "baseline_hazard": args.times}
+    models = models_of(folder.record, read_tables(folder, filter(wanted.get, wanted)), {})
+    coded = replace(schema, missing=schema.missing + COLUMNS.convert(args.missing))
     rows = read_new_rows(
         args.data,
-        replace(schema, missing=schema.missing + CODES.convert(args.missing)),
+        coded,
         notes,
         device=args.device,
         options=options,
@@ -99,7 +77,7 @@ def _predict(args: argparse.Namespace) -> None:
     if models.loss.multiclass:
         labels = np.array(schema.classes, dtype=object)[predicted.argmax(axis=1)]
         table["prediction"] = np.where(np.isnan(predicted[:, 0]), "", labels)
-    parts = schema.classes if models.loss.multiclass else schema.features
+    parts = schema.classes or schema.features
     table |= _columns("probability" if models.loss.multiclass else "prediction", predicted, parts)
     if args.interval:
         limits = models.predict_interval(at, rows.x, rows.offset)
@@ -107,7 +85,9 @@ def _predict(args: argparse.Namespace) -> None:
     if args.times:
         table |= _survival(models, at, rows, args.times, notes)
     write_table(args.out, table)
-    _caution(folder, schema, rows, predicted, notes)
+    if schema.classes and models.loss.binary:
+        notes.say(f"A prediction is the probability that {schema.target[0]} is {parts[1]}.")
+    _caution(folder, rows, predicted, notes)
     print_notes(notes)
     print(f"{counted(len(predicted), 'prediction')} written to {args.out}")
 
@@ -122,16 +102,16 @@ def _spare_inputs(args: argparse.Namespace, folder: RunFolder) -> None:
         raise InputError(f"In {args.data}, --out would pass for a device. Name a file elsewhere.")
 
 
-def _columns(name: str, values: Floats, parts: Sequence[str] | None) -> Columns:
+def _columns(name: str, values: Floats, parts: Sequence[str]) -> Columns:
     if values.ndim == 1 or values.shape[1] == 1:
         return {name: values.ravel()}
-    return {f"{name}_{part}": values[:, j] for j, part in enumerate(parts or ())}
+    return {f"{name}_{part}": values[:, j] for j, part in enumerate(parts)}
 
 
 def _survival(models: Models, at: Ints, rows: NewRows, given: str, notes: Notes) -> Columns:
     names = COLUMNS.convert(given)
     try:
-        times = np.array([number().convert(name) for name in names])
+        times = np.array([NUMBER.convert(name) for name in names])
     except ValueError:
         raise InputError(f"--times is {given!r}; give times such as 30,365.") from None
     curves = models.predict_survival(at, rows.x, rows.offset, times)
@@ -141,13 +121,7 @@ def _survival(models: Models, at: Ints, rows: NewRows, given: str, notes: Notes)
     return {f"survival_{name}": curve for name, curve in zip(names, curves.T, strict=True)}
 
 
-def _caution(
-    folder: RunFolder, schema: Schema, rows: NewRows, predicted: Floats, notes: Notes
-) -> None:
-    if schema.classes and model_of(schema.model).binary:
-        notes.say(
-            f"A prediction is the probability that {schema.target[0]} is {schema.classes[1]}."
-        )
+def _caution(folder: RunFolder, rows: NewRows, predicted: Floats, notes: Notes) -> None:
     step = NODE_STEPS.get(folder.record["settings"]["solver"])
     if folder.record["status"] == "exchange_needed":
         notes.warn(f"The fit in {folder.path} is provisional, until the sites answer its request.")

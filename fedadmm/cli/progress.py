@@ -1,15 +1,27 @@
-"""Progress on long runs, in whole lines: some launchers hold back unfinished ones."""
+"""Print notes, and progress on long runs: in whole lines, since some launchers hold back others."""
 
 import math
 import sys
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from fedadmm.admm.loop import Run
-from fedadmm.cli.summary import print_notes
 from fedadmm.errors import Notes
 from fedadmm.network.world import World
 
+if TYPE_CHECKING:
+    from fedadmm.admm.loop import Run
+
 _QUIET_SECONDS = 2.0
+
+
+def print_notes(notes: Notes, quiet: bool = False) -> None:
+    """Facts go to stdout and warnings to stderr. In a log, each is one line."""
+    facts = [(sys.stdout, "note: ", text) for text in notes.facts if not quiet]
+    for stream, head, text in facts + [(sys.stderr, "warning: ", text) for text in notes.warnings]:
+        from fedadmm.report.summary import wrapped  # on the root alone
+
+        print(wrapped(head, text) if stream.isatty() else head + text, file=stream, flush=True)
 
 
 class Progress:
@@ -21,7 +33,7 @@ class Progress:
 
     def __init__(self, world: World, quiet: bool) -> None:
         self.world, self.quiet, self.early, self.told = world, quiet, Notes(), Notes()
-        self.observers = [] if quiet else [self]
+        self.observers: list[Callable[[Run], None]] = [] if quiet else [self]
         self.began = time.monotonic()
         self.due = self.began + _QUIET_SECONDS
 
@@ -34,7 +46,7 @@ class Progress:
             print(f"{min(max(done, 0), 1):4.0%}  {text}  {elapsed:.0f} s", file=sys.stderr)
             self.due = now + min(max(elapsed / 2, _QUIET_SECONDS), 60)
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: "Run") -> None:
         """As an observer of the round loop: the way gone to the tolerance or the round limit."""
         if not run.checked or (last := run.monitor.latest) is None:
             return

@@ -18,7 +18,6 @@ from fedadmm.arrays import Ints
 from fedadmm.errors import InputError, some
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 from fedadmm.model.graph import Graph
-from fedadmm.network.world import World
 from fedadmm.read.names import match_names
 from fedadmm.read.tables.table import Table, read_table
 from fedadmm.store.run_folder import RunFolder, open_run
@@ -34,15 +33,13 @@ adjusted Rand   {adjusted_rand:.3f}"""
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", required=True, metavar="DIR", help="the --out folder of a fit")
     parser.add_argument("--truth", required=True, metavar="FILE", help="each device's true cluster")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(args: argparse.Namespace, world: World) -> int:
-    found = world.from_root(lambda: _measures(open_run(args.run), args.truth))
-    if world.is_root:
-        error = "\nsquared error   {squared_error:.4g}" * ("squared_error" in found)
-        print(json.dumps(found, indent=2) if args.json else (_TEXT + error).format(**found))
-    return 0
+def run_on_root(args: argparse.Namespace) -> None:
+    found = _measures(open_run(args.run), args.truth)
+    error = "\nsquared error   {squared_error:.4g}" * ("squared_error" in found)
+    print(json.dumps(found, indent=2) if args.json else (_TEXT + error).format(**found))
 
 
 def _measures(folder: RunFolder, path: str) -> dict[str, Any]:

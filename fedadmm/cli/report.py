@@ -7,10 +7,9 @@ exit status: 0 drawn, 1 a section could not be drawn (the page is still written)
 """
 
 import argparse
-import sys
 from pathlib import Path
 
-from fedadmm.network.world import World
+from fedadmm.errors import tell
 from fedadmm.store.run_folder import REPORT
 
 
@@ -18,14 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the --out folder of fit or compare")
 
 
-def run(args: argparse.Namespace, world: World) -> int:
-    def draw() -> int:
-        from fedadmm.report.page import write_report
+def run_on_root(args: argparse.Namespace) -> int:
+    from fedadmm.report.page import write_report
 
-        failures = write_report(args.folder)
-        for failure in failures:
-            print(f"warning: {failure}", file=sys.stderr)
-        print(Path(args.folder, REPORT))
-        return 1 if failures else 0
-
-    return world.from_root(draw)
+    for failure in (failures := write_report(args.folder)):
+        tell(f"warning: {failure}")
+    print(Path(args.folder, REPORT))
+    return 1 if failures else 0

@@ -12,11 +12,10 @@ import argparse
 import shlex
 
 from fedadmm.cli.arguments import add_options
+from fedadmm.cli.progress import print_notes
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.network.faults import tell
-from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations
-from fedadmm.options.studies import Scenario, SimulationFiles, refuse_idle_scenario
+from fedadmm.options.declare import declarations
+from fedadmm.options.studies import Scenario, refuse_idle_scenario
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.studies.simulation.simulate import (
     SimulatedFiles,
@@ -27,26 +26,22 @@ from fedadmm.studies.simulation.simulate import (
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, SimulationFiles)
+    parser.add_argument("--out", metavar="DIR", help="the folder to write")
+    parser.add_argument("--graph", metavar="FILE", help="simulate on this graph")
+    parser.add_argument("--per-device", action="store_true", help="write one table per device")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier simulation")
     add_options(parser, Scenario)
 
 
-def run(args: argparse.Namespace, world: World) -> int:
-    world.from_root(lambda: _run(args))
-    return 0
-
-
-def _run(args: argparse.Namespace) -> None:
-    files, notes = checked(SimulationFiles, vars(args)), Notes()
-    if not files.out:
+def run_on_root(args: argparse.Namespace) -> None:
+    if not args.out:
         raise InputError("Say where the files go, as in: fedadmm simulate --out sim")
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    refuse_idle_scenario(given, generated=files.graph is None)
-    graph = read_graph(files.graph, notes) if files.graph else None
-    drawn = simulate(graph, **{name: getattr(args, name) for name in declarations(Scenario)})
-    written = write_simulation(drawn, files.out, files.per_device, files.overwrite)
-    for warning in notes.warnings:
-        tell(f"warning: {warning}")
+    given = {name: value for name, value in vars(args).items() if name in declarations(Scenario)}
+    refuse_idle_scenario(given, generated=args.graph is None)
+    notes = Notes()
+    drawn = simulate(read_graph(args.graph, notes) if args.graph else None, **given)
+    written = write_simulation(drawn, args.out, args.per_device, args.overwrite)
+    print_notes(notes, quiet=True)
     print(_summary(drawn, written))
     print(f"\nFit it with:\n  {shlex.join(_fit_command(drawn, written))}")
 

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from fedadmm.network.faults import tell
+from fedadmm.errors import tell
 
 
 class Stream(io.FileIO):

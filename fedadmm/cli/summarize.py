@@ -15,11 +15,12 @@ import argparse
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedadmm.cli.arguments import add_options
-from fedadmm.cli.summary import print_notes
+from fedadmm.cli.progress import print_notes
 from fedadmm.data.formula import with_formula
 from fedadmm.data.sources import load_site
 from fedadmm.data.terms import text_of
@@ -28,13 +29,16 @@ from fedadmm.exchange.design import ROLES, SETTINGS, Setup, model_for
 from fedadmm.exchange.files import read_request, site_of
 from fedadmm.exchange.guard import check_asked_labels
 from fedadmm.exchange.site import summarize
-from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.model import ModelOptions
 from fedadmm.options.reading import ReadingOptions
-from fedadmm.options.summaries import of_a_site
 from fedadmm.read.names import shown
 from fedadmm.store.write import write_json
+
+_OF_A_SITE = {
+    *("model", "target", "features", "ignore", "categorical", "positive", "formula", "device"),
+    *("missing", "drop_missing", "min_count", "as_given", "decimal", "sheet", "encoding", *ROLES),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,15 +46,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", required=True, help="this site's table")
     parser.add_argument("--out", metavar="SITE.json", required=True, help="the summary to write")
     parser.add_argument("--from", dest="request", metavar="FILE", help="the request to answer")
-    add_options(parser, of_a_site(SETTINGS, ROLES))
+    parser.add_argument("--huber-delta", metavar="X", help="as all sites have agreed, for huber")
+    parser.add_argument("--dispersion", metavar="X", help="likewise, for negbin")
+    add_options(parser, ModelOptions, ReadingOptions, only=_OF_A_SITE)
 
 
-def run(args: argparse.Namespace, world: World) -> int:
-    world.from_root(lambda: _summarize(args))
-    return 0
-
-
-def _summarize(args: argparse.Namespace) -> None:
+def run_on_root(args: argparse.Namespace) -> None:
     site, notes = site_of(args.out), Notes()
     _spare(args.out)
     request = read_request(args.request, args.request) if args.request else None
@@ -64,15 +65,8 @@ def _summarize(args: argparse.Namespace) -> None:
     rows, schema = load_site(site, reading, model, notes)
     roles = {name: getattr(reading, name) for name in ROLES if name in given}
     classes = schema.classes or ("0", "1") if model.binary else rows.classes or None
-    setup = Setup(
-        options.model,
-        settings,
-        schema.target,
-        classes,
-        roles,
-        schema.predictors,
-        formula=schema.formula,
-    )
+    setup = Setup(options.model, settings, schema.target, classes, roles, schema.predictors)
+    setup = replace(setup, formula=schema.formula)
     if request and reading.min_count:
         own = with_formula(checked(ReadingOptions, typed))
         check_asked_labels(setup, request.setup, (*own.target, *own.features, *own.categorical))

@@ -6,118 +6,107 @@ from typing import Any, ClassVar
 @dataclass(kw_only=True, eq=False)
 class _Group0:
     epsilon: float | None = None
-    """make all that leaves a device (ε, δ)-private for one row"""
+    """make all that leaves a device (ε, δ)-private"""
     delta: float = 1e-05
     """the δ of --epsilon"""
     bounds: Any = None
-    """public limits for the target and each predictor: a table column,lower,upper"""
+    """public limits of target and predictors: a table column,lower,upper"""
     clip: float | None = None
-    """the greatest length of a row's gradient (default: by --bounds)"""
+    """the longest gradient of a row (default: by --bounds)"""
     message_loss: float = 0.0
     """chance that an edge's exchange fails"""
     absence: str = "idle"
-    """an idle device computes no gradient; an offline one also sends and receives nothing"""
+    """an idle device computes no gradient; an offline one also exchanges nothing"""
     reference: Any = None
-    """add to trace.csv the mean squared distance from the exact minimiser, or from the coefficients
-    in a run folder"""
+    """trace the mean squared distance from the minimiser, or from a run"""
     test_data: Any = None
-    """add to trace.csv the mean loss on these held-out rows"""
+    """trace the mean loss on these held-out rows"""
     start: Any = None
-    """begin with no slopes; at the pooled fit, whose rounds are not counted; or at an earlier run,
-    whose devices and rows may differ (default: pooled for exact, otherwise null)"""
+    """begin with no slopes; at the pooled fit, as exact does; or at an earlier run"""
     callback: Any = None
-    """called on every rank after every round, with its state; True ends the run at its next
-    check"""
+    """called on every rank with each round's state; True ends the run at its next check"""
     delay: int = 0
     """each message arrives 0 to N rounds late"""
     one_way_loss: float = 0.0
-    """chance that a message is lost, each direction on its own"""
+    """chance that a single message is lost"""
     compress_bits: int | None = None
-    """send B bits a number, of the change since the last message"""
+    """send each number's change in B bits"""
     noise: float = 0.0
-    """add Gaussian noise of this standard deviation to messages; no privacy guarantee"""
+    """standard deviation of noise on messages; gives no privacy"""
     edge_schedule: Any = None
-    """replay a table of the edges that work, with the columns round, source, target and optionally
-    present"""
+    """when edges work: a table round,source,target[,present]"""
     channel: Any = None
     """your own Channel, after those above"""
     asynchronous: bool = False
-    """let each rank go on with the messages that it has; such runs do not repeat bit for bit"""
+    """no rank waits for late ones; runs do not repeat exactly"""
     solver: Any = None
-    """full node solves, the published stochastic steps, variance-reduced ones, or Chambolle and
-    Pock's method (default: exact; saga with --batch-size, --local-steps or absent devices)"""
+    """the node step (default: exact; saga with --batch-size, --local-steps or absent devices)"""
     algorithm: Any = None
     """a rival in place of ADMM: subgradient, gradient-tracking, fedu, or your own Algorithm"""
     rho: float | None = None
-    """run plain ADMM with this fixed ρ (default: chosen and adapted)"""
+    """run plain ADMM with this fixed ρ (default: adapted)"""
     select_edges: float | bool | None = None
-    """first drop the edges whose two devices differ, by tests at this level (alone: 0.05)"""
+    """first test the edges, and drop those whose devices differ (alone: 0.05)"""
     edge_test: str = "corrected"
-    """corrected keeps its level in small samples; published is the sandwich Wald test with χ²;
-    held-out assumes least"""
+    """corrected keeps its level in small samples; held-out assumes least"""
     edge_correction: str = "bonferroni"
-    """the level bounds the chance of losing any true edge, or with fdr their expected share of the
-    dropped edges"""
+    """for the number of tests"""
     edge_fallback: str = "held-out"
-    """what becomes of an edge whose test is undefined"""
+    """for an edge whose test is undefined"""
     refit: bool = False
-    """refit each cluster without penalties, with standard errors and intervals"""
+    """refit each cluster without penalties, with intervals"""
     structure: str | None = None
-    """how devices differ (default with --lam auto: the most probable); by-term gives each
-    coefficient its own clusters; with a number for --lam, clusters reweights the edges, so that
-    those between clusters no longer pull"""
+    """how devices differ (default: the most probable); with a number for --lam, clusters releases
+    the edges between clusters"""
     lam_path: Sequence[float] | str = ()
-    """also solve at these λ and save the path; --lam auto then chooses among them"""
+    """also solve at these λ and save the path; --lam auto chooses among them"""
     lam: float | str = "auto"
-    """fusion strength λ. With auto, whatever you leave unset is chosen from the data; with a
-    number, unset means l2, fused, device and no ridge or pull"""
+    """fusion strength λ; auto also chooses whatever you leave unset, which with a number means l2,
+    fused, device and no ridge or pull"""
     penalty: Any = None
-    """l2 fuses whole models, l1 single coefficients; squared smooths without fusing"""
+    """fuse whole models, fuse single coefficients, or only smooth"""
     intercept_lam: float | None = None
     """strength of --intercept smooth (default: λ)"""
     free_columns: Sequence[str] | str = ()
-    """predictors whose coefficients stay each device's own"""
+    """coefficients that stay each device's own"""
     shared_columns: Sequence[str] | str = ()
-    """predictors with one coefficient for all connected devices"""
+    """coefficients that connected devices share"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group1:
     availability: Any = None
-    """chance that a device is present in a round: one number, or a table with the columns device,
-    probability and, for devices that fail together, group"""
+    """chance of being present in a round, or a table device,probability[,group]"""
     burst: float | None = None
-    """absences come in bursts of this mean length, in rounds"""
+    """the mean length of an absence, in rounds"""
     schedule: Any = None
-    """replay a table of who was present, with the columns round, device and optionally present"""
+    """who was present when: a table round,device[,present]"""
     ipw: str | None = None
-    """weight an idle device's gradients by 1/π, with π known or its running frequency (default:
-    known; off is biased)"""
+    """the π in the weight 1/π of an idle device's gradients (default: known; off is biased)"""
     local_steps: int | None = None
-    """steps that a device takes in each round (default: 1; for FedAvg, 5)"""
+    """a device's steps in a round (default: 1; FedAvg, 5)"""
     tol: float = 1e-08
-    """stop once every relative residual is this small; sgd does not stop"""
+    """stop at this relative residual; sgd does not stop"""
     step: float | None = None
-    """the step size is 1/(t/X + ρ·degree) for sgd, and 1/(1/X + ρ·degree) for saga (default: from
-    the curvature of the data)"""
+    """sgd steps by 1/(t/X + ρ·degree), saga by 1/(1/X + ρ·degree) (default: by the curvature)"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group2:
     batch_size: int | None = None
-    """rows per stochastic step (default: 10; for saga, at least a tenth of the largest device)"""
+    """rows per stochastic step (default: 10; saga, at least a tenth of the largest device)"""
     rounds: int | None = None
-    """the most rounds to run (default: 10,000 for sgd, otherwise 100,000)"""
+    """the most to run (default: 100,000; sgd, 10,000)"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group3:
     confidence: float = 0.95
     """the coverage of the intervals"""
     effect: str | None = None
-    """the term that the summary and the report lead with"""
+    """the term that the summary leads with"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group4:
     folds: int | None = None
-    """tune by cross-validation with so many folds (default, where needed: 5)"""
+    """tune by cross-validation (default, where needed: 5)"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group5:
@@ -129,72 +118,66 @@ class _Group6:
     huber_delta: float | None = None
     """Huber's threshold, in the response's units (default: 1.345 robust residual scales)"""
     dispersion: float | None = None
-    """α in the variance μ + αμ² of negbin (default: estimated)"""
+    """α in negbin's variance μ + αμ² (default: estimated)"""
     quantile: float | None = None
-    """which quantile --model quantile fits (default: 0.5, the median)"""
+    """the level of --model quantile (default: 0.5)"""
     baseline_hazard: bool = False
-    """for survival curves, keep each device's baseline hazard, which reveals its event times"""
+    """keep it for survival curves; it reveals event times"""
     intercept: str | None = None
-    """fuse the intercept with the slopes, smooth it by --intercept-lam, leave it to each device, or
-    fit none"""
+    """fuse it with the slopes, smooth it, leave it to each device, or fit none"""
     ridge: float | str | None = None
-    """strength of ½‖slopes‖², in standardized units"""
+    """strength of ½‖standardized slopes‖²"""
     weighting: str | None = None
-    """count every device alike, or every row"""
+    """count devices alike, or rows"""
     standardize: bool = True
     """apply the penalties in the predictors' own units"""
     seed: int = 0
     """fixes every random draw, whatever the number of ranks"""
     diagnostics: bool = False
-    """measure how far the local fits differ: Γ, R and the smoothness (β, C)"""
+    """measure how far the local fits differ: Γ, R and (β, C)"""
     coordinates: Any = None
-    """a table with a row for each device: FedKNN ranks by distance, and with any method the report
-    draws the devices there"""
+    """the devices' places, for FedKNN and for any method's report"""
     coordinate_columns: Sequence[str] | str = ()
-    """the coordinates in that table (default: latitude and longitude)"""
+    """(default: latitude and longitude)"""
     device: str | int | None = None
     """the name or position of the column of X with each row's device"""
     graph: Any = None
     """the graph, if `fit` is given none"""
     offset: str | None = None
-    """a column of X: added to the linear predictor, as log exposure is"""
+    """a column of X: added to the linear predictor"""
     exposure: str | None = None
     """a column of X: the time or size at risk behind each count"""
     trials: str | None = None
     """a column of X: the trials whose successes the target counts"""
     event: str | None = None
-    """a column of X: 1 where the target's time ended in the event, 0 where it is censored"""
+    """a column of X: 1 for an event, 0 for a censored time"""
     entry: str | None = None
-    """a column of X: when the row comes under risk: for delayed entry, and for (start, stop]
-    rows"""
+    """a column of X: when the row comes under risk"""
     subject: str | None = None
-    """a column of X: a device's rows with equal values here depend on each other, as a patient's
-    visits do"""
+    """a column of X: groups dependent rows, such as a patient's visits"""
     period: str | None = None
-    """a column of X: orders a device's or a subject's rows in time; near rows are alike"""
+    """a column of X: orders rows in time; near rows are alike"""
     fold_by: str | None = None
-    """a column of X: rows with equal values in this column are held out together"""
+    """a column of X: groups rows to be held out together"""
     positive: Any = None
     """the label of y, or of the event, that counts as 1"""
     baseline: Any = None
     """for text or categorical columns of X, the level without an indicator, by column"""
     min_count: int = 3
-    """where sites hold their own rows, the fewest that a device or a label sent may have; 0 lifts
-    every limit on what leaves a site"""
+    """the fewest rows behind a device or a label that leaves a site; 0 lifts every limit"""
     formula: str | None = None
-    """the predictors, as in 'rx * sex + spline(age, 4) + log(dose)'; 'y ~ ...' names the target"""
+    """such as 'y ~ rx * sex + spline(age, 4)'"""
     missing: Any = None
     """codes for a missing value, such as [-9, -9999]"""
     drop_missing: bool = False
-    """drop rows with missing values, and report the loss"""
+    """drop rows with missing values"""
     as_given: bool = False
-    """fit what looks like a mistake, such as distances for weights, with a warning"""
+    """fit what looks like a mistake, such as distances for weights"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group7:
     l1: float | str | None = None
-    """strength of ‖slopes‖₁, which sets some to zero; auto chooses the predictors (default with
-    --lam auto: where there are many, and few matter)"""
+    """strength of ‖slopes‖₁; auto chooses the predictors (default: where few of many matter)"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group8:
@@ -235,22 +218,18 @@ class FedAvg(_Group1, _Group2, _Group4, _Group5, _Group6):
 class Weighted(_Group5, _Group6, _Group7, _Group8):
     method: ClassVar[str]
     weights: Any = None
-    """each device's weights on the devices' losses, which sum to 1: a table device,neighbor,weight,
-    or a square table"""
+    """a table device,neighbor,weight, or a square one; each device's sum to 1"""
 
 @dataclass(kw_only=True, eq=False)
 class Knn(_Group4, _Group5, _Group6, _Group7, _Group8):
     method: ClassVar[str]
     neighbors: int | str = "auto"
-    """m, the devices that each one pools, itself included: a number, cross-validated along with
-    whatever you leave unset, per device by Lepski's method, or the paper's m* without its
-    constants"""
+    """m, the devices that each one pools, itself included; auto cross-validates"""
     ranking: Any = None
-    """who is nearest: a table device,neighbor,rank, distance on the graph, or distance between the
-    local fits (default: graph)"""
+    """who is nearest: a table device,neighbor,rank, or by the local fits (default: graph)"""
     distance: str | None = None
-    """between coordinates, as in fedadmm graph"""
+    """as in fedadmm graph"""
     smoothness: float | None = None
-    """β for --neighbors formula (default: from the local fits)"""
+    """β of --neighbors formula (default: estimated)"""
     smoothness_constant: float | None = None
-    """C for --neighbors formula (default: from the local fits)"""
+    """C of that formula (default: estimated)"""

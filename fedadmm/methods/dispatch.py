@@ -14,8 +14,8 @@ from fedadmm.methods.nuisance import add_baselines, with_dispersion
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.estimate import Estimate
+from fedadmm.model.graph import places
 from fedadmm.model.losses import Loss
-from fedadmm.model.places import places
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation

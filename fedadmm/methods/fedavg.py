@@ -13,6 +13,7 @@ from fedadmm.methods import extremes
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.model.protocols import RoundState
+from fedadmm.model.risk import Batch
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.methods import FedAvgOptions
 from fedadmm.problem.fits import null_fit, pooled_fit
@@ -121,7 +122,8 @@ class Server:
         risk, batch = self.task.risk, self.options.batch_size
         gradients = self.pooled.parts.shrinkage(theta) * present[:, None]
         if batch:
-            return gradients + risk.batch_gradients(theta, self.keys, self.steps, batch, present)
+            drawn = Batch(self.keys, self.steps, batch, present)
+            return gradients + risk.batch_gradients(theta, drawn)
         gradients[present] += risk.evaluate(theta[present], np.flatnonzero(present))[1]
         return gradients
 

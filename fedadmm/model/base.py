@@ -1,7 +1,7 @@
 """What `model=` takes: the traits of every model, and `Risk`, the general way to define one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,8 @@ class Model:
     smoothness: float | None = None
     """L, if the model gives it in place of Hessians: `sgd` then starts with steps of 1/L, and
     nothing of size p×p is built."""
+    settings: Mapping[str, float] = {}
+    """The values in force of the options that belong to this model."""
 
     @property
     def name(self) -> str:
@@ -83,11 +85,6 @@ class Model:
         """What the field reports besides the loss, as `Risks.score_terms` measures it."""
         classifies = self.regression and (self.binary or self.multiclass)
         return "concordance" if self.censored else "accuracy" if classifies else None
-
-    @property
-    def settings(self) -> dict[str, float]:
-        """The values in force of the options that belong to this model."""
-        return {}
 
     def predictions(self, eta: Floats) -> Floats:
         """What a regression predicts at these linear predictors."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from fedadmm.errors import InputError
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.cox import Cox, CoxRisks
-from fedadmm.model.losses import LOSSES, Loss
+from fedadmm.model.losses import LOSSES, Loss, Mean
 from fedadmm.model.multinomial import Multinomial, MultinomialRisks
-from fedadmm.model.negbin import NegativeBinomial, NegativeBinomialRisks
+from fedadmm.model.negbin import NegativeBinomial
 from fedadmm.model.quantile import Quantile, QuantileRisks
-from fedadmm.model.risk import CustomRisks, LossRisks, MeanRisks, Risks
+from fedadmm.model.risk import CustomRisks, LossRisks, MeanRisks, RegressionRisks, Risks
 from fedadmm.model.rows import Rows
 
 MODELS: dict[str, type[Model]] = {
@@ -18,6 +18,13 @@ MODELS: dict[str, type[Model]] = {
     "multinomial": Multinomial,
     "cox": Cox,
     "quantile": Quantile,
+}
+_RISKS: dict[type, type[RegressionRisks]] = {
+    Multinomial: MultinomialRisks,
+    Cox: CoxRisks,
+    Quantile: QuantileRisks,
+    Mean: MeanRisks,
+    Loss: LossRisks,
 }
 
 
@@ -34,16 +41,7 @@ def model_of(model: object, classes: Sequence[str] | None = None) -> Model:
 
 
 def risks_of(rows: Rows, model: Model, p: int, intercept: bool) -> Risks:
-    match model:
-        case Multinomial():
-            return MultinomialRisks(rows, model, intercept)
-        case Cox():
-            return CoxRisks(rows, model)
-        case NegativeBinomial():
-            return NegativeBinomialRisks(rows, model, intercept)
-        case Quantile():
-            return QuantileRisks(rows, model, intercept)
-        case Loss():
-            return (MeanRisks if model.vector_target else LossRisks)(rows, model, intercept)
-    assert isinstance(model, Risk)
-    return CustomRisks(rows, model, p)
+    if isinstance(model, Risk):
+        return CustomRisks(rows, model, p)
+    risks = next(risks for kind, risks in _RISKS.items() if isinstance(model, kind))
+    return risks(rows, model, intercept)

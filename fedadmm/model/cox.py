@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels import cox as kernel
 from fedadmm.kernels.risk import Sample
 from fedadmm.model.base import Measure, Model
-from fedadmm.model.risk import STRIDE, Risks, bare, grams
+from fedadmm.model.risk import STRIDE, RegressionRisks
 from fedadmm.model.rows import Rows
 
 TIED = 1.5e-8
@@ -29,27 +29,25 @@ class Cox(Model):
         return np.exp(eta)
 
 
-class CoxRisks(Risks):
+class CoxRisks(RegressionRisks):
     """x is centred on each device, and the kernel is given the rows' `timeline`.
 
     Centring changes no risk. It keeps the Hessians accurate, and exactly 0 for a constant column.
     """
 
-    def __init__(self, rows: Rows, model: Model) -> None:
+    def __init__(self, rows: Rows, model: Model, intercept: bool = False) -> None:
         assert rows.event is not None
         first = rows.x[rows.starts[rows.device]]
         x = rows.x - first
         shift = (rows.sums(x) / np.maximum(rows.sizes, 1)[:, None])[rows.device]
-        super().__init__(replace(rows, x=x - shift), model, x.shape[1])
+        super().__init__(replace(rows, x=x - shift), model)
         self.rows_as_given, self._event = rows, rows.event
         self._centre = rows.sums(first + shift) / np.maximum(rows.sizes, 1)[:, None]
         line, self._source = timeline(replace(self.rows, weight=self.weight), _UNDONE)
         assert line.event is not None
         self._line, self._copies = line, 1 + (rows.entry is not None)
-        self._data = (
-            Sample(line.starts, line.x, line.y, line.offset, line.weight, model),
-            line.event,
-        )
+        self._sample = Sample(line.starts, line.x, line.y, line.offset, line.weight, model)
+        self._data = self._sample, line.event
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         values, gradients = kernel.gradients(*self._data, self._chosen(devices), theta)
@@ -60,7 +58,7 @@ class CoxRisks(Risks):
 
     def row_scores(self, theta: Floats) -> Floats:
         """Minus the score residuals, with Breslow's rule for ties."""
-        rows, (sample, event), eta = self._line, self._data, self._predictors(theta)
+        rows, (sample, event), eta = self._line, self._data, self.predictors(theta)
         weight, scores = sample.weights(slice(None)), 0 * self.rows.x
         eta = np.clip(eta - self.means(eta)[self.rows.device], -15, 15)
         hazard = (np.sign(weight) * np.exp(eta[self._source]))[:, None]
@@ -76,24 +74,15 @@ class CoxRisks(Risks):
         np.add.at(scores, self._source, expected - event[:, None] * (rows.x - means[:, 1:]))
         return scores
 
-    def rotated(self, basis: Floats) -> "CoxRisks":
-        return CoxRisks(replace(self.rows, x=self.rows.x @ basis), self.model)
-
     def may_run_off(self) -> bool:
         return True
 
-    def restricted(self, columns: Flags) -> "CoxRisks":
-        return CoxRisks(bare(self.rows, columns), self.model)
-
     def strides(self, steps: Floats) -> Floats:
         eventful = self.rows.sums(self._event) > 0
-        return eventful * self.rows.sums(np.abs(self._changes(steps)) > STRIDE / 2)
-
-    def step_lengths(self, steps: Floats) -> Floats:
-        return np.sqrt(self.means(self._changes(steps) ** 2))
+        return eventful * self.rows.sums(np.abs(self.changes(steps)) > STRIDE / 2)
 
     def score_terms(self, theta: Floats) -> Floats:
-        return concordance_terms(self.rows, self._predictors(theta))
+        return concordance_terms(self.rows, self.predictors(theta))
 
     def row_bounds(self, theta: Floats) -> Floats:
         """A row's curvature is below its cumulative hazard, which is 1 in the mean at an event."""
@@ -103,9 +92,6 @@ class CoxRisks(Risks):
                 expected = sets.expected() / np.abs(sample.weights(own))
                 np.add.at(bounds, self._source[own], 1.5 * expected)
         return bounds
-
-    def bounding_hessians(self, bounds: Floats) -> Floats:
-        return grams(self.rows, self._weighted(bounds))
 
     def batch_curvature(
         self, bounds: Floats, batch: int, inverses: Floats | None, whole: Floats | float
@@ -123,12 +109,6 @@ class CoxRisks(Risks):
             sizes = sets.weight / sets.totals() * np.exp(-sets.level - shift)
             np.add.at(jumps, np.searchsorted(distinct, times[sets.events]), sizes)
         return distinct, np.cumsum(jumps)
-
-    def _predictors(self, theta: Floats) -> Floats:
-        return self._changes(theta) + (0.0 if self.rows.offset is None else self.rows.offset)
-
-    def _changes(self, steps: Floats) -> Floats:
-        return inner(self.rows.x, steps[self.rows.device])
 
 
 def timeline(rows: Rows, undone: float = 1.0) -> tuple[Rows, Ints]:

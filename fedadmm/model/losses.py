@@ -18,11 +18,8 @@ class Loss(Model, ABC):
     linear_predictor = regression = minibatches = True
     self_concordant = False
     """Whether |ℓ‴| ≤ ℓ″, so that the curvature at one η bounds it nearby."""
-
-    @property
-    def constants(self) -> tuple[float, float]:
-        """The numbers in the formula, for its compiled twin."""
-        return 0.0, 0.0
+    constants = 0.0, 0.0
+    """The numbers in the formula, for its compiled twin."""
 
     @abstractmethod
     def value(self, eta: Floats, y: Floats) -> Floats:
@@ -123,10 +120,8 @@ class Logistic(Loss):
 
     def objection(self, y: Floats) -> str | None:
         outside = y[(y < 0) | (y > 1)]
-        return (
-            f"the logistic model needs responses 0 or 1, not {outside[0]:g}"
-            if len(outside)
-            else None
+        return next(
+            (f"the logistic model needs responses 0 or 1, not {v:g}" for v in outside), None
         )
 
 
@@ -171,15 +166,7 @@ class Huber(Loss):
     kernel = 3
 
     def __init__(self, delta: float = 1.345) -> None:
-        self.delta = delta
-
-    @property
-    def constants(self) -> tuple[float, float]:
-        return self.delta, 0.0
-
-    @property
-    def settings(self) -> dict[str, float]:
-        return {"huber_delta": self.delta}
+        self.delta, self.constants, self.settings = delta, (delta, 0.0), {"huber_delta": delta}
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         clipped = self.derivative(eta, y)

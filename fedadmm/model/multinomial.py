@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels import multinomial as kernel
-from fedadmm.kernels.risk import Sample, leverages
+from fedadmm.kernels.risk import leverages
 from fedadmm.model.base import Measure, Model, Parameters
-from fedadmm.model.risk import STRIDE, Risks, bare, grams, tempering
+from fedadmm.model.risk import STRIDE, Batch, RegressionRisks, Risks, tempering
 from fedadmm.model.rows import Rows
 
 _ANCHOR = 1e-4  # of the mean curvature
@@ -38,12 +38,15 @@ class Multinomial(Model):
         return np.exp(kernel.log_softmax(eta))
 
 
-class MultinomialRisks(Risks):
+class MultinomialRisks(RegressionRisks):
+    """Each row has a linear predictor for each of K classes."""
+
+    rotated = Risks.rotated
+
     def __init__(self, rows: Rows, model: Multinomial, intercept: bool = False) -> None:
-        self._model, self._intercept = model, intercept
+        super().__init__(rows, model, intercept)
         self._classes, self._width = len(model.classes), rows.x.shape[1]
-        super().__init__(rows, model, self._classes * self._width)
-        self._sample = Sample(rows.starts, rows.x, rows.y, None, self.weight, model)
+        self.p = self._classes * self._width
         self._observed = np.arange(len(rows.y)), rows.y.astype(np.int64)
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
@@ -61,8 +64,8 @@ class MultinomialRisks(Risks):
         np.einsum("ukjlj->uklj", blocks)[...] += shifts[:, None, None, :]
         return hessians
 
-    def batch_gradients(self, theta: Floats, *batch: Any, **more: Any) -> Floats:
-        return kernel.batch_gradients(self._sample, theta, *batch, **more)
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
+        return kernel.batch_gradients(self._sample, theta, *batch, table)
 
     def blank_table(self) -> Floats:
         return np.zeros((len(self.rows.y), self._classes))
@@ -75,9 +78,8 @@ class MultinomialRisks(Risks):
             theta[:, 0] = logs - logs.mean()
         return theta.ravel()
 
-    def predictors(self, theta: Floats) -> Floats:
-        """(N, K): η of each row under its own device's coefficients."""
-        x, blocks = self.rows.x, theta.reshape(self.count, self._classes, self._width)
+    def changes(self, steps: Floats) -> Floats:
+        x, blocks = self.rows.x, steps.reshape(self.count, self._classes, self._width)
         return np.column_stack([inner(x, one[self.rows.device]) for one in blocks.swapaxes(0, 1)])
 
     def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
@@ -86,12 +88,9 @@ class MultinomialRisks(Risks):
         centred = np.einsum("ukikj->uij", blocks) - np.einsum("ukilj->uij", blocks) / count
         factor = tempering(2 * leverages(self.rows.starts, x, centred) / (count - 1))[:, None]
         new, old = self.model.predictions(factor * eta), self.model.predictions(eta)
-        after, before = (
-            self._outer(one, x**2) for one in (factor * new * (1 - new), old * (1 - old))
-        )
-        return self.means(self._outer(new - old, x)), (self.means(after) + 1e-300) / (
-            self.means(before) + 1e-300
-        )
+        curvatures = factor * new * (1 - new), old * (1 - old)
+        after, before = (self.means(self._outer(one, x**2)) + 1e-300 for one in curvatures)
+        return self.means(self._outer(new - old, x)), after / before
 
     def _outer(self, by_class: Floats, x: Floats) -> Floats:
         return np.reshape(by_class[:, :, None] * x[:, None, :], (-1, self.p))
@@ -104,16 +103,12 @@ class MultinomialRisks(Risks):
     def may_run_off(self) -> bool:
         return True
 
-    def restricted(self, columns: Flags) -> "MultinomialRisks":
-        return MultinomialRisks(bare(self.rows, columns[: self._width]), self._model)
-
     def strides(self, steps: Floats) -> Floats:
         eta = self.predictors(steps)
         return self.rows.sums(eta[self._observed] - eta.min(axis=1) > STRIDE)
 
     def score_terms(self, theta: Floats) -> Floats:
-        right = self.predictors(theta).argmax(axis=1) == self.rows.y
-        return np.array([self.means(right * 1.0) @ self.mass, self.mass.sum()])
+        return self._accuracy_terms(1.0 * (self.predictors(theta).argmax(axis=1) == self.rows.y))
 
     def step_lengths(self, steps: Floats) -> Floats:
         """The root mean square of the largest change in a row's log odds."""
@@ -129,12 +124,11 @@ class MultinomialRisks(Risks):
         return np.minimum(0.5, 5 * miss)
 
     def bounding_hessians(self, bounds: Floats) -> Floats:
-        return np.asarray(np.kron(np.eye(self._classes), grams(self.rows, self._weighted(bounds))))
+        return np.asarray(np.kron(np.eye(self._classes), super().bounding_hessians(bounds)))
 
     def _lengths(self, inverses: Floats | None) -> Floats | float:
-        x, width = self.rows.x, self._width
         if inverses is None:
-            return inner(x, x)
-        blocks = (inverses[:, j : j + width, j : j + width] for j in range(0, self.p, width))
-        each = [leverages(self.rows.starts, x, np.ascontiguousarray(one)) for one in blocks]
+            return super()._lengths(None)
+        blocks = np.einsum("ukikj->kuij", inverses.reshape(-1, *[self._classes, self._width] * 2))
+        each = [leverages(self.rows.starts, self.rows.x, one.copy()) for one in blocks]
         return np.asarray(np.max(each, axis=0))

@@ -1,14 +1,11 @@
 """The negative binomial model: counts of mean μ = e^η and variance μ + αμ²."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Floats
 from fedadmm.model.losses import Poisson
-from fedadmm.model.risk import LossRisks
-from fedadmm.model.rows import Rows
 
 
 class NegativeBinomial(Poisson):
@@ -19,14 +16,7 @@ class NegativeBinomial(Poisson):
 
     def __init__(self, dispersion: float = 1.0) -> None:
         self.dispersion = dispersion
-
-    @property
-    def constants(self) -> tuple[float, float]:
-        return self.dispersion, 0.0
-
-    @property
-    def settings(self) -> dict[str, float]:
-        return {"dispersion": self.dispersion}
+        self.constants, self.settings = (dispersion, 0.0), {"dispersion": dispersion}
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         alpha = self.dispersion
@@ -53,19 +43,3 @@ class NegativeBinomial(Poisson):
         """αμ/(1 + αμ) and 1/(1 + αμ)."""
         odds = eta + math.log(self.dispersion)
         return np.exp(-np.logaddexp(0, -odds)), np.exp(-np.logaddexp(0, odds))
-
-
-class NegativeBinomialRisks(LossRisks):
-    """The whole negative log-likelihood, so that risks under different α can be compared."""
-
-    def __init__(self, rows: Rows, loss: NegativeBinomial, intercept: bool = False) -> None:
-        super().__init__(rows, loss, intercept)
-        self._model = loss
-
-    def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
-        values, gradients = super().evaluate(theta, devices)
-        return values + self._constants[self._chosen(devices)], gradients
-
-    @cached_property
-    def _constants(self) -> Floats:
-        return self.means(self._model.constant(self.rows.y))

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +23,12 @@ from fedadmm.model.base import Parameters, Risk
 from fedadmm.model.penalties import L2, Penalty
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
     from torch.nn import Module
+else:
+    torch = ModuleType("torch")  # which loads the real one when it is first used
+    torch.__getattr__ = lambda name: getattr(import_module("torch"), name)
 
 _OF_LABELS = "cross_entropy", "nll_loss", "multi_margin_loss"
 _OF_LOG_ODDS, _OF_CHANCES = "binary_cross_entropy_with_logits", "binary_cross_entropy"
@@ -42,7 +48,7 @@ class TorchRisk(Risk):
     free : layers, or submodules, that stay each device's own, named as in ``named_modules``.
     """
 
-    minibatches = True
+    name, minibatches = "network", True
     _y_shape: tuple[int, ...] | None = None
 
     def __init__(
@@ -58,8 +64,6 @@ class TorchRisk(Risk):
             raise InputError('TorchRisk needs PyTorch: pip install "fedadmm[torch]"')
         if not 0 < learning_rate < np.inf:
             raise InputError(f"learning_rate is {learning_rate!r}; give a number above 0.")
-        import torch
-
         _check_layers(module)
         with torch.inference_mode(False):
             self.module = copy.deepcopy(module).cpu().eval()
@@ -73,10 +77,6 @@ class TorchRisk(Risk):
         if not self.layers:
             raise InputError("The module has no trainable parameter. Unfreeze a layer.")
         self.free = self._layers_in([free] if isinstance(free, str) else free)
-
-    @property
-    def name(self) -> str:
-        return "network"
 
     def size(self, predictors: int) -> int:
         return sum(self.layers.values())
@@ -104,16 +104,12 @@ class TorchRisk(Risk):
             return float(self._loss(self._output(X), y))
 
     def gradient(self, theta: Floats, X: Floats, y: Floats) -> Floats:
-        import torch
-
         with self._at(theta, True) as parameters:
             loss = self._loss(self._output(X), y)
             return _flat(torch.autograd.grad(loss, parameters, materialize_grads=True))
 
     def batch_gradient(self, theta: Floats, X: Floats, y: Floats, seed: int, **_: Any) -> Floats:
         """In training mode. The user's own random numbers go on as if none had been drawn."""
-        import torch
-
         before = {name: (id(one), one._version) for name, one in self.module.named_buffers()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -129,8 +125,6 @@ class TorchRisk(Risk):
 
     def predict(self, theta: Floats, X: Floats) -> Floats:
         """The output; for a classifier, a column with the probability of each class."""
-        import torch
-
         with self._at(theta, False):
             output = self._output(X)
             function, scores = _class_loss(self.loss, output) if self.classifies else ("", output)
@@ -180,8 +174,6 @@ class TorchRisk(Risk):
 
     @cached_property
     def _function(self) -> str:
-        import torch
-
         return _class_loss(self.loss, torch.full((2, 2), 0.5))[0]
 
     def _trainable(self) -> dict[str, Tensor]:
@@ -200,8 +192,6 @@ class TorchRisk(Risk):
     @contextmanager
     def _at(self, theta: Floats, gradients: bool) -> Iterator[list[Tensor]]:
         """Meanwhile the module has the parameters θ, whatever mode of autograd the caller is in."""
-        import torch
-
         parameters = list(self._trainable().values())
         kept, ends = [one.data for one in parameters], np.cumsum([p.numel() for p in parameters])
         with torch.inference_mode(False), torch.set_grad_enabled(gradients):
@@ -214,8 +204,6 @@ class TorchRisk(Risk):
                     one.data = data
 
     def _output(self, X: Floats) -> Tensor:
-        import torch
-
         rows = torch.tensor(X, dtype=next(iter(self._trainable().values())).dtype)
         try:
             output: Tensor = self.module(rows)
@@ -226,8 +214,6 @@ class TorchRisk(Risk):
         return output
 
     def _loss(self, output: Tensor, y: Floats) -> Tensor:
-        import torch
-
         if labels := self._function in _OF_LABELS:
             for label in y[(y != np.rint(y)) | (y < 0) | (y >= output.shape[-1])]:
                 last = output.shape[-1] - 1
@@ -240,26 +226,20 @@ class TorchRisk(Risk):
 
 
 def _check_layers(module: Module) -> None:
-    from torch import nn
-
     for name, part in module.named_modules():
-        batched = isinstance(part, nn.modules.batchnorm._BatchNorm)
+        batched = isinstance(part, torch.nn.modules.batchnorm._BatchNorm)
         if batched or getattr(part, "track_running_stats", False):
             raise InputError(
                 f"Layer {name!r} normalizes by statistics of the batch or by running ones, so a "
                 "row's output depends on other rows. Use GroupNorm or LayerNorm in its place."
             )
-        if any(
-            "SpectralNorm" in type(one).__name__
-            for one in (part, *part._forward_pre_hooks.values())
-        ):
+        hooks = part._forward_pre_hooks.values()
+        if any("SpectralNorm" in type(one).__name__ for one in (part, *hooks)):
             raise InputError(f"Layer {name!r} has spectral_norm, which keeps vectors. {_NO_STATE}")
 
 
 def _class_loss(loss: Callable[..., Tensor], output: Tensor) -> tuple[str, Tensor]:
     """The name of PyTorch's loss for classes that `loss` calls, if any, and the scores it gets."""
-    import torch
-
     found = []
 
     class Watch(torch.overrides.TorchFunctionMode):
@@ -278,8 +258,6 @@ def _y_shape(loss: Callable[..., Tensor], output: Tensor, labels: bool) -> tuple
 
     A sum fails that, and so does a column against a vector, which is broadcast to a square.
     """
-    import torch
-
     shape, fault = (4, *output.shape[1:]), "it is no mean over the rows"
     scores = torch.linspace(0.1, 0.9, int(np.prod(shape)), dtype=output.dtype).view(shape)
     y = torch.tensor([0, 1, 1, 0]) if labels else scores.new_tensor([0.2, 0.3, 0.7, 0.9])

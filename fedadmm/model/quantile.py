@@ -5,14 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels import quantile as kernel
 from fedadmm.kernels.risk import minibatches, runs
 from fedadmm.kernels.streams import mix
 from fedadmm.model.base import Measure
 from fedadmm.model.losses import Loss
-from fedadmm.model.risk import Keys, LossRisks, Risks
-from fedadmm.model.rows import Rows
+from fedadmm.model.risk import Batch, LossRisks, Risks
 
 _BANDWIDTH = 0.35  # of one kernel for all devices, in residual scales
 _DUAL_STEP = 1.0  # of a stochastic step on a row's subgradient, per residual scale
@@ -31,14 +30,7 @@ class Quantile(Loss):
     def __init__(self, tau: float = 0.5, scale: float = 1.0) -> None:
         self.tau, self.scale = tau, scale
         self.score_variance, self.typical_sparsity = tau * (1 - tau), scale
-
-    @property
-    def constants(self) -> tuple[float, float]:
-        return _DUAL_STEP / self.scale, self.tau
-
-    @property
-    def settings(self) -> dict[str, float]:
-        return {"quantile": self.tau}
+        self.constants, self.settings = (_DUAL_STEP / scale, tau), {"quantile": tau}
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         return (eta - y) * self.derivative(eta, y)
@@ -62,11 +54,7 @@ class RoundedQuantile(Loss):
     name, measure = "quantile", Quantile.measure
 
     def __init__(self, tau: float, width: float) -> None:
-        self.tau, self.width = tau, width
-
-    @property
-    def constants(self) -> tuple[float, float]:
-        return self.width, self.tau
+        self.tau, self.width, self.constants = tau, width, (width, tau)
 
     def value(self, eta: Floats, y: Floats) -> Floats:
         return np.hypot(eta - y, self.width) / 2 + (0.5 - self.tau) * (eta - y)
@@ -81,9 +69,7 @@ class RoundedQuantile(Loss):
 class QuantileRisks(LossRisks):
     """The Hessian is that of the expected loss: the residuals' density at 0 times the mean xxᵀ."""
 
-    def __init__(self, rows: Rows, loss: Quantile, intercept: bool = False) -> None:
-        super().__init__(rows, loss, intercept)
-        self._model = loss
+    loss: Quantile
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         chosen = self._chosen(devices)
@@ -91,51 +77,43 @@ class QuantileRisks(LossRisks):
 
     @property
     def smooth_loss(self) -> Loss:
-        return self._model.rounded(_ROUNDING)
+        return self.loss.rounded(_ROUNDING)
 
     def expected_curvatures(self, theta: Floats) -> Floats:
         """A uniform kernel over each device's smallest residuals, as many as by Hall and Sheather.
 
         Rows that are fitted exactly say nothing of the density, and get NaN.
         """
-        rows, tau = self.rows, self._model.tau
+        rows, tau = self.rows, self.loss.tau
         sizes = np.abs(rows.y - self.predictors(theta))
-        sizes[sizes < 3 * _ROUNDING * self._model.scale] = np.inf
+        sizes[sizes < 3 * _ROUNDING * self.loss.scale] = np.inf
         free = rows.sums(np.isfinite(sizes))
         nearest = np.ceil(2 * np.sqrt(tau * (1 - tau)) * free ** (2 / 3)).astype(np.int64)
         ordered = sizes[np.lexsort((sizes, rows.device))]
         reach = ordered[(rows.starts[:-1] + np.maximum(nearest - 1, 0))[rows.device]]
-        reach = np.where(free[rows.device] < _FEWEST_RESIDUALS, self._model.scale / 2, reach)
+        reach = np.where(free[rows.device] < _FEWEST_RESIDUALS, self.loss.scale / 2, reach)
         return np.where(np.isfinite(sizes), (sizes <= reach) / (2 * reach), np.nan)
 
     def step_lengths(self, steps: Floats) -> Floats:
-        return super().step_lengths(steps) / self._model.scale
+        return super().step_lengths(steps) / self.loss.scale
 
     def smoothings(self, digits: int) -> Iterator[tuple[Risks, float]]:
         for width in np.geomspace(0.3, 10.0**-digits, 3 * digits // 4):
-            rounded = LossRisks(self.rows, self._model.rounded(width), self._intercept)
+            rounded = LossRisks(self.rows, self.loss.rounded(width), self._intercept)
             yield rounded, 1e-3 * width
 
     def prox(self, centre: Floats, diagonal: Floats, theta: Floats, active: Ints) -> None:
         """As `kernels.quantile.prox`."""
         kernel.prox(self._sample._replace(y=self._untied), centre, diagonal, theta, active)
 
-    def batch_gradients(
-        self,
-        theta: Floats,
-        keys: Keys,
-        round: int,
-        batch: int,
-        present: Flags,
-        table: Floats | None = None,
-    ) -> Floats:
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
         """A `table` holds dual variables, which makes SAGA a stochastic primal-dual method.
 
         Unlike the signs of the residuals, these settle also on the rows that are fitted exactly.
         """
         if table is None or self._sample.compiled():
-            return super().batch_gradients(theta, keys, round, batch, present, table)
-        device, rows = minibatches(self.rows.starts, keys, round, batch, present)
+            return super().batch_gradients(theta, batch, table)
+        device, rows = minibatches(self.rows.starts, *batch)
         fresh, out = self._subgradients(theta[device], rows, table), np.zeros(theta.shape)
         change, table[rows] = (fresh - table[rows]) / np.bincount(device)[device], fresh
         np.add.at(out, device, change[:, None] * self.rows.x[rows])
@@ -147,10 +125,10 @@ class QuantileRisks(LossRisks):
         return self.rows.sums(slopes[:, None] * self.rows.x) / np.maximum(self.sizes, 1)[:, None]
 
     def row_bounds(self, theta: Floats) -> Floats:
-        return np.full(len(self.rows.y), _DUAL_STEP / self._model.scale)
+        return np.full(len(self.rows.y), _DUAL_STEP / self.loss.scale)
 
     def _subgradients(self, theta: Floats, rows: slice | Ints, table: Floats) -> Floats:
-        model, weight = self._model, self._sample.weights(rows)
+        model, weight = self.loss, self._sample.weights(rows)
         excess = inner(self.rows.x[rows], theta) - self._response[rows]
         moved = table[rows] / weight + _DUAL_STEP * excess / model.scale
         return weight * np.clip(moved, -model.tau, 1 - model.tau)
@@ -161,14 +139,14 @@ class QuantileRisks(LossRisks):
         Rows that are fitted exactly say nothing of the density. The bandwidth follows the geometric
         mean of the others' residuals, which outliers hardly move.
         """
-        scale, count = self._model.scale, len(devices)
+        scale, count = self.loss.scale, len(devices)
         k, rows = runs(self.rows.starts[devices], self.sizes[devices])
         sizes = np.abs(self._response[rows] - inner(self.rows.x[rows], theta[k])) / scale
         k, sizes = k[sizes > 1e-6], sizes[sizes > 1e-6]
         n = np.bincount(k, minlength=count) + 2
         spread = np.exp(np.bincount(k, np.log(sizes / _NORMAL_GEOMETRIC_MEAN), count) / n)
         near = np.bincount(k, _normal_density(sizes, (spread * n**-0.2)[k]), count)
-        tau = self._model.tau
+        tau = self.loss.tau
         return np.asarray((near + 2 * 1.6 * tau * (1 - tau) / spread) / n / scale)
 
     @cached_property
@@ -180,7 +158,7 @@ class QuantileRisks(LossRisks):
         """The responses, moved by less than any tolerance, and alike on any number of ranks."""
         rows = self.rows
         noise = mix(0, np.arange(len(rows.y)) - rows.starts[rows.device]) / 2.0**64 - 0.5
-        return self._response + noise * (1e-9 * self._model.scale + 1e-13 * np.abs(self._response))
+        return self._response + noise * (1e-9 * self.loss.scale + 1e-13 * np.abs(self._response))
 
 
 def _normal_density(residuals: Floats, deviation: Floats | float) -> Floats:

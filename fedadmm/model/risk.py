@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,19 @@ from fedadmm.kernels import risk as kernel
 from fedadmm.kernels.streams import mix
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.losses import Linear, Loss
+from fedadmm.model.negbin import NegativeBinomial
 from fedadmm.model.rows import Rows
 
-Keys = NDArray[np.uint64]
 STRIDE = 0.3  # a change of η that no step makes near a finite minimiser
+
+
+class Batch(NamedTuple):
+    """What decides a round's minibatches: `size` rows of each device that is `present`."""
+
+    keys: NDArray[np.uint64]
+    round: int
+    size: int
+    present: Flags
 
 
 class Risks(ABC):
@@ -49,15 +58,7 @@ class Risks(ABC):
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         """∇²M_u(θ_u), of shape (V, p, p). Do not write to it."""
 
-    def batch_gradients(
-        self,
-        theta: Floats,
-        keys: Keys,
-        round: int,
-        batch: int,
-        present: Flags,
-        table: Floats | None = None,
-    ) -> Floats:
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
         """The gradients over this round's minibatches, as in `kernels.risk.batch_gradients`."""
         raise TypeError(f"The model {self.model.name} has no minibatches.")
 
@@ -170,8 +171,8 @@ class Rotated(Risks):
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         return self._basis.T @ self._plain.hessians(theta @ self._basis.T, devices) @ self._basis
 
-    def batch_gradients(self, theta: Floats, *batch: Any, **more: Any) -> Floats:
-        return self._plain.batch_gradients(theta @ self._basis.T, *batch, **more) @ self._basis
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
+        return self._plain.batch_gradients(theta @ self._basis.T, batch, table) @ self._basis
 
     def blank_table(self) -> Floats:
         return self._plain.blank_table()
@@ -193,48 +194,73 @@ class Rotated(Risks):
         return self._plain._lengths(plain)
 
 
-class LossRisks(Risks):
+class RegressionRisks(Risks):
+    """Risks that see θ only through the rows' linear predictors."""
+
+    def __init__(self, rows: Rows, model: Any, intercept: bool = False) -> None:
+        super().__init__(rows, model, rows.x.shape[1])
+        self._intercept = intercept
+        self._sample = kernel.Sample(rows.starts, rows.x, rows.y, rows.offset, self.weight, model)
+
+    def changes(self, steps: Floats) -> Floats:
+        """The change in each row's η, if its device's coefficients take these `steps`."""
+        return inner(self.rows.x, steps[self.rows.device])
+
+    def predictors(self, theta: Floats) -> Floats:
+        """η of each row under its own device's coefficients."""
+        eta = self.changes(theta)
+        return eta if self.rows.offset is None else eta + self.rows.offset
+
+    def rotated(self, basis: Floats) -> Risks:
+        return type(self)(replace(self.rows, x=self.rows.x @ basis), self.model, self._intercept)
+
+    def restricted(self, columns: Flags) -> Self:
+        x = np.ascontiguousarray(self.rows.x[:, columns[: self.rows.x.shape[1]]])
+        return type(self)(replace(self.rows, x=x, offset=None, weight=None), self.model)
+
+    def step_lengths(self, steps: Floats) -> Floats:
+        """The root mean square change of η."""
+        return np.sqrt(self.means(self.changes(steps) ** 2))
+
+    def bounding_hessians(self, bounds: Floats) -> Floats:
+        return grams(self.rows, self._weighted(bounds))
+
+    def _lengths(self, inverses: Floats | None) -> Floats | float:
+        x = self.rows.x
+        return inner(x, x) if inverses is None else kernel.leverages(self.rows.starts, x, inverses)
+
+    def _accuracy_terms(self, right: Floats) -> Floats:
+        return np.array([self.means(right) @ self.mass, self.mass.sum()])
+
+
+class LossRisks(RegressionRisks):
     """Means of a loss over the rows, by the compiled core if it knows the loss."""
 
     def __init__(self, rows: Rows, loss: Loss, intercept: bool = False) -> None:
-        super().__init__(rows, loss, rows.x.shape[1])
-        self.loss, self._intercept, self.targets = loss, intercept, rows.y
-        self._sample = kernel.Sample(rows.starts, rows.x, rows.y, rows.offset, self.weight, loss)
+        super().__init__(rows, loss, intercept)
+        self.loss, self.targets = loss, rows.x if loss.vector_target else rows.y
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
-        return kernel.gradients(self._sample, self._chosen(devices), theta)
+        values, gradients = kernel.gradients(self._sample, chosen := self._chosen(devices), theta)
+        return values if self._constants is None else values + self._constants[chosen], gradients
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         if self.quadratic:
             return self._gram if devices is None else self._gram[devices]
         return kernel.hessians(self._sample, self._chosen(devices), theta)
 
-    def batch_gradients(
-        self,
-        theta: Floats,
-        keys: Keys,
-        round: int,
-        batch: int,
-        present: Flags,
-        table: Floats | None = None,
-    ) -> Floats:
-        return kernel.batch_gradients(self._sample, theta, keys, round, batch, present, table)
-
-    def rotated(self, basis: Floats) -> "LossRisks":
-        return type(self)(replace(self.rows, x=self.rows.x @ basis), self.loss, self._intercept)
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
+        return kernel.batch_gradients(self._sample, theta, *batch, table)
 
     def may_run_off(self) -> bool:
         return bool(self.loss.escape(self.rows.y).any())
-
-    def restricted(self, columns: Flags) -> "LossRisks":
-        return LossRisks(bare(self.rows, columns), self.loss)
 
     def strides(self, steps: Floats) -> Floats:
         return self.rows.sums(self._escape * self.predictors(steps) > STRIDE)
 
     def score_terms(self, theta: Floats) -> Floats:
-        right = np.where(self.predictors(theta) > 0, self.rows.y, 1 - self.rows.y)
-        return np.array([self.means(right) @ self.mass, self.mass.sum()])
+        y = self.rows.y
+        return self._accuracy_terms(np.where(self.predictors(theta) > 0, y, 1 - y))
 
     def start(self, total: Callable[[Any], Floats]) -> Floats:
         """No slopes, and an intercept at which predictions have the right order of magnitude."""
@@ -244,12 +270,6 @@ class LossRisks(Risks):
             y, offset, count = total([rows.y.sum(), offset, len(rows.y)])
             theta[0] = self.loss.link(np.array([y / count]))[0] - offset / count
         return theta
-
-    def predictors(self, theta: Floats) -> Floats:
-        """η of each row under its own device's coefficients."""
-        rows = self.rows
-        eta: Floats = np.einsum("ij,ij->i", rows.x, theta[rows.device])
-        return eta if rows.offset is None else eta + rows.offset
 
     @property
     def smooth_loss(self) -> Loss:
@@ -280,12 +300,8 @@ class LossRisks(Risks):
     def dispersion_terms(self, theta: Floats) -> Floats:
         eta, y = self.predictors(theta), self.targets
         return np.array(
-            [(self.loss.derivative(eta, y) ** 2).sum(), self.loss.curvature(eta, y).sum()]
+            [np.sum(self.loss.derivative(eta, y) ** 2), self.loss.curvature(eta, y).sum()]
         )
-
-    def step_lengths(self, steps: Floats) -> Floats:
-        """The root mean square change of η."""
-        return np.sqrt(self.means(inner(self.rows.x, steps[self.rows.device]) ** 2))
 
     def row_bounds(self, theta: Floats) -> Floats:
         at_theta = self.loss.curvature(self.predictors(theta), self.rows.y)
@@ -295,12 +311,11 @@ class LossRisks(Risks):
         nearby = self.loss.nearby_curvature(self.predictors(theta), self.rows.y)
         return np.minimum(self.row_bounds(theta), nearby)
 
-    def bounding_hessians(self, bounds: Floats) -> Floats:
-        return grams(self.rows, self._weighted(bounds))
-
-    def _lengths(self, inverses: Floats | None) -> Floats | float:
-        x = self.rows.x
-        return inner(x, x) if inverses is None else kernel.leverages(self.rows.starts, x, inverses)
+    @cached_property
+    def _constants(self) -> Floats | None:
+        """With them, negative binomial risks under different α can be compared."""
+        loss, y = self.loss, self.rows.y
+        return self.means(loss.constant(y)) if isinstance(loss, NegativeBinomial) else None
 
     @cached_property
     def _escape(self) -> Floats:
@@ -314,25 +329,13 @@ class LossRisks(Risks):
 class MeanRisks(LossRisks):
     """The mean of ½‖z − θ‖² over the vectors z in ``rows.x``. Each row has p of η and of y."""
 
-    def __init__(self, rows: Rows, loss: Loss, intercept: bool = False) -> None:
-        super().__init__(rows, loss)
-        self.targets = rows.x
-
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         chosen = slice(None) if devices is None else devices
         gradient = (theta - self._centre[chosen]) * (self.sizes[chosen, None] > 0)
         return self._scatter[chosen] + inner(gradient, gradient) / 2, gradient
 
-    def batch_gradients(
-        self,
-        theta: Floats,
-        keys: Keys,
-        round: int,
-        batch: int,
-        present: Flags,
-        table: Floats | None = None,
-    ) -> Floats:
-        device, rows = kernel.minibatches(self.rows.starts, keys, round, batch, present)
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
+        device, rows = kernel.minibatches(self.rows.starts, *batch)
         share = (1 if self.weight is None else self.weight[rows]) / np.bincount(device)[device]
         out = np.zeros_like(theta)
         np.add.at(out, device, share[:, None] * (theta[device] - self.rows.x[rows]))
@@ -371,7 +374,7 @@ class CustomRisks(Risks):
 
     def __init__(self, rows: Rows, risk: Risk, p: int) -> None:
         super().__init__(rows, risk, p)
-        self._risk = risk
+        self._risk, owner = risk, type(risk).__name__
         extra = {"offset": rows.offset, "weight": self.weight}
         self._extra = {name: values for name, values in extra.items() if values is not None}
         for method in filter(None, (risk.value, risk.gradient, risk.hessian)):
@@ -379,9 +382,7 @@ class CustomRisks(Risks):
                 inspect.signature(method).bind(None, None, None, **self._extra)
             except TypeError:
                 wanted = ", ".join(["theta", "X", "y", *self._extra])
-                raise InputError(
-                    f"The methods of {type(risk).__name__} must take ({wanted})."
-                ) from None
+                raise InputError(f"The methods of {owner} must take ({wanted}).") from None
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         values, gradients = np.zeros(len(theta)), np.zeros(theta.shape)
@@ -398,19 +399,11 @@ class CustomRisks(Risks):
             hessians[k] = self._hessian(theta[k], own)
         return hessians
 
-    def batch_gradients(
-        self,
-        theta: Floats,
-        keys: Keys,
-        round: int,
-        batch: int,
-        present: Flags,
-        table: Floats | None = None,
-    ) -> Floats:
-        device, rows = kernel.minibatches(self.rows.starts, keys, round, batch, present)
+    def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
+        device, rows = kernel.minibatches(self.rows.starts, *batch)
         out = np.zeros(theta.shape)
         for u, first, size in zip(*np.unique(device, True, return_counts=True), strict=True):
-            own, seed = rows[first : first + size], int(mix(keys[u], ~round)[0])
+            own, seed = rows[first : first + size], int(mix(batch.keys[u], ~batch.round)[0])
             out[u] = self._call("batch_gradient", 1, own, theta[u].copy(), seed=seed)
         return out
 
@@ -466,8 +459,3 @@ def grams(rows: Rows, weight: Floats | None) -> Floats:
 def tempering(variances: Floats) -> Floats:
     """Log odds that are normal give the probability of their mean times this (MacKay, 1992)."""
     return np.asarray((1 + np.pi / 8 * np.abs(variances)) ** -0.5)
-
-
-def bare(rows: Rows, columns: Flags) -> Rows:
-    """With only some `columns` of x, and without offsets and weights."""
-    return replace(rows, x=np.ascontiguousarray(rows.x[:, columns]), offset=None, weight=None)

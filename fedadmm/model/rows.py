@@ -74,10 +74,6 @@ class Rows:
         starts = np.concatenate([[0], np.cumsum(keep)])[self.starts]
         return Rows(starts, **_picked(self._columns(), keep))
 
-    def ordered(self, order: Ints) -> "Rows":
-        """In another `order` within each device."""
-        return Rows(self.starts, **_picked(self._columns(), order))
-
     def keeping_devices(self, keep: Flags) -> "Rows":
         if keep.all():
             return self

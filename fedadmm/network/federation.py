@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Ints
+from fedadmm.errors import some
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.partition import partition
@@ -68,6 +69,10 @@ class Federation:
         own: NDArray[Any] = world.scatter(parts)
         return own
 
+    def holdings(self, rank: int) -> str:
+        """Some of a rank's devices, for a message."""
+        return some(self.graph.named(np.flatnonzero(self.owner == rank)))
+
     def without_predictors(self) -> "Federation":
         """For what outlasts the rows as they were read, and must not keep them in memory."""
         return replace(self, rows=replace(self.rows, x=np.empty((len(self.rows.y), 0))))
@@ -79,8 +84,6 @@ class Federation:
 
     def keeping_devices(self, keep: Flags) -> "Federation":
         """Remove the other devices, with their edges and rows. `keep` is per device."""
-        graph, rows = (
-            self.graph.keeping_devices(keep),
-            self.rows.keeping_devices(keep[self.devices]),
-        )
+        graph = self.graph.keeping_devices(keep)
+        rows = self.rows.keeping_devices(keep[self.devices])
         return replace(self, graph=graph, owner=self.owner[keep], rows=rows)

@@ -6,34 +6,27 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from fedadmm.errors import InputError, RunError
-from fedadmm.network.faults import abort, tell, watch_for_stalls
-from fedadmm.network.launcher import Launcher, tolerates_deaths
-from fedadmm.network.world import Solo, World
+from fedadmm.errors import InputError, RunError, tell
+from fedadmm.network.launcher import Launcher
+from fedadmm.network.world import Abandoned, Solo, World, failed
+from fedadmm.options.output import FaultOptions
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-Job = Callable[[World], int]
+    from fedadmm.network.mpi import MpiWorld
 
+Job = Callable[[World], int]
+Outcome = int | BaseException
+"""How one rank ended: with an exit status, or by one of the errors that are no bugs."""
+
+_STATUS = {InputError: 2, RunError: 1, KeyboardInterrupt: 130, BrokenPipeError: 141}
 _DEATH = (
     "A rank has died. Continue from the last checkpoint with --resume. With --survive, a fit "
     "outlives the ranks that die after its data are read."
 )
-
-
-@dataclass(frozen=True)
-class _End:
-    """How one rank ended."""
-
-    status: int = 0
-    message: str = ""
-    gave_up: bool = True
-    in_step: bool = True
-    """False if it may have left a collective call half done."""
 
 
 def run_on_every_rank(job: Job, *, or_alone: bool = False) -> int:
@@ -42,29 +35,22 @@ def run_on_every_rank(job: Job, *, or_alone: bool = False) -> int:
     Whichever ranks fail, all end, and the user reads one message. With `or_alone`, a process
     that cannot join the other ranks runs the job by itself.
     """
-    launcher = Launcher.detect()
-    if launcher is None:
-        return _told(_ended(job, Solo()))
+    launcher, world = Launcher.detect(), None
     try:
-        comm = launcher.join()
+        world = launcher.join() if launcher else None
     except InputError as error:
-        if or_alone:
-            return _told(_ended(job, Solo()))
-        launcher.await_turn()
-        tell(f"error: {error}")
-        launcher.call_off(2)
-        return 2
-    from fedadmm.network.mpi import MpiWorld, UlfmWorld
-
-    world = UlfmWorld(comm) if tolerates_deaths() else MpiWorld(comm)
+        if launcher and not or_alone:
+            return launcher.call_off(error, _STATUS[InputError])
+    if world is None:
+        return _status(_outcome(job, Solo()), speak=True)
     try:
         return _run_together(job, world)
     except KeyboardInterrupt:
-        abort(world, "", 130)
+        world.abort("", _STATUS[KeyboardInterrupt])
     except BaseException:
         if not world.is_root:
             time.sleep(0.5)  # if the root fails likewise, its traceback is enough
-        abort(world, f"Rank {world.rank} failed:\n{traceback.format_exc()}")
+        world.abort(f"Rank {world.rank} failed:\n{traceback.format_exc()}")
 
 
 @contextmanager
@@ -81,103 +67,75 @@ def world_of(comm: "MPI.Intracomm | None") -> Iterator[World]:
         raise InputError(f"comm is {comm!r}; give a communicator such as MPI.COMM_WORLD, or None.")
     from threadpoolctl import threadpool_limits
 
-    from fedadmm.network.mpi import Abandoned, MpiWorld
+    from fedadmm.network.mpi import MpiWorld
 
     world = MpiWorld(comm.Dup())
     crowded = world.size > 1 and not any(name.endswith("_NUM_THREADS") for name in os.environ)
-    shared: Exception | None = None
-    abandoned = False
+    outcome: BaseException | None = None
     try:
         with threadpool_limits(1 if crowded else None):
             yield world
-    except Abandoned:
-        abandoned = True
-    except (InputError, RunError) as error:
-        shared = error
-        raise
+    except Abandoned as abandoned:
+        outcome = abandoned
     except BaseException as error:
-        shared = RunError(f"Rank {world.rank} failed with {error!r}.")
+        ours = isinstance(error, InputError | RunError)
+        outcome = error if ours else RunError(f"Rank {world.rank} failed with {error!r}.")
         raise
     finally:
-        ends = world.conclude((shared, abandoned), gave_up=shared is not None)
-        if not any(abandoned for _, abandoned in ends):  # else MPI still uses the duplicate
+        outcomes = world.conclude(outcome)
+        if not any(isinstance(one, Abandoned) for one in outcomes):  # else MPI still uses it
             world.comm.Free()
-    for failure, _ in ends:
-        if failure is not None:
+    for failure in outcomes:
+        if isinstance(failure, Exception):
             raise failure
 
 
-def _ended(job: Job, world: World) -> _End:
+def _outcome(job: Job, world: World) -> Outcome:
+    who = f"Rank {world.rank}" if world.size > 1 else "The program"
     try:
         try:
-            return _End(job(world), gave_up=False)
+            world.watch(FaultOptions.stall_seconds)
+            return job(world)
         finally:
             sys.stdout.flush()
-    except InputError as error:
-        return _End(2, f"error: {error}")
-    except RunError as error:
-        return _End(1, f"error: {error}")
     except MemoryError as error:
-        who = f"Rank {world.rank}" if world.size > 1 else "The program"
         detail = f" ({error})" if str(error) else ""
-        return _End(1, f"error: {who} ran out of memory{detail}. Use more hosts or fewer data.")
-    except KeyboardInterrupt:
-        return _End(130, "Interrupted.", in_step=False)
-    except BrokenPipeError:
+        return RunError(f"{who} ran out of memory{detail}. Use more hosts or fewer data.")
+    except SystemExit as error:
+        return RunError(f"{who} exited while the job still needed it, by {error!r}.")
+    except BrokenPipeError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
-        return _End(141)
-    except SystemExit as stop:
-        return _End(stop.code or 0) if not isinstance(stop.code, str) else _End(1, stop.code)
+        return error
+    except (InputError, RunError, KeyboardInterrupt, Abandoned) as error:
+        return error
 
 
-def _run_together(job: Job, world: World) -> int:
-    from fedadmm.network.mpi import Abandoned
+def _status(outcome: Outcome, speak: bool) -> int:
+    if isinstance(outcome, int):
+        return outcome
+    if speak and not isinstance(outcome, BrokenPipeError):
+        tell("Interrupted." if isinstance(outcome, KeyboardInterrupt) else f"error: {outcome}")
+    return next(status for kind, status in _STATUS.items() if isinstance(outcome, kind))
 
-    def watched(world: World) -> int:
-        watch_for_stalls(world)
-        return job(world)
 
-    end = None
-    while True:
+def _run_together(job: Job, world: "MpiWorld") -> int:
+    """All end as the first rank that failed, or else with the highest status."""
+    outcome = outcomes = None
+    while outcomes is None:
         try:
-            try:
-                end = end or _ended(watched, world)
-            except Abandoned:
-                end = _End(gave_up=False, in_step=False)
-            ends = world.conclude(end, end.gave_up)
-            break
+            outcome = _outcome(job, world) if outcome is None else outcome
+            outcomes = world.conclude(outcome)
         except Exception as error:
             if not world.recover(error):
                 raise
-            end = end or _End(1, f"error: {_DEATH}")
-    verdict = _verdict(ends)
-    if world.is_root:
-        _told(verdict)
-    if not verdict.in_step or tolerates_deaths():
-        _leave(world, verdict.status)
-    return verdict.status
-
-
-def _verdict(ends: list[_End]) -> _End:
-    """The end of the first rank that failed, or else the highest status."""
-    in_step = all(end.in_step for end in ends)
-    failed = [end for end in ends if end.gave_up and end.status]
-    if not failed and not in_step:
-        early = next(rank for rank, end in enumerate(ends) if end.gave_up)
-        failed = [_End(1, f"error: Rank {early} exited while the others still needed it.")]
-    end = failed[0] if failed else max(ends, key=lambda end: end.status)
-    return _End(end.status, end.message, in_step=in_step)
-
-
-def _leave(world: World, status: int) -> NoReturn:
-    """Exit without MPI_Finalize, which may wait for ever for a half-done call or a dead rank."""
-    if tolerates_deaths():
+            outcome = RunError(_DEATH) if outcome is None else outcome
+    highest = max((one for one in outcomes if isinstance(one, int)), default=1)
+    status = _status(next(filter(failed, outcomes), highest), speak=world.is_root)
+    # MPI_Finalize may wait for ever for a dead rank, or for a call that was left half done.
+    if world.outlives_ranks:
         os._exit(status)
-    if not world.is_root:
-        time.sleep(10)  # the root is about to end the job
-    abort(world, "", status)
-
-
-def _told(end: _End) -> int:
-    tell(end.message)
-    return end.status
+    if any(isinstance(one, Abandoned | KeyboardInterrupt) for one in outcomes):
+        if not world.is_root:
+            time.sleep(10)  # the root is about to end the job
+        world.abort("", status)
+    return status

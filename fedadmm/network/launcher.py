@@ -5,33 +5,27 @@ import stat
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from fedadmm.errors import InputError
+from fedadmm.errors import InputError, tell
 
 if TYPE_CHECKING:
-    from mpi4py import MPI
+    from fedadmm.network.mpi import MpiWorld
 
 # The variables that hold the size, the rank and the rank within the host. Slurm comes last, since
 # an mpirun inside an allocation passes on Slurm's variables beside its own.
 _VARIABLES = {
-    "Open MPI's mpirun": (
-        "OMPI_COMM_WORLD_SIZE",
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-    ),
-    "an MPICH-style launcher": ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
-    "Slurm's srun": ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
+    "Open MPI's mpirun": [f"OMPI_COMM_WORLD_{part}" for part in ("SIZE", "RANK", "LOCAL_RANK")],
+    "an MPICH-style launcher": ["PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"],
+    "Slurm's srun": ["SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"],
 }
 _IDENTITY = ("PMIX_NAMESPACE", "PMIX_RANK", "PMI_PORT", "PMI_ID", "PMI_RANK", "SLURM_PROCID")
 
 TO_RUN_ALONE = "To run a process on its own, whatever started it, set FEDADMM_ALONE=1."
 
 
-@dataclass(frozen=True)
-class Launcher:
+class Launcher(NamedTuple):
     name: str
     size: int | None
     """How many ranks it started, if it says."""
@@ -59,10 +53,12 @@ class Launcher:
             return cls("a PMIx launcher", None, os.environ["PMIX_RANK"] == "0")
         return None
 
-    def join(self) -> "MPI.Intracomm":
+    def join(self) -> "MpiWorld":
         """Start MPI. Raises InputError rather than crash in it, or let each rank work alone."""
         library = _load_library()
         from mpi4py import MPI
+
+        from fedadmm.network.mpi import MpiWorld, UlfmWorld
 
         if (self.name.startswith("Open MPI") and library.startswith("MPICH")) or (
             _under_hydra() and library.startswith("Open MPI")
@@ -73,21 +69,22 @@ class Launcher:
         if self.size not in (None, MPI.COMM_WORLD.Get_size()):
             MPI.Finalize()
             raise self._mismatch(library, f"each of the {self.size} ranks would work alone")
-        return MPI.COMM_WORLD
+        # Open MPI's mpirun --with-ft ulfm sets this.
+        tolerant = os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
+        return (UlfmWorld if tolerant else MpiWorld)(MPI.COMM_WORLD)
 
-    def await_turn(self) -> None:
-        """Before explaining a failure to start, give the rank that `speaks` time to end the job."""
+    def call_off(self, error: InputError, status: int) -> int:
+        """Explain and end a job that this rank cannot join. Hydra would let other hosts wait."""
         if not self.speaks and (_under_hydra() or "PMIX_NAMESPACE" in os.environ):
-            time.sleep(8)
-
-    def call_off(self, status: int) -> None:
-        """End a job that this rank cannot join. Hydra would let other hosts wait for ever."""
+            time.sleep(8)  # for the rank that `speaks` to end the job
+        tell(f"error: {error}")
         if _under_hydra() and "PMI_FD" in os.environ:
             time.sleep(0.1)  # for the explanation to get out first
             with suppress(OSError):
                 os.write(int(os.environ["PMI_FD"]), f"cmd=abort exitcode={status}\n".encode())
         elif "PMIX_NAMESPACE" in os.environ:
             time.sleep(3)  # Open MPI's launcher hangs if a rank exits while another connects
+        return status
 
     def _mismatch(self, library: str, outcome: str) -> InputError:
         own = os.path.join(os.path.dirname(sys.executable), "mpirun")
@@ -101,11 +98,6 @@ class Launcher:
             f"The job was started by {self.name}, but mpi4py loaded {library}, so {outcome}. "
             f"{remedy}, or set MPI4PY_LIBMPI to the launcher's own libmpi. {TO_RUN_ALONE}"
         )
-
-
-def tolerates_deaths() -> bool:
-    """Whether the job was started by Open MPI's ``mpirun --with-ft ulfm``."""
-    return os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
 
 
 def _under_hydra() -> bool:

@@ -7,42 +7,41 @@ from mpi4py import MPI
 
 from fedadmm.arrays import Floats
 
+Wait = Callable[[Callable[[], bool]], None]
+MAIL = 7  # the tag
 WINDOW = 16
 """The most messages that may be under way to one rank."""
 
-_open: set["MpiMailbox"] = set()
+_open: set["Mailbox"] = set()
 """After a failure MPI may yet use their buffers, which this keeps alive."""
 
 
-class MpiMailbox:
-    """Sends are synchronous in MPI's sense, so one counts as under way until it is received.
+class Mailbox:
+    """Messages of fixed lengths to and from some ranks, in order.
 
-    An empty message is a rank's last.
+    Sends are synchronous in MPI's sense, so one counts as under way until it is received. An empty
+    message is a rank's last.
     """
 
-    def __init__(
-        self,
-        comm: MPI.Intracomm,
-        tag: int,
-        lengths: Mapping[int, int],
-        wait_until: Callable[[Callable[[], bool]], None],
-    ) -> None:
-        self._comm, self._tag, self._lengths, self._wait_until = comm, tag, lengths, wait_until
+    def __init__(self, comm: MPI.Intracomm, lengths: Mapping[int, int], wait_until: Wait) -> None:
+        self._comm, self._lengths, self._wait_until = comm, lengths, wait_until
         self._sending: dict[int, list[MPI.Request]] = {rank: [] for rank in lengths}
         self._listening = {rank: self._listen(rank) for rank in lengths}
         self._status = MPI.Status()
         _open.add(self)
 
     def post(self, rank: int, message: Floats) -> bool:
+        """Send `message`, and give it up. False if too many are under way, and it was dropped."""
         under_way = self._sending[rank]
         while under_way and under_way[0].Test():
             del under_way[0]
         if len(under_way) >= WINDOW:
             return False
-        under_way.append(self._comm.Issend(message, rank, self._tag))
+        under_way.append(self._comm.Issend(message, rank, MAIL))
         return True
 
     def collect(self) -> list[tuple[int, Floats]]:
+        """What has arrived since the last call, with each sender."""
         arrivals = []
         for rank in list(self._listening):
             while self._listening[rank][0].Test(self._status):
@@ -54,8 +53,9 @@ class MpiMailbox:
         return arrivals
 
     def close(self) -> None:
+        """Wait until the neighbours have closed too, and nothing is under way."""
         requests = [request for under_way in self._sending.values() for request in under_way]
-        requests += [self._comm.Isend(np.zeros(0), rank, self._tag) for rank in self._lengths]
+        requests += [self._comm.Isend(np.zeros(0), rank, MAIL) for rank in self._lengths]
 
         def drained() -> bool:
             self.collect()
@@ -66,4 +66,4 @@ class MpiMailbox:
 
     def _listen(self, rank: int) -> tuple[MPI.Request, Floats]:
         message = np.empty(self._lengths[rank])
-        return self._comm.Irecv(message, rank, self._tag), message
+        return self._comm.Irecv(message, rank, MAIL), message

@@ -2,9 +2,9 @@
 
 import os
 import pickle
-import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -13,30 +13,27 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from fedadmm.arrays import Floats
+from fedadmm.errors import tell
+from fedadmm.network.federation import Federation
 from fedadmm.network.heartbeat import Heartbeat
-from fedadmm.network.mailbox import MpiMailbox
-from fedadmm.network.world import Mailbox, World
+from fedadmm.network.mailbox import MAIL, Mailbox
+from fedadmm.network.world import Abandoned, World, failed
 
 T = TypeVar("T")
-Post = Callable[[Any], MPI.Request]
+Pieces = list[Any]
+"""Runs of bytes: a pickle, and then its large arrays."""
 
-_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _MAIL, _DIRECT = range(1, 8)
+_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _DIRECT = range(1, MAIL)
 _FEW_RANKS = 32
 _QUICK_POLLS = 8  # a few microseconds, in which a neighbour in step has answered
 _SPIN_SECONDS = 0.002
 _NOTICE_SECONDS = 0.1  # a wait this long starts to look for ranks that have given up
 _SLOWEST_BYTES_PER_SECOND = 2e8
 _CHUNK = 1 << 30  # MPI counts are 32-bit
-_LARGE = 1 << 20
-_INLINE = 1008
-_HEAD = struct.Struct(f"<qq{_INLINE}s")
+_SHORT, _LARGE = 1 << 12, 1 << 20  # in bytes
 
 _unfinished: list[list[MPI.Request]] = []
 """Requests given up on. MPI may yet write to their buffers, which they keep alive."""
-
-
-class Abandoned(BaseException):
-    """Another rank has given up, so what this one waits for will never come."""
 
 
 class MpiWorld(World):
@@ -58,12 +55,12 @@ class MpiWorld(World):
         return self._reduce(values, MPI.MAX)
 
     def broadcast(self, value: T | None) -> T:
-        if not self.is_root:
-            return cast(T, self._take(self.comm.Ibcast))
-        pieces = self._pickled(value)
-        self._give(pieces, self.comm.Ibcast, self.comm.Ibcast)
-        self.bytes_sent += sum(map(len, pieces)) * (self.size - 1)
-        return cast(T, value)
+        """Down a binomial tree: a rank hears from the one whose number lacks its highest bit."""
+        bits = self.rank.bit_length()
+        pieces = self._take(self.rank - 2 ** (bits - 1)) if bits else self._pickled(value)
+        for bit in range(bits, (self.size - self.rank - 1).bit_length()):
+            self._give(pieces, self.rank + 2**bit)
+        return cast(T, _unpickled(pieces) if bits else value)
 
     def gather(self, value: T) -> list[T]:
         if self.is_root:
@@ -91,35 +88,56 @@ class MpiWorld(World):
         return lambda: self._wait(requests)
 
     def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
-        return MpiMailbox(self.comm, _MAIL, lengths, self.wait_until)
+        return Mailbox(self.comm, lengths, self.wait_until)
 
-    def watch(self, seconds: float, on_silence: Callable[[int], None]) -> None:
-        self.max(0)  # the earlier watch lasts until every rank is here
+    def watch(self, seconds: float, holdings: Callable[[int], str] = lambda rank: "") -> None:
+        hosts = self.allgather(os.uname().nodename)  # the earlier watch lasts until all are here
+
+        def give_up_on(rank: int) -> None:
+            holding = f", which holds {held}," if (held := holdings(rank)) else ""
+            self.abort(
+                f"error: Rank {rank} on {hosts[rank]}{holding} has stalled: it has neither "
+                f"computed nor communicated for {seconds:g} s. Check that host, its disks and its "
+                "network. A fit continues from its last checkpoint with --resume, and waits longer "
+                "with --stall-seconds."
+            )
+
         self._close_heartbeat()
         if self.size > 1 and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
-            self._heartbeat = Heartbeat(self.comm, _HEARTBEAT, seconds, on_silence)
+            self._heartbeat = Heartbeat(self.comm, _HEARTBEAT, seconds, give_up_on)
 
-    def conclude(self, outcome: T, gave_up: bool) -> list[T]:
-        """Ranks still waiting for one that `gave_up` raise `Abandoned`, and then come here."""
-        self._concluding = True
-        others = [rank for rank in range(self.size) if rank != self.rank]
-        notices = [self.comm.Isend(b"", rank, _NOTICE) for rank in others if gave_up]
+    def conclude(self, outcome: T) -> list[T]:
+        """The last call: every rank's `outcome`, even if some are errors and out of step.
+
+        Ranks still waiting for one that failed raise `Abandoned`, and come here with that.
+        """
+        self._concluding, others = True, self._others()
+        notices = [self.comm.Isend(b"", rank, _NOTICE) for rank in others if failed(outcome)]
         if self.is_root:
-            ends = [(outcome, gave_up)] + [self._receive(rank, _OUTCOME) for rank in others]
+            ends = [outcome] + [self._receive(rank, _OUTCOME) for rank in others]
             for rank in others:
                 self._send(ends, rank, _OUTCOME)
         else:
-            self._send((outcome, gave_up), 0, _OUTCOME)
+            self._send(outcome, 0, _OUTCOME)
             ends = self._receive(0, _OUTCOME)
-        notices += [self.comm.Irecv(bytearray(), rank, _NOTICE) for rank in others if ends[rank][1]]
+        notices += [self.comm.Irecv(bytearray(), r, _NOTICE) for r in others if failed(ends[r])]
         self._wait(notices)
         self._close_heartbeat()
-        return [end[0] for end in ends]
+        return ends
 
-    def abort(self, status: int) -> NoReturn:
+    def recover(self, error: Exception) -> bool:
+        """If `error` means that ranks have died, and the others can go on, regroup them."""
+        return False
+
+    def abort(self, last_words: str, status: int = 1) -> NoReturn:
+        """End every rank now, whatever it is doing."""
+        tell(last_words)
         time.sleep(0.1)  # launchers drop output that they have not yet passed on
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPICH would add that MPI_Abort was called
         self.comm.Abort(status)
+
+    def _others(self) -> list[int]:
+        return [rank for rank in range(self.size) if rank != self.rank]
 
     def _close_heartbeat(self) -> None:
         if self._heartbeat:
@@ -129,33 +147,28 @@ class MpiWorld(World):
     def _reduce(self, values: ArrayLike, op: MPI.Op) -> Floats:
         result = np.array(values, dtype=np.float64, order="C")
         self.bytes_sent += result.nbytes if self.size > 1 else 0
-        if self.meanwhile and self.size <= _FEW_RANKS:
-            return _combined(self._from_all(result), op)
+        if self.outlives_ranks or (self.meanwhile and self.size <= _FEW_RANKS):
+            # Rank after rank, so that any CPU gets the same bits.
+            return np.array(reduce(np.add if op == MPI.SUM else np.maximum, self._from_all(result)))
         self._wait([self.comm.Iallreduce(MPI.IN_PLACE, result.reshape(-1), op)])
         return result
 
     def _from_all(self, values: Floats) -> Floats:
-        """Every rank's `values`, sent directly. A tree would wait for late ranks at each level."""
-        parts = np.tile(values.ravel(), (self.size, 1))
-        others = [rank for rank in range(self.size) if rank != self.rank]
+        """Every rank's `values`, sent directly. A tree would wait for late ranks at each level,
+        and Open MPI's non-blocking collectives do not fail cleanly when one dies."""
+        parts, others = np.tile(values.ravel(), (self.size, 1)), self._others()
         requests = [self.comm.Irecv(parts[rank], rank, _DIRECT) for rank in others]
         self._wait(requests + [self.comm.Isend(parts[self.rank], rank, _DIRECT) for rank in others])
         return parts.reshape(self.size, *values.shape)
 
     def _send(self, value: object, rank: int, tag: int = _OBJECT) -> None:
-        pieces = self._pickled(value)
-        length = sum(map(len, pieces))
-        # Before a large message, wait (asleep) until the receiver is there.
-        announce = self.comm.Isend if length < _LARGE else self.comm.Issend
-        to = {"dest": rank, "tag": tag}
-        self._give(pieces, partial(announce, **to), partial(self.comm.Isend, **to))
-        self.bytes_sent += length
+        self._give(self._pickled(value), rank, tag)
 
     def _receive(self, rank: int, tag: int = _OBJECT) -> Any:
-        return self._take(partial(self.comm.Irecv, source=rank, tag=tag))
+        return _unpickled(self._take(rank, tag))
 
-    def _pickled(self, value: object) -> list[memoryview]:
-        """The pickle, and then its large arrays, which travel from where they lie."""
+    def _pickled(self, value: object) -> Pieces:
+        """Large arrays travel from where they lie."""
         arrays = []
 
         def is_copied(buffer: pickle.PickleBuffer) -> bool:
@@ -164,35 +177,30 @@ class MpiWorld(World):
             arrays.append(buffer.raw())
             return False
 
-        return [memoryview(pickle.dumps(value, protocol=5, buffer_callback=is_copied)), *arrays]
+        return [pickle.dumps(value, protocol=5, buffer_callback=is_copied), *arrays]
 
-    def _give(self, pieces: list[memoryview], announce: Post, post: Post) -> None:
-        """A first message of fixed size says what follows, and holds the pickle if that fits."""
-        data, *arrays = pieces
-        fits = len(data) <= _INLINE
-        head = _HEAD.pack(len(data), len(arrays), bytes(data) if fits else b"")
-        self._wait([announce(bytearray(head))])
-        if arrays:
-            self._move([np.array([len(one) for one in arrays], np.int64).view(np.uint8)], post)
-        self._move(arrays if fits else pieces, post)
+    def _give(self, pieces: Pieces, rank: int, tag: int = _OBJECT) -> None:
+        """A first message holds a short pickle, or else the lengths of the pieces that follow."""
+        lengths = [len(piece) for piece in pieces]
+        self.bytes_sent += sum(lengths)
+        if sum(lengths) < _SHORT:
+            return self._wait([self.comm.Isend(pickle.dumps(pieces[0]), rank, tag)])
+        self._wait([self.comm.Issend(pickle.dumps(lengths), rank, tag)])  # asleep, until it listens
+        return self._move(pieces, self.comm.Isend, rank, tag)
 
-    def _take(self, post: Post) -> Any:
-        head = bytearray(_HEAD.size)
-        self._wait([post(head)])
-        length, count, data = _HEAD.unpack(head)
-        lengths = np.empty(count, np.int64)
-        self._move([lengths.view(np.uint8)], post)
-        arrays, fits = [np.empty(size, np.uint8) for size in lengths], length <= _INLINE
-        data = data if fits else bytearray(length)
-        self._move(arrays if fits else [data, *arrays], post)
-        return pickle.loads(data, buffers=arrays)  # which ignores the padding
+    def _take(self, rank: int, tag: int = _OBJECT) -> Pieces:
+        self._wait([self.comm.Irecv(room := np.empty(_LARGE, np.uint8), rank, tag)])
+        if isinstance(head := pickle.loads(room.data), bytes):  # which ignores the spare room
+            return [head]
+        self._move(
+            pieces := [np.empty(size, np.uint8) for size in head], self.comm.Irecv, rank, tag
+        )
+        return pieces
 
-    def _move(self, pieces: Sequence[Any], post: Post) -> None:
-        """Send or receive some runs of bytes."""
+    def _move(self, pieces: Pieces, post: Callable[..., MPI.Request], rank: int, tag: int) -> None:
         views = [memoryview(piece) for piece in pieces]
         chunks = [view[at : at + _CHUNK] for view in views for at in range(0, len(view), _CHUNK)]
-        if chunks:
-            self._wait([post(chunk) for chunk in chunks], sum(map(len, chunks)))
+        self._wait([post(chunk, rank, tag) for chunk in chunks], sum(map(len, chunks)))
 
     def _wait(self, requests: list[MPI.Request], payload: int = 0) -> None:
         for _ in range(_QUICK_POLLS):
@@ -216,11 +224,8 @@ class MpiWorld(World):
             now = time.monotonic()
             if self._heartbeat:
                 self._heartbeat.waiting = True
-            if (
-                now - began > _NOTICE_SECONDS
-                and not self._concluding
-                and self.comm.Iprobe(tag=_NOTICE)
-            ):
+            overdue = now - began > _NOTICE_SECONDS and not self._concluding
+            if overdue and self.comm.Iprobe(tag=_NOTICE):
                 raise Abandoned
             if worked:
                 busy = now
@@ -230,24 +235,14 @@ class MpiWorld(World):
                 time.sleep(min((now - busy) / 25, 0.005))
 
 
-def _combined(parts: Floats, op: MPI.Op) -> Floats:
-    """Rank after rank, so that any CPU gets the same bits."""
-    return np.array(reduce(np.add if op == MPI.SUM else np.maximum, parts))
+def _unpickled(pieces: Pieces) -> Any:
+    return pickle.loads(pieces[0], buffers=pieces[1:])
 
 
 class UlfmWorld(MpiWorld):
-    """When ranks die, the others are renumbered in order. Any call may raise `MPI.Exception`.
+    """When ranks die, the others are renumbered in order. Any call may raise `MPI.Exception`."""
 
-    Collective calls are made of messages to and from the root, since Open MPI's non-blocking
-    collectives do not fail cleanly.
-    """
-
-    @property
-    def first_ranks(self) -> list[int]:
-        return self.comm.Get_group().Translate_ranks(None, MPI.COMM_WORLD.Get_group())
-
-    def broadcast(self, value: T | None) -> T:
-        return self.scatter([cast(T, value)] * self.size)
+    outlives_ranks = True
 
     def recover(self, error: Exception) -> bool:
         if not isinstance(error, MPI.Exception):
@@ -255,10 +250,19 @@ class UlfmWorld(MpiWorld):
         self.comm.Revoke()  # so that the calls of all other ranks fail too
         return self._shrink()
 
-    def outlive(self, attempt: Callable[[], T]) -> T:
+    def surviving(self, data: Federation, attempt: Callable[[Federation, list[str]], T]) -> T:
+        """Call ``attempt(data, [])``, and again whenever ranks die during it.
+
+        Each later call gets the survivors' data, and the names of all the devices lost so far.
+        """
+        at_first = self.comm.Get_group()
         while True:
+            ranks = self.comm.Get_group().Translate_ranks(None, at_first)
+            alive = np.isin(data.owner, ranks)
+            owner = np.searchsorted(ranks, data.owner[alive])
+            remaining = replace(data, graph=data.graph.keeping_devices(alive), owner=owner)
             try:
-                result = attempt()
+                result = attempt(remaining, data.graph.named(np.flatnonzero(~alive)))
                 self.max(0)  # wait here, asleep: shrinking spins
             except MPI.Exception as error:
                 if not self.recover(error):
@@ -274,7 +278,3 @@ class UlfmWorld(MpiWorld):
         before = self.size
         self._adopt(cast(MPI.Intracomm, self.comm.Shrink()))
         return self.size < before
-
-    def _reduce(self, values: ArrayLike, op: MPI.Op) -> Floats:
-        parts = self.gather(np.array(values, dtype=np.float64))
-        return self.broadcast(_combined(np.array(parts), op) if parts else None)

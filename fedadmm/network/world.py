@@ -1,9 +1,8 @@
 """The ranks of a run, and everything that may pass between them."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,31 +10,31 @@ from numpy.typing import ArrayLike
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, RunError
 
+if TYPE_CHECKING:
+    from fedadmm.network.mailbox import Mailbox
+
 T = TypeVar("T")
 
 
-class Mailbox(Protocol):
-    """Messages of fixed lengths to and from some ranks, in order and without waiting."""
-
-    def post(self, rank: int, message: Floats) -> bool:
-        """Send `message`, and give it up. False if too many are under way, and it was dropped."""
-
-    def collect(self) -> list[tuple[int, Floats]]:
-        """What has arrived since the last call, with each sender."""
-
-    def close(self) -> None:
-        """Wait until the neighbours have closed too, and nothing is under way."""
+class Abandoned(BaseException):
+    """Another rank has given up, so what this one waits for will never come."""
 
 
-class World(Protocol):
-    """`Solo` is one process, and `MpiWorld` many.
+def failed(outcome: object) -> bool:
+    """Whether a rank ended by an error of its own."""
+    return isinstance(outcome, BaseException) and not isinstance(outcome, Abandoned)
 
-    Every method but `start_exchange`, `wait_until` and `abort` is collective: all ranks call it,
-    in one order.
+
+class World:
+    """As written here it is one process. `MpiWorld` does the same among many.
+
+    Every method but `start_exchange` and `wait_until` is collective: all ranks call it, in one
+    order.
     """
 
-    rank: int
-    size: int
+    rank, size = 0, 1
+    outlives_ranks = False
+    """Whether it is a `UlfmWorld`, which can go on when some die."""
     bytes_sent: int = 0
     """Payload that this rank has handed to others."""
     meanwhile: Callable[[], bool] | None = None
@@ -44,65 +43,44 @@ class World(Protocol):
     It must not itself wait for other ranks.
     """
 
-    @abstractmethod
     def sum(self, values: ArrayLike) -> Floats:
         """The elementwise sum over ranks, as a new array."""
+        return np.array(values, dtype=np.float64)
 
-    @abstractmethod
     def max(self, values: ArrayLike) -> Floats:
         """The elementwise maximum over ranks, as a new array."""
+        return np.array(values, dtype=np.float64)
 
-    @abstractmethod
     def broadcast(self, value: T | None) -> T:
         """The root's `value`, on every rank."""
+        return cast(T, value)
 
-    @abstractmethod
     def gather(self, value: T) -> list[T]:
         """Every rank's `value` on the root, and an empty list elsewhere."""
+        return [value]
 
-    @abstractmethod
     def scatter(self, values: Sequence[T] | None) -> T:
         """The root's ``values[rank]``."""
+        return cast(Sequence[T], values)[0]
 
-    @abstractmethod
     def start_exchange(
         self, outgoing: Mapping[int, Floats], incoming: Mapping[int, Floats]
     ) -> Callable[[], None]:
         """Post contiguous buffers to and from the ranks that key them; return the wait for both."""
+        return lambda: None
 
-    @abstractmethod
-    def abort(self, status: int) -> NoReturn:
-        """End every rank now, whatever it is doing."""
-
-    @abstractmethod
-    def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
+    def mailbox(self, lengths: Mapping[int, int]) -> "Mailbox":
         """For the ranks that key `lengths`, which must name this one likewise."""
+        raise ValueError("One process has no neighbouring ranks.")
 
     def wait_until(self, done: Callable[[], bool]) -> None:
         """Do what there is to do `meanwhile`, until `done`."""
-        while self.meanwhile and not done():
-            self.meanwhile()
 
-    def watch(self, seconds: float, on_silence: Callable[[int], None]) -> None:
-        """From now on, report a rank that neither computes nor waits for `seconds`."""
-        return
+    def watch(self, seconds: float, holdings: Callable[[int], str] = lambda rank: "") -> None:
+        """From now on, end the job if a rank neither computes nor waits for `seconds`.
 
-    def conclude(self, outcome: T, gave_up: bool) -> list[T]:
-        """The last call: every rank's `outcome`, even if one `gave_up` and is out of step."""
-        return self.allgather(outcome)
-
-    def recover(self, error: Exception) -> bool:
-        """If `error` means that ranks have died, and the others can go on, regroup them."""
-        return False
-
-    def outlive(self, attempt: Callable[[], T]) -> T:
-        """Repeat `attempt` among the survivors until no rank dies during it."""
-        return attempt()
-
-    @property
-    def first_ranks(self) -> list[int]:
-        """The number that each present rank had when the job began."""
-        return list(range(self.size))
+        The message names the rank, its host and its `holdings`.
+        """
 
     @property
     def is_root(self) -> bool:
@@ -138,33 +116,5 @@ class World(Protocol):
         return cast(T, value)
 
 
-class Solo(World):
-    """One process on its own."""
-
-    rank, size = 0, 1
-
-    def sum(self, values: ArrayLike) -> Floats:
-        return np.array(values, dtype=np.float64)
-
-    def max(self, values: ArrayLike) -> Floats:
-        return np.array(values, dtype=np.float64)
-
-    def broadcast(self, value: T | None) -> T:
-        return cast(T, value)
-
-    def gather(self, value: T) -> list[T]:
-        return [value]
-
-    def scatter(self, values: Sequence[T] | None) -> T:
-        return cast(Sequence[T], values)[0]
-
-    def start_exchange(
-        self, outgoing: Mapping[int, Floats], incoming: Mapping[int, Floats]
-    ) -> Callable[[], None]:
-        return lambda: None
-
-    def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
-        raise ValueError("One process has no neighbouring ranks.")
-
-    def abort(self, status: int) -> NoReturn:
-        raise SystemExit(status)
+Solo = World
+"""One process on its own."""

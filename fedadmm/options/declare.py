@@ -1,6 +1,6 @@
 """The means to declare an option once, for the command line, the estimators and run.json.
 
-A group of options is an `OptionGroup` whose fields come from `option`. The field
+A group of options is an `OptionGroup` whose fields come from `Kind.option`. The field
 ``min_rows`` is the flag ``--min-rows``, the estimator keyword ``min_rows`` and the key
 ``min_rows`` in run.json. A default of None means that the user left the choice to us.
 """
@@ -8,7 +8,7 @@ A group of options is an `OptionGroup` whose fields come from `option`. The fiel
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import FrozenInstanceError, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
@@ -40,17 +40,14 @@ class OptionGroup:
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
-    def _items(self) -> tuple[tuple[str, Any], ...]:
-        return tuple((name, getattr(self, name)) for name in self._defaults)
-
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._items() == other._items()
+        return type(other) is type(self) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
-        return hash(self._items())
+        return hash(tuple(vars(self).values()))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._items())})"
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
 
 
 @dataclass(frozen=True)
@@ -59,80 +56,87 @@ class Kind:
 
     wanted: str
     metavar: str
+    """Empty for a switch, and for a keyword that has no flag."""
     convert: Callable[[Any], Any]
     """Returns the canonical value, or raises ValueError or TypeError."""
+    unset: Any = None
+    """The default of an option that names none."""
+
+    def option(self, help: str, default: Any = None, *, metavar: str = "", bare: Any = None) -> Any:
+        """Declare a field of an option group."""
+        declared = Declaration(replace(self, metavar=metavar) if metavar else self, help, bare)
+        default = self.unset if default is None else default
+        return field(default=default, metadata={"option": declared})
+
+    def __or__(self, other: "Kind") -> "Kind":
+        def convert(given: Any) -> Any:
+            try:
+                return self.convert(given)
+            except (ValueError, TypeError):
+                return other.convert(given)
+
+        metavar = f"{self.metavar}|{other.metavar}".strip("|")
+        return Kind(f"{self.wanted}, or {other.wanted}", metavar, convert)
+
+    def or_object(self) -> "Kind":
+        """Text is of this kind; from Python any other object passes, for its user to check."""
+        typed = str, os.PathLike, int, float
+        return replace(self, convert=lambda it: self.convert(it) if isinstance(it, typed) else it)
+
+    def where(
+        self, holds: Callable[[Any], bool], wanted: str, metavar: str | None = None
+    ) -> "Kind":
+        """Those values of this kind for which a condition `holds`."""
+
+        def convert(given: Any) -> Any:
+            if not holds(value := self.convert(given)):
+                raise ValueError
+            return value
+
+        return Kind(wanted, self.metavar if metavar is None else metavar, convert, self.unset)
+
+    def several(self) -> "Kind":
+        """Distinct values in ascending order, such as one axis of a grid."""
+
+        def convert(given: Any) -> tuple[Any, ...]:
+            parts = given.split(",") if isinstance(given, str) else given
+            return tuple(sorted(set(map(self.convert, parts))))
+
+        wanted = f"values separated by commas, each {self.wanted}"
+        return Kind(wanted, f"{self.metavar},...", convert, ())
 
 
 class Declaration(NamedTuple):
     kind: Kind
     help: str
-    bare: Any = None
+    bare: Any
     """If set, the value of the flag given alone, and of the keyword given as True."""
-
-
-def option(default: Any, kind: Kind, help: str, *, bare: Any = None) -> Any:
-    """Declare a field of an option group."""
-    return field(default=default, metadata={"option": Declaration(kind, help, bare)})
 
 
 def number(low: float = 0.0, high: float = math.inf, *, strict: bool = False) -> Kind:
     """A finite number from `low` (excluded if `strict`) to `high`."""
-
-    def convert(given: Any) -> float:
-        value = float(given)
-        if not (math.isfinite(value) and low <= value <= high) or (strict and value == low):
-            raise ValueError
-        return value
-
     wanted = f"a number {'above' if strict else 'of at least'} {low:g}"
-    return Kind(wanted + (f" and at most {high:g}" if high < math.inf else ""), "X", convert)
+    wanted += f" and at most {high:g}" if high < math.inf else ""
+    return FINITE.where(lambda x: (low < x if strict else low <= x) and x <= high, wanted)
 
 
 def whole(low: int = 1) -> Kind:
-    """A whole number of at least `low`. ``1e4`` counts as one."""
-
-    def convert(given: Any) -> int:
-        value = int(given) if str(given).isdecimal() else float(given)
-        if not low <= value < 2**63 or value != int(value):
-            raise ValueError
-        return int(value)
-
-    return Kind(f"a whole number of at least {low}", "N", convert)
+    return Kind("", "N", _whole).where(
+        lambda n: low <= n < 2**63, f"a whole number of at least {low}"
+    )
 
 
 def one_of(*words: str) -> Kind:
-    def convert(given: Any) -> str:
-        if not isinstance(given, str) or given not in words:
-            raise ValueError
-        return given
-
     wanted = words[0] if len(words) == 1 else f"one of {', '.join(words)}"
-    return Kind(wanted, "|".join(words), convert)
+    return OBJECT.where(lambda it: isinstance(it, str) and it in words, wanted, "|".join(words))
 
 
-def either(first: Kind, second: Kind) -> Kind:
-    def convert(given: Any) -> Any:
-        try:
-            return first.convert(given)
-        except (ValueError, TypeError):
-            return second.convert(given)
-
-    return Kind(f"{first.wanted}, or {second.wanted}", f"{first.metavar}|{second.metavar}", convert)
-
-
-def or_object(kind: Kind) -> Kind:
-    """Text is of `kind`; from Python any other object passes, for its user to check."""
-
-    def convert(given: Any) -> Any:
-        return kind.convert(given) if isinstance(given, str | os.PathLike | int | float) else given
-
-    return replace(kind, convert=convert)
-
-
-def _switch(given: Any) -> bool:
-    if given not in (True, False):
+def _whole(given: Any) -> int:
+    """``1e4`` counts as a whole number."""
+    value = int(given) if str(given).isdecimal() else float(given)
+    if value != int(value):
         raise ValueError
-    return bool(given)
+    return int(value)
 
 
 def _names(given: str | Iterable[object]) -> tuple[str, ...]:
@@ -141,15 +145,27 @@ def _names(given: str | Iterable[object]) -> tuple[str, ...]:
     return tuple(name for part in parts if (name := str(part).strip()))
 
 
-SWITCH = Kind("True or False", "", _switch)
-AUTO = one_of("auto")
+OBJECT = Kind("an object", "", lambda given: given)
+FINITE = Kind("", "X", float).where(math.isfinite, "a number")
+NUMBER, POSITIVE, COUNT, AUTO = number(), number(strict=True), whole(), one_of("auto")
+SWITCH = Kind("True or False", "", lambda given: bool((False, True).index(given)), False)
+NAME = Kind("a name", "NAME", str)
 COLUMN = Kind("a column name", "COL", str)
-COLUMNS = Kind("column names, separated by commas", "a,b", _names)
+COLUMNS = Kind("column names, separated by commas", "a,b", _names, ())
 PATH = Kind("a path", "FILE", os.fspath)
+FOLDER = replace(PATH, metavar="DIR")
+TABLE = PATH.or_object()
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def refuse(names: Iterable[str], given: Container[str], reason: str) -> None:
+    """Raise for the first of these options that is `given`. The `reason` follows its flag."""
+    for name in names:
+        if name in given:
+            raise InputError(f"{flag(name)} {reason}")
 
 
 def declarations(group: Any) -> dict[str, Declaration]:
@@ -189,13 +205,11 @@ def settings(options: Any, chosen: dict[str, Any] | None = None) -> dict[str, An
 
     An object passed from Python is recorded by its type.
     """
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return list(value)
-        if value is None or isinstance(value, str | int | float):
-            return value
-        return f"<{type(value).__name__}>"
-
     chosen = chosen or {}
-    return {name: plain(chosen.get(name, getattr(options, name))) for name in declarations(options)}
+    return {name: _plain(chosen.get(name, getattr(options, name))) for name in options._declared}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"

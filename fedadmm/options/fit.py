@@ -1,9 +1,7 @@
 """Everything that decides a fit or a comparison, from the command line or from Python."""
 
-from collections.abc import Iterable
-
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.options.declare import COLUMNS, Kind, changed, declarations, flag, option, whole
+from fedadmm.options.declare import COLUMNS, changed, declarations, flag, refuse, whole
 from fedadmm.options.methods import (
     FedAvgOptions,
     KnnOptions,
@@ -79,9 +77,9 @@ def check_method(options: FitOptions, notes: Notes) -> None:
         _warn_of_idle_flags(options, given, notes)
     if {"ranking", "coordinates"} <= set(given):
         raise InputError("--coordinates already gives a ranking. Drop it, or --ranking.")
-    for name in {"coordinate_columns", "distance"}.intersection(given):
-        if options.coordinates is None:
-            raise InputError(f"{flag(name)} describes --coordinates. Add that, or drop the flag.")
+    if options.coordinates is None:
+        reason = "describes --coordinates. Add that, or drop the flag."
+        refuse(("coordinate_columns", "distance"), given, reason)
     if {"smoothness", "smoothness_constant"} & set(given) and options.neighbors != "formula":
         raise InputError("The smoothness belongs to --neighbors formula. Add that, or drop it.")
 
@@ -97,13 +95,9 @@ def _warn_of_idle_flags(options: FitOptions, given: list[str], notes: Notes) -> 
 
 METHODS = ("constant", "local", "global", "fedavg", "mixed", "knn", "fusion", "fusion-es")
 """From the simplest to the most demanding."""
-
-
-def _methods(given: str | Iterable[str]) -> tuple[str, ...]:
-    named = set(COLUMNS.convert(given))
-    if not named or not named <= set(METHODS):
-        raise ValueError
-    return tuple(method for method in METHODS if method in named)
+_METHODS = COLUMNS.where(
+    lambda named: set() < set(named) <= set(METHODS), f"some of {', '.join(METHODS)}"
+)
 
 
 class CompareOptions(
@@ -117,9 +111,7 @@ class CompareOptions(
 ):
     """The comparison."""
 
-    splits: int = option(5, whole(2), "random splits, each of which holds out a third of the rows")
-    methods: tuple[str, ...] = option(
-        (),
-        Kind(f"some of {', '.join(METHODS)}, separated by commas", "a,b", _methods),
-        f"some of {', '.join(METHODS)} (default: all); local always runs",
+    splits: int = whole(2).option("random splits, each holding out a third of the rows", 5)
+    methods: tuple[str, ...] = _METHODS.option(
+        f"{_METHODS.wanted} (default: all); local always runs"
     )

@@ -1,95 +1,66 @@
 """Options of the methods other than network fusion."""
 
-from dataclasses import replace
 from typing import Any
 
 from fedadmm.options.declare import (
     AUTO,
     COLUMNS,
-    PATH,
+    COUNT,
+    POSITIVE,
     SWITCH,
+    TABLE,
     OptionGroup,
-    either,
     number,
     one_of,
-    option,
-    or_object,
-    whole,
 )
+
+_METHODS = one_of("fusion", "local", "global", "mixed", "fedavg", "knn", "weighted")
 
 
 class MethodOptions(OptionGroup):
     """Other methods."""
 
-    method: str = option(
-        "fusion",
-        one_of("fusion", "local", "global", "mixed", "fedavg", "knn", "weighted"),
-        "how devices borrow strength",
-    )
-    diagnostics: bool = option(
-        False, SWITCH, "measure how far the local fits differ: Γ, R and the smoothness (β, C)"
-    )
+    method: str = _METHODS.option("how devices borrow strength", "fusion")
+    diagnostics: bool = SWITCH.option("measure how far the local fits differ: Γ, R and (β, C)")
 
 
 class MixedOptions(OptionGroup):
     """The mixed model (--method mixed)."""
 
-    shrink_intercepts: float | str = option(
-        "auto", either(number(strict=True), AUTO), "strength of ½(intercept − pooled intercept)²"
+    shrink_intercepts: float | str = (POSITIVE | AUTO).option(
+        "strength of ½(intercept − pooled intercept)²", "auto"
     )
-    shrink_slopes: float | str = option(
-        "auto", either(number(strict=True), AUTO), "strength of ½‖slopes − pooled slopes‖²"
+    shrink_slopes: float | str = (POSITIVE | AUTO).option(
+        "strength of ½‖slopes − pooled slopes‖²", "auto"
     )
 
 
 class FedAvgOptions(OptionGroup):
     """FedAvg (--method fedavg)."""
 
-    local_steps: int = option(5, whole(), "gradient steps that a device takes in each round")
+    local_steps: int = COUNT.option("a device's gradient steps in a round", 5)
 
 
 class KnnOptions(OptionGroup):
     """FedKNN (--method knn)."""
 
-    neighbors: int | str = option(
-        "auto",
-        either(whole(), one_of("auto", "lepski", "formula")),
-        "m, the devices that each one pools, itself included: a number, cross-validated along with "
-        "whatever you leave unset, per device by Lepski's method, or the paper's m* without "
-        "its constants",
+    neighbors: int | str = (COUNT | one_of("auto", "lepski", "formula")).option(
+        "m, the devices that each one pools, itself included; auto cross-validates", "auto"
     )
-    ranking: Any = option(
-        None,
-        or_object(replace(PATH, metavar="FILE|graph|estimated")),
-        "who is nearest: a table device,neighbor,rank, distance on the graph, or distance between "
-        "the local fits (default: graph)",
+    ranking: Any = TABLE.option(
+        "who is nearest: a table device,neighbor,rank, or by the local fits (default: graph)",
+        metavar="FILE|graph|estimated",
     )
-    coordinates: Any = option(
-        None,
-        or_object(PATH),
-        "a table with a row for each device: FedKNN ranks by distance, and with any method the "
-        "report draws the devices there",
-    )
-    coordinate_columns: tuple[str, ...] = option(
-        (), COLUMNS, "the coordinates in that table (default: latitude and longitude)"
-    )
-    distance: str | None = option(
-        None, one_of("sphere", "plain", "scaled"), "between coordinates, as in fedadmm graph"
-    )
-    smoothness: float | None = option(
-        None, number(0, 20), "β for --neighbors formula (default: from the local fits)"
-    )
-    smoothness_constant: float | None = option(
-        None, number(strict=True), "C for --neighbors formula (default: from the local fits)"
-    )
+    coordinates: Any = TABLE.option("the devices' places, for FedKNN and for any method's report")
+    coordinate_columns: tuple[str, ...] = COLUMNS.option("(default: latitude and longitude)")
+    distance: str | None = one_of("sphere", "plain", "scaled").option("as in fedadmm graph")
+    smoothness: float | None = number(0, 20).option("β of --neighbors formula (default: estimated)")
+    smoothness_constant: float | None = POSITIVE.option("C of that formula (default: estimated)")
 
 
 class WeightedOptions(OptionGroup):
     """Weighted M-estimators (--method weighted)."""
 
-    weights: Any = option(
-        None,
-        or_object(PATH),
-        "each device's weights on the devices' losses, which sum to 1: a table "
-        "device,neighbor,weight, or a square table",
+    weights: Any = TABLE.option(
+        "a table device,neighbor,weight, or a square one; each device's sum to 1"
     )

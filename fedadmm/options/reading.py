@@ -1,33 +1,32 @@
 """Options for reading the data and the graph, and for building a graph from a table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fedadmm.options.declare import (
     COLUMN,
     COLUMNS,
+    COUNT,
+    NAME,
     PATH,
     SWITCH,
     Kind,
     OptionGroup,
     declarations,
     one_of,
-    option,
     whole,
 )
 
-GRAPH_FORMAT = one_of(
+_GRAPH_FORMAT = one_of(
     "edgelist", "adjlist", "matrix", "mtx", "gal", "gwt", "kwt", "inla", "graphml", "gml", "census"
 )
-DECIMAL = one_of("point", "comma")
-NAME = Kind("a name", "NAME", str)
 MIN_COUNT = 3
 """Of a sum over two rows, whoever knows one has the other."""
-CODES = Kind(
-    "codes, separated by commas",
-    "CODES",
-    lambda given: COLUMNS.convert(given if hasattr(given, "__iter__") else [given]),
-)
+
+
+def codes(given: Any) -> Any:
+    """As names, but from Python a single number will do too."""
+    return COLUMNS.convert(given if hasattr(given, "__iter__") else [given])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,70 +53,46 @@ class Role(Kind):
 
 def role(help: str, **traits: Any) -> Any:
     """Declare a column's role. That makes it a flag, an argument of `fit`, and part of `Rows`."""
-    return option(None, Role(COLUMN.wanted, COLUMN.metavar, COLUMN.convert, **traits), help)
+    return Role(COLUMN.wanted, COLUMN.metavar, COLUMN.convert, **traits).option(help)
 
 
 class TableOptions(OptionGroup):
     """Table format, where the data or the graph leave it open."""
 
-    decimal: str | None = option(None, DECIMAL, "the decimal mark, for numbers such as 1,234")
-    sheet: str | None = option(None, NAME, "the workbook's sheet or the map's layer to read")
-    encoding: str | None = option(
-        None, NAME, "the files' text encoding, if not UTF-8, UTF-16 or Windows-1252"
-    )
+    decimal: str | None = one_of("point", "comma").option("the mark in numbers such as 1,234")
+    sheet: str | None = NAME.option("the workbook's sheet or the map's layer")
+    encoding: str | None = NAME.option("of text files, if not UTF-8, UTF-16 or Windows-1252")
 
 
 class GraphFileOptions(TableOptions):
     """Graph format, where a file leaves it open."""
 
-    ignore_weights: bool = option(False, SWITCH, "give every edge weight 1")
-    graph_format: str | None = option(
-        None, replace(GRAPH_FORMAT, metavar="FORMAT"), GRAPH_FORMAT.wanted
-    )
-    graph_header: str | None = option(
-        None, one_of("yes", "no"), "whether an edge list's first line names its columns"
-    )
-    graph_id: str | None = option(
-        None,
-        COLUMN,
-        "the column of a map that names its areas (default: as the data do)",
-    )
-    as_given: bool = option(
-        False,
-        SWITCH,
-        "fit what looks like a mistake, such as distances for weights, with a warning",
-    )
+    ignore_weights: bool = SWITCH.option("give every edge weight 1")
+    graph_format: str | None = _GRAPH_FORMAT.option(_GRAPH_FORMAT.wanted, metavar="FORMAT")
+    graph_header: str | None = one_of("yes", "no").option("whether an edge list has a header")
+    graph_id: str | None = COLUMN.option("names a map's areas (default: as the data do)")
+    as_given: bool = SWITCH.option("fit what looks like a mistake, such as distances for weights")
 
 
 class ReadingOptions(GraphFileOptions):
     """Data and graph."""
 
-    data: str | None = option(
-        None,
-        replace(PATH, metavar="FILE|DIR"),
-        "a table (CSV, Parquet, xlsx, ...), or a folder with one table per device, named after it",
+    data: str | None = PATH.option(
+        "a table (CSV, Parquet, xlsx, ...), or a folder with one per device", metavar="FILE|DIR"
     )
-    device: str | None = option(None, COLUMN, "the column that names each row's device")
-    target: tuple[str, ...] = option(
-        (), replace(COLUMNS, metavar="COL"), "the response; several columns for --model mean"
+    device: str | None = COLUMN.option("names each row's device")
+    target: tuple[str, ...] = COLUMNS.option(
+        "the response; several for --model mean", metavar="COL"
     )
-    features: tuple[str, ...] = option((), COLUMNS, "the predictors (default: all other columns)")
-    formula: str | None = option(
-        None,
-        Kind("a formula", "FORMULA", str),
-        "the predictors, as in 'rx * sex + spline(age, 4) + log(dose)'; 'y ~ ...' names the target",
+    features: tuple[str, ...] = COLUMNS.option("the predictors (default: all other columns)")
+    formula: str | None = NAME.option("such as 'y ~ rx * sex + spline(age, 4)'", metavar="FORMULA")
+    ignore: tuple[str, ...] = COLUMNS.option("columns that are not predictors")
+    categorical: tuple[str, ...] = COLUMNS.option("factors that hold numbers or many labels")
+    baseline: tuple[str, ...] = COLUMNS.option(
+        "the level without an indicator (default: the first, sorted)", metavar="COL=LEVEL,..."
     )
-    ignore: tuple[str, ...] = option((), COLUMNS, "columns that are not predictors")
-    categorical: tuple[str, ...] = option(
-        (), COLUMNS, "predictors to turn into indicators though they hold numbers or many labels"
-    )
-    baseline: tuple[str, ...] = option(
-        (),
-        replace(COLUMNS, metavar="COL=LEVEL,..."),
-        "the level that gets no indicator (default: the first in sorted order)",
-    )
-    positive: str | None = option(None, NAME, "the target's or --event's label that counts as 1")
-    offset: str | None = role("added to the linear predictor, as log exposure is", predicts=True)
+    positive: str | None = NAME.option("the label of the target or event that counts as 1")
+    offset: str | None = role("added to the linear predictor", predicts=True)
     exposure: str | None = role(
         "the time or size at risk behind each count",
         holds="sizes",
@@ -132,14 +107,11 @@ class ReadingOptions(GraphFileOptions):
         needs=("binary", "the logistic model"),
     )
     event: str | None = role(
-        "1 where the target's time ended in the event, 0 where it is censored",
+        "1 for an event, 0 for a censored time",
         holds="events",
         needs=("censored", "the cox model"),
     )
-    entry: str | None = role(
-        "when the row comes under risk: for delayed entry, and for (start, stop] rows",
-        needs=("censored", "the cox model"),
-    )
+    entry: str | None = role("when the row comes under risk", needs=("censored", "the cox model"))
     row_weight: str | None = role(
         "the rows' weights in their device's loss",
         argument="sample_weight",
@@ -147,38 +119,21 @@ class ReadingOptions(GraphFileOptions):
         holds="sizes",
         negative="a weight cannot be negative.",
     )
-    subject: str | None = role(
-        "a device's rows with equal values here depend on each other, as a patient's visits do",
-        holds="groups",
+    subject: str | None = role("groups dependent rows, such as a patient's visits", holds="groups")
+    period: str | None = role("orders rows in time; near rows are alike", holds="times")
+    fold_by: str | None = role("groups rows to be held out together", field="group", holds="groups")
+    missing: tuple[str, ...] = Kind("codes, separated by commas", "CODES", codes, ()).option(
+        "further codes for a missing value, as in --missing=-9,-9999"
     )
-    period: str | None = role(
-        "orders a device's or a subject's rows in time; near rows are alike", holds="times"
-    )
-    fold_by: str | None = role(
-        "rows with equal values in this column are held out together", field="group", holds="groups"
-    )
-    missing: tuple[str, ...] = option(
-        (), CODES, "further codes for a missing value, as in --missing=-9,-9999"
-    )
-    drop_missing: bool = option(False, SWITCH, "drop rows with missing values, and report the loss")
-    min_rows: int | None = option(
-        None, whole(0), "remove devices with fewer rows, together with their edges"
-    )
-    min_count: int = option(
+    drop_missing: bool = SWITCH.option("drop rows with missing values")
+    min_rows: int | None = whole(0).option("remove devices with fewer rows, and their edges")
+    min_count: int = whole(0).option(
+        "the fewest rows behind a device or a label that leaves a site; 0 lifts every limit",
         MIN_COUNT,
-        whole(0),
-        "where sites hold their own rows, the fewest that a device or a label sent may have; 0 "
-        "lifts every limit on what leaves a site",
     )
-    graph: str | None = option(
-        None,
-        replace(PATH, metavar="FILE|complete"),
-        "which devices are neighbours: edges, or a map",
-    )
-    owners: str | None = option(
-        None,
-        replace(PATH, metavar="FILE|visible"),
-        "which rank owns which device: a table device,rank, or each rank the files that it sees",
+    graph: str | None = PATH.option("who neighbours whom: edges, or a map", metavar="FILE|complete")
+    owners: str | None = PATH.option(
+        "a table device,rank; or each rank owns the files that it sees", metavar="FILE|visible"
     )
     private: bool = False
     """For --epsilon: nothing that is sent or said may depend on the cells."""
@@ -193,20 +148,19 @@ ARGUMENTS = {name: one.argument or name for name, one in ROLES.items()}
 """What Python calls each role."""
 READING = ("formula", "missing", "drop_missing", "as_given")
 """The other options of reading that are keywords in Python."""
+ROW_OPTIONS = sorted(
+    declarations(ReadingOptions).keys() - {"graph", *declarations(GraphFileOptions)}
+)
+"""Those that mean nothing without a table of rows."""
 
 
 class NearestOptions(GraphFileOptions):
     """Building a graph from a table."""
 
-    nearest: int | None = option(None, whole(1), "join each device to this many nearest others")
-    device: str | None = option(None, COLUMN, "the column that names each row's device")
-    columns: tuple[str, ...] = option(
-        (), COLUMNS, "the coordinates or covariates (default: latitude and longitude)"
+    nearest: int | None = COUNT.option("join each device to this many nearest others")
+    device: str | None = COLUMN.option("names each row's device")
+    columns: tuple[str, ...] = COLUMNS.option("the coordinates (default: latitude and longitude)")
+    distance: str | None = one_of("sphere", "plain", "scaled").option(
+        "great circles, Euclidean, or Euclidean on scaled columns (default: by the columns' names)"
     )
-    distance: str | None = option(
-        None,
-        one_of("sphere", "plain", "scaled"),
-        "great circles between latitudes and longitudes, Euclidean, or Euclidean after scaling "
-        "each column (default: sphere or plain if the column names say so, else scaled)",
-    )
-    out: str | None = option(None, PATH, "write the graph here, as an edge list")
+    out: str | None = PATH.option("write the graph here, as an edge list")

@@ -6,171 +6,95 @@ from typing import Any, TypeVar
 from fedadmm.model.protocols import Algorithm, Channel, Solver
 from fedadmm.model.rivals import RIVALS
 from fedadmm.options.declare import (
+    COUNT,
+    FINITE,
+    NUMBER,
+    OBJECT,
     PATH,
+    POSITIVE,
     SWITCH,
+    TABLE,
     Kind,
     OptionGroup,
     declarations,
-    either,
     number,
     one_of,
-    option,
-    or_object,
     whole,
 )
 
 
-def _function(given: Any) -> Any:
-    if not callable(given):
-        raise TypeError
-    return given
+def _own(base: type) -> Kind:
+    wanted = f"an instance of a subclass of fedadmm.{base.__name__}"
+    return OBJECT.where(lambda given: isinstance(given, base), wanted)
 
 
-def _instance_of(base: type) -> Kind:
-    def convert(given: Any) -> Any:
-        if not isinstance(given, base):
-            raise TypeError
-        return given
-
-    return Kind(f"an instance of a subclass of fedadmm.{base.__name__}", FROM_PYTHON, convert)
-
-
-def _bits(given: Any) -> int:
-    if (bits := int(whole().convert(given))) > 32:
-        raise ValueError
-    return bits
-
-
-FROM_PYTHON = ""
-"""The metavar of a keyword that has no flag."""
-_SOLVERS = one_of("exact", "sgd", "saga", "primal-dual")
+_BITS = COUNT.where(lambda bits: bits <= 32, "a whole number from 1 to 32", "B")
+_AVAILABILITY = (FINITE | PATH).or_object()
 
 
 class ExperimentOptions(OptionGroup):
     """Following the solver round by round."""
 
-    reference: Any = option(
-        None,
-        or_object(replace(PATH, metavar="exact|DIR")),
-        "add to trace.csv the mean squared distance from the exact minimiser, or from the "
-        "coefficients in a run folder",
+    reference: Any = TABLE.option(
+        "trace the mean squared distance from the minimiser, or from a run", metavar="exact|DIR"
     )
-    test_data: Any = option(
-        None, or_object(PATH), "add to trace.csv the mean loss on these held-out rows"
+    test_data: Any = TABLE.option("trace the mean loss on these held-out rows")
+    start: Any = TABLE.option(
+        "begin with no slopes; at the pooled fit, as exact does; or at an earlier run",
+        metavar="null|pooled|DIR",
     )
-    start: Any = option(
-        None,
-        or_object(replace(PATH, metavar="null|pooled|DIR")),
-        "begin with no slopes; at the pooled fit, whose rounds are not counted; or at an earlier "
-        "run, whose devices and rows may differ (default: pooled for exact, otherwise null)",
-    )
-    callback: Any = option(
-        None,
-        Kind("a function of one argument", FROM_PYTHON, _function),
-        "called on every rank after every round, with its state; True ends the run at its next "
-        "check",
+    callback: Any = OBJECT.where(callable, "a function of one argument").option(
+        "called on every rank with each round's state; True ends the run at its next check"
     )
 
 
 class ChannelOptions(OptionGroup):
     """Imperfect messages."""
 
-    delay: int = option(0, whole(0), "each message arrives 0 to N rounds late")
-    one_way_loss: float = option(
-        0.0, number(0, 0.99), "chance that a message is lost, each direction on its own"
-    )
-    compress_bits: int | None = option(
-        None,
-        Kind("a whole number from 1 to 32", "B", _bits),
-        "send B bits a number, of the change since the last message",
-    )
-    noise: float = option(
-        0.0,
-        number(),
-        "add Gaussian noise of this standard deviation to messages; no privacy guarantee",
-    )
-    edge_schedule: Any = option(
-        None,
-        or_object(PATH),
-        "replay a table of the edges that work, with the columns round, source, target and "
-        "optionally present",
-    )
-    channel: Any = option(None, _instance_of(Channel), "your own Channel, after those above")
-    asynchronous: bool = option(
-        False,
-        SWITCH,
-        "let each rank go on with the messages that it has; such runs do not repeat bit for bit",
-    )
+    delay: int = whole(0).option("each message arrives 0 to N rounds late", 0)
+    one_way_loss: float = number(0, 0.99).option("chance that a single message is lost", 0.0)
+    compress_bits: int | None = _BITS.option("send each number's change in B bits")
+    noise: float = NUMBER.option("standard deviation of noise on messages; gives no privacy", 0.0)
+    edge_schedule: Any = TABLE.option("when edges work: a table round,source,target[,present]")
+    channel: Any = _own(Channel).option("your own Channel, after those above")
+    asynchronous: bool = SWITCH.option("no rank waits for late ones; runs do not repeat exactly")
 
 
 class SolverOptions(ChannelOptions, ExperimentOptions):
     """The solver."""
 
-    solver: Any = option(
-        None,
-        replace(_SOLVERS, convert=either(_SOLVERS, _instance_of(Solver)).convert),
-        "full node solves, the published stochastic steps, variance-reduced ones, or Chambolle "
-        "and Pock's method (default: exact; saga with --batch-size, --local-steps or absent "
-        "devices)",
+    solver: Any = (one_of("exact", "sgd", "saga", "primal-dual") | _own(Solver)).option(
+        "the node step (default: exact; saga with --batch-size, --local-steps or absent devices)"
     )
-    algorithm: Any = option(
-        None,
-        replace(either(one_of(*RIVALS), _instance_of(Algorithm)), metavar=FROM_PYTHON),
-        f"a rival in place of ADMM: {', '.join(RIVALS)}, or your own Algorithm",
+    algorithm: Any = replace(one_of(*RIVALS) | _own(Algorithm), metavar="").option(
+        f"a rival in place of ADMM: {', '.join(RIVALS)}, or your own Algorithm"
     )
-    local_steps: int | None = option(
-        None, whole(), "steps that a device takes in each round (default: 1; for FedAvg, 5)"
+    local_steps: int | None = COUNT.option("a device's steps in a round (default: 1; FedAvg, 5)")
+    batch_size: int | None = COUNT.option(
+        "rows per stochastic step (default: 10; saga, at least a tenth of the largest device)"
     )
-    batch_size: int | None = option(
-        None,
-        whole(),
-        "rows per stochastic step (default: 10; for saga, at least a tenth of the largest device)",
-    )
-    rounds: int | None = option(
-        None, whole(), "the most rounds to run (default: 10,000 for sgd, otherwise 100,000)"
-    )
-    tol: float = option(
-        1e-8, number(0, 1), "stop once every relative residual is this small; sgd does not stop"
-    )
-    rho: float | None = option(
-        None, number(strict=True), "run plain ADMM with this fixed ρ (default: chosen and adapted)"
-    )
-    step: float | None = option(
-        None,
-        number(strict=True),
-        "the step size is 1/(t/X + ρ·degree) for sgd, and 1/(1/X + ρ·degree) for saga (default: "
-        "from the curvature of the data)",
+    rounds: int | None = COUNT.option("the most to run (default: 100,000; sgd, 10,000)")
+    tol: float = number(0, 1).option("stop at this relative residual; sgd does not stop", 1e-8)
+    rho: float | None = POSITIVE.option("run plain ADMM with this fixed ρ (default: adapted)")
+    step: float | None = POSITIVE.option(
+        "sgd steps by 1/(t/X + ρ·degree), saga by 1/(1/X + ρ·degree) (default: by the curvature)"
     )
 
 
 class AbsenceOptions(OptionGroup):
     """Absent devices."""
 
-    availability: Any = option(
-        None,
-        or_object(either(number(float("-inf")), PATH)),
-        "chance that a device is present in a round: one number, or a table with the columns "
-        "device, probability and, for devices that fail together, group",
+    availability: Any = _AVAILABILITY.option(
+        "chance of being present in a round, or a table device,probability[,group]"
     )
-    burst: float | None = option(
-        None, number(1), "absences come in bursts of this mean length, in rounds"
+    burst: float | None = number(1).option("the mean length of an absence, in rounds")
+    schedule: Any = TABLE.option("who was present when: a table round,device[,present]")
+    message_loss: float = number(0, 0.99).option("chance that an edge's exchange fails", 0.0)
+    absence: str = one_of("idle", "offline").option(
+        "an idle device computes no gradient; an offline one also exchanges nothing", "idle"
     )
-    schedule: Any = option(
-        None,
-        or_object(PATH),
-        "replay a table of who was present, with the columns round, device and optionally present",
-    )
-    message_loss: float = option(0.0, number(0, 0.99), "chance that an edge's exchange fails")
-    absence: str = option(
-        "idle",
-        one_of("idle", "offline"),
-        "an idle device computes no gradient; an offline one also sends and receives nothing",
-    )
-    ipw: str | None = option(
-        None,
-        one_of("known", "estimated", "off"),
-        "weight an idle device's gradients by 1/π, with π known or its running frequency "
-        "(default: known; off is biased)",
+    ipw: str | None = one_of("known", "estimated", "off").option(
+        "the π in the weight 1/π of an idle device's gradients (default: known; off is biased)"
     )
 
 

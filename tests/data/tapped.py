@@ -30,10 +30,6 @@ class Tap:
 
     Issend = Isend
 
-    def Ibcast(self, data):
-        sent.append(bytes(memoryview(data)))
-        return self.comm.Ibcast(data)
-
     def Iallreduce(self, place, data, op):
         sent.append(data.tobytes())
         return self.comm.Iallreduce(place, data, op)

@@ -10,7 +10,6 @@ import numpy as np
 from fedadmm.errors import InputError, RunError
 from fedadmm.model.losses import Huber
 from fedadmm.network.agreement import require_same_options
-from fedadmm.network.faults import watch_for_stalls
 from fedadmm.network.launch import run_on_every_rank, world_of
 from fedadmm.options.fit import FitOptions
 from fedadmm.studies.simulation.simulate import simulate
@@ -73,7 +72,7 @@ def on_rank_1(action, stall_seconds=None):
 
     def job(world):
         if stall_seconds:
-            watch_for_stalls(world, stall_seconds, simulate(devices=3).federation(world))
+            world.watch(stall_seconds, simulate(devices=3).federation(world).holdings)
         if world.rank == 1:
             action()
         world.sum(0)

@@ -11,12 +11,11 @@ import numpy as np
 from mpi4py import MPI
 
 from fedadmm import NetworkFusion
-from fedadmm.cli.job import run_fit
+from fedadmm.cli.fit import run_fit
+from fedadmm.cli.progress import Progress
 from fedadmm.network.launch import world_of
 from fedadmm.network.mpi import MpiWorld
-from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import OutputOptions
-from fedadmm.options.reading import ReadingOptions
 from fedadmm.privacy.mechanism import Mechanism
 
 folder, rank, sent = Path(sys.argv[1]), MPI.COMM_WORLD.rank, []
@@ -54,10 +53,10 @@ def run(seed, model):
     how = {"model": model, "epsilon": 1.0, "rounds": 10, "availability": 0.7}
     how["bounds"] = {"x0": (-4, 4), "x1": (0, 1), "y": (0, 9)}
     sites = str(folder / "sites")
-    reading = ReadingOptions(data=sites, target=("y",), graph="complete", drop_missing=True)
+    reading = {"data": sites, "target": "y", "graph": "complete", "drop_missing": True}
     output = OutputOptions(out=str(folder / "run"), overwrite=True, report=False)
     with world_of(MPI.COMM_WORLD) as world:
-        run_fit(world, reading, FitOptions(**how), output)
+        run_fit(world, reading | how, output, Progress(world, quiet=True))
     devices = 2 * rank + np.arange(60) // 30
     fitted = NetworkFusion(**how).fit(x, y, devices=devices, graph="complete", comm=MPI.COMM_WORLD)
     files = {path.name: path.read_bytes() for path in (folder / "run").iterdir()}

@@ -13,6 +13,7 @@ from fedadmm.admm.rho import uniform_rho
 from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.errors import InputError
 from fedadmm.model.protocols import Nodes, Solver
+from fedadmm.model.risk import Batch
 from fedadmm.problem.newton import minimize
 from fedadmm.problem.smooth import Smooth
 from fedadmm.problem.task import Task
@@ -109,9 +110,8 @@ class CustomStep(SolvingStep):
         terms, theta = self.problem.terms, np.ascontiguousarray(theta, np.float64)
         if batch := self.settings.batch_size:
             self.batches += 1
-            rows = terms.risk.batch_gradients(
-                theta, self.keys, self.batches, batch, self.who.present
-            )
+            drawn = Batch(self.keys, self.batches, batch, self.who.present)
+            rows = terms.risk.batch_gradients(theta, drawn)
             gradient = terms.share[:, None] * (rows + terms.shrinkage(theta))
         else:
             gradient = self.problem.smooth.evaluate(theta)[1]

@@ -11,6 +11,7 @@ from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
 from fedadmm.kernels.dense import invert
+from fedadmm.model.risk import Batch
 from fedadmm.problem.task import Task
 
 _REFRESH_ROUNDS = 50
@@ -72,14 +73,8 @@ class SagaStep(SolvingStep):
         model = self.risk.model
         if model.vector_target or not model.minibatches:  # a mean's full gradient costs less
             return self.risk.evaluate(self.theta)[1]
-        change = self.risk.batch_gradients(
-            self.theta,
-            self.keys,
-            self.batch,
-            self.settings.batch_size,
-            present,
-            self.table,
-        )
+        batch = Batch(self.keys, self.batch, self.settings.batch_size, present)
+        change = self.risk.batch_gradients(self.theta, batch, self.table)
         estimate = self.memory + change
         self.memory += self.fraction[:, None] * change
         return estimate

@@ -11,6 +11,7 @@ from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import Notes, counted, some
 from fedadmm.model.penalties import soft_threshold
+from fedadmm.model.risk import Batch
 
 _KEPT = ("steps", "average", "lead", "scatter")
 _NOISE_WIDTHS = 0.7  # ends closer than this many of their iterates' scatters are fused
@@ -81,9 +82,8 @@ class SgdStep(NodeStep):
     def step(self, who: Participants, relax: float) -> None:
         moved = 1.0 if who.moving is None else who.moving
         self.steps += moved
-        gradient = self.risk.batch_gradients(
-            self.theta, self.keys, self.batch, self.settings.batch_size, who.present
-        )
+        batch = Batch(self.keys, self.batch, self.settings.batch_size, who.present)
+        gradient = self.risk.batch_gradients(self.theta, batch)
         gradient += self.terms.shrinkage(self.theta)
         gradient *= (self.terms.share * who.gain)[:, None]
         eta = 1 / (self.inverse_step()[:, None] + self.load)

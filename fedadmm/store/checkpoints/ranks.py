@@ -15,10 +15,9 @@ import numpy as np
 from fedadmm.admm.loop import Run
 from fedadmm.admm.state import State, end_numbers
 from fedadmm.arrays import Floats, Ints
-from fedadmm.errors import InputError, Notes
+from fedadmm.errors import InputError, Notes, tell
 from fedadmm.model.graph import Graph
 from fedadmm.network.block import Block
-from fedadmm.network.faults import tell
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.problem.task import Task
