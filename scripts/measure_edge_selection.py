@@ -13,14 +13,13 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.errors import Notes
-from fedadmm.inference.edge_tests import select_edges
+from fedadmm.inference.edge_selection import select_edges
 from fedadmm.inference.recovery import edge_recovery
 from fedadmm.inference.refit import refit
 from fedadmm.methods.dispatch import fit
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
 
@@ -91,7 +90,8 @@ def task_of(drawn, options):
 
 def level(drawn, options):
     """Any true edge lost | true edges lost | wrong edges kept | edges with the test undefined."""
-    selection = select_edges(task_of(drawn, options), Objective(), options, Notes())
+    options = replace(options, select_edges=0.05)
+    selection = select_edges(task_of(drawn, options), options, Notes())
     found = edge_recovery(drawn.graph, selection.kept, drawn.clusters)
     lost, kept = found["true_edges_lost"], found["wrong_edges_kept"]
     undefined = np.mean(selection.undefined != "")
@@ -104,10 +104,10 @@ def coverage(drawn, options):
     task, fused = task_of(drawn, options), fit(drawn.federation(Solo()), options, Notes())
     shares = []
     for clusters in (drawn.clusters, fused.clusters()):
-        found = refit(task, [(np.ones(task.p, dtype=bool), clusters)])
-        covered = (found.lower <= drawn.truth) & (drawn.truth <= found.upper)
-        shares.append(covered[np.isfinite(found.errors)].mean())
-    return *shares, fused.clusters().max() + 1, np.isnan(found.errors).mean()
+        found = refit(task, [(np.ones(task.p, dtype=bool), clusters)], 0.95)
+        covered = (found["lower"] <= drawn.truth) & (drawn.truth <= found["upper"])
+        shares.append(covered[np.isfinite(found["std_error"])].mean())
+    return *shares, fused.clusters().max() + 1, np.isnan(found["std_error"]).mean()
 
 
 def main():

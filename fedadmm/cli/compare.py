@@ -17,8 +17,8 @@ from fedadmm.cli.job import claimed, paths_in
 from fedadmm.cli.progress import Progress, print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
-from fedadmm.methods.compare.contest import compare
-from fedadmm.methods.compare.outcome import Outcome
+from fedadmm.methods.compare import compare
+from fedadmm.methods.outcome import Outcome
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, settings
 from fedadmm.options.fit import CompareOptions

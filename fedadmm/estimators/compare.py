@@ -7,8 +7,8 @@ from fedadmm.data.frames import Arguments
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
 from fedadmm.estimators.ranks import federate
-from fedadmm.methods.compare.contest import compare
-from fedadmm.methods.compare.outcome import as_text
+from fedadmm.methods.compare import compare
+from fedadmm.methods.outcome import as_text
 from fedadmm.model.catalog import model_of
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
@@ -82,7 +82,7 @@ def compare_methods(
             world, given, model, notes, graph, ignore_weights, positive, baseline, min_count
         )
         side = read_side_inputs(federation, options, notes)
-        outcome = world.broadcast(compare(federation, options, notes, side=side))
+        outcome = world.broadcast(compare(federation, options, notes, lambda *_: None, side))
     if world.is_root:
         issue_warnings(outcome.notes)
     return Comparison(outcome.record(), outcome.tables())

@@ -15,17 +15,6 @@ from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError
 from fedadmm.model.graph import Graph
 
-__all__ = [
-    "FusionBound",
-    "Smoothness",
-    "compatibility_factor",
-    "error_bound",
-    "fusion_bound",
-    "optimal_neighbors",
-    "parameter_variance",
-    "smoothness",
-]
-
 
 class Smoothness(NamedTuple):
     """‖θ_k − θ_π(k,j)‖ ≤ constant·(j/K)^beta for every device k and every listed rank j."""
@@ -125,15 +114,19 @@ def compatibility_factor(edges: ArrayLike, coefficients: ArrayLike, penalty: str
     It is exact if S has no cycle of odd length, and otherwise a lower bound. Without S it is
     infinite.
     """
+    from scipy.sparse.linalg import eigsh
+
     theta = _vectors(coefficients)
     wrong = _between_clusters(_graph(edges, len(theta)), theta)
-    _check_norm(penalty)
+    if penalty not in ("l2", "l1"):
+        raise InputError(f"penalty is {penalty!r}; the result is about the norms l2 and l1.")
     if not len(wrong.edges):
         return math.inf
     # The sum is at most Σ_u d_u·‖θ_u‖, with degrees d in S, and at most √|S|·‖D_S‖·‖Θ‖_F.
     degrees = np.bincount(wrong.edges.ravel(), np.repeat(wrong.weights, 2))
     by_degrees = math.sqrt(len(wrong.edges)) / float(np.linalg.norm(degrees))
-    factor = max(by_degrees, 1 / _spectral_norm(_differences(wrong)))
+    d, start = _differences(wrong), np.random.default_rng(0).normal(size=len(theta))
+    factor = max(by_degrees, float(eigsh(d.T @ d, 1, v0=start)[0][0]) ** -0.5)
     return factor / math.sqrt(theta.shape[1]) if penalty == "l1" else factor
 
 
@@ -189,25 +182,18 @@ def fusion_bound(
     return FusionBound(lam, rho, compatibility, lam / size**0.5, bound)
 
 
-def _check_norm(penalty: str) -> None:
-    if penalty not in ("l2", "l1"):
-        raise InputError(f"penalty is {penalty!r}; the result is about the norms l2 and l1.")
-
-
-def _graph(edges: ArrayLike, size: int) -> Graph:
+def _graph(edges: Any, size: int) -> Graph:
     wanted = f"two positions below {size}, and optionally a positive weight"
     try:
-        rows = np.array(list(edges), dtype=np.float64)  # type: ignore[arg-type]
+        rows = np.array([(*row, 1) if len(row) == 2 else row for row in edges] or np.zeros((0, 3)))
+        first, second, weights = rows.astype(np.float64).T
     except (ValueError, TypeError):
         raise InputError(f"Each row of edges must be {wanted}.") from None
-    rows = rows if rows.size else np.zeros((0, 2))
-    if rows.ndim != 2 or rows.shape[1] not in (2, 3):
-        raise InputError(f"Each row of edges must be {wanted}.")
-    weights = rows[:, 2] if rows.shape[1] == 3 else np.ones(len(rows))
-    sound = np.isin(rows[:, :2], np.arange(size)).all(axis=1) & (weights > 0) & (weights < np.inf)
+    ends = np.column_stack([first, second])
+    sound = np.isin(ends, np.arange(size)).all(axis=1) & (weights > 0) & (weights < np.inf)
     if not sound.all():
         raise InputError(f"Row {sound.argmin()} of edges must be {wanted}.")
-    return Graph.from_pairs(list(map(str, range(size))), rows[:, :2], weights)
+    return Graph.from_pairs(list(map(str, range(size))), ends, weights)
 
 
 def _between_clusters(graph: Graph, theta: Floats) -> Graph:
@@ -223,13 +209,6 @@ def _differences(graph: Graph) -> Any:
     count = len(graph.edges)
     at = np.repeat(np.arange(count), 2), graph.edges.ravel()
     return csc_array((np.outer(graph.weights, [1, -1]).ravel(), at), shape=(count, graph.size))
-
-
-def _spectral_norm(matrix: Any) -> float:
-    from scipy.sparse.linalg import eigsh
-
-    start = np.random.default_rng(0).normal(size=matrix.shape[1])
-    return math.sqrt(eigsh(matrix.T @ matrix, 1, v0=start, return_eigenvectors=False)[0])
 
 
 def _vectors(coefficients: ArrayLike, name: str = "coefficients") -> Floats:

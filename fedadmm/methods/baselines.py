@@ -1,96 +1,95 @@
-"""The local and global models from options: settle what is open, then fit.
+"""The two extremes of aggregation: every device alone, and all rows pooled. All is collective."""
 
-Every function is collective.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
 
-from fedadmm.arrays import Floats
-from fedadmm.errors import InputError, Notes
-from fedadmm.methods import extremes
-from fedadmm.model.estimate import Estimate
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats
+from fedadmm.errors import InputError, Notes, some
+from fedadmm.kernels.dense import invert
+from fedadmm.model.estimate import Estimate, Status
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.existence import has_local_minimisers
-from fedadmm.problem.fits import local_fits
+from fedadmm.problem.existence import has_local_minimisers, require_minimiser
+from fedadmm.problem.fits import (
+    Pooled,
+    device_terms,
+    local_fits,
+    minimize_terms,
+    null_fit,
+    pooled_fit,
+)
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
 from fedadmm.tuning.scales import Scales, on_grid
-from fedadmm.tuning.search import CompassSearch, for_fold, usable_folds, validated
-
-Fit = Callable[[Task, Objective, Notes], Estimate]
+from fedadmm.tuning.search import Search, Setting
 
 
-def fit_local(task: Task, options: FitOptions, notes: Notes) -> Estimate:
-    """Each device alone. With ``ridge="auto"``, all share one cross-validated ridge."""
-    objective = plain_objective(options, "device")
-    if options.ridge != "auto":
-        return in_force(extremes.fit_local(task, objective, notes), objective)
-    scales, folds = scales_and_folds(task, options)
-    objective = held_finite(replace(objective, ridge=1.0), task, folds, options, scales.weak)
-    guess = on_grid(scales.ridge * task.filled)
-    search = _ridge_search(task, folds, objective, guess, lambda *at: local_fits(*at).theta)
-    choice = search.best | ({"pull": objective.pull} if objective.pull else {})
-    objective = replace(objective, **search.best)
-    estimate = in_force(extremes.fit_local(task, objective, notes), objective)
-    search.record(estimate, len(folds), choice, notes)
-    return estimate
-
-
-def fit_global(
-    task: Task, options: FitOptions, notes: Notes, fit: Fit = extremes.fit_global
-) -> Estimate:
-    """One model for all rows, by `fit`. An automatic ridge is the best for the exact pooled fit."""
-    objective = plain_objective(options, "sample")
-    if options.ridge != "auto":
-        return in_force(fit(task, objective, notes), objective)
-    scales, folds = scales_and_folds(task, options)
-    search = _ridge_search(task, folds, objective, scales.ridge, extremes.global_theta)
-    estimate = in_force(fit(task, replace(objective, **search.best), notes), objective)
-    search.record(estimate, len(folds), search.best, notes)
-    return estimate
-
-
-def plain_objective(options: FitOptions, weighting: str) -> Objective:
-    """The terms on each device, with `weighting` unless the user chose one."""
-    if isinstance(options.l1, str):
+def plain_objective(options: FitOptions) -> Objective:
+    """The terms on each device. Unless the user chose, rows count alike in a pooled model."""
+    if options.l1 == "auto":
         raise InputError("--l1 auto belongs to --method fusion. Give a number for --l1.")
-    return Objective(
-        ridge=0.0 if isinstance(options.ridge, str) else options.ridge or 0.0,
-        l1=options.l1 or 0.0,
-        pull=options.pull or 0.0,
-        weighting=options.weighting or weighting,
-    )
+    given, pooled = Objective.of(options), options.method in ("global", "fedavg", "mixed")
+    weighting = options.weighting or ("sample" if pooled else "device")
+    return Objective(ridge=given.ridge, l1=given.l1, pull=given.pull, weighting=weighting)
 
 
-def in_force(estimate: Estimate, objective: Objective) -> Estimate:
-    estimate.chosen |= {name: getattr(objective, name) for name in ("ridge", "pull", "weighting")}
-    return estimate
+def fit_local(task: Task, objective: Objective, notes: Notes) -> Estimate:
+    """θ_u = argmin M_u, with the objective's ridge, l1 and pull."""
+    require_minimiser(task, objective)
+    minimum, filled = local_fits(task, objective), task.sizes > 0
+    if empty := task.names_where(~filled):
+        notes.say(f"Devices without rows get the pooled fit: {some(empty)}.")
+    if not objective.l1:
+        hessians = device_terms(task, objective).hessians(minimum.theta)
+        warn_undetermined(task, filled & singular(hessians), notes)
+    estimate = Estimate(minimum.theta, objective=value_at(task, objective, minimum.theta))
+    return judged(task, estimate, minimum.converged, notes)
 
 
-def scales_and_folds(task: Task, options: FitOptions) -> tuple[Scales, list[Split]]:
-    """A fold that trains on one class alone has no fit under any ridge, and is left out."""
-    ridged = Objective(ridge=1.0)
-    extremes.require_pooled_minimiser(task, ridged)
-    return Scales(task), usable_folds(
-        task, options.folds, options.seed, lambda rows: extremes.has_pooled_minimiser(rows, ridged)
-    )
+def fit_global(task: Task, objective: Objective, notes: Notes) -> Estimate:
+    """One θ = argmin Σ c_u·M_u for all devices, by Newton rounds."""
+    require_pooled_minimiser(task, objective)
+    objective = replace(objective, pull=0.0)  # toward its own minimiser, it would not move that
+    terms, l1 = device_terms(task, objective), np.where(task.slopes, objective.l1, 0.0)
+    minimum = minimize_terms(terms, null_fit(task)[None], l1, task.world)
+    if not objective.l1 and singular(Pooled(task.world, terms).hessians(minimum.theta))[0]:
+        notes.warn(
+            "The predictors are collinear, so these coefficients are one answer among many. "
+            "Drop a predictor, or add a --ridge."
+        )
+    theta = task.everywhere(minimum.theta[0])
+    estimate = Estimate(theta, rounds=minimum.steps, objective=value_at(task, objective, theta))
+    return judged(task, estimate, np.repeat(minimum.converged, len(theta)), notes)
 
 
-def held_finite(
-    objective: Objective, task: Task, folds: list[Split], options: FitOptions, weak: float
-) -> Objective:
-    """With a weak pull, if the user set none and some device would run off without."""
-    tasks = [task] + [split.train for split in folds]
-    if options.pull is None and not all(has_local_minimisers(t, objective) for t in tasks):
-        return replace(objective, pull=weak)
-    return objective
+def ridge_search(task: Task, options: FitOptions) -> Search:
+    """One ridge for all local fits; under the other methods, the best for the exact pooled fit."""
+    require_pooled_minimiser(task, Objective(ridge=1.0))
+    objective, alone = replace(plain_objective(options), ridge=1.0), options.method == "local"
+
+    def fit(split: Split, setting: Setting) -> Floats:
+        tried = replace(replace(objective, **setting), ridge=split.scaled(setting["ridge"]))
+        return local_fits(split.train, tried).theta if alone else global_theta(split.train, tried)
+
+    search = Search(task, options, fit)
+    guess = {"ridge": on_grid(search.scales.ridge * (task.filled if alone else 1))}
+    search.begin(guess | (weak_pull(task, objective, options, search) if alone else {}))
+    search.descend(["ridge"])
+    return search
+
+
+def weak_pull(task: Task, objective: Objective, options: FitOptions, search: Search) -> Setting:
+    """If the user set no pull, and some device would run off without, on all rows or in a fold."""
+    tasks = [task] + [split.train for split in search.folds]
+    if options.pull is None and not all(has_local_minimisers(one, objective) for one in tasks):
+        return {"pull": search.scales.weak}
+    return {}
 
 
 def determining(task: Task, objective: Objective) -> Objective:
     """With a ridge and a weak pull, if some device's own fit is not finite and unique without."""
-    undetermined = task.world.max(extremes.undetermined_alone(task, objective).any())
+    undetermined = task.world.max(undetermined_alone(task, objective).any())
     if not undetermined and has_local_minimisers(task, objective):
         return objective
     scales = Scales(task)
@@ -98,20 +97,63 @@ def determining(task: Task, objective: Objective) -> Objective:
     return replace(objective, ridge=ridge, pull=scales.weak)
 
 
-def _ridge_search(
-    task: Task,
-    folds: list[Split],
-    objective: Objective,
-    guess: float,
-    theta: Callable[[Task, Objective], Floats],
-) -> CompassSearch:
-    def fit(split: Split, ridge: float) -> Floats:
-        return theta(split.train, replace(objective, ridge=for_fold(ridge, split)))
+def global_theta(task: Task, objective: Objective) -> Floats:
+    return task.everywhere(pooled_fit(task, objective))
 
-    search = CompassSearch(
-        lambda setting: validated(folds, lambda split: fit(split, setting["ridge"])),
-        {"ridge": guess},
-    )
-    if folds:
-        search.descend(["ridge"])
-    return search
+
+def value_at(task: Task, objective: Objective, theta: Floats) -> float:
+    """F without any edges."""
+    terms = device_terms(task, objective)
+    own = terms.evaluate(theta)[0].sum() + terms.share @ l1_terms(task, objective, theta)
+    return float(task.world.sum(own))
+
+
+def l1_terms(task: Task, objective: Objective, theta: Floats) -> Floats:
+    return np.abs(theta) @ np.where(task.slopes, objective.l1, 0.0)
+
+
+def require_pooled_minimiser(task: Task, objective: Objective) -> None:
+    pulled = replace(objective, pull=1.0)  # then a device runs off only if the pooled fit does
+    if has_local_minimisers(task, pulled):
+        return
+    if has_local_minimisers(task, replace(pulled, ridge=1.0)):
+        raise InputError(
+            "The pooled fit has no finite minimiser: some combination of the predictors separates "
+            "the responses perfectly. Add a ridge, such as --ridge 0.01, or --ridge auto."
+        )
+    raise InputError("No model can be fitted to a constant target: check --target.")
+
+
+def singular(hessians: Floats) -> Flags:
+    """Whether some column is, to nine digits, a combination of the others."""
+    diagonal = np.einsum("ujj->uj", hessians)
+    inverses = invert(hessians, np.where(diagonal > 0, 1e-12 * diagonal, 1.0))
+    inflation = np.einsum("ujj->uj", inverses) * diagonal
+    return np.asarray(~((inflation > 0) & (inflation < 1e9)).all(axis=1))
+
+
+def undetermined_alone(task: Task, objective: Objective) -> Flags:
+    """The own devices that have rows, but too few or too similar for a unique fit."""
+    if objective.ridge or objective.pull:
+        return np.zeros(task.count, dtype=bool)
+    hessians = task.risk.hessians(np.zeros((task.count, task.p)))
+    return singular(hessians) & (task.sizes > 0)
+
+
+def warn_undetermined(task: Task, undetermined: Flags, notes: Notes) -> None:
+    if names := task.names_where(undetermined):
+        notes.warn(
+            f"Too few or too similar rows determine the coefficients of {some(names)}, so theirs "
+            "are one answer among many. Add a --ridge."
+        )
+
+
+def judged(task: Task, estimate: Estimate, converged: Flags, notes: Notes) -> Estimate:
+    """The estimate, marked as stopped short if Newton's method failed on any own device."""
+    if names := task.names_where(~converged):
+        notes.warn(
+            f"Not converged: Newton's method stalled on {some(names)}. Add a --ridge.",
+            unconverged=True,
+        )
+        return replace(estimate, status=Status.ROUND_LIMIT, stopped_short=True)
+    return estimate

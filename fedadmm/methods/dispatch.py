@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import compress
 
 from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes
 from fedadmm.kernels import backend
+from fedadmm.methods import baselines, fedavg
 from fedadmm.methods.fusion import fit_fusion
 from fedadmm.methods.nuisance import add_baselines, with_dispersion
 from fedadmm.methods.result import Result
@@ -19,7 +20,7 @@ from fedadmm.model.losses import Loss
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.options.fit import OPTIONS_OF, FitOptions, check_method
+from fedadmm.options.fit import FitOptions, check_method
 from fedadmm.options.privacy import check_privacy
 from fedadmm.options.solver import without_objects
 from fedadmm.privacy.rounds import fit_private
@@ -98,27 +99,26 @@ def estimate_of(
         return fit_private(task, options, side, notes)
     options = task.model.adapted(options)
     check_method(options, notes)
-    if side.attendance is None and "availability" in OPTIONS_OF[options.method]:
-        assert options.availability is options.schedule is None, "the side inputs were not read"
     if isinstance(task.model, Quantile) and options.method in ("fedavg", "knn", "weighted"):
         notes.say(
             f"--method {options.method} rounds the loss's kink, over 5% of a residual's size."
         )
         task = task.with_model(task.model.rounded(0.05))
-    given = task, options, notes
-
     if options.method == "fusion":
         plan = Plan.of(options, side.attendance, observers, side)
         _check_model(task.model, options, plan.solver)
         estimate = fit_fusion(task, options, plan, notes, start, path=path)
     else:
         _check_model(task.model, options)
-        estimate = _other_estimate(*given, side, path)
-    estimate.chosen.setdefault("lam", None)
+        estimate = _other_estimate(task, options, notes, side, path)
+        plain = vars(baselines.plain_objective(options)) | {"lam": None}
+        for name in ("lam", "ridge", "pull", "weighting"):
+            estimate.chosen.setdefault(name, plain[name])
     if options.diagnostics:
-        from fedadmm.methods.heterogeneity import diagnose
+        from fedadmm.methods.heterogeneity import heterogeneity
 
-        estimate.details["heterogeneity"] = found = diagnose(*given, side, estimate)
+        found = heterogeneity(task, options, notes, side, estimate)
+        estimate.details["heterogeneity"] = found
         estimate.tables["heterogeneity"] = {name: [value] for name, value in found.items()}
     return estimate
 
@@ -126,37 +126,28 @@ def estimate_of(
 def _other_estimate(
     task: Task, options: FitOptions, notes: Notes, side: SideInputs, path: bool
 ) -> Estimate:
-    """Each method is imported when it is asked for, since every rank loads this module."""
-    from fedadmm.methods import baselines
+    """The larger methods are imported when they are asked for, since every rank loads this."""
+    if options.method == "mixed":
+        from fedadmm.methods.mixed import fit_mixed
 
-    given = task, options, notes
-    if task.model.smoothness and options.method in ("local", "global", "fedavg"):
-        from fedadmm.methods.fedavg import fit_network
+        return fit_mixed(task, options, notes, path)
+    if options.method in ("knn", "weighted"):
+        from fedadmm.methods.knn.choice import fit_knn, fit_weighted
 
-        weighting = "device" if options.method == "local" else "sample"
-        objective = baselines.plain_objective(options, weighting)
-        return baselines.in_force(fit_network(task, objective, options, side.attendance), objective)
-    match options.method:
-        case "local":
-            return baselines.fit_local(*given)
-        case "global":
-            return baselines.fit_global(*given)
-        case "fedavg":
-            from fedadmm.methods.fedavg import fit_fedavg
-
-            fedavg = partial(fit_fedavg, options=options, attendance=side.attendance)
-            return baselines.fit_global(*given, fedavg)
-        case "knn":
-            from fedadmm.methods.knn.choice import fit_ranked
-
-            return fit_ranked(*given, side)
-        case "weighted":
-            from fedadmm.methods.knn.weighted import fit_weighted
-
-            return fit_weighted(*given, side)
-    from fedadmm.methods.mixed import fit_mixed
-
-    return fit_mixed(*given, path)
+        return (fit_knn if options.method == "knn" else fit_weighted)(task, options, notes, side)
+    search = baselines.ridge_search(task, options) if options.ridge == "auto" else None
+    objective = replace(baselines.plain_objective(options), **search.best if search else {})
+    if task.model.smoothness:
+        estimate = fedavg.fit_network(task, objective, options, side)
+    elif options.method == "fedavg":
+        estimate = fedavg.fit_fedavg(task, objective, options, side, notes)
+    elif options.method == "local":
+        estimate = baselines.fit_local(task, objective, notes)
+    else:
+        estimate = baselines.fit_global(task, objective, notes)
+    if search:
+        search.record(estimate, notes)
+    return estimate
 
 
 def _check_model(model: Model, options: FitOptions, solver: object = None) -> None:

@@ -9,14 +9,15 @@ from fedadmm.admm.presence import Presence, round_state
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.errors import Notes, RunError
 from fedadmm.kernels.streams import stream_keys
-from fedadmm.methods import extremes
+from fedadmm.methods.baselines import require_pooled_minimiser
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.model.protocols import RoundState
 from fedadmm.model.risk import Batch
+from fedadmm.model.side_inputs import SideInputs
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.methods import FedAvgOptions
-from fedadmm.problem.fits import null_fit, pooled_fit
+from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
@@ -25,15 +26,11 @@ _NEAR = 1e-3  # a larger relative excess over the exact pooled fit earns a warni
 
 
 def fit_fedavg(
-    task: Task,
-    objective: Objective,
-    notes: Notes,
-    options: FitOptions,
-    attendance: Attendance | None,
+    task: Task, objective: Objective, options: FitOptions, side: SideInputs, notes: Notes
 ) -> Estimate:
     """Collective."""
-    extremes.require_pooled_minimiser(task, objective)
-    server, limit = Server(task, objective, options, attendance), options.rounds or ROUNDS
+    require_pooled_minimiser(task, objective)
+    server, limit = Server(task, objective, options, side.attendance), options.rounds or ROUNDS
     start = server.measure()
     trace: list[tuple[int, float, float, float, int]] = []
     for number in range(1, limit + 1):
@@ -75,7 +72,8 @@ class Server:
         self, task: Task, objective: Objective, options: FitOptions, attendance: Attendance | None
     ) -> None:
         self.task, self.options = task, options
-        self.pooled, self.theta = extremes.pooled_risk(task, objective), null_fit(task)
+        terms = device_terms(task, replace(objective, pull=0.0))
+        self.pooled, self.theta = Pooled(task.world, terms), null_fit(task)
         self.presence = Presence(task, attendance, replace(options, absence="idle"), options.seed)
         self.keys = stream_keys(options.seed, "fedavg", task.federation.devices)
         self.steps, self.local_steps = 0, options.local_steps or FedAvgOptions.local_steps
@@ -134,7 +132,7 @@ class Server:
 
 
 def fit_network(
-    task: Task, objective: Objective, options: FitOptions, attendance: Attendance | None
+    task: Task, objective: Objective, options: FitOptions, side: SideInputs
 ) -> Estimate:
     """Without Hessians, the global fit is FedAvg with one local step, and the local one FedAvg
     without its average. As in `sgd`, the answer is an average over the rounds. Collective.
@@ -143,7 +141,7 @@ def fit_network(
     steps, batch = options.local_steps if averaged else 1, options.batch_size or 10
     limit = options.rounds or (ROUNDS if averaged else SgdStep.default_rounds)
     options = replace(options, local_steps=steps, batch_size=batch)
-    server = Server(task, objective, options, attendance if averaged else None)
+    server = Server(task, objective, options, side.attendance if averaged else None)
     theta, answer = task.everywhere(server.theta), task.everywhere(server.theta)
     for number in range(1, limit + 1):
         if options.method == "local":

@@ -53,12 +53,12 @@ def fit_fusion(
             return estimate
     if not len(task.graph.edges) and options.lam != "auto":
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")
-    given, selection, tested = Objective.of(options), None, task
+    selection, tested = None, task
     if options.select_edges:
-        from fedadmm.inference.edge_tests import select_edges
+        from fedadmm.inference.edge_selection import select_edges
 
-        selection = select_edges(task, given, options, notes)
-        tested = task.with_graph(selection.graph)
+        selection = select_edges(task, options, notes)
+        tested = task.with_graph(task.graph.keeping_edges(selection.kept))
     tuner = _Tuner(task, tested, options, partial(_show, plan))
     choice = tuner.choice(notes)
     if choice.tuning and (plan.node_step.stochastic or plan.attendance is not None):
@@ -81,7 +81,7 @@ def fit_fusion(
     if choice.kept is not None:
         estimate.widen_edges(choice.kept)
     if selection:
-        selection.annotate(estimate)
+        selection.annotate(estimate, options)
     if options.refit:
         from fedadmm.inference.refit import add_refit
 
@@ -97,8 +97,8 @@ def fit_fusion(
             tuner.show(0.99, "intervals")
             with optional("the intervals", notes):
                 tuner.evidence.add_findings(estimate, notes)
-    if tuner.validation:  # the path may have scored more candidates
-        estimate.tables |= tuner.validation.tables(choice.objective)
+    if tuner.validation and choice.tuning:  # the path may have scored more candidates
+        estimate.tables |= tuner.validation.tables()
     return estimate
 
 
@@ -160,7 +160,7 @@ def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, not
                 f"The path leaves out λ = {some(missed)}, where there is no finite minimiser. "
                 "Add a --ridge or a --pull."
             )
-        estimate.tables |= path.tables(True) if path.points else {}
+        estimate.tables |= path.tables(True)
         return
     tuner.show(0.98, "tuning: the path")
     path = Path(task, objective)
@@ -168,7 +168,7 @@ def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, not
     if not choice.structure and tuner.validation and len(task.graph.edges):
         path.extend()
         for lam in path.points if small else ():
-            tuner.validation.score(replace(objective, lam=lam))
+            tuner.validation.score(tuner.validation.best | {"lam": lam})
     estimate.tables |= path.tables(small)
 
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import Notes
-from fedadmm.methods import extremes
-from fedadmm.methods.baselines import in_force, plain_objective, scales_and_folds
+from fedadmm.methods.baselines import plain_objective, require_pooled_minimiser
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.options.fit import FitOptions
 from fedadmm.posterior.design import has_posterior
@@ -28,19 +27,19 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
 from fedadmm.tuning.scales import on_grid
-from fedadmm.tuning.search import CompassSearch, Setting, for_fold, validated
+from fedadmm.tuning.search import Search, Setting
 
 _PRECISE = 1e-6  # the last step of a fit whose objective is given
 
 
 def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> Estimate:
     """Collective."""
-    objective = plain_objective(options, "sample")
+    objective = plain_objective(options)
     applies = {"shrink_intercepts": not task.slopes.all(), "shrink_slopes": task.slopes.any()}
     setting: Setting = {name: getattr(options, name) for name in applies if applies[name]}
     ridge = options.ridge == "auto" or (options.ridge is None and "auto" in setting.values())
-    extremes.require_pooled_minimiser(task, replace(objective, ridge=objective.ridge or ridge))
-    search, folds = None, list[Split]()
+    require_pooled_minimiser(task, replace(objective, ridge=objective.ridge or ridge))
+    search = None
 
     def strengths(task: Task, setting: Setting) -> Floats:
         """Per column, on a device's mean loss; NaN where it is to be estimated."""
@@ -53,39 +52,31 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
             task, objective, None if options.ridge is None else options.ridge == "auto", shrinkage
         )
 
+    def on_fold(split: Split, tried: Setting) -> Floats:
+        return fitted(split.train, {n: split.scaled(v) for n, v in tried.items()}).start.mean
+
     if "auto" in setting.values() and (options.folds or not has_posterior(task)):
-        scales, folds = scales_and_folds(task, options)
+        search, names = Search(task, options, on_fold), [n for n in setting if setting[n] == "auto"]
+        scales, floor = search.scales, {}
+        if "shrink_intercepts" in names:
+            floor["shrink_intercepts"] = scales.least_intercept_strength
         # To begin with, a device's own rows outweigh the pool in its intercept, but not its slopes.
         guesses = {"shrink_intercepts": scales.level / 3, "shrink_slopes": scales.curvature * 3}
-        names = [name for name in setting if setting[name] == "auto"]
-        search = CompassSearch(
-            lambda tried: validated(
-                folds,
-                lambda split: (
-                    fitted(
-                        split.train, {n: for_fold(v, split) for n, v in tried.items()}
-                    ).start.mean
-                ),
-            ),
-            setting | {name: on_grid(guesses[name]) for name in names},
-            {"shrink_intercepts": scales.least_intercept_strength}
-            if "shrink_intercepts" in names
-            else None,
-        )
-        setting = search.descend(names if folds else [])
+        search.begin(setting | {name: on_grid(guesses[name]) for name in names}, floor)
+        setting = search.descend(names)
     population = fitted(task, setting)
     fit = at_mode(
         correlated(population.start, population.design.estimated),
         _PRECISE if population.fixed.all() else NEAR,
     )
-    estimate = in_force(Estimate(fit.mean), objective)
+    estimate = Estimate(fit.mean)
     estimate.status = Status.ROUND_LIMIT if fit.failures else Status.CONVERGED
     pooled = task.scaling.user_units(fit.beta[None, : task.p])[0]
     estimate.tables["pooled"] = {"column": list(task.columns), "coefficient": pooled}
     if population.fixed.all():
         estimate.objective = _objective(task, objective, fit, strengths(task, setting))
     if search:
-        search.record(estimate, len(folds), setting, notes)
+        search.record(estimate, notes)
     describe(population, [fit], estimate, notes)
     if findings and has_posterior(task):
         add_findings(Variation(population), fit, [(1.0, fit)], None, estimate, options, notes)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from fedadmm.admm.finish import finish
 from fedadmm.admm.loop import Run, solve
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
-from fedadmm.arrays import Columns, Floats
+from fedadmm.arrays import Columns
 from fedadmm.errors import Notes
 from fedadmm.model.estimate import Estimate
 from fedadmm.problem.existence import has_local_minimisers
@@ -42,33 +41,24 @@ class WarmStarts:
         return self._last
 
 
-class Point(NamedTuple):
-    """One fit, whole on the root."""
-
-    theta: Floats
-    clusters: int
-    objective: float | None
-    rounds: int
-    converged: bool
-
-
 class Path:
-    """Fits that differ from `objective` in λ alone. Every method but `tables` is collective."""
+    """Fits that differ from `objective` in λ alone, each whole on the root. Collective."""
 
     def __init__(self, task: Task, objective: Objective, plan: Plan = QUICK) -> None:
         self.task, self.objective, self.fits = task, objective, WarmStarts(task, plan)
-        self.points: dict[float, Point] = {}
+        self.points: dict[float, Estimate] = {}
 
     def add(self, lam: float, fit: Estimate) -> None:
-        clusters = 0 if fit.clusters is None else int(fit.clusters.max()) + 1
-        theta, converged = self.task.federation.gather(fit.theta), fit.status == "converged"
-        self.points[lam] = Point(theta, clusters, fit.objective, fit.rounds, converged)
+        theta = self.task.federation.gather(fit.theta)
+        self.points[lam] = Estimate(
+            theta, fit.status, fit.rounds, fit.objective, clusters=fit.clusters
+        )
 
     def visit(self, lams: Iterable[float]) -> None:
         """Solve at each λ that has a finite minimiser."""
         for lam in lams:
             objective = replace(self.objective, lam=lam)
-            if lam not in self.points and has_local_minimisers(self.task, objective):
+            if has_local_minimisers(self.task, objective):
                 self.add(lam, finish(self.fits.solve(objective), Notes()))
 
     def extend(self) -> None:
@@ -84,39 +74,42 @@ class Path:
     def tables(self, coefficients: bool) -> dict[str, Columns]:
         """`spread` is the root mean square distance of the devices from their mean model."""
         task, lams = self.task, sorted(self.points)
+        if not (lams and task.world.is_root):
+            return {}
         points = [self.points[lam] for lam in lams]
         path: Columns = {
             "lam": lams,
-            "clusters": [point.clusters for point in points],
+            "clusters": list(map(_clusters, points)),
             "objective": [point.objective for point in points],
             "rounds": [point.rounds for point in points],
-            "converged": [int(point.converged) for point in points],
-            "spread": [_spread(point.theta) for point in points],
+            "converged": [int(point.status == "converged") for point in points],
+            "spread": list(map(_spread, points)),
         }
-        if not (coefficients and task.world.is_root):
+        if not coefficients:
             return {"path": path}
         theta = task.scaling.user_units(np.concatenate([point.theta for point in points]))
-        keys: Columns = {
-            "lam": np.repeat(lams, task.graph.size),
-            "device": list(task.graph.names) * len(lams),
-        }
-        # A predictor may itself be called "lam".
-        names = [name + "_" * (name == "lam") for name in task.columns]
-        return {"path": path, "path_coefficients": keys | dict(zip(names, theta.T, strict=True))}
+        table: Columns = {"lam": np.repeat(lams, task.graph.size)}
+        table["device"] = list(task.graph.names) * len(lams)
+        for name, column in zip(task.columns, theta.T, strict=True):
+            table[name + "_" * (name == "lam")] = column  # a predictor may itself be called "lam"
+        return {"path": path, "path_coefficients": table}
 
     def _at_an_end(self, before: float, lam: float) -> bool:
         here = self.points[lam]
-        widest = max(_spread(point.theta) for point in self.points.values())
         moved = _distance(here, self.points[before])
-        fused = here.clusters == self.task.graph.components.max() + 1
+        fused = _clusters(here) == self.task.graph.components.max() + 1
         if lam > before:
-            return bool(fused or moved <= _NEAR / 4 * widest)
+            return bool(fused or moved <= _NEAR / 4 * max(map(_spread, self.points.values())))
         return bool(not fused and moved <= _NEAR * _distance(here, self.points[self.objective.lam]))
 
 
-def _distance(one: Point, other: Point) -> float:
+def _clusters(fit: Estimate) -> int:
+    return 0 if fit.clusters is None else int(fit.clusters.max()) + 1
+
+
+def _distance(one: Estimate, other: Estimate) -> float:
     return float(np.sqrt(np.square(one.theta - other.theta).sum(axis=1).mean()))
 
 
-def _spread(theta: Floats) -> float:
-    return float(np.sqrt(theta.var(axis=0).sum())) if len(theta) else 0.0
+def _spread(fit: Estimate) -> float:
+    return float(np.sqrt(fit.theta.var(axis=0).sum()))

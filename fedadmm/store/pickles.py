@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.methods.compare import outcome, trial
+from fedadmm.methods.outcome import Outcome, Trial
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import Graph
 from fedadmm.options.declare import changed, declarations, settings
@@ -45,15 +45,13 @@ def comparison_state(state: State) -> State:
         return _checked(state)
     graph, notes, options = (vars(state[name]) for name in ("graph", "notes", "options"))
     built_in = isinstance(options["model"], str) and options["model"] in MODELS
-    found = outcome.Outcome(
+    found = Outcome(
         graph=Graph(list(graph["names"]), graph["edges"], graph["weights"]),
         loss=model_of(options["model"]) if built_in else state["loss"],
-        trials={
-            m: [trial.Trial(**vars(one)) for one in each] for m, each in state["trials"].items()
-        },
+        trials={m: [Trial(**vars(one)) for one in each] for m, each in state["trials"].items()},
         options=_known(CompareOptions, options),
         notes=Notes(notes["facts"], notes["warnings"]),
-        **{n: state[n] for n in ("sizes", "measure", "scored", "held_share", "ranks", "seconds")},
+        **{n: state[n] for n in ("sizes", "scored", "held_share", "ranks", "seconds")},
     )
     return {"format": FORMAT, "record": found.record(), "tables": found.tables()}
 

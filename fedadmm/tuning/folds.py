@@ -8,17 +8,18 @@ Folds are not stratified by class. That would make a device's held-out share of 
 training share, and so flatter every model that leaves the intercept to the device.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError
 from fedadmm.kernels.streams import mix, stream_keys
 from fedadmm.model.quadratic import QuadraticRisks
+from fedadmm.problem.existence import has_local_minimisers
+from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
 _BUNDLES = 64
+_ENOUGH_ROWS = 100_000  # once so many rows are held out, more folds would not change the choice
 
 
 class Split:
@@ -28,36 +29,41 @@ class Split:
         self.task, self.held = task, held
         self.train, self.test = task.keeping_rows(~held), task.keeping_rows(held)
 
-    def device_losses(self, theta: Floats) -> Floats:
-        """Each own device's mean held-out loss above a perfect fit's, or 0 without rows."""
-        return self.test.risk.excess(theta)
-
     def loss(self, theta: Floats) -> float:
-        """The mean loss over the held-out rows of all ranks, by their weights. Collective."""
+        """The mean loss above a perfect fit's, over the held-out rows of all ranks. Collective."""
         test = self.test
-        return float(test.world.sum(self.device_losses(theta) @ test.risk.mass)) / test.mass
+        return float(test.world.sum(test.risk.excess(theta) @ test.risk.mass)) / test.mass
+
+    def scaled(self, strength: float) -> float:
+        """A strength stands for a prior, which weighs more beside the mean loss of fewer rows."""
+        return strength * self.task.mass / self.train.mass
 
 
-def folds(task: Task, count: int = 5, seed: int = 0) -> list[Split]:
-    """The splits of cross-validation: fewer than `count` if rows or groups run out. Collective."""
-    labels = fold_labels(task, count, seed)
-    used = int(task.world.max(labels.max(initial=0))) + 1
-    return [Split(task, labels == k) for k in range(used)] if used > 1 else []
+def folds(task: Task, count: int, seed: int) -> list[Split]:
+    """The splits of cross-validation: fewer than `count` if rows or groups run out. Collective.
+
+    A fold that trains on one class alone has no fit under any ridge, and is left out.
+    """
+    labels, world = fold_labels(task, count, seed), task.world
+    used, grouped = world.max([labels.max(initial=0) + 1, task.rows.group is not None])
+    found, held = [], 0.0
+    for k in range(int(used) if used > 1 else 0):
+        split = Split(task, labels == k)
+        if has_local_minimisers(split.train, Objective(ridge=1.0, pull=1.0)):
+            found.append(split)
+            held += float(world.sum(split.held.sum()))
+        if held >= _ENOUGH_ROWS and not grouped:
+            break
+    return found
 
 
-def splits(task: Task, count: int, seed: int = 0) -> Iterator[Split]:
-    """Independent splits that each train on two thirds of the rows. Collective."""
-    for number in range(count):
-        yield split(task, number, seed)
-
-
-def split(task: Task, number: int, seed: int = 0) -> Split:
-    """One of `splits`. Collective."""
+def third(task: Task, number: int, seed: int = 0) -> Flags:
+    """The rows that one of many independent splits holds out. Collective."""
     held = fold_labels(task, 3, seed, f"split {number}") == 0
     if not task.world.max((~held).any()):
         unit = "row" if task.rows.group is None else "value of --fold-by"
         raise InputError(f"The data has only one {unit}, so nothing can be held out. Give more.")
-    return Split(task, held)
+    return np.asarray(held)
 
 
 def fold_labels(task: Task, count: int, seed: int = 0, purpose: str = "folds") -> Ints:

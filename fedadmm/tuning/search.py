@@ -1,7 +1,7 @@
 """Cross-validation of a few strengths."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes, counted
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.declare import flag
+from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.options.tuning import FOLDS
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import Split, fold_labels
-from fedadmm.tuning.scales import on_grid
+from fedadmm.tuning.folds import Split, folds
+from fedadmm.tuning.scales import Scales, on_grid
 
 Setting = dict[str, Any]
 """Values of options, by name."""
@@ -21,56 +22,38 @@ Setting = dict[str, Any]
 _STRIDES = (8, 4, 2)  # steps of the grid: a factor of 10, then 3.2, then 1.8
 _REACH = 1e6  # no strength moves further than this factor from its guess
 _WORTH = 1e-5  # a smaller relative gain is no reason to move
-_ENOUGH_ROWS = 100_000  # once so many rows are held out, more folds would not change the choice
 
 
-def usable_folds(
-    task: Task, count: int | None, seed: int, usable: Callable[[Task], bool]
-) -> list[Split]:
-    """The folds of cross-validation whose training rows are `usable`. Collective."""
-    labels, world = fold_labels(task, count or FOLDS, seed), task.world
-    used, grouped = world.max([labels.max(initial=0) + 1, task.rows.group is not None])
-    found, held = [], 0.0
-    for k in range(int(used) if used > 1 else 0):
-        split = Split(task, labels == k)
-        if usable(split.train):
-            found.append(split)
-            held += float(world.sum(split.held.sum()))
-        if held >= _ENOUGH_ROWS and not grouped:
-            break
-    return found
+class Search:
+    """A compass search for the setting whose `fit` has the least held-out loss. Collective.
 
-
-def mean_loss(folds: Sequence[Split], losses: Sequence[float]) -> float:
-    """Over all held-out rows, and alike on all ranks to the last bit. Collective."""
-    loss = float(np.average(losses, weights=[split.test.mass for split in folds]))
-    return folds[0].task.world.broadcast(loss)
-
-
-def validated(folds: Sequence[Split], fit: Callable[[Split], Floats]) -> float:
-    return mean_loss(folds, [split.loss(fit(split)) for split in folds])
-
-
-def for_fold(strength: float, split: Split) -> float:
-    """A strength stands for a prior, which weighs more beside the mean loss of fewer rows."""
-    return strength * split.task.mass / split.train.mass
-
-
-class CompassSearch:
-    """A compass search over strengths, none below its `floor`, which remembers its scores."""
+    `given` has the values of those options that a setting may leave out.
+    """
 
     def __init__(
-        self, loss: Callable[[Setting], float], guess: Setting, floor: Setting | None = None
+        self, task: Task, options: NetworkFusionOptions, fit: Callable[[Split, Setting], Floats]
     ) -> None:
-        self.loss, self.floor = loss, floor or {}
+        self.world, self.fit, self.given = task.world, fit, Setting()
+        self.scales, self.folds = Scales(task), folds(task, options.folds or FOLDS, options.seed)
+        mass = np.array([split.test.mass for split in self.folds])
+        self.shares = mass / mass.sum()
+        self.losses: dict[tuple[tuple[str, Any], ...], Floats] = {}
+        """On each fold, for every setting that was tried."""
+
+    def begin(self, guess: Setting, floor: Setting | None = None) -> None:
+        """From now on, no strength goes below its `floor`."""
+        self.floor = floor or {}
         self.guess = self.best = guess | {k: max(guess[k], v) for k, v in self.floor.items()}
-        self.scores: dict[tuple[Any, ...], float] = {}
+
+    def held_out(self, setting: Setting) -> list[float]:
+        return [split.loss(self.fit(split, setting)) for split in self.folds]
 
     def score(self, setting: Setting) -> float:
-        key = tuple(setting[name] for name in self.guess)
-        if key not in self.scores:
-            self.scores[key] = self.loss(setting)
-        return self.scores[key]
+        key = tuple((self.given | setting).items())
+        if key not in self.losses:
+            # All ranks must take the same turns, whatever the last bits of their sums.
+            self.losses[key] = self.world.broadcast(np.array(self.held_out(setting)))
+        return float(self.shares @ self.losses[key])
 
     def offer(self, setting: Setting) -> bool:
         """Move to `setting` if it is better."""
@@ -86,34 +69,6 @@ class CompassSearch:
                 pass
         return self.best
 
-    def table(self) -> Columns:
-        """The table `search`: every setting, in the order tried."""
-        best = tuple(self.best[name] for name in self.guess)
-        return {
-            **{name: [key[j] for key in self.scores] for j, name in enumerate(self.guess)},
-            "loss": list(self.scores.values()),
-            "chosen": [int(key == best) for key in self.scores],
-        }
-
-    def record(self, estimate: Estimate, folds: int, choice: Setting, notes: Notes) -> None:
-        """Put the `choice` and its evidence into the estimate."""
-        flags = as_flags(choice)
-        estimate.chosen |= choice
-        if not self.scores:
-            notes.warn(f"There are too few rows to cross-validate, so these are a guess: {flags}.")
-            return
-        notes.say(
-            f"Cross-validation tried {counted(len(self.scores), 'candidate')} and chose these "
-            f"flags, which repeat the fit:\n      {flags}"
-        )
-        estimate.tables["search"] = self.table()
-        estimate.details["tuning"] = {
-            "flags": flags,
-            "folds_scored": folds,
-            "candidates": len(self.scores),
-            "loss": self.score(self.best),
-        }
-
     def _slide(self, name: str, steps: int) -> bool:
         """Keep moving one strength while that helps."""
         before = self.best
@@ -122,15 +77,48 @@ class CompassSearch:
                 break
         return self.best is not before
 
+    def table(self) -> Columns:
+        """The table `search`: every setting, in the order tried."""
+        tried, losses = list(map(dict, self.losses)), np.array(list(self.losses.values()))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            spread = (losses - (losses @ self.shares)[:, None]) ** 2 @ self.shares
+            errors = np.sqrt(spread / (len(self.folds) - 1))
+        return {name: [_plain(one[name]) for one in tried] for name in tried[0]} | {
+            "loss": list(map(self.score, tried)),
+            "standard_error": errors.tolist(),
+            "chosen": [int(one == self.given | self.best) for one in tried],
+        }
 
-def as_flags(setting: Mapping[str, Any]) -> str:
-    return " ".join(f"{flag(name)} {typed(value)}" for name, value in setting.items())
+    def outcome(self, chosen: Setting, notes: Notes) -> dict[str, Any]:
+        """Tell the user what was `chosen`, and return the entry of run.json, if there is any."""
+        flags, folds = as_flags(chosen), len(self.folds)
+        if not folds:
+            notes.warn(
+                "Cross-validation needs at least two rows, or two values of --fold-by, so these "
+                f"settings are a guess: {flags}."
+            )
+            return {}
+        loss, tried = self.score(self.best), len(self.losses)
+        notes.say(
+            f"Cross-validation on {counted(folds, 'fold')} tried {counted(tried, 'candidate')} and "
+            f"chose these flags, which repeat the fit:\n      {flags}"
+        )
+        return {"flags": flags, "folds_scored": folds, "candidates": tried, "loss": loss}
+
+    def record(self, estimate: Estimate, notes: Notes) -> None:
+        """Put the best setting and its evidence into the estimate."""
+        estimate.chosen |= self.best
+        if tuning := self.outcome(self.best, notes):
+            estimate.tables["search"], estimate.details["tuning"] = self.table(), tuning
 
 
-def typed(value: object) -> str:
-    """A setting as one would type it, with nothing lost."""
-    return (
-        str(value).removesuffix(".0")
-        if isinstance(value, str | float | int)
-        else type(value).__name__
-    )
+def as_flags(setting: Setting) -> str:
+    """As one would type them, with nothing lost."""
+    return " ".join(f"{flag(name)} {value}".removesuffix(".0") for name, value in setting.items())
+
+
+def _plain(value: object) -> object:
+    """For a table's cell. A penalty of the user's own stands as its class."""
+    if value is None:
+        return math.nan
+    return value if isinstance(value, str | float | int) else type(value).__name__

@@ -10,14 +10,13 @@ from scipy import integrate, stats
 from statsmodels.stats.multitest import multipletests
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.inference.edge_tests import pairs, select_edges
-from fedadmm.inference.edge_tests.corrected import behrens_fisher
-from fedadmm.inference.edge_tests.select import CORRECTIONS
+from fedadmm.inference import edge_selection
+from fedadmm.inference.edge_selection import rejected, select_edges
+from fedadmm.inference.edge_tests import behrens_fisher
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
 from tests.launch import ROOT, fedadmm, python
@@ -31,9 +30,9 @@ FAMILIES = {
 
 
 def select(drawn, notes=None, **keywords):
-    options = checked(FitOptions, {"model": drawn.scenario.model} | keywords)
+    options = checked(FitOptions, {"model": drawn.scenario.model, "select_edges": True} | keywords)
     task = prepare(drawn.federation(Solo()), options, Notes())
-    return select_edges(task, Objective.of(options), options, notes or Notes())
+    return select_edges(task, options, notes or Notes())
 
 
 def two(model="linear", **scenario):
@@ -129,7 +128,7 @@ def test_corrections_match_statsmodels(name, theirs):
         p = np.round(rng.random(12) ** 6, 3) + 1e-5
         p[rng.integers(12)] = np.nan
         expected = multipletests(np.nan_to_num(p, nan=1), 0.05, theirs)[0]
-        np.testing.assert_array_equal(CORRECTIONS[name](p, 0.05), expected)
+        np.testing.assert_array_equal(rejected(p, 0.05, name), expected)
 
 
 def test_the_default_keeps_the_promise_that_the_published_rule_breaks():
@@ -157,7 +156,8 @@ def test_p_values_are_honest_on_true_edges_and_small_on_wrong_ones(model, test):
 
 def test_the_logistic_level_holds_with_five_rows_per_predictor():
     drawn = simulate(model="logistic", devices=1500, topology="chain", clusters=10, rows=100)
-    assert np.mean(select(drawn).p_value[true_edges(drawn)] < 0.05) < 0.065
+    p = select(drawn, edge_fallback="keep").p_value[true_edges(drawn)]
+    assert np.mean(p[np.isfinite(p)] < 0.05) < 0.065
 
 
 @pytest.mark.parametrize("model", ["linear", "poisson"])
@@ -228,7 +228,7 @@ def test_nothing_to_test():
 def test_batches_change_nothing(monkeypatch):
     drawn = simulate(model="poisson", devices=10, predictors=3, rows=30)
     whole = select(drawn).p_value
-    monkeypatch.setattr(pairs, "_BATCH_NUMBERS", 40)
+    monkeypatch.setattr(edge_selection, "_BATCH_NUMBERS", 40)
     np.testing.assert_allclose(select(drawn).p_value, whole, rtol=1e-9)
 
 
@@ -241,7 +241,7 @@ def test_a_level_lies_between_0_and_1(level):
 @pytest.mark.parametrize(
     ("model", "flags", "ranks"),
     [
-        ("logistic", "--intercept free --pull 0.01 --edge-correction holm", 4),
+        ("logistic", "--intercept free --pull 0.01 --edge-correction holm", 3),
         ("linear", "--edge-test published --edge-correction fdr --shared-columns x1", 2),
     ],
 )

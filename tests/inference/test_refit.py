@@ -1,6 +1,7 @@
 """The refit against statsmodels, and what it refuses to tell."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,7 +29,8 @@ def changed(drawn, **columns):
 
 def refitted(drawn, own_intercepts=False, confidence=0.95):
     task = prepare(drawn.federation(Solo()), FitOptions(model=drawn.scenario.model), Notes())
-    return refit(task, [(task.slopes | (not own_intercepts), drawn.clusters)], confidence)
+    ties = [(task.slopes | (not own_intercepts), drawn.clusters)]
+    return SimpleNamespace(**refit(task, ties, confidence))
 
 
 def first_cluster(drawn):
@@ -94,7 +96,7 @@ def test_glm_errors_are_hc3s_or_else_the_models(model, family):
     scaled = theirs.resid_response / (1 - theirs.get_hat_matrix_diag())
     errors = np.linalg.norm(x * scaled[:, None] @ theirs.cov_params(), axis=0)
     errors = np.maximum(errors, theirs.bse)
-    np.testing.assert_allclose(found.coefficients[0], theirs.params, rtol=1e-6)
+    np.testing.assert_allclose(found.estimate[0], theirs.params, rtol=1e-6)
     np.testing.assert_allclose(found.upper[0], theirs.params + 1.959964 * errors, rtol=1e-5)
 
 
@@ -108,8 +110,8 @@ def test_two_events_close_to_their_fit_are_no_certainty():
 def test_a_mean_gets_the_jackknifes_error():
     drawn = draw("mean")
     z, found = first_cluster(drawn).x, refitted(drawn)
-    np.testing.assert_allclose(found.coefficients[0], z.mean(axis=0))
-    np.testing.assert_allclose(found.errors[0], stats.sem(z) * np.sqrt(len(z) / (len(z) - 1)))
+    np.testing.assert_allclose(found.estimate[0], z.mean(axis=0))
+    np.testing.assert_allclose(found.std_error[0], stats.sem(z) * np.sqrt(len(z) / (len(z) - 1)))
 
 
 @pytest.mark.parametrize("model", ["linear", "logistic", "poisson", "huber", "mean"])
@@ -124,7 +126,7 @@ def test_collinear_columns_are_blank_and_the_others_unharmed():
     drawn = draw()
     x, plain = drawn.rows.x, refitted(drawn)
     found = refitted(replace(changed(drawn, x=np.c_[x, 2 * x[:, 1]]), features=tuple("abcd")))
-    assert np.isnan(found.coefficients[:, [2, 4]]).all() and np.isnan(found.lower[:, [2, 4]]).all()
+    assert np.isnan(found.estimate[:, [2, 4]]).all() and np.isnan(found.lower[:, [2, 4]]).all()
     np.testing.assert_allclose(found.lower[:, [0, 1, 3]], plain.lower[:, [0, 1, 3]], rtol=1e-4)
 
 
@@ -132,20 +134,20 @@ def test_a_separable_cluster_is_blank():
     drawn = draw("logistic")
     rows = drawn.rows
     found = refitted(changed(drawn, y=np.where(rows.device < 3, rows.x[:, 1] > 0, rows.y)))
-    assert np.isnan(found.coefficients[:3]).all() and np.isfinite(found.errors[3:]).all()
+    assert np.isnan(found.estimate[:3]).all() and np.isfinite(found.std_error[3:]).all()
 
 
 def test_own_intercepts_with_one_class_one_row_or_none():
     drawn = draw("logistic")
     drawn.rows.y[drawn.rows.of(0)] = 1
-    blank = np.isnan(refitted(drawn, own_intercepts=True).coefficients)
+    blank = np.isnan(refitted(drawn, own_intercepts=True).estimate)
     assert np.argwhere(blank).tolist() == [[0, 0]]
 
     drawn = draw()
     rows = drawn.rows.keeping_rows(np.arange(len(drawn.rows.y)) >= drawn.rows.starts[2] - 1)
     found = refitted(replace(drawn, rows=rows), own_intercepts=True)
-    assert np.argwhere(np.isnan(found.coefficients)).tolist() == [[0, 0]]
-    assert np.argwhere(np.isnan(found.errors)).tolist() == [[0, 0], [1, 0]]
+    assert np.argwhere(np.isnan(found.estimate)).tolist() == [[0, 0]]
+    assert np.argwhere(np.isnan(found.std_error)).tolist() == [[0, 0], [1, 0]]
 
 
 def test_too_few_rows_are_reported():
@@ -165,4 +167,6 @@ def test_tiny_clusters_in_huge_units_get_blanks_and_no_error(model):
         drawn = changed(drawn, x=drawn.rows.x * 1e5 + 1e7, y=y)
         options = FitOptions(model=model, standardize=False, huber_delta={"huber": 1}.get(model))
         task = prepare(drawn.federation(Solo()), options, Notes())
-        assert np.isnan(refit(task, [(np.ones(task.p, bool), drawn.clusters)]).errors).all()
+        assert np.isnan(
+            refit(task, [(np.ones(task.p, bool), drawn.clusters)], 0.95)["std_error"]
+        ).all()

@@ -3,10 +3,9 @@
 from mpi4py import MPI
 
 from fedadmm.errors import Notes
-from fedadmm.inference.edge_tests import select_edges
+from fedadmm.inference.edge_selection import select_edges
 from fedadmm.network.launch import world_of
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
 
@@ -19,12 +18,12 @@ with world_of(MPI.COMM_WORLD) as world:
 
     world.start_exchange = watched
     for test in ("corrected", "published", "held-out"):
-        sent, options = [], FitOptions(edge_test=test)
+        sent, options = [], FitOptions(select_edges=0.05, edge_test=test)
         for rows in (50, 5000):
             drawn = simulate(devices=3, topology="chain", rows=rows, predictors=4)
             task = prepare(drawn.federation(world), options, Notes())
             before = world.bytes_sent
-            select_edges(task, Objective(), options, Notes())
+            select_edges(task, options, Notes())
             sent.append(world.bytes_sent - before)
         assert 0 < sent[1] < 1.2 * sent[0], sent
     (own,) = task.federation.devices

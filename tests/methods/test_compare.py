@@ -11,15 +11,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from fedadmm import InputError, compare_methods
+from fedadmm.cli.main import main
 from fedadmm.errors import Notes
-from fedadmm.methods.compare.trial import blind_split, run_trial
+from fedadmm.methods.compare import blind_split, run_trial
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import METHODS, CompareOptions
 from fedadmm.problem.prepare import prepare
-from fedadmm.tuning.folds import split
+from fedadmm.tuning.folds import third
 from tests.launch import fedadmm
 from tests.methods.direct import draw
 
@@ -38,7 +40,7 @@ def test_the_figures_match_scikit_learn_on_the_same_splits():
     scores, by_device, constant = [], [], []
     for number in range(3):
         held, fit = (
-            split(task, number).held,
+            third(task, number),
             LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit,
         )
         whole = fit(x[~held], y[~held]).predict_proba(x)[:, 1]
@@ -67,8 +69,9 @@ def test_tuning_is_blind_to_held_out_rows(method):
     held = np.arange(len(data.rows.y)) % 3 == 0
     factor = np.where(held & (data.rows.device == 0), 50.0, 1.0)
     spoilt = replace(data.rows, x=data.rows.x * factor[:, None], y=data.rows.y * factor)
+    given = options, Notes(), NO_SIDE_INPUTS
     one, other = (
-        run_trial(method, blind_split(replace(data, rows=rows), options, held), options, Notes())
+        run_trial(method, blind_split(replace(data, rows=rows), options, held), *given)
         for rows in (data.rows, spoilt)
     )
     assert one.settings == other.settings != ""
@@ -97,18 +100,18 @@ def test_a_method_that_cannot_run_is_left_out_but_bad_input_is_refused():
         compare_methods(x, y, devices=ids, ranking=[[0], [1], [2, 9]], methods="knn")
 
 
-def test_the_command_saves_the_same_losses_on_two_ranks(tmp_path):
+def test_the_command_saves_the_same_losses_on_two_ranks(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     x, y, ids = draw(devices=4, rows=30)
     pd.DataFrame({"device": ids, "y": y, "x": x[:, 2]}).to_csv(tmp_path / "data.csv", index=False)
     (tmp_path / "graph.txt").write_text("0 1\n1 2\n2 3\n")
     flags = "--data data.csv --target y --graph graph.txt --splits 2 --folds 2 --lam 0.01"
-    tables = []
-    for ranks in (None, 2):
-        done = fedadmm(
-            "compare", *flags.split(), "--no-report", "--out", ranks, ranks=ranks, cwd=tmp_path
-        )
-        assert done.stdout.count("FedADMM-ES ") >= 1
-        tables.append(pd.read_csv(tmp_path / str(ranks) / "comparison.csv"))
+    flags += " --ridge 0.01 --shrink-intercepts 1 --local-steps 1"
+    command = ["compare", *flags.split(), "--no-report", "--out"]
+    assert main([*command, "1"]) == 0
+    for printed in (capsys.readouterr().out, fedadmm(*command, 2, ranks=2).stdout):
+        assert "FedADMM-ES " in printed
+    tables = [pd.read_csv(f"{ranks}/comparison.csv") for ranks in (1, 2)]
     assert tuple(tables[0]["method"]) == METHODS
     assert_allclose(tables[1]["loss"], tables[0]["loss"], 1e-5)
     assert (tables[0]["bytes_sent"] == 0).all() and (tables[1]["bytes_sent"] > 0).all()

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fedadmm import FedKNN, InputError, WeightedMEstimator
+from fedadmm.cli.main import main
 from fedadmm.errors import Notes
 from fedadmm.options.fit import FitOptions, check_method
-from tests.launch import fedadmm
 
 Z, IDS = np.array([0.0, 2, 10, 12, 30, 32]), list("aabbcc")
 RANKING = "device,neighbor,rank\na,a,1\na,b,2\nb,b,1\nb,a,2\nc,c,1\nc,b,2\n"
@@ -105,12 +105,16 @@ def test_flags_of_another_method_never_pass_in_silence():
         ("weighted --weights weights.csv", "weighted M-estimator", [6, 6, 21]),
     ],
 )
-def test_each_method_fits_and_predicts_from_the_command_line(tmp_path, flags, line, expected):
+def test_each_method_fits_and_predicts_from_the_command_line(
+    tmp_path, monkeypatch, capsys, flags, line, expected
+):
+    monkeypatch.chdir(tmp_path)
     pd.DataFrame({"device": IDS, "z": Z}).to_csv(tmp_path / "data.csv", index=False)
     (tmp_path / "ranking.csv").write_text(RANKING)
     (tmp_path / "weights.csv").write_text(WEIGHTS)
     fit = f"fit --data data.csv --target z --model mean --no-report --out run --method {flags}"
-    assert line in fedadmm(*fit.split(), cwd=tmp_path).stdout
-    fedadmm("predict", "--run", "run", "--data", "data.csv", "--out", "new.csv", cwd=tmp_path)
+    assert main(fit.split()) == 0
+    assert line in capsys.readouterr().out
+    assert main(["predict", "--run", "run", "--data", "data.csv", "--out", "new.csv"]) == 0
     assert_allclose(pd.read_csv(tmp_path / "new.csv")["prediction"][::2], expected)
     assert json.loads((tmp_path / "run/run.json").read_text())["method"] == flags.split()[0]

@@ -10,8 +10,8 @@ from sklearn.base import clone
 
 from fedadmm import FedKNN, GlobalModel, InputError, LocalModels, WeightedMEstimator
 from fedadmm.errors import Notes
-from fedadmm.methods.knn.neighborhoods import Neighborhoods
 from fedadmm.methods.knn.ranking import ranking_by_graph
+from fedadmm.methods.knn.weighted import Neighborhoods
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions

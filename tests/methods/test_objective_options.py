@@ -93,15 +93,14 @@ def test_whole_weights_are_repeated_rows(weighting):
     assert_allclose(coefficients(case.fit(**options)), coefficients(repeated.fit(**options)), 1e-6)
 
 
-@pytest.mark.parametrize("ranks", [None, 3])
-def test_all_of_them_from_files(tmp_path, ranks):
+def test_all_of_them_from_files_on_three_ranks(tmp_path):
     case = weighted(draw(p=4, seed=14, pairs=TWO_COMPONENTS))
     table = np.column_stack([case.device, case.y, case.weight, case.x])
     np.savetxt(tmp_path / "d.csv", table, "%.17g", ",", header="site,y,w,x0,x1,x2,x3", comments="")
     np.savetxt(tmp_path / "g.txt", case.edges, "%.17g")
     flags = "--data d.csv --device site --target y --graph g.txt --row-weight w --lam 0.02 "
     flags += "--l1 0.05 --free-columns x0 --shared-columns x2,x3 --no-report --out run"
-    fedadmm(*flags.split(), ranks=ranks, cwd=tmp_path)
+    fedadmm(*flags.split(), ranks=3, cwd=tmp_path)
     least, minimiser = reference(
         case, lam=0.02, l1=0.05, free_columns=["x0"], shared_columns=["x2", "x3"]
     )

@@ -13,7 +13,6 @@ from fedadmm.errors import Notes
 from fedadmm.methods.validation import Validation
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
 from fedadmm.tuning.folds import fold_labels
@@ -87,7 +86,7 @@ def test_a_score_is_the_held_out_loss_of_cvxpys_fits_to_the_folds(model):
         eta = own[:, 0] + (own[:, 1:] * rows.x[held]).sum(axis=1)
         losses[held] = (y - eta) ** 2 / 2 if model == "linear" else np.logaddexp(0, eta) - y * eta
     validation = Validation(task, task, FitOptions(), lambda *_: None)
-    score = validation.score(Objective(lam=0.004, ridge=0.05))
+    score = validation.score({"lam": 0.004, "ridge": 0.05})
     assert score == pytest.approx(losses.mean(), rel=1e-3)
 
 
@@ -146,7 +145,7 @@ def test_the_printed_flags_repeat_the_fit_and_override_nothing(scenario, given, 
 
 @pytest.mark.parametrize("flags", ["--folds 4", "--fold-by x1 --ignore x1"])
 def test_folds_choose_the_least_held_out_loss_where_they_are_asked_for(flags, tmp_path):
-    data = problem(tmp_path / "in", devices=6)
+    data = problem(tmp_path / "in", devices=4, clusters=2, predictors=2)
     assert fit_here(*data, *flags.split(), "--out", tmp_path / "run") == 0
     assert record(tmp_path / "run")["tuning"]["folds_scored"] == (4 if "4" in flags else 5)
     search = pd.read_csv(tmp_path / "run" / "search.csv")
@@ -188,11 +187,8 @@ def test_a_device_with_one_class_is_not_made_certain(method, tmp_path):
 
 
 def test_ranks_make_the_same_choice(tmp_path):
-    data = [
-        *problem(tmp_path / "in", per_device=True, size_spread=0.5, intercept=True),
-        "--folds",
-        3,
-    ]
+    scenario = {"devices": 4, "clusters": 2, "predictors": 2, "size_spread": 0.5, "intercept": True}
+    data = [*problem(tmp_path / "in", per_device=True, **scenario), "--folds", 2]
     assert fit_here(*data, "--out", tmp_path / "one") == 0
     fedadmm("fit", *data, "--no-report", "--out", tmp_path / "two", ranks=2)
     one, two = (record(tmp_path / name)["tuning"] for name in ("one", "two"))

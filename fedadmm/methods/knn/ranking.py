@@ -25,42 +25,32 @@ def is_estimated(options: KnnOptions) -> bool:
     return isinstance(options.ranking, str) and options.ranking == "estimated"
 
 
-def ranking_of(task: Task, options: KnnOptions, notes: Notes, side: SideInputs, depth: int) -> Ints:
-    """Collective."""
-    if is_estimated(options):
-        return estimated_ranking(task, depth)
-    return task.world.from_root(lambda: _known_ranking(task.graph, options, notes, side, depth))
-
-
 def ranks_nothing(graph: Graph) -> bool:
     """Whether all devices are equally far apart on the graph."""
     complete = 2 * len(graph.edges) == graph.size * (graph.size - 1)
     return not len(graph.edges) or (complete and not np.ptp(graph.weights))
 
 
-def estimated_ranking(task: Task, depth: int) -> Ints:
-    """By the distances between local fits."""
-    points = task.federation.gather(local_fits(task, determining(task, Objective())).theta)
+def ranking_of(task: Task, options: KnnOptions, notes: Notes, side: SideInputs, depth: int) -> Ints:
+    """Collective."""
+    points = side.coordinates
+    if is_estimated(options):
+        fits = task.federation.gather(local_fits(task, determining(task, Objective())).theta)
+        # Rounded, so that ties fall alike on any number of ranks.
+        points = np.round(fits / (np.abs(fits).max(initial=0) or 1.0), 10)
 
     def rank() -> Ints:
-        # Rounded, so that ties fall alike on any number of ranks.
-        return ranking_by_points(np.round(points / (np.abs(points).max() or 1.0), 10), depth)
+        if points is not None:
+            return ranking_by_points(points, depth)
+        if side.ranking is not None:
+            return side.ranking[:, :depth]
+        required = options.neighbors if isinstance(options.neighbors, int) else 1
+        return _checked_by_graph(task.graph, depth, required, notes)
 
     return task.world.from_root(rank)
 
 
-def _known_ranking(
-    graph: Graph, options: KnnOptions, notes: Notes, side: SideInputs, depth: int
-) -> Ints:
-    required = options.neighbors if isinstance(options.neighbors, int) else 1
-    if options.coordinates is not None:
-        assert side.coordinates is not None, "the side inputs were not read"
-        return ranking_by_points(side.coordinates, depth)
-    if not (
-        options.ranking is None or (isinstance(options.ranking, str) and options.ranking == "graph")
-    ):
-        assert side.ranking is not None, "the side inputs were not read"
-        return side.ranking[:, :depth]
+def _checked_by_graph(graph: Graph, depth: int, required: int, notes: Notes) -> Ints:
     if not len(graph.edges) and min(depth, graph.size) > 1:
         raise InputError(
             "FedKNN needs to know which devices are near each other. Give a --ranking, "

@@ -3,8 +3,7 @@
 `weights` is sparse, with a row per own device and a column per device of the graph.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -12,8 +11,12 @@ from scipy.sparse import csr_array
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.network.world import World
+from fedadmm.problem.fits import pooled_fit
+from fedadmm.problem.objective import Objective
 from fedadmm.problem.smooth import Quadratic
 from fedadmm.problem.task import Task
+
+_CHUNK_NUMBERS = 1 << 18  # per-pair results are summed while they are still in cache
 
 
 def consult(
@@ -41,40 +44,39 @@ def _trade(world: World, outgoing: Mapping[int, Floats] | None) -> dict[int, Flo
     return incoming | own if taking_part else None
 
 
-_CHUNK_NUMBERS = 1 << 18  # per-pair results are summed while they are still in cache
+def centre_of(task: Task) -> Floats:
+    """Near the pooled fit, so that a large mean response costs no precision. Collective."""
+    return pooled_fit(task, Objective(ridge=1e-3, weighting="sample"))
 
 
-class Statistics:
-    """The Taylor terms of M_j at `centre`, fetched once from each `wanted` device. Collective.
+def taylor_terms(task: Task, donors: Ints) -> Floats:
+    """A row per device: the value, gradient and Hessian's upper triangle of M_j at the centre.
 
-    For squared losses they are sufficient, and any weighted sum of them is exactly L_k.
+    Only those of the `donors` are fetched. For squared losses they are sufficient, and any weighted
+    sum of them is exactly L_k. Collective.
     """
+    federation, at = task.federation, task.everywhere(centre_of(task))
+    own = np.column_stack([*task.risk.evaluate(at), _packed(task.risk.hessians(at))])
+    table, wanted = np.zeros((task.graph.size, own.shape[1])), np.flatnonzero(np.bincount(donors))
+    table[federation.devices], owner = own, federation.owner[wanted]
+    held = {int(r): wanted[owner == r] for r in np.unique(owner) if r != task.world.rank}
+    questions = {rank: devices * 1.0 for rank, devices in held.items()}
+    answers = consult(task.world, questions, lambda asked: table[asked.astype(np.int64)])
+    for rank, terms in (answers or {}).items():
+        table[held[rank]] = terms.reshape(-1, own.shape[1])
+    return table
 
-    def __init__(self, task: Task, centre: Floats, wanted: Ints) -> None:
-        federation, self.centre = task.federation, centre
-        at = task.everywhere(centre)
-        own = np.column_stack([*task.risk.evaluate(at), _packed(task.risk.hessians(at))])
-        self.table = np.zeros((task.graph.size, own.shape[1]))
-        """A row per device: the value, the gradient and the Hessian's upper triangle."""
-        self.table[federation.devices] = own
-        owner = federation.owner[wanted]
-        held = {int(r): wanted[owner == r] for r in np.unique(owner) if r != task.world.rank}
-        questions = {rank: devices * 1.0 for rank, devices in held.items()}
-        answers = consult(task.world, questions, lambda asked: self.table[asked.astype(np.int64)])
-        for rank, terms in (answers or {}).items():
-            self.table[held[rank]] = terms.reshape(-1, own.shape[1])
 
-    def risks(self, sums: Floats) -> Quadratic:
-        """The functions whose terms are `sums`: ``weights @ table``."""
-        p = len(self.centre)
-        centre = np.broadcast_to(self.centre, (len(sums), p))
-        return Quadratic(centre, sums[:, 0], sums[:, 1 : p + 1], _unpacked(sums[:, p + 1 :], p))
+def quadratics(task: Task, sums: Floats) -> Quadratic:
+    """The functions that have these weighted `sums` of the `taylor_terms`. Collective."""
+    centre, p = np.broadcast_to(centre_of(task), (len(sums), task.p)), task.p
+    return Quadratic(centre, sums[:, 0], sums[:, 1 : p + 1], _unpacked(sums[:, p + 1 :], p))
 
 
 class Consulted:
     """L_k for any loss: θ_k travels to the donors, and their weighted sums travel back.
 
-    Use it inside `in_session`. There each rank may call it as often as it needs.
+    Each rank may call it as often as it needs, and must then `answer_the_rest`.
     """
 
     def __init__(self, task: Task, weights: csr_array) -> None:
@@ -84,10 +86,7 @@ class Consulted:
             for rank in np.unique(owner[weights.indices])
         }
 
-    @contextmanager
-    def in_session(self) -> Iterator[None]:
-        """Collective. A rank that has finished goes on answering until all have."""
-        yield
+    def answer_the_rest(self) -> None:
         while consult(self.task.world, None, self._answer) is not None:
             pass
 

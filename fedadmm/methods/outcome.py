@@ -3,14 +3,12 @@
 import math
 import textwrap
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import Notes, counted
-from fedadmm.methods.compare.trial import Trial
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph
 from fedadmm.options.declare import settings
@@ -33,14 +31,27 @@ def label_of(method: str, loss: Model) -> str:
     return _LABELS.get(method) or ("Constant" if loss.censored or loss.kinked else plain)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class Trial(NamedTuple):
+    """One method on one split."""
+
+    loss: float
+    accuracy: float
+    """Or whatever else the model's `score_name` is; NaN if it has none."""
+    device_losses: Floats
+    """Per device of the graph; NaN where no row was held out."""
+    seconds: float
+    bytes_sent: int
+    status: str
+    settings: str
+
+
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """The trials of all methods. Python's users get its `record` and `tables`, as a Comparison."""
 
     graph: Graph
     sizes: Ints
     loss: Model
-    measure: str
     trials: dict[str, list[Trial]]
     """For each method, the simplest first, its trial on each split."""
     scored: Flags
@@ -50,11 +61,6 @@ class Outcome:
     notes: Notes
     ranks: int
     seconds: float
-
-    @cached_property
-    def best(self) -> str:
-        """The method with the lowest held-out loss; of those that tie, the simplest."""
-        return self._best_of(list(self.trials))
 
     def tables(self) -> dict[str, Columns]:
         """``comparison``, ``splits`` and ``devices``, each a dict of columns."""
@@ -77,16 +83,17 @@ class Outcome:
         if not federated:
             return []
         best = self._best_of(federated)
-        said = [self._against_local(best)]
+        labels = {method: label_of(method, self.loss) for method in federated}
+        said, worth_it = [self._against_local(best)], self._beats(best, "local")
         simplest = next(m for m in federated if m == best or not self._beats(best, m, errors=1))
-        if "constant" in self.trials and not self._beats(self.best, "constant"):
+        if "constant" in self.trials and not self._beats(self._best_of(), "constant"):
             said.append("No method is clearly better than predicting the same for every row.")
-        elif simplest != best and self._beats(best, "local"):
-            said.append(f"{self._label(simplest)} is simpler, and within a standard error of it.")
-        elif len(federated) > 1 and self._beats(best, "local"):
+        elif worth_it and simplest != best:
+            said.append(f"{labels[simplest]} is simpler, and within a standard error of it.")
+        elif worth_it and len(federated) > 1:
             rival = self._best_of(federated[: federated.index(best)] or federated[1:])
             how = "clearly ahead of" if self._beats(best, rival) else "not clearly ahead of"
-            said.append(f"It is {how} {self._label(rival)} ({self._difference(rival, best)}).")
+            said.append(f"It is {how} {labels[rival]} ({self._difference(rival, best)}).")
         if "global" in federated and self._beats("local", "global"):
             gap = self._difference("global", "local")
             said.append(f"One model for all is clearly worse than devices alone ({gap}).")
@@ -98,27 +105,26 @@ class Outcome:
         return {
             "kind": "comparison",
             "model": in_force["model"],
-            "measure": self.measure,
+            "measure": self.loss.measure.name,
             "splits": self.options.splits,
             "devices": self.graph.size,
             "edges": len(self.graph.edges),
             "rows": int(self.sizes.sum()),
             "ranks": self.ranks,
             "seconds": round(self.seconds, 4),
-            "best": self.best,
+            "best": self._best_of(),
             "verdict": self.verdict(),
             "warnings": self.notes.warnings,
             "notes": self.notes.facts,
             "settings": in_force,
         }
 
-    def __repr__(self) -> str:
-
+    def __str__(self) -> str:
         return as_text(self.tables()["comparison"], self.record())
 
     def _row(self, method: str) -> dict[str, Any]:
-        row: dict[str, Any] = {"method": method, "label": self._label(method)}
-        figures = {"loss": self._each(method), "excess": self._gaps(method, self.best)}
+        row: dict[str, Any] = {"method": method, "label": label_of(method, self.loss)}
+        figures = {"loss": self._each(method), "excess": self._gaps(method, self._best_of())}
         if self.loss.score_name:
             figures[self.loss.score_name] = self._each(method, "accuracy")
         for name, values in figures.items():
@@ -139,11 +145,11 @@ class Outcome:
         return math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap))
 
     def _against_local(self, best: str) -> str:
-        label, alone = self._label(best), self._each("local").mean()
+        label, alone = label_of(best, self.loss), self._each("local").mean()
         if self._beats(best, "local"):
-            share = 1 - self._each(best).mean() / alone
+            measure, share = self.loss.measure.name, 1 - self._each(best).mean() / alone
             return (
-                f"Federation is worth it here: the {self.measure} of {label} is {100 * share:.3g}% "
+                f"Federation is worth it here: the {measure} of {label} is {100 * share:.3g}% "
                 f"below that of devices alone ({self._difference('local', best)})."
             )
         if self._each(best).mean() < alone * (1 - _ALIKE):
@@ -158,7 +164,9 @@ class Outcome:
         margin = max(_ALIKE * abs(self._each(method).mean()), errors * self._standard_error(gaps))
         return bool(gaps.mean() > margin)
 
-    def _best_of(self, methods: list[str]) -> str:
+    def _best_of(self, methods: list[str] | None = None) -> str:
+        """The method with the lowest held-out loss; of those that tie, the simplest."""
+        methods = methods or list(self.trials)
         losses = np.array([self._each(method).mean() for method in methods])
         return methods[np.argmax(losses <= losses.min() + _ALIKE * abs(losses.min()))]
 
@@ -178,9 +186,6 @@ class Outcome:
         with np.errstate(invalid="ignore"):
             return np.asarray(np.nansum(losses, axis=0) / (~np.isnan(losses)).sum(axis=0))
 
-    def _label(self, method: str) -> str:
-        return label_of(method, self.loss)
-
 
 def _columns(rows: list[dict[str, Any]]) -> Columns:
     return {name: [row[name] for row in rows] for name in rows[0]}
@@ -190,14 +195,21 @@ def as_text(table: Columns, record: dict[str, Any]) -> str:
     """From the table `comparison` and the content of run.json."""
     methods, scored = list(table["method"]), table["devices_scored"][0]
     best = methods.index(record["best"])
-    digits = _digits(table["loss"][best])
-    columns = {
-        record["measure"]: _with_errors(table, "loss", digits),
-        "above the best": _with_errors(table, "excess", digits),
-    }
+    least = abs(table["loss"][best])
+    decimals = max(3 - math.floor(math.log10(least)), 0) if 0 < least < math.inf else 4
+
+    def with_errors(name: str, decimals: int) -> list[str]:
+        def shown(value: float) -> str:
+            return f"{value:.{decimals}f}" if decimals < 8 and abs(value) < 1e7 else f"{value:.3g}"
+
+        pairs = zip(table[name], table[f"{name}_se"], strict=True)
+        return [f"{shown(value)} ± {shown(error)}" for value, error in pairs]
+
+    columns = {record["measure"]: with_errors("loss", decimals)}
+    columns["above the best"] = with_errors("excess", decimals)
     columns["above the best"][best] = "best"
     for score in table.keys() & {"accuracy", "concordance"}:
-        columns[score] = _with_errors(table, score, 3)
+        columns[score] = with_errors(score, 3)
     if scored:
         columns["worse off"] = [
             "" if method == "local" else f"{count:,}/{scored:,}"
@@ -218,16 +230,3 @@ def as_text(table: Columns, record: dict[str, Any]) -> str:
     )
     prose = [textwrap.fill(text, 100) for text in (legend, " ".join(record["verdict"])) if text]
     return "\n\n".join(["\n".join(lines), *prose])
-
-
-def _digits(loss: float) -> int:
-    """The decimals that show four digits of `loss`."""
-    return max(3 - math.floor(math.log10(abs(loss))), 0) if 0 < abs(loss) < math.inf else 4
-
-
-def _with_errors(table: Columns, name: str, digits: int) -> list[str]:
-    def shown(value: float) -> str:
-        return f"{value:.{digits}f}" if digits < 8 and abs(value) < 1e7 else f"{value:.3g}"
-
-    pairs = zip(table[name], table[f"{name}_se"], strict=True)
-    return [f"{shown(value)} ± {shown(error)}" for value, error in pairs]

@@ -1,0 +1,200 @@
+"""Tests of θ_u = θ_v on an edge. Making one is collective."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.inference.local_fits import LocalFits, Obstacle, reweighted
+from fedadmm.inference.pairs import Pairs
+from fedadmm.inference.sandwich import inverse_forms, inverses, meat, ranks
+from fedadmm.model.rows import Rows
+from fedadmm.problem.fits import Pooled, null_fit
+from fedadmm.problem.newton import minimize
+from fedadmm.problem.smooth import Regularized
+from fedadmm.problem.task import Task
+from fedadmm.tuning.folds import fold_labels
+
+_FOLDS = 5
+
+
+class EdgeTest(NamedTuple):
+    obstacles: Ints
+    """Per own device: the `Obstacle` to testing its edges."""
+    statistics: Callable[[Pairs], tuple[Floats | Ints, ...]]
+    """Per edge: the statistic, NaN if undefined, and the parameters of its distribution."""
+    p_values: Callable[..., Floats]
+    """From those. Only the root calls it, and so needs SciPy."""
+
+
+def wald_test(task: Task, fused: Flags, hotelling: bool) -> EdgeTest:
+    """W = (θ_u − θ_v)ᵀ(Σ_u + Σ_v)⁻¹(θ_u − θ_v), with sandwich covariances and the χ² distribution.
+
+    The corrected test of two means takes unbiased covariances, and Hotelling's T² distribution with
+    the smaller device's freedom. For normal data that bounds the level however they differ.
+    """
+    local, sizes, q = LocalFits(task), task.sizes * 1.0, int(fused.sum())
+    hessians = sizes[:, None, None] * task.risk.hessians(local.theta)
+    bread = inverses(hessians)[:, fused]
+    covariances = bread @ meat(task, local.theta) @ bread.mT
+    singular = (ranks(hessians) < task.p) | (ranks(covariances) < q)
+    if hotelling:
+        covariances *= (sizes / np.maximum(sizes - 1, 1))[:, None, None]
+
+    def statistics(pairs: Pairs) -> tuple[Floats, Floats]:
+        gaps = np.subtract(*pairs.both(local.theta[pairs.device][:, fused]))
+        wald = inverse_forms(pairs.total(covariances[pairs.device]), gaps)
+        return wald, np.minimum(*pairs.both(sizes[pairs.device]))
+
+    def p_values(wald: Floats, n: Floats) -> Floats:
+        from scipy.special import chdtrc, fdtrc
+
+        tail = fdtrc(q, n - q, wald * (n - q) / (q * (n - 1))) if hotelling else chdtrc(q, wald)
+        return np.asarray(tail)
+
+    obstacles = np.maximum(local.obstacles, singular * Obstacle.SINGULAR_COVARIANCE)
+    return EdgeTest(obstacles, statistics, p_values)
+
+
+def corrected_test(task: Task, fused: Flags) -> EdgeTest:
+    """The smaller of the score and likelihood-ratio statistics at the pair's joint fit.
+
+    Each is too large in its own circumstances: the first after one surprising row, the second near
+    separation. For the linear model both equal Wald's, with each device's own residual variance.
+
+    It is referred to the Behrens–Fisher distribution, which allows for two estimated dispersions.
+    The logistic model has none, but its joint fit is overconfident. So its statistic is divided by
+    1 + parameters/effective rows, the excess of its mean in simulations, and referred to χ².
+    """
+    local = reweighted(LocalFits(task)) if task.model.counts else LocalFits(task)
+    risk, zeros = local.task.by_row, np.zeros(task.p)
+    dispersion = np.where(local.obstacles == Obstacle.NONE, local.dispersions(), 1.0)
+    # So weighted, the loss is a log quasi-likelihood: its curvature is its score's variance.
+    weight = risk.mass / dispersion
+    if not local.likelihood:
+        weight *= risk.means(risk.loss.curvature(local.eta, task.rows.y))
+    terms = Regularized(risk, weight, zeros, 0.0, zeros)
+    lowest = terms.evaluate(local.theta)[0]
+
+    def statistics(pairs: Pairs) -> tuple[Floats, ...]:
+        own, theta = pairs.device, pairs.fit(terms, local.theta, tol=1e-10)
+        information = local.information(theta, own)
+        gradients = risk.mass[own, None] * risk.evaluate(theta, own)[1]
+        source, target = pairs.both(inverse_forms(information, gradients) / dispersion[own])
+        ratio = pairs.total(2 * (terms.evaluate(theta, own)[0] - lowest[own]))
+        # Only what both devices can estimate is compared.
+        fitted = ranks(pairs.joint(local.gram[own]))
+        compared = pairs.total(local.rank[own] * 1.0) - fitted
+        statistic = np.where(compared > 0, np.clip(ratio, 0, source + target), np.nan)
+        if task.model.binary:
+            # The effective rows are those at even odds that would hold as much information.
+            held, most = (np.einsum("ujj->uj", m) for m in (information, local.gram[own] / 4))
+            shares = (held / np.where(most > 0, most, 1)).sum(axis=1)
+            rows = task.sizes[own] * shares / np.maximum((most > 0).sum(axis=1), 1)
+            return statistic / (1 + fitted / np.maximum(pairs.total(rows), 1)), compared
+        share = source / np.maximum(source + target, 1e-300)
+        return statistic, compared, share, *pairs.both(local.freedom[own])
+
+    def chi_squared(statistic: Floats, freedom: Floats) -> Floats:
+        from scipy.special import chdtrc
+
+        return chdtrc(freedom, statistic)
+
+    return EdgeTest(
+        local.obstacles, statistics, chi_squared if task.model.binary else behrens_fisher
+    )
+
+
+def behrens_fisher(w: Floats, q: Floats, share: Floats, df_u: Floats, df_v: Floats) -> Floats:
+    """P(χ²_q > w / (share·df_u/χ²_df_u + (1 − share)·df_v/χ²_df_v)), all independent.
+
+    `share` is the part of the variance that the first device contributes. Given the Beta variable
+    B = χ²_df_u/(χ²_df_u + χ²_df_v) this is the tail of an F distribution, so one integral remains.
+    It is taken over logit(B), on nodes that thin out toward the tails.
+    """
+    from scipy.special import fdtrc
+
+    df, spread = df_u + df_v, np.sqrt(2 / df_u + 2 / df_v)
+    tail, total = np.zeros_like(w), np.zeros_like(w)
+    for node in np.linspace(-3.8, 3.8, 39):
+        odds = np.exp(spread * np.sinh(node))
+        rest = df / (df_u * odds + df_v)  # (1 − B) relative to its mean; B's is odds·rest
+        weight = np.cosh(node) * np.exp(df_u / 2 * np.log(odds) + df / 2 * np.log(rest))
+        tail += weight * fdtrc(q, df, w / q * rest / (share / odds + 1 - share))
+        total += weight
+    return tail / total
+
+
+def held_out_test(task: Task, fused: Flags, seed: int) -> EdgeTest:
+    """Does a difference seen in some rows show in the others? This needs no unpenalized fit.
+
+    The rows are dealt into folds. For each fold but the first, both devices fit a ridge model to
+    the folds before it, alone and jointly. Each row of the fold then scores how much its loss would
+    fall on moving from the joint model in the direction θ_u − θ_v. If both devices draw their rows
+    alike, the scores have one mean on both; if the difference is real, the mean is higher on u.
+    """
+    fold, stages = fold_labels(task, _FOLDS, seed, "edges"), []
+    for k in range(1, _FOLDS):
+        terms = _ridge_terms(task.keeping_rows(fold < k))
+        alone = minimize(terms, task.everywhere(terms.centre), tol=1e-9).theta
+        stages.append((terms, alone, task.rows.keeping_rows(fold == k)))
+
+    def statistics(pairs: Pairs) -> tuple[Floats, Floats]:
+        moments, order = np.zeros((len(pairs.device), 3)), np.argsort(pairs.device, kind="stable")
+        devices, first = np.unique(pairs.device[order], return_index=True)
+        for terms, alone, held in stages:
+            direction = (np.subtract(*pairs.both(alone[pairs.device])) * fused)[pairs.edge]
+            theta = pairs.fit(terms, alone, tol=1e-4)
+            for u, ends in zip(devices, np.split(order, first[1:]), strict=False):
+                gains = _gains(task, held, u, theta[ends], direction[ends])
+                moments[ends] += np.column_stack([(gains**k).sum(axis=0) for k in range(3)])
+        return _t_statistics(*pairs.both(moments))
+
+    def p_values(t: Floats, freedom: Floats) -> Floats:
+        from scipy.special import stdtr
+
+        return stdtr(freedom, -t)
+
+    few = [task.sizes == 0, task.sizes < _FOLDS], [Obstacle.NO_ROWS, Obstacle.TOO_FEW_ROWS]
+    return EdgeTest(np.select(*few, Obstacle.NONE), statistics, p_values)
+
+
+def _gains(task: Task, rows: Rows, u: int, theta: Floats, direction: Floats) -> Floats:
+    """(rows of u, its edges): −∇ℓ(θ)ᵀdirection."""
+    x, own = rows.x[rows.of(u)], rows.of(u)
+    if task.model.vector_target:
+        return np.asarray(x @ direction.T - (theta * direction).sum(axis=1))
+    eta = x @ theta.T + (0 if rows.offset is None else rows.offset[own, None])
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = task.by_row.loss.derivative(eta, np.broadcast_to(rows.y[own, None], eta.shape))
+    return np.asarray(-scores * (x @ direction.T))
+
+
+def _ridge_terms(train: Task) -> Regularized:
+    """Each device's summed loss, and a prior around the pooled fit that is worth p/2 rows."""
+    world, risk, null, sizes = train.world, train.risk, null_fit(train), train.sizes * 1.0
+    curvatures = np.einsum("u,ujj->j", sizes, risk.hessians(train.everywhere(null)))
+    one_row = world.sum(curvatures) / train.mass
+    one_row = np.where(one_row > 0, one_row, 1.0)
+    if train.model.vector_target:
+        one_row *= 1e-9  # a mean exists without help
+    pooled = Regularized(risk, sizes / train.mass, one_row * train.slopes / train.mass, 0.0, null)
+    centre = minimize(Pooled(world, pooled), null[None], tol=1e-9, world=world).theta[0]
+    share = np.maximum(sizes, 1)  # a device without rows still has the prior
+    pull = np.outer(1 / share, one_row * train.p / 2)
+    return Regularized(risk, share, np.zeros(train.p), pull, centre)
+
+
+def _t_statistics(source: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """From (count, sum, sum of squares) at each end: t, and its degrees of freedom.
+
+    The variance is the larger of Student's and Welch's, and the smaller sample sets the freedom.
+    """
+    n, total, squares = np.stack([source.T, target.T], axis=1)
+    with np.errstate(all="ignore"):
+        mean, scatter = total / n, squares - total**2 / n
+        welch = (scatter / (n * (n - 1))).sum(axis=0)
+        student = scatter.sum(axis=0) / (n.sum(axis=0) - 2) * (1 / n).sum(axis=0)
+        t = (mean[0] - mean[1]) / np.sqrt(np.maximum(welch, student))
+    return t, n.min(axis=0) - 1

@@ -1,1 +1,0 @@
-"""Every method on the same splits: is federation worth it here, and which kind?"""
