@@ -6,52 +6,30 @@ from typing import TYPE_CHECKING, Any
 from fedadmm.store import released as released  # lets the pickles of earlier releases open
 
 if TYPE_CHECKING:
-    from fedadmm.errors import InputError, RunError
-    from fedadmm.estimators.compare import compare_methods
-    from fedadmm.estimators.fusion import NetworkFusion, NetworkFusionClassifier
-    from fedadmm.estimators.load import load
-    from fedadmm.estimators.methods import (
-        FedAvg,
-        FedKNN,
-        GlobalModel,
-        LocalModels,
-        MixedModel,
-        WeightedMEstimator,
-    )
-    from fedadmm.estimators.summaries import summarize
-    from fedadmm.inference import diagnostics
-    from fedadmm.model.base import Risk
-    from fedadmm.model.losses import Loss
-    from fedadmm.model.neural import TorchRisk
-    from fedadmm.model.penalties import Penalty
-    from fedadmm.model.protocols import Algorithm, Availability, Channel, Solver
+    from fedadmm.errors import InputError as InputError
+    from fedadmm.errors import RunError as RunError
+    from fedadmm.estimators.compare import compare_methods as compare_methods
+    from fedadmm.estimators.fusion import NetworkFusion as NetworkFusion
+    from fedadmm.estimators.fusion import NetworkFusionClassifier as NetworkFusionClassifier
+    from fedadmm.estimators.load import load as load
+    from fedadmm.estimators.methods import FedAvg as FedAvg
+    from fedadmm.estimators.methods import FedKNN as FedKNN
+    from fedadmm.estimators.methods import GlobalModel as GlobalModel
+    from fedadmm.estimators.methods import LocalModels as LocalModels
+    from fedadmm.estimators.methods import MixedModel as MixedModel
+    from fedadmm.estimators.methods import WeightedMEstimator as WeightedMEstimator
+    from fedadmm.estimators.summaries import summarize as summarize
+    from fedadmm.inference import diagnostics as diagnostics
+    from fedadmm.model.base import Risk as Risk
+    from fedadmm.model.losses import Loss as Loss
+    from fedadmm.model.neural import TorchRisk as TorchRisk
+    from fedadmm.model.penalties import Penalty as Penalty
+    from fedadmm.model.protocols import Algorithm as Algorithm
+    from fedadmm.model.protocols import Availability as Availability
+    from fedadmm.model.protocols import Channel as Channel
+    from fedadmm.model.protocols import Solver as Solver
 
 __version__ = "0.1.0"
-__all__ = [
-    "Algorithm",
-    "Availability",
-    "Channel",
-    "FedAvg",
-    "FedKNN",
-    "GlobalModel",
-    "InputError",
-    "LocalModels",
-    "Loss",
-    "MixedModel",
-    "NetworkFusion",
-    "NetworkFusionClassifier",
-    "Penalty",
-    "Risk",
-    "RunError",
-    "Solver",
-    "TorchRisk",
-    "WeightedMEstimator",
-    "compare_methods",
-    "diagnostics",
-    "load",
-    "plots",
-    "summarize",
-]
 
 # Loaded on first use: every rank imports this file, and few of them need scikit-learn.
 _MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
@@ -68,6 +46,7 @@ _HOMES = {
     "model.penalties": "Penalty",
     "model.protocols": "Algorithm Availability Channel Solver",
 }
+__all__ = sorted({*_MODULES, *" ".join(_HOMES.values()).split()} - {"Comparison"})
 
 
 def __getattr__(name: str) -> Any:

@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
 from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.data.terms import MOST_DEGREE, POINTWISE, Factor, Term, centred
 from fedadmm.errors import InputError, Notes
-from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.limits import MOST_COLUMNS
 from fedadmm.read.names import loose_column, shown
@@ -35,10 +33,6 @@ class Formula(NamedTuple):
     terms: tuple[Term, ...]
     categorical: tuple[str, ...]
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(factor.column for term in self.terms for factor in term))
-
 
 def with_formula(options: ReadingOptions) -> ReadingOptions:
     """The options with the columns that their formula names."""
@@ -47,14 +41,16 @@ def with_formula(options: ReadingOptions) -> ReadingOptions:
     formula = parse(options.formula)
     if options.features or options.ignore:
         raise InputError("--formula names all the predictors. Drop --features and --ignore.")
-    targets = (list(map(loose_column, one)) for one in (formula.target, options.target))
-    if formula.target and options.target and next(targets) != next(targets):
-        raise InputError(f"--formula has the target {formula.target[0]!r}. Drop --target.")
     target, categorical = (
         formula.target or options.target,
         formula.categorical + options.categorical,
     )
-    return replace(options, target=target, features=formula.columns, categorical=categorical)
+    if options.target and list(map(loose_column, target)) != list(
+        map(loose_column, options.target)
+    ):
+        raise InputError(f"--formula has the target {target[0]!r}. Drop --target.")
+    columns = tuple(dict.fromkeys(factor.column for term in formula.terms for factor in term))
+    return replace(options, target=target, features=columns, categorical=categorical)
 
 
 @lru_cache
@@ -133,7 +129,7 @@ def _factor(parsed: Any) -> tuple[Factor, bool]:
 
 
 def terms_for(
-    world: World, text: str, stack: Stack, columns: Mapping[str, Column], keep: Flags, notes: Notes
+    stack: Stack, text: str, columns: Mapping[str, Column], notes: Notes
 ) -> tuple[Term, ...]:
     """The terms, spelled as the `columns` are, with the moments of the rows. Collective."""
     spelled = {loose_column(name): name for name in columns}
@@ -141,12 +137,10 @@ def terms_for(
         tuple(replace(one, column=spelled[loose_column(one.column)]) for one in term)
         for term in parse(text).terms
     ]
-    with world.together():
-        check_values(terms, stack, columns, keep)
-    numbers: dict[str, Floats] = {
-        n: c[keep] for n, c in columns.items() if not isinstance(c, Labels)
-    }
-    found = centred(world, terms, numbers)
+    with stack.world.together():
+        check_values(terms, stack, columns)
+    numbers = {n: c[stack.keep] for n, c in columns.items() if not isinstance(c, Labels)}
+    found = centred(stack.world, terms, numbers)
     for one in dict.fromkeys(one for term in found for one in term if one.basis == "spline"):
         knots = [f"{knot:.4g}" for knot in one.knots()]
         middle = knots.pop(one.degree // 2)
@@ -154,12 +148,10 @@ def terms_for(
     return found
 
 
-def check_values(
-    formula: Sequence[Term], stack: Stack, columns: Mapping[str, Column], keep: Flags
-) -> None:
+def check_values(formula: Sequence[Term], stack: Stack, columns: Mapping[str, Column]) -> None:
     for one in (one for term in formula for one in term if one.pointwise or one.basis):
         if isinstance(values := columns[one.column], Labels):
             raise InputError(f"{one.label()} needs numbers, but {one.column!r} holds labels.")
-        outside = keep & np.isfinite(values) & ~np.isfinite(one.transformed(values))
+        outside = np.isfinite(values) & ~np.isfinite(one.transformed(values))
         problem = f"{one.label()} is not defined there. Correct it, or change the formula."
         stack.refuse(outside, one.column, problem)

@@ -1,7 +1,7 @@
 """The arguments of `fit` and `predict` as a table, which is then read as a file's is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.data.encode import encode
-from fedadmm.data.formula import parse
+from fedadmm.data.formula import parse, with_formula
 from fedadmm.data.new_rows import NewRows, encode_new
 from fedadmm.data.responses import class_key
-from fedadmm.data.roles import Roles, check_roles, is_unnamed, report_unnamed
-from fedadmm.data.schema import Schema
+from fedadmm.data.roles import check_positive, check_roles, is_unnamed, report_unnamed
+from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.stack import Stack
 from fedadmm.data.values import as_array, column_names, factorized, name_of, names_of, numbers
 from fedadmm.errors import InputError, Notes, some
@@ -22,9 +22,13 @@ from fedadmm.model.base import Model
 from fedadmm.model.rows import Rows
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked
-from fedadmm.options.reading import ARGUMENTS, READING, ROLES, ReadingOptions
+from fedadmm.options.reading import ARGUMENTS, ROLES, ReadingOptions
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.table import frame_table
+
+READING = ("positive", "baseline", "min_count", "formula", "missing", "drop_missing", "as_given")
+KEYWORDS = (*ARGUMENTS.values(), *READING)
+"""The roles as `fit` calls them, and the other options of reading that Python has."""
 
 
 @dataclass(frozen=True)
@@ -50,18 +54,28 @@ class Arguments:
     """An id for each row, or the name or position of the column of X that holds them."""
     others: dict[str, Any]
     """For some of the `ROLES`, a value for each row or the name of a column of X."""
-    reading: dict[str, Any] = field(default_factory=dict)
+    reading: dict[str, Any]
     """The values of the `READING` keywords."""
 
     @classmethod
     def of(cls, X: Any, y: Any, devices: Any, named: Mapping[str, Any]) -> "Arguments":
-        """`named` are the roles as `fit` calls them, and the `READING` keywords."""
-        if unknown := named.keys() - {*ARGUMENTS.values(), *READING}:
+        """`named` are some of the `KEYWORDS`."""
+        if unknown := named.keys() - KEYWORDS:
             raise TypeError(f"There is no argument {some(sorted(unknown))}.")
         others = {role: named[n] for role, n in ARGUMENTS.items() if named.get(n) is not None}
         if y is None and (text := named.get("formula")) and (target := parse(str(text)).target):
             y = _column(X, target[0])
         return cls(X, y, devices, others, {name: named.get(name) for name in READING})
+
+    @cached_property
+    def options(self) -> ReadingOptions:
+        """The keywords as the flags would give them."""
+        positive, baseline = self.reading["positive"], self.reading["baseline"] or {}
+        if not isinstance(baseline, Mapping):
+            raise InputError("baseline takes {column: level}, for a data frame X.")
+        label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
+        pairs = [f"{name}={name_of(level)}" for name, level in baseline.items()]
+        return checked(ReadingOptions, self.reading | {"positive": label, "baseline": pairs})
 
     @cached_property
     def ids(self) -> tuple[list[Any], Ints]:
@@ -94,33 +108,24 @@ class Arguments:
         world: World,
         devices: list[str],
         model: Model,
-        positive: Any,
-        baseline: Any,
         notes: Notes,
-        min_count: int = 0,
-        whole: bool = True,
-        private: bool = False,
+        whole: bool,
+        **changes: Any,
     ) -> tuple[Rows, Reading]:
-        """The rows of this rank's `devices`. Collective."""
-        labelled = model.censored or (model.binary and "trials" not in self.others)
+        """The rows of this rank's `devices`, read with these `changes` of options. Collective."""
         with world.together():
-            if positive is not None and not labelled:
-                raise InputError(
-                    f"positive has no meaning for the {model.name} model. Leave it out."
-                )
+            options = with_formula(replace(self.options, data="X", **changes))
             check_roles(model, self.others, _spelled)
-            stack, roles = self._table(model, baseline, notes)
-            options = checked(ReadingOptions, self.reading)
-        passed = world.allgather((roles.predictors, roles.others, options))
+            check_positive(model, self.others, options.positive)
+            stack, schema = self._table(model, options, notes)
+        passed = world.allgather((schema.columns, schema.roles, options))
         for rank, other in enumerate(passed):
             if other != passed[0]:
                 raise InputError(f"X has other columns or keywords on rank {rank} than on rank 0.")
-        label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
-        typed = tuple(n for n in roles.predictors if stack.matrix is None and stack.declared(n))
-        typed = roles.predictors if options.formula else typed
-        options = replace(options, data="X", features=typed, positive=label, min_count=min_count)
-        options = replace(options, private=private)
-        rows, schema = encode(world, stack, roles, devices, options, model, notes, whole)
+        if stack.matrix is None and not options.formula:  # a declared type names its column
+            options = replace(options, features=tuple(filter(stack.declared, schema.columns)))
+        stack.world, stack.whole = world, whole
+        rows, schema = encode(stack, schema, devices, options, model, notes)
         device = self.devices if isinstance(self.devices, str | int) else None
         reading = Reading(schema, stack.matrix is None, device)
         if not (model.binary or model.multiclass):
@@ -141,15 +146,13 @@ class Arguments:
                     "offset is 0 and an exposure 1."
                 )
         check_roles(model, others, _spelled, to_score)
-        source, names = self._source(model), [one.column for one in schema.predictors]
+        source, names = self._source(model), schema.columns
         matrix = None
         if model.vector_target and not to_score:
             matrix = np.empty((len(self.ids[1]), 0))
         elif not (reading.named and column_names(source) is not None):
             if schema.formula or any(one.levels for one in schema.predictors):
-                raise InputError(
-                    "The fit had text columns or a formula, so X must be a data frame."
-                )
+                raise InputError("The fit had text columns or a formula; give a data frame X.")
             at = self.devices if isinstance(self.devices, int) or reading.named else reading.device
             matrix = _matrix(source, at if source is self.X else None)
             if matrix.shape[1] != len(names):
@@ -165,18 +168,15 @@ class Arguments:
         """What holds the predictors. The mean model takes its vectors as X or as y."""
         return self.y if model.vector_target and self.y is not None else self.X
 
-    def _table(self, model: Model, baseline: Any, notes: Notes) -> tuple[Stack, Roles]:
+    def _table(self, model: Model, options: ReadingOptions, notes: Notes) -> tuple[Stack, Schema]:
         source = self._source(model)
         names, matrix = column_names(source), None
-        if baseline and not (isinstance(baseline, Mapping) and names):
-            raise InputError("baseline takes {column: level}, for a data frame X.")
-        formula = parse(str(text)) if (text := self.reading.get("formula")) else None
-        if formula and (names is None or model.vector_target):
-            raise InputError("formula needs a data frame X, and a model with predictors.")
-        if formula:
-            names = list(formula.columns)
-            if formula.target and formula.target[0] in names:
-                raise InputError(f"{formula.target[0]!r} is on both sides of the formula.")
+        if options.formula:
+            if names is None or model.vector_target:
+                raise InputError("formula needs a data frame X, and a model with predictors.")
+            names = list(options.features)
+            for name in set(options.target) & set(names):
+                raise InputError(f"{name!r} is on both sides of the formula.")
         elif names is None:
             matrix = _matrix(source, self.devices if source is self.X else None)
             names = [f"x{j}" for j in range(matrix.shape[1])]
@@ -186,14 +186,10 @@ class Arguments:
             report_unnamed(names, "X", notes)
             names = [name for name in names if not is_unnamed(name)]
         stack, others = self._stack(source, names, matrix, self.others, not model.vector_target)
-        return stack, Roles(
-            device=self.device_name,
-            target=tuple(names) if model.vector_target else (others.pop("y"),),
-            predictors=tuple(names),
-            categorical=frozenset(formula.categorical if formula else ()),
-            baselines={str(name): name_of(level) for name, level in (baseline or {}).items()},
-            others=others,
-        )
+        target = tuple(names) if model.vector_target else (others.pop("y"),)
+        terms = tuple(Predictor(n, () if n in options.categorical else None) for n in names)
+        device, missing = self.device_name, options.missing
+        return stack, Schema(model.name, terms, device, target, others, missing=missing)
 
     def _stack(
         self, source: Any, names: list[str], matrix: Floats | None, others: dict[str, Any], y: bool
@@ -244,14 +240,10 @@ def _column(X: Any, name: str) -> Any:
     return X[list(getattr(X, "column_names", None) or X.columns)[names.index(name)]]
 
 
-def _type_of(column: Any) -> str:
-    """As NumPy, pandas, polars or Arrow name it."""
-    return str(column.dtype if hasattr(column, "dtype") else getattr(column, "type", "")).lower()
-
-
 def _per_row(values: Any, what: str, count: int) -> Any:
     """A series stays one, since its type may say that it is categorical."""
-    if not _type_of(values).startswith(("categor", "enum", "dictionary")):
+    kind = str(values.dtype if hasattr(values, "dtype") else getattr(values, "type", ""))
+    if not kind.lower().startswith(("categor", "enum", "dictionary")):
         values = _plain(values if isinstance(values, np.ndarray) else as_array(values))
         if values.ndim == 0 or values.size != len(values):
             raise InputError(f"{what} has shape {values.shape}; give one number per row.")

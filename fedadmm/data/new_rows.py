@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from fedadmm.errors import Notes, counted, some
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import Solo
-from fedadmm.options.reading import ROLES, TableOptions
+from fedadmm.options.reading import TableOptions
 from fedadmm.read.names import grouped, loose, shown
 from fedadmm.read.tables.table import read_table
 
@@ -75,42 +76,33 @@ def encode_new(
     stack: Stack, schema: Schema, model: Model, notes: Notes, allow_missing: bool = False
 ) -> NewRows:
     """Read every column that the `schema` names."""
-    everything, names = np.ones(len(stack), bool), dict(schema.roles)
-    target = None if model.vector_target or not schema.target else schema.target[0]
-    read = [*schema.target, *names.values(), *(one.column for one in schema.predictors)]
-    gaps = clear_codes(stack, schema.missing, read)
+    gaps, names = clear_codes(stack, schema), schema.responses(model)
     classes = () if "trials" in names else schema.classes or ()
     labelled = classes and (model.multiclass or tuple(map(class_key, classes)) != ("0", "1"))
-    if target and not labelled:
-        names["y"] = target
-    columns = read_roles(stack, names, model, everything)
-    if target and labelled:
+    columns = read_roles(stack, schema.roles if labelled else names, model)
+    if labelled and (target := names.pop("y", None)):
         columns["y"] = y = class_numbers(stack.labels(target, classes), classes)
         stack.refuse(np.isnan(y), target, f"the classes are {some(map(shown, classes), 8)}.")
     predictors: dict[str, Column] = {
         one.column: _known_levels(stack, one, notes)
         if one.levels
-        else stack.finite_numbers(one.column, everything, "give a finite number, as in the fit.")
+        else stack.finite_numbers(one.column, "give a finite number, as in the fit.")
         for one in (schema.predictors if stack.matrix is None else ())
     }
-    x = stack.matrix
-    if x is None:
+    if (x := stack.matrix) is None:
         x = design_matrix(schema.predictors, predictors, np.arange(len(stack)))
     if schema.formula:
-        check_values(schema.formula, stack, predictors, everything)
+        check_values(schema.formula, stack, predictors)
         x = formula_matrix(schema, values_in(x, schema.predictors))
     needed = {name: columns[role] for role, name in names.items()} | predictors | gaps
     remedy = "pass over those rows (--allow-missing)"
-    incomplete = incomplete_rows(
-        Solo(), stack, needed, everything, said := Notes(), allow_missing, remedy
-    )
+    incomplete = incomplete_rows(stack, needed, said := Notes(), allow_missing, remedy)
     for text in said.facts + said.warnings:
         notes.warn(f"Some rows have no prediction. {text}")
         x[incomplete] = np.nan
-    for role, labels in columns.items():
-        if isinstance(labels, Labels) and ROLES[role].holds == "events":
-            how = names[role], labels, everything, (schema.event_labels or (None, None))[1]
-            columns[role] = read_events(Solo(), stack, *how, whole=False)[0]
+    if isinstance(event := columns.get("event"), Labels):
+        stack.whole, positive = False, schema.event_labels and schema.event_labels[1]
+        columns["event"] = read_events(stack, names["event"], event, positive or None)[0]
     fields = as_rows({"x": x, "y": np.zeros(len(x))} | columns)
     return NewRows(Labels(stack.device, stack.devices), fields, stack.where)
 
@@ -118,15 +110,12 @@ def encode_new(
 def _read(
     path: str, schema: Schema, device: str | None, options: TableOptions | None, notes: Notes
 ) -> Stack:
-    needed = [predictor.column for predictor in schema.predictors]
     if os.path.isdir(path):
-        files = device_files(path, notes)
-        if not files:
+        if not (files := device_files(path, notes)):
             raise no_tables(path)
-        return Stack.of_files(
-            {n: read_table(f, notes, expected=needed, options=options) for n, f in files.items()}
-        )
-    expected = [device or schema.device or "device", *needed]
+        read = partial(read_table, notes=notes, expected=schema.columns, options=options)
+        return Stack.of_files({name: read(file) for name, file in files.items()}, Solo())
+    expected = [device or schema.device or "device", *schema.columns]
     table = read_table(path, notes, expected=expected, options=options)
     if device is None and schema.device and (schema.device in table or "device" not in table):
         device = schema.device
@@ -148,10 +137,7 @@ def _known_levels(stack: Stack, predictor: Predictor, notes: Notes) -> Labels:
         names.append(matches[0] if len(matches) == 1 else name)
     labels = replace(labels, names=names)
     unseen = labels.satisfying(lambda name: name not in known) & ~labels.missing()
-    stack.refuse(
-        unseen,
-        predictor.column,
-        f"the fit saw only {some(map(shown, levels), 8)}. Use one of those, or fit again with "
-        f"such rows ({counted(int(unseen.sum()), 'row')} here).",
-    )
+    remedy = f"Use one of those, or fit again with such rows ({counted(unseen.sum(), 'row')} here)."
+    problem = f"the fit saw only {some(map(shown, levels), 8)}. {remedy}"
+    stack.refuse(unseen, predictor.column, problem)
     return labels

@@ -2,38 +2,38 @@
 
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Floats, Ints
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.stack import CATEGORICAL, IGNORE, Column, Labels, Stack
 from fedadmm.data.terms import columns_of
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
-from fedadmm.network.world import World
 from fedadmm.read.limits import MOST_COLUMNS, check_count, check_memory
 from fedadmm.read.names import loose_column, match_names, shown, warn_of_lookalikes
 
 MOST_LEVELS = 100
 """Of a text column that --categorical does not name."""
 _REMEDY = f"Either {IGNORE}; or {CATEGORICAL} to get its indicators."
+_CORRECT = f"Correct it; or, if the column holds labels, {CATEGORICAL}, or {IGNORE}."
 _BLOCK_CELLS = 1 << 17
 _NUMBER_WITH_UNIT = re.compile(r"[^\w\s]?\s?-?[0-9][0-9.,]*\s?[^\w\s+]?|\([0-9.,]+\)")
 
 
-def read_predictors(
-    world: World, stack: Stack, names: Sequence[str], categorical: frozenset[str], keep: Flags
-) -> dict[str, Column]:
+def read_predictors(stack: Stack, predictors: Sequence[Predictor]) -> dict[str, Column]:
     """A column is numeric if all ranks hold only numbers in it, and text if they hold none.
 
     True and false are the numbers 1 and 0.
     """
-    declared = world.max([bool(stack.declared(name)) for name in names])
-    categorical |= {name for name, so in zip(names, declared, strict=True) if so}
+    world, keep, names = stack.world, stack.keep, [one.column for one in predictors]
+    declared = world.max(
+        [one.levels == () or bool(stack.declared(one.column)) for one in predictors]
+    )
     with world.together():
-        parsed = {name: stack.numbers(name) for name in names if name not in categorical}
+        parsed = {n: stack.numbers(n) for n, so in zip(names, declared, strict=True) if not so}
     tallies = [[(~np.isnan(v) & keep).sum(), (bad & keep).sum()] for v, bad in parsed.values()]
     totals = dict(zip(parsed, world.sum(tallies).astype(int).tolist(), strict=True))
     columns: dict[str, Column] = {}
@@ -42,15 +42,9 @@ def read_predictors(
             numbers, words = totals.get(name, (0, 1))
             if numbers:
                 values, bad = parsed[name]
-                others = f" ({words:,} are not)" if words > 1 else ""
-                stack.refuse(
-                    bad & keep,
-                    name,
-                    f"that is not a number, as {counted(numbers, 'other cell')} of the column "
-                    f"{'is' if numbers == 1 else 'are'}{others}. Correct it; or, if the "
-                    f"column holds labels, {CATEGORICAL}, or {IGNORE}.",
-                )
-                stack.refuse(np.isinf(values) & keep, name, "give a finite number.")
+                share = f"{numbers:,} of the column's {numbers + words:,} values"
+                stack.refuse(bad, name, f"that is not a number, unlike {share}. {_CORRECT}")
+                stack.refuse(np.isinf(values), name, "give a finite number.")
             columns[name] = stack.labels(name) if words else parsed[name][0]
     texts = {n: one for n in parsed if isinstance(one := columns[n], Labels)}
     worded = [set(one.used(keep & ~one.missing())) - {"true", "false"} for one in texts.values()]
@@ -59,30 +53,22 @@ def read_predictors(
     return columns
 
 
-def agree_on_predictors(
-    world: World,
-    stack: Stack,
-    columns: Mapping[str, Column],
-    keep: Flags,
-    asked: Collection[str],
-    baselines: Mapping[str, str],
-    notes: Notes,
+def with_levels(
+    stack: Stack, schema: Schema, columns: Mapping[str, Column], named: Sequence[str], notes: Notes
 ) -> tuple[Predictor, ...]:
-    """What each column is on all ranks. `baselines` are the first levels that the user chose."""
-    found, declared = [], {}
-    for name, column in columns.items():
-        levels = None
-        if isinstance(column, Labels):
-            ordered = bool(world.max(bool(stack.declared(name))))
-            levels = _levels(world, stack, name, column, keep, name in asked, ordered, notes)
-            order = [level for level in stack.declared(name) if level in levels]
-            declared[name] = next(filter(None, world.allgather(order)), [])
-        found.append(Predictor(name, levels))
+    """The predictors as all ranks find them. The baselines that are `named` read COL=LEVEL."""
+    found = [
+        Predictor(one.column, _levels(stack, one, labels, notes))
+        if isinstance(labels := columns.get(one.column), Labels)
+        else one
+        for one in schema.predictors
+    ]
+    baselines = dict(_split_baseline(pair, schema.columns) for pair in named)
     predictors, chosen = with_baselines(found, baselines), set(map(loose_column, baselines))
     for one in predictors:
         report_indicators(one, notes)
         if one.levels and loose_column(one.column) not in chosen:
-            first = next(iter(declared[one.column]), one.levels[0])
+            first = next(iter(stack.declared_order(one.column, one.levels)), one.levels[0])
             if first != one.levels[0]:
                 notes.warn(
                     f"The baseline of {one.column!r} is {one.levels[0]!r}, the first in sorted "
@@ -90,6 +76,13 @@ def agree_on_predictors(
                     f"--baseline={shlex.quote(f'{one.column}={first}')} takes that."
                 )
     return predictors
+
+
+def _split_baseline(pair: str, columns: list[str]) -> tuple[str, str]:
+    """Both the column's name and the level may hold an equals sign."""
+    fitting = [name for name in columns if pair.startswith(f"{name}=")]
+    name = max(fitting, key=len, default=pair.partition("=")[0])
+    return name, pair[len(name) + 1 :]
 
 
 def with_baselines(
@@ -108,21 +101,16 @@ def with_baselines(
     return tuple(moved)
 
 
-def _levels(
-    world: World,
-    stack: Stack,
-    name: str,
-    labels: Labels,
-    keep: Flags,
-    asked: bool,
-    declared: bool,
-    notes: Notes,
-) -> tuple[str, ...]:
-    """Unless its levels were `asked` for, doubt a column of ids: mere text is refused."""
-    own = stack.common_labels(labels, keep & ~labels.missing())
-    most = MOST_COLUMNS if asked else MOST_LEVELS
-    tally = [keep.sum(), np.count_nonzero(stack.counts(keep)), _varies_within(stack, labels, keep)]
-    rows, devices, varying = world.sum(np.array(tally)).astype(int).tolist()
+def _levels(stack: Stack, one: Predictor, labels: Labels, notes: Notes) -> tuple[str, ...]:
+    """Unless its levels were asked for, doubt a column of ids: mere text is refused."""
+    world, name, asked = stack.world, one.column, one.levels == ()
+    own, most = stack.common_labels(labels), MOST_COLUMNS if asked else MOST_LEVELS
+    tally = [
+        np.count_nonzero(stack.counts()),
+        _varies_within(stack, labels),
+        len(stack.declared(name)),
+    ]
+    rows, (devices, varying, declared) = stack.total(stack.keep), world.sum(np.array(tally))
     too_many = bool(world.max(len(own) > most))  # known before any value leaves its rank
     levels = [] if too_many else in_device_order(set().union(*world.allgather(own)))
     too_many |= len(levels) > most
@@ -131,18 +119,14 @@ def _levels(
     doubt, examples = "", some(map(shown, levels), 3)
     if too_many or len(levels) > max(rows // 2, 5):
         count = f"{len(levels):,}" if levels else "too many"
-        doubt = (
-            f"Column {name!r} is text with {count} different values in {counted(rows, 'row')}: an "
-            f"id, a date or a label rather than a predictor. {_REMEDY}"
-        )
+        doubt = f"is text with {count} different values in {counted(rows, 'row')}: an id, a date "
+        doubt += "or a label rather than a predictor"
     elif not varying and devices == len(levels) > 2:
-        doubt = (
-            f"Column {name!r} has one value per device ({examples}): another name for the devices "
-            f"rather than a predictor. {_REMEDY}"
-        )
+        doubt = f"has one value per device ({examples}), and so is another name for the devices"
     elif not declared and len(levels) > 1 and all(map(_NUMBER_WITH_UNIT.fullmatch, levels)):
-        doubt = f"Column {name!r} holds {examples}. Write them as plain numbers. {_REMEDY}"
+        doubt = f"holds {examples}. Write them as plain numbers"
     if doubt and not asked:
+        doubt = f"Column {name!r} {doubt}. {_REMEDY}"
         if too_many or not declared:
             raise InputError(doubt)
         notes.warn(doubt)
@@ -158,26 +142,24 @@ def report_indicators(one: Predictor, notes: Notes) -> None:
         )
 
 
-def _varies_within(stack: Stack, labels: Labels, keep: Flags) -> bool:
+def _varies_within(stack: Stack, labels: Labels) -> bool:
     """Whether any device has two different labels."""
-    device, codes = stack.device[keep], labels.codes[keep]
+    device, codes = stack.device[stack.keep], labels.codes[stack.keep]
     last = np.zeros(len(stack.devices), np.int64)
     last[device] = codes
     return bool((last[device] != codes).any())
 
 
-def design_matrix(
-    predictors: Sequence[Predictor], columns: dict[str, Column], rows: Ints
-) -> Floats:
+def design_matrix(terms: Sequence[Predictor], columns: dict[str, Column], rows: Ints) -> Floats:
     """The (len(rows), p) matrix of these `rows`, with indicators in place of labels.
 
     Fits, summaries, test rows and predictions all get their terms here.
     """
-    starts = np.cumsum([0, *(len(predictor.names) for predictor in predictors)]).tolist()
+    starts = np.cumsum([0, *(len(predictor.names) for predictor in terms)]).tolist()
     _check_size(len(rows), starts[-1])
     x = np.zeros((len(rows), starts[-1]))
     numeric = []
-    for start, predictor in zip(starts, predictors, strict=False):
+    for start, predictor in zip(starts, terms, strict=False):
         column = columns[predictor.column]
         if isinstance(column, Labels):
             place = {level: start + k for k, level in enumerate(predictor.indicated)}

@@ -2,17 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.data.stack import IGNORE
+from fedadmm.data.schema import Schema
+from fedadmm.data.stack import IGNORE, Stack
 from fedadmm.errors import InputError, Notes, some
+from fedadmm.kernels.risk import ranges
+from fedadmm.model.base import Model
 from fedadmm.network.world import World
+from fedadmm.read.names import loose_column
 
 _ENOUGH_ROWS = 10
-_FOLD = 64
 _LARGEST_LOG = 60  # of an exposure: 1e26
 _CLEAR_GAIN = 3  # in log-likelihood
 _ID_NAME = re.compile(
@@ -21,30 +25,56 @@ _ID_NAME = re.compile(
 _ENTRY_NAME = re.compile(r"(?i)(t|time)?[\W_]?(start|entry|enter|begin)[\W_]?(time)?|(t|time)0")
 
 
-def report_columns(
-    world: World,
+def report_predictors(
+    stack: Stack,
     x: Floats,
-    features: Sequence[str],
-    chosen: Collection[str],
+    y: Floats,
+    schema: Schema,
+    model: Model,
+    named: Sequence[str],
     notes: Notes,
 ) -> None:
-    """Columns that the user has `chosen` by name are not taken for ids."""
-    high, low = _by_column(np.maximum, x, -np.inf), _by_column(np.minimum, x, np.inf)
+    """Collective. Columns that the user has `named` are not taken for ids."""
+    world, features = stack.world, schema.features
+    for name, feature in zip(
+        (n for p in schema.predictors for n in p.names), features, strict=True
+    ):
+        if name != feature:
+            notes.say(f"The predictor {name!r} is called {feature!r}, since its name is taken.")
+    if model.vector_target:
+        return
+    if stack.matrix is None:  # an array's constant or repeated column was put there on purpose
+        _report_columns(world, x, features, set(map(loose_column, named)), notes)
+    copies = world.max([_differing(x, y), _differing(x, 1 - y)]).min(axis=0) == 0  # or reversed
+    if world.sum(len(y)) >= _ENOUGH_ROWS and copies.any():
+        (notes.mistake if stack.matrix is None else notes.warn)(
+            f"The target under another name: {some(map(repr, compress(features, copies)))}. A "
+            f"model with such a predictor predicts nothing; {IGNORE}."
+        )
+    if model.censored and "entry" not in schema.roles:
+        _report_entries(world, x, y, features, notes)
+    if model.quadratic and model.linear_predictor and not world.max(((y != 0) & (y != 1)).any()):
+        notes.say(
+            f"{schema.target[0]!r} holds only 0 and 1, and is fitted by least squares. To model "
+            "its probability, add --model logistic."
+        )
+
+
+def _report_columns(
+    world: World, x: Floats, features: Sequence[str], named: set[str], notes: Notes
+) -> None:
+    low, high = ranges(np.array([0, len(x)]), x)[:, 0]
     with np.errstate(over="ignore", invalid="ignore"):
-        own_sums, rows = _by_column(np.add, x, 0.0), float(world.sum(len(x)))
+        own_sums, rows = np.einsum("ij->j", x), float(world.sum(len(x)))
         means = world.sum(own_sums) / rows
         # The extremes are values of single rows, so only what they show is sent.
-        reach = np.maximum(high - means, means - low)
-        varies, wide, reaches, exceeds = world.max(
-            [
-                (high > low) | (reach > 1e-12 * np.abs(means)),
-                reach >= 1,
-                reach == (rows - 1) / 2,
-                reach > (rows - 1) / 2,
-            ]
-        ).astype(bool)
+        reach, half = np.maximum(high - means, means - low) * bool(len(x)), (rows - 1) / 2
+        spread = (high > low) | (reach > 1e-12 * np.abs(means))
+        varies, wide, reaches, exceeds = (
+            world.max([spread, reach >= 1, reach == half, reach > half]) > 0
+        )
     counting = reaches & ~exceeds & (rows >= _ENOUGH_ROWS)
-    if constant := [name for name, so in zip(features, varies, strict=True) if not so]:
+    if constant := list(compress(features, ~varies)):
         notes.warn(
             f"The same in every row: {some(map(repr, constant))}. Such a predictor is kept, but "
             "the data cannot tell its coefficient from the intercept."
@@ -61,7 +91,7 @@ def report_columns(
     suspects = [
         j
         for j, name in enumerate(features)
-        if name not in chosen and wide[j] and (counting[j] or _ID_NAME.search(name))
+        if loose_column(name) not in named and wide[j] and (counting[j] or _ID_NAME.search(name))
     ]
     fractional = world.max([(x[:, j] % 1).any() for j in suspects])
     if ids := [j for j, no in zip(suspects, fractional, strict=True) if not no]:
@@ -72,26 +102,11 @@ def report_columns(
         )
 
 
-def report_leaks(
-    world: World, x: Floats, y: Floats, features: Sequence[str], tell: Callable[[str], None]
-) -> None:
-    """Tell of predictors that are the target under another name, or its classes reversed."""
-    differing = world.max([_differing(x, y), _differing(x, 1 - y)])
-    leaks = [name for j, name in enumerate(features) if not differing[:, j].all()]
-    if world.sum(len(y)) >= _ENOUGH_ROWS and leaks:
-        tell(
-            f"The target under another name: {some(map(repr, leaks))}. A model with such a "
-            f"predictor predicts nothing; {IGNORE}."
-        )
-
-
-def report_entries(
-    world: World, x: Floats, y: Floats, features: Sequence[str], notes: Notes
-) -> None:
+def _report_entries(world: World, x: Floats, y: Floats, names: Sequence[str], notes: Notes) -> None:
     """Tell of predictors that precede every time y, and are named as entries or continue a row."""
     late = x[1:] > 0
     counts = [(x > y[:, None]).sum(0), late.sum(0), (late & (x[1:] == y[:-1, None])).sum(0)]
-    for name, (after, begun, continued) in zip(features, world.sum(counts).T, strict=True):
+    for name, (after, begun, continued) in zip(names, world.sum(counts).T, strict=True):
         if not after and (_ENTRY_NAME.fullmatch(name) or continued > 0.9 * begun > _ENOUGH_ROWS):
             notes.mistake(
                 f"Taken for a predictor, but like the time at which each row comes under risk: "
@@ -128,13 +143,6 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
         notes.warn(doubt)
 
 
-def _by_column(join: np.ufunc, x: Floats, initial: float) -> Floats:
-    """Reduce many rows at a time: NumPy is several times slower on short ones."""
-    count, p = len(x) // _FOLD, x.shape[1]
-    folded = join.reduce(x[: count * _FOLD].reshape(count, _FOLD * p), initial=initial)
-    return np.asarray(join.reduce(np.vstack([folded.reshape(_FOLD, p), x[count * _FOLD :]])))
-
-
 def _differing(x: Floats, y: Floats) -> list[bool]:
     """For each column, whether it differs from `y`. The first rows settle that for most."""
     early = (x[:100] != y[:100, None]).any(axis=0).tolist()
@@ -143,15 +151,8 @@ def _differing(x: Floats, y: Floats) -> list[bool]:
 
 def _first_copies(x: Floats, sums: Floats) -> list[int]:
     """For each column, the first that equals it. Only columns with equal sums are compared."""
-    shared = Counter(sums.tolist())
-    first: dict[Hashable, int] = {}
+    shared, first = Counter(sums.tolist()), dict[int, int]()
     return [
-        first.setdefault(_digest(x[:, j]) if shared[total] > 1 else j, j)
+        first.setdefault(hash((x[:, j] + 0.0).tobytes()), j) if shared[total] > 1 else j
         for j, total in enumerate(sums.tolist())
     ]
-
-
-def _digest(values: Floats) -> bytes:
-    import hashlib
-
-    return hashlib.blake2b((values + 0.0).data).digest()

@@ -1,9 +1,10 @@
-"""The target and the columns of the other roles. Whatever takes a world is collective."""
+"""The target and the columns of the other roles. What tallies labels is collective."""
 
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from fedadmm.data.stack import Column, Labels, Stack
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
 from fedadmm.model.cox import TIED
-from fedadmm.network.world import World
 from fedadmm.options.reading import ROLES
 from fedadmm.read.names import shown
 
@@ -24,54 +24,50 @@ _YES = _EVENT | {"positive", "pos", "+", "case", "success", "present"}
 _NO = _CENSORED | {"negative", "neg", "-", "control", "failure", "absent", "none"}
 
 
-def read_roles(
-    stack: Stack, names: Mapping[str, str], model: Model, keep: Flags
-) -> dict[str, Column]:
+def read_roles(stack: Stack, names: Mapping[str, str], model: Model) -> dict[str, Column]:
     """The columns that `names` has for some `ROLES`, and for "y" if the target is a number.
 
     Missing values pass.
     """
-
-    def refuse(wrong: Flags, role: str, problem: str) -> None:
-        stack.refuse(wrong & keep, names[role], problem)
-
     labels: dict[str, Column] = {}
     numbers: dict[str, Floats] = {}
     for role, name in names.items():
-        if role != "y" and ROLES[role].holds in ("events", "groups"):
+        if role == "y":
+            hint = " If the column holds two labels, use --model logistic."
+            hint = "" if model.binary or model.censored else hint
+            numbers[role] = stack.finite_numbers(name, f"give a finite number.{hint}")
+        elif ROLES[role].holds in ("events", "groups"):
             labels[role] = stack.labels(name)
-            continue
-        if role == "period":
-            numbers[role] = read_periods(stack, name, keep)
-            continue
-        problem = "give a finite number."
-        if role == "y" and not (model.binary or model.censored):
-            problem += " If the column holds two labels, use --model logistic."
-        numbers[role] = stack.finite_numbers(name, keep, problem)
-        if role != "y" and ROLES[role].negative:
-            refuse(numbers[role] < 0, role, ROLES[role].negative)
-    if (y := numbers.get("y")) is None:
-        return labels | numbers
+        elif ROLES[role].holds == "times":
+            numbers[role] = read_periods(stack, name)
+        else:
+            numbers[role] = stack.finite_numbers(name, "give a finite number.")
+            if ROLES[role].negative:
+                stack.refuse(numbers[role] < 0, name, ROLES[role].negative)
+    for wrong, role, problem in _faults(numbers, names["y"], model) if "y" in numbers else ():
+        stack.refuse(wrong, names[role], problem)
+    return labels | numbers
+
+
+def _faults(read: dict[str, Floats], target: str, model: Model) -> Iterator[tuple[Flags, str, str]]:
+    """Where the target is impossible for the model or beside another role; whose fault; and why."""
+    y = read["y"]
     if model.counts:
-        refuse(y < 0, "y", "a Poisson count cannot be negative.")
+        yield y < 0, "y", "a Poisson count cannot be negative."
     if model.censored:
-        refuse(y < 0, "y", "a time cannot be negative.")
-    if "entry" in numbers:
-        problem = (
-            f"an entry must come before the row's {names['y']!r}. Correct it, or drop the row."
-        )
-        refuse(numbers["entry"] >= y * (1 - TIED), "entry", problem)
-    if "trials" in numbers:
-        refuse(y < 0, "y", "a number of successes cannot be negative.")
-        problem = "there are more successes than trials. Correct one of the two."
-        refuse(y > numbers["trials"], "y", problem)
+        yield y < 0, "y", "a time cannot be negative."
+    if "entry" in read:
+        problem = f"an entry must come before the row's {target!r}. Correct it, or drop the row."
+        yield read["entry"] >= y * (1 - TIED), "entry", problem
+    if "trials" in read:
+        yield y < 0, "y", "a number of successes cannot be negative."
+        yield y > read["trials"], "y", "there are more successes than trials. Correct one of them."
     elif model.binary:
         problem = "a proportion is from 0 to 1. Counts of successes need --trials."
-        refuse(np.abs(y - 0.5) > 0.5, "y", problem)
-    if "exposure" in numbers:
-        unexposed = (numbers["exposure"] == 0) & (y > 0)
-        refuse(unexposed, "exposure", "a count above 0 needs an exposure above 0.")
-    return labels | numbers
+        yield np.abs(y - 0.5) > 0.5, "y", problem
+    if "exposure" in read:
+        unexposed = (read["exposure"] == 0) & (y > 0)
+        yield unexposed, "exposure", "a count above 0 needs an exposure above 0."
 
 
 def as_rows(columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,12 +85,11 @@ def as_rows(columns: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def holds_proportions(world: World, stack: Stack, name: str, keep: Flags) -> bool:
+def holds_proportions(stack: Stack, name: str) -> bool:
     """Whether a column is of numbers, some between 0 and 1. Otherwise it may hold two labels."""
-    with world.together():
+    with stack.world.together():
         values, bad = stack.numbers(name)
-    between, words = world.max([(keep & (values > 0) & (values < 1)).any(), (keep & bad).any()])
-    return bool(between and not words)
+    return stack.total((values > 0) & (values < 1)) > 0 and not stack.total(bad)
 
 
 def class_key(label: str) -> str:
@@ -118,47 +113,32 @@ def in_class_order(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(labels, key=lambda label: (_value(class_key(label), np.inf), label)))
 
 
-def several_classes(
-    world: World, stack: Stack, name: str, labels: Labels, keep: Flags, whole: bool
-) -> tuple[str, ...]:
-    """The classes of all ranks. Data that are `whole` have two or more."""
-    classes = in_class_order(_tally(world, stack, name, labels, keep).values())
-    if whole and len(classes) < 2:
-        raise InputError(
-            f"Column {name!r} holds only {some(classes)}; a model needs two classes or more."
-        )
+def several_classes(stack: Stack, name: str, labels: Labels) -> tuple[str, ...]:
+    """The classes of all ranks. Data that are whole have two or more."""
+    classes = in_class_order(_tally(stack, name, labels).values())
+    if stack.whole and len(classes) < 2:
+        raise InputError(f"Column {name!r} holds only {some(classes)}; give two classes or more.")
     if len(classes) > MOST_CLASSES:
         raise InputError(
             f"Column {name!r} has over {MOST_CLASSES} different values, such as "
-            f"{some(classes, 3)}. Join the rare classes or, for a measurement, choose another "
-            "model."
+            f"{some(classes, 3)}. Join the rare classes or, for a measurement, change the model."
         )
     return classes
 
 
 def two_classes(
-    world: World,
-    stack: Stack,
-    name: str,
-    labels: Labels,
-    keep: Flags,
-    positive: str | None,
-    notes: Notes,
-    whole: bool,
+    stack: Stack, name: str, labels: Labels, positive: str | None, notes: Notes
 ) -> tuple[str, str]:
-    """The labels that stand for 0 and 1. Unless the data are `whole`, one may be empty."""
-    spelled = _tally(world, stack, name, labels, keep, positive)
-    keys = list(spelled)
-    if len(keys) > 2:
-        with world.together():
-            stack.refuse(
-                labels.satisfying(lambda label: class_key(label) not in keys[:2]) & keep,
-                name,
-                f"a logistic model takes two labels, and the commonest are {spelled[keys[0]]!r} "
-                f"and {spelled[keys[1]]!r}. Correct the column. For more classes use --model "
-                "multinomial; counts of successes need --trials, and proportions --row-weight.",
-            )
-    if len(keys) < 2 and not whole:
+    """The labels that stand for 0 and 1. Unless the data are whole, one may be empty."""
+    spelled = _tally(stack, name, labels, positive)
+    if len(keys := list(spelled)) > 2:
+        problem = (
+            f"a logistic model takes two labels, and the commonest are {spelled[keys[0]]!r} and "
+            f"{spelled[keys[1]]!r}. Correct the column. For more classes use --model multinomial; "
+            "counts of successes need --trials, and proportions --row-weight."
+        )
+        _refuse_others(stack, name, labels, keys[:2], problem)
+    if len(keys) < 2 and not stack.whole:
         is_one = keys[0] == class_key(positive) if positive else _positiveness(keys[0])[0] > 0
         return ("", spelled[keys[0]]) if is_one else (spelled[keys[0]], "")
     if len(keys) < 2:
@@ -175,8 +155,7 @@ def two_classes(
     if keys != ["0", "1"]:
         advice = "" if positive else f"; {reverse} reverses that"
         notes.say(f"The positive class of {name!r} is {one!r}, against {zero!r}{advice}.")
-    declared = [label for label in stack.declared(name) if label in (zero, one)]
-    if positive is None and next(filter(None, world.allgather(declared)), []) == [one, zero]:
+    if positive is None and stack.declared_order(name, (zero, one)) == [one, zero]:
         notes.warn(
             f"By its declared order, {zero!r} is the positive class of {name!r}; {reverse} "
             "takes that."
@@ -194,19 +173,16 @@ def check_event_name(name: str, positive: str | None) -> None:
 
 
 def read_events(
-    world: World,
-    stack: Stack,
-    name: str,
-    labels: Labels,
-    keep: Flags,
-    positive: str | None,
-    whole: bool = True,
+    stack: Stack, name: str, labels: Labels, positive: str | None
 ) -> tuple[Floats, tuple[str, str] | None]:
     """1 for an event and 0 if censored; and the two labels, unless they are those numbers.
 
     Which of two other labels is the event is never guessed: 1 and 2 are used either way round.
     """
-    spelled = _tally(world, stack, name, labels, keep, positive)
+    if not stack.whole:  # a summary holds neither label
+        stack = copy(stack)
+        stack.guard(0)
+    spelled = _tally(stack, name, labels, positive)
     events, censored = _EVENT, _CENSORED
     problem = (
         "give 1 (or yes) for an event and 0 (or no) for a censored time. If the column has two "
@@ -214,14 +190,12 @@ def read_events(
     )
     if positive is not None:
         events = {class_key(positive)}
-        if whole:
+        if stack.whole:
             _check_positive(name, spelled, positive)
         censored = set([key for key in spelled if key not in events][:1])
         two = " and ".join(repr(spelled[key]) for key in (*censored, *events) if key in spelled)
         problem = f"an event column has two values, here {two}. Mark other endings as censored."
-    with world.together():
-        known = labels.satisfying(lambda label: class_key(label) in events | censored)
-        stack.refuse(keep & ~known, name, problem)
+    _refuse_others(stack, name, labels, events | censored, problem)
     zero, one = (
         next((spelled[key] for key in spelled if key in side), default)
         for side, default in ((censored, "0"), (events, positive or "1"))
@@ -230,45 +204,46 @@ def read_events(
     return event, None if (zero, one) == ("0", "1") else (zero, one)
 
 
-def group_codes(world: World, stack: Stack, labels: Labels, keep: Flags) -> Ints:
-    """Number the labels of the rows to `keep` alike on all ranks, by their hashes."""
+def group_codes(stack: Stack, labels: Labels) -> Ints:
+    """Number the labels alike on all ranks, by their hashes."""
     import hashlib
 
     digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in labels.names)
     hashes = np.frombuffer(b"".join(digests), "<i8")
     if stack.min_count:  # a date is found again from its hash, so none is sent
         return np.asarray(hashes[labels.codes] // 2)
-    used = hashes[np.bincount(labels.codes[keep], minlength=len(hashes)) > 0]
-    everyone = np.unique(np.concatenate(world.allgather(np.sort(used))))
+    used = hashes[np.bincount(labels.codes[stack.keep], minlength=len(hashes)) > 0]
+    everyone = np.unique(np.concatenate(stack.world.allgather(np.sort(used))))
     return np.searchsorted(everyone, hashes)[labels.codes]
 
 
-def _tally(
-    world: World, stack: Stack, name: str, labels: Labels, keep: Flags, positive: str | None = None
-) -> dict[str, str]:
+def _tally(stack: Stack, name: str, labels: Labels, positive: str | None = None) -> dict[str, str]:
     """By `class_key`, one spelling of each label of all ranks, the commonest label first.
 
     A label that is rare on this rank's devices is sent only if it is a mere yes or no.
     """
-    known = {*map(class_key, stack.common_labels(labels, keep)), class_key(positive or "1")}
+    known = {*map(class_key, stack.common_labels(labels)), class_key(positive or "1")}
     known |= _YES | _NO
-    rows = np.bincount(labels.codes[keep], minlength=len(labels.names))
+    rows = np.bincount(labels.codes[stack.keep], minlength=len(labels.names))
     commonest = np.argsort(-rows, kind="stable")[: 4 * MOST_CLASSES]
     own = [(labels.names[k], int(rows[k])) for k in commonest if rows[k]]
     own = [(label, count) for label, count in own if class_key(label) in known]
     spelled, counts = dict[str, str](), Counter[str]()
-    for label, count in sorted(pair for part in world.allgather(own) for pair in part):
+    for label, count in sorted(pair for part in stack.world.allgather(own) for pair in part):
         spelled.setdefault(class_key(label), label)
         counts[class_key(label)] += count
-    unsent = labels.satisfying(lambda label: class_key(label) not in spelled)
-    with world.together():
-        stack.refuse(
-            keep & unsent & (stack.min_count > 1),
-            name,
+    if stack.min_count > 1:
+        problem = (
             f"no device has that label {stack.min_count} times, so it may not leave its site. "
-            "Correct it, or the --model; or, if it is the rarer class, name it with --positive.",
+            "Correct it, or the --model; or, if it is the rarer class, name it with --positive."
         )
+        _refuse_others(stack, name, labels, spelled, problem)
     return {key: spelled[key] for key, _ in counts.most_common()}
+
+
+def _refuse_others(stack: Stack, name: str, labels: Labels, keys: Container[str], why: str) -> None:
+    with stack.world.together():
+        stack.refuse(labels.satisfying(lambda label: class_key(label) not in keys), name, why)
 
 
 def _check_positive(name: str, spelled: dict[str, str], positive: str) -> None:

@@ -1,10 +1,11 @@
 """Which column does what."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fedadmm.data.formula import with_formula
+from fedadmm.data.schema import Predictor, Schema
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
 from fedadmm.network.world import World
@@ -12,20 +13,6 @@ from fedadmm.options.declare import flag
 from fedadmm.options.reading import ROLES, ReadingOptions
 from fedadmm.read.names import loose_column, shown, suggestion
 from fedadmm.read.tables.table import Table
-
-
-@dataclass(frozen=True, kw_only=True)
-class Roles:
-    """Column names as the first table spells them. For `mean`, the targets are the `predictors`."""
-
-    device: str | None
-    target: tuple[str, ...]
-    predictors: tuple[str, ...]
-    categorical: frozenset[str]
-    baselines: dict[str, str]
-    """The levels that the user chose to have no indicator, by column."""
-    others: dict[str, str]
-    """The column of each of the `ROLES` that is given."""
 
 
 def check_roles(
@@ -50,14 +37,18 @@ def check_roles(
         )
 
 
+def check_positive(model: Model, given: Collection[str], positive: str | None) -> None:
+    if positive is not None and not (model.censored or (model.binary and "trials" not in given)):
+        raise InputError(f"--positive has no meaning for --model {model.name}. Leave it out.")
+
+
 def checked_options(options: ReadingOptions, model: Model) -> ReadingOptions:
     """With the columns that a formula names. Refuses what is wrong whatever the files hold."""
     if options.data is None:
         raise InputError("Give the data with --data FILE or --data DIR.")
     check_roles(model, _given(options), flag)
-    labelled = model.censored or (model.binary and not options.trials)
-    unused = ["formula", "features", "offset", "categorical"] if model.vector_target else []
-    for name in unused + ["positive"] * (not labelled):
+    check_positive(model, _given(options), options.positive)
+    for name in ("formula", "features", "offset", "categorical") if model.vector_target else ():
         if getattr(options, name):
             raise InputError(f"{flag(name)} has no meaning for --model {model.name}. Leave it out.")
     return with_formula(options)
@@ -74,7 +65,7 @@ def device_column(table: Table, named: str | None) -> str:
             f"Say which column of {table.path} names each row's device, with --device COL. Its "
             f"columns are {some(map(shown, table.columns), 12)}."
         )
-    return table.columns[table.position(named or "device", "--device")]
+    return table.spelling(named or "device", "--device")
 
 
 def assign_roles(
@@ -84,35 +75,32 @@ def assign_roles(
     options: ReadingOptions,
     model: Model,
     notes: Notes,
-) -> Roles:
-    """The roles in the first of all ranks' `tables` (keyed by order), checked in the others."""
+) -> Schema:
+    """The columns as the first of all ranks' `tables` (keyed by order) has and spells them."""
     own_names = {name for table in tables.values() for name in table.columns if "," in name}
     if with_commas := set().union(*world.allgather(own_names)):
         lists = "target", "features", "ignore", "categorical"
         joined: Any = {name: _rejoined(getattr(options, name), with_commas) for name in lists}
         options = replace(options, **joined)
     if not model.vector_target and len(options.target) > 1:
-        raise InputError(
-            f"--model {model.name} takes one --target column; only mean takes several."
-        )
+        raise InputError(f"--model {model.name} takes one --target; only mean takes several.")
     first = int(-world.max(-min(tables, default=2**52)))
     said = Notes()
     with world.together():
         own = _roles(tables[first], device, options, model, said) if first in tables else None
     offers = world.allgather((own, said, tables[first].path) if own else None)
-    roles, said, path = next(offer for offer in offers if offer)
+    schema, said, path = next(offer for offer in offers if offer)
     with world.together():
         for table in tables.values():
-            _check_same_columns(table, roles, path, options, model)
+            _check_same_columns(table, schema, path, options, model)
     seen = world.sum([any(name in t for t in tables.values()) for name in options.ignore])
     for name, count in zip(options.ignore, seen, strict=True):
         if not count:
-            raise InputError(
-                f"{path} has no column {name!r} (--ignore).{suggestion(name, roles.predictors)}"
-            )
+            hint = suggestion(name, schema.columns)
+            raise InputError(f"{path} has no column {name!r} (--ignore).{hint}")
     for fact in said.facts:
         notes.say(fact)
-    return roles
+    return schema
 
 
 def _rejoined(parts: tuple[str, ...], columns: Collection[str]) -> tuple[str, ...]:
@@ -127,12 +115,12 @@ def _rejoined(parts: tuple[str, ...], columns: Collection[str]) -> tuple[str, ..
 
 def _roles(
     table: Table, device: str | None, options: ReadingOptions, model: Model, notes: Notes
-) -> Roles:
+) -> Schema:
     def spelled(name: str) -> Any:
         given = getattr(options, name)
         names = (given,) if isinstance(given, str) else given or ()
         by = flag("formula" if options.formula and name == "features" else name)
-        found = tuple(dict.fromkeys(table.columns[table.position(n, by)] for n in names))
+        found = tuple(dict.fromkeys(table.spelling(n, by) for n in names))
         return found if isinstance(given, tuple) else next(iter(found), None)
 
     if not options.target:
@@ -155,16 +143,11 @@ def _roles(
     else:
         predictors = _remaining(table, device, options)
         report_unnamed(table.columns, table.path, notes)
-    if strays := [name for name in spelled("categorical") if name not in predictors]:
+    categorical = spelled("categorical")
+    if strays := [name for name in categorical if name not in predictors]:
         raise InputError(f"--categorical names {strays[0]!r}, which is not a predictor.")
-    return Roles(
-        device=device,
-        target=target,
-        predictors=predictors,
-        categorical=frozenset(spelled("categorical")),
-        baselines=dict(pair.partition("=")[::2] for pair in options.baseline),
-        others=others,
-    )
+    terms = tuple(Predictor(name, () if name in categorical else None) for name in predictors)
+    return Schema(model.name, terms, device, target, others, missing=options.missing)
 
 
 def report_unnamed(columns: list[str], place: str, notes: Notes) -> None:
@@ -187,9 +170,9 @@ def _remaining(table: Table, device: str | None, options: ReadingOptions) -> tup
 
 
 def _check_same_columns(
-    table: Table, roles: Roles, first: str, options: ReadingOptions, model: Model
+    table: Table, schema: Schema, first: str, options: ReadingOptions, model: Model
 ) -> None:
-    needed = [*roles.target, *roles.predictors, *roles.others.values()]
+    needed = [*schema.target, *schema.columns, *schema.roles.values()]
     remedy = "Give every file the same columns, or leave this one out with --ignore."
     for name in needed:
         if name not in table:
@@ -197,7 +180,7 @@ def _check_same_columns(
             raise InputError(f"{table.path} has no column {name!r}, as {first} has.{hint} {remedy}")
         table.position(name)
     if not model.vector_target and not (options.features or options.formula):
-        known = {loose_column(name) for name in roles.predictors}
-        for name in _remaining(table, roles.device, options):
+        known = {loose_column(name) for name in schema.columns}
+        for name in _remaining(table, schema.device, options):
             if loose_column(name) not in known:
                 raise InputError(f"{table.path} has a column {name!r}; {first} has not. {remedy}")

@@ -19,6 +19,7 @@ class Predictor:
 
     column: str
     levels: tuple[str, ...] | None = None
+    """Before the rows are read, () marks a column that the user has named as categorical."""
 
     @property
     def names(self) -> list[str]:
@@ -32,7 +33,7 @@ class Predictor:
         return (self.levels or ())[1:] or self.levels or ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Schema:
     """For the `mean` model the predictors are the target columns, and new rows need none."""
 
@@ -52,6 +53,16 @@ class Schema:
     """The rows that stayed out of the fit, because a rare value would have singled them out."""
     formula: tuple[Term, ...] = ()
     """The terms that are made of the `predictors`, unless each is a term itself."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [one.column for one in self.predictors]
+
+    def responses(self, model: Model) -> dict[str, str]:
+        """The columns of the `roles`, and as "y" the target's, unless that is a vector."""
+        return self.roles | (
+            {} if model.vector_target or not self.target else {"y": self.target[0]}
+        )
 
     @property
     def levels(self) -> Levels:
@@ -96,29 +107,11 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        return cls(
-            model=stored["model"],
-            predictors=tuple(
-                Predictor(one["column"], one["levels"] and tuple(one["levels"]))
-                for one in stored["predictors"]
-            ),
-            device=stored["device"],
-            target=tuple(stored["target"]),
-            roles={role: stored[role] for role in ROLES if stored.get(role)},
-            classes=stored["classes"] and tuple(stored["classes"]),
-            event_labels=tuple(stored.get("event_labels") or ()) or None,
-            missing=tuple(stored.get("missing", ())),
-            withheld=stored.get("withheld", 0),
-            formula=_formula(stored.get("formula")),
-        )
+        import msgspec
 
-
-def _formula(stored: Any) -> tuple[Term, ...]:
-    if not stored:
-        return ()
-    import msgspec
-
-    try:
-        return msgspec.convert(stored, tuple[Term, ...])
-    except ValueError as error:
-        raise InputError(f"The run's formula is damaged: {error}. Fit again.") from None
+        roles = {role: stored[role] for role in ROLES if stored.get(role)}
+        given = {name: value for name, value in stored.items() if value}
+        try:
+            return msgspec.convert(given | {"roles": roles}, cls)
+        except ValueError as error:
+            raise InputError(f"The run's schema is damaged: {error}. Fit again.") from None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Floats, Ints
 from fedadmm.data.stack import Labels, Stack
 
 _DAYS = ["%d-%m", "%m-%d", "%m", "%d-%b", "%b-%d", "%b", "%d-%B", "%B-%d", "%B"]
@@ -24,13 +24,13 @@ def subjects(labels: Labels, order: Ints, starts: Ints) -> Ints:
     return np.asarray(first[same] - starts[device])
 
 
-def read_periods(stack: Stack, name: str, keep: Flags) -> Floats:
+def read_periods(stack: Stack, name: str) -> Floats:
     """Numbers as they are; for other labels, how many of the device's rows come earlier."""
     values, words = stack.numbers(name)
-    if not (words & keep).any():
+    if not (words & stack.keep).any():
         return values
     labels = stack.labels(name)
-    known = keep & ~labels.missing()
+    known = stack.keep & ~labels.missing()
     used, declared = labels.used(known), stack.declared(name)
     keys = [*map(declared.index, used)] if set(used) <= set(declared) else _keys(used)
     problem = "its place in time is not clear. Give numbers, or dates such as 2024-12-31."

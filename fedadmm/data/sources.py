@@ -37,8 +37,8 @@ def load_site(
     options = checked_options(options, model)
     alone, tables = Solo(), {name: _table(str(options.data), options, notes)}
     device = _redundant_device_column(alone, tables, options)
-    roles = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
-    return encode(alone, Stack.of_files(tables), roles, [name], options, model, notes, whole=False)
+    schema = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
+    return encode(Stack.of_files(tables, alone, whole=False), schema, [name], options, model, notes)
 
 
 def read_file(
@@ -46,17 +46,15 @@ def read_file(
 ) -> tuple[Graph, Ints, list[Rows], Schema]:
     """The graph, each device's rank, each rank's rows, and the schema."""
     options = checked_options(options, model)
-    alone, options = Solo(), replace(options, min_count=0)  # whoever reads it has all rows
+    options = replace(options, min_count=0)  # whoever reads it has all rows
     table = _table(str(options.data), options, notes)
     device = device_column(table, options.device)
-    roles = assign_roles(alone, {0: table}, device, options, model, notes)
+    schema = assign_roles(Solo(), {0: table}, device, options, model, notes)
     stack = Stack.of_table(table, device)
     if not any(stack.devices):
-        raise InputError(
-            f"{table.path} has no row that names a device in {device!r}. Export it again."
-        )
+        raise InputError(f"{table.path} has no row with a name in {device!r}. Export it again.")
     graph = joined_graph(stack.devices, options, notes)
-    rows, schema = encode(alone, stack, roles, graph.names, options, model, notes)
+    rows, schema = encode(stack, schema, graph.names, options, model, notes)
     keep = devices_to_keep(graph, rows.sizes, options, notes)
     graph = graph if keep.all() else graph.keeping_devices(keep)
     graph = completed(graph, options, len(schema.features), ranks)
@@ -73,15 +71,12 @@ def load_folder(
 ) -> tuple[Federation, Schema]:
     options = checked_options(options, model)
     files, graph, owner = _share_out(world, options, notes)
-    own = owner == world.rank
-    tables = _own_tables(
-        world, {n: f for n, f in files.items() if own[graph.index[n]]}, options, notes
-    )
+    names = graph.named(np.flatnonzero(owner == world.rank))
+    tables = _own_tables(world, {n: files[n] for n in names if n in files}, options, notes)
     device = _redundant_device_column(world, tables, options)
     by_number = {graph.index[name]: table for name, table in tables.items()}
-    roles = assign_roles(world, by_number, device, options, model, notes)
-    stack, names = Stack.of_files(tables), graph.named(np.flatnonzero(own))
-    rows, schema = encode(world, stack, roles, names, options, model, notes)
+    schema = assign_roles(world, by_number, device, options, model, notes)
+    rows, schema = encode(Stack.of_files(tables, world), schema, names, options, model, notes)
     federation = Federation(
         world, graph, owner, rows, schema.features, options.min_count, schema.terms
     )
@@ -178,6 +173,5 @@ def _redundant_device_column(
 
 def _table(path: str, options: ReadingOptions, notes: Notes) -> Table:
     expected = options.target or [options.device or "device"]
-    return read_table(
-        path, Notes() if options.private else notes, expected=expected, options=options
-    )
+    said = Notes() if options.private else notes
+    return read_table(path, said, expected=expected, options=options)

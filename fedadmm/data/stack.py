@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
+from fedadmm.network.world import Solo, World
 from fedadmm.read.names import MISSING_LABELS, cleaned
 from fedadmm.read.tables.table import Table
 
@@ -59,9 +60,16 @@ class Labels:
 Column = Floats | Labels
 
 
-@dataclass(frozen=True, eq=False)
+def is_missing(column: Column) -> Flags:
+    return column.missing() if isinstance(column, Labels) else np.isnan(column)
+
+
+@dataclass(eq=False)
 class Stack:
-    """The rows of `tables`, one table after another. A rank may have none."""
+    """The rows of `tables`, one table after another. A rank may have none.
+
+    `keep` marks the rows that are still in use. Only those are counted, checked and sent.
+    """
 
     tables: list[Table]
     device: Ints
@@ -69,8 +77,14 @@ class Stack:
     devices: list[str]
     matrix: Floats | None = None
     """Predictors that came as one array of finite numbers, and are not taken apart into columns."""
+    world: World = field(default_factory=Solo)
+    whole: bool = True
+    """If not, other sites may hold the levels and the class that the world's rows lack."""
     min_count: int = 0
     """The fewest rows that anything sent may stand for, if the devices hold their own rows."""
+
+    def __post_init__(self) -> None:
+        self.keep: Flags = np.ones(len(self), bool)
 
     @classmethod
     def of_table(cls, table: Table, column: str) -> "Stack":
@@ -78,36 +92,35 @@ class Stack:
         return cls([table], *table.cells(column).labels())
 
     @classmethod
-    def of_files(cls, tables: dict[str, Table]) -> "Stack":
-        sizes = np.array([len(table) for table in tables.values()], np.int64)
-        return cls(list(tables.values()), np.repeat(np.arange(len(sizes)), sizes), list(tables))
+    def of_files(cls, tables: dict[str, Table], world: World, whole: bool = True) -> "Stack":
+        device = np.repeat(np.arange(len(tables)), np.array([*map(len, tables.values())], int))
+        return cls(list(tables.values()), device, list(tables), None, world, whole)
 
     def __len__(self) -> int:
         return len(self.device)
 
-    def guarded(self, min_count: int, alone: bool) -> "Stack":
-        """Unless this rank is `alone`, its errors go to others, and so must quote no cell."""
-        tables = [replace(table, quotes_cells=alone or not min_count) for table in self.tables]
-        return replace(self, tables=tables, min_count=min_count)
+    def guard(self, min_count: int) -> None:
+        """A rank's errors go to the others, and so must quote no cell if there is a limit."""
+        self.min_count, quotes = min_count, self.world.size == 1 or not min_count
+        self.tables = [replace(table, quotes_cells=quotes) for table in self.tables]
 
-    def clear(self, codes: Collection[str], columns: Collection[str]) -> None:
-        """Empty the cells of these `columns` that hold `codes` for a missing value."""
-        for table in self.tables if codes else ():
-            for j in (j for name in columns for j in table.positions(name)):
-                table.stored[j] = table.stored[j].without(codes)
+    def total(self, rows: Flags) -> int:
+        """How many of these `rows` are in use on all ranks. Collective."""
+        return int(self.world.sum(np.count_nonzero(rows & self.keep)))
 
-    def common_labels(self, labels: Labels, keep: Flags) -> list[str]:
+    def common_labels(self, labels: Labels) -> list[str]:
         """Those that may leave by name: some device has them in `min_count` of the rows."""
         if self.min_count < 2:
-            return labels.used(keep)
-        cells = labels.codes[keep] * len(self.devices) + self.device[keep]
+            return labels.used(self.keep)
+        cells = (labels.codes * len(self.devices) + self.device)[self.keep]
         cells, counts = np.unique(cells, return_counts=True)
         common = np.unique(cells[counts >= self.min_count] // max(len(self.devices), 1))
         return [labels.names[k] for k in common]
 
-    def counts(self, rows: Flags | slice = slice(None)) -> Ints:
-        """How many of these `rows` each device has."""
-        return np.bincount(self.device[rows], minlength=len(self.devices))
+    def counts(self, rows: Flags | None = None) -> Ints:
+        """How many of these `rows`, or of those in use, each device has."""
+        chosen = self.device[self.keep if rows is None else rows]
+        return np.bincount(chosen, minlength=len(self.devices))
 
     def nameless(self) -> Flags:
         """The rows whose device cell is empty."""
@@ -121,13 +134,13 @@ class Stack:
         values = np.concatenate([np.zeros(0), *(part.values for part in parts)])
         return values, np.concatenate([np.zeros(0, bool), *(part.bad for part in parts)])
 
-    def finite_numbers(self, name: str, keep: Flags, problem: str) -> Floats:
-        """A column that must be numeric in the rows to `keep`, with NaN where it is missing."""
+    def finite_numbers(self, name: str, problem: str) -> Floats:
+        """A column that must be numeric, with NaN where it is missing."""
         values, bad = self.numbers(name)
         if bad.any():
             values = np.where(bad, self.labels(name).truth_values(), values)
             bad = bad & np.isnan(values)
-        self.refuse((bad | np.isinf(values)) & keep, name, problem)
+        self.refuse(bad | np.isinf(values), name, problem)
         return values
 
     def labels(self, name: str, known: Collection[str] = ()) -> Labels:
@@ -147,6 +160,11 @@ class Stack:
         levels = next(filter(None, (table.cells(name).levels for table in self.tables)), {})
         return list(map(spelled_alike, levels.values()))
 
+    def declared_order(self, name: str, labels: Collection[str]) -> list[str]:
+        """These `labels` in the order that the first rank to declare one has. Collective."""
+        own = [label for label in self.declared(name) if label in labels]
+        return next(filter(None, self.world.allgather(own)), [])
+
     def release(self) -> None:
         """Give the memory of the cells back. They cannot be read afterwards."""
         for table in self.tables:
@@ -154,22 +172,17 @@ class Stack:
         if pyarrow := sys.modules.get("pyarrow"):
             pyarrow.default_memory_pool().release_unused()
 
-    def cell(self, row: int, name: str) -> str:
-        """Its text, or none if it may not be quoted."""
-        table, row = self._locate(row)
-        return table.cells(name)[row] if table.quotes_cells else ""
-
     def where(self, row: int) -> str:
-        table, row = self._locate(row)
+        table, row = self.locate(row)
         return table.where(row)
 
     def refuse(self, wrong: Flags, name: str, problem: str) -> None:
         """Raise an InputError that names the first `wrong` cell of a column, if there is one."""
-        if wrong.any():
-            table, row = self._locate(int(wrong.argmax()))
+        if (wrong := wrong & self.keep).any():
+            table, row = self.locate(int(wrong.argmax()))
             raise table.cell_error(row, name, problem)
 
-    def _locate(self, row: int) -> tuple[Table, int]:
+    def locate(self, row: int) -> tuple[Table, int]:
         i = int(np.searchsorted(self._starts, row, side="right")) - 1
         return self.tables[i], row - int(self._starts[i])
 

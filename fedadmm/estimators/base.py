@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Floats, Ints
-from fedadmm.data.frames import Arguments, Reading
+from fedadmm.data.frames import KEYWORDS, Arguments, Reading
 from fedadmm.data.new_rows import NewRows
 from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes
@@ -38,7 +38,7 @@ from fedadmm.network.world import World
 from fedadmm.options.declare import changed, checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.privacy import check_privacy
-from fedadmm.options.reading import ARGUMENTS, READING, ROLES, ReadingOptions
+from fedadmm.options.reading import ARGUMENTS, ROLES
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
@@ -106,26 +106,17 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         devices = params["device"] if devices is None else devices
         graph = params["graph"] if graph is None else graph
         columns["sample_weight"] = sample_weight
-        columns |= {
-            n: params.get(n) for n in (*ARGUMENTS.values(), *READING) if columns.get(n) is None
-        }
+        columns |= {name: params.get(name) for name in KEYWORDS if columns.get(name) is None}
         given = Arguments.of(X, y, devices, columns)
         with world_of(comm) as world:
             params["model"] = self._model_for(world, given.y)
             with world.together():
                 options = checked(FitOptions, params | {"method": self.method})
                 model = model_of(options.model)
-                labelled = [name for name in ("positive", "baseline") if params[name] is not None]
-                check_privacy(
-                    options,
-                    *given.others,
-                    *labelled,
-                    *changed(checked(ReadingOptions, given.reading)),
-                )
+                check_privacy(options, *given.others, *changed(given.options))
             require_same_options(world, options)
-            how = graph, ignore_weights, params["positive"], params["baseline"], params["min_count"]
-            private = bool(options.epsilon)
-            federation, reading, labels = federate(world, given, model, notes, *how, private)
+            how = graph, ignore_weights, bool(options.epsilon)
+            federation, reading, labels = federate(world, given, model, notes, *how)
             options = _for_experiment(world, options, reading)
             side = read_side_inputs(federation, options, notes, reading.schema)
             result = world.broadcast(dispatch.fit(federation, options, notes, side=side))
@@ -149,8 +140,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         params = self.get_params(deep=False)
         options = checked(FitOptions, params | {"method": self.method})
         graph = params["graph"] if graph is None else graph
-        how = params["device"], params["baseline"], params["positive"]
-        result, reading, self.request_ = fitted(summaries, graph, ignore_weights, options, *how)
+        result, reading, self.request_ = fitted(summaries, graph, ignore_weights, options, params)
         result.notes.refuse_mistakes(params["as_given"])
         self._keep_result(result, reading, list(result.graph.names))
         issue_warnings(result.notes)
@@ -234,9 +224,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         concordance within devices, and the quantile model the share of the pinball loss that it
         explains. `columns` are as in `fit`.
         """
-        models, at, rows = self._new(
-            X, devices, graph, y, to_score=True, sample_weight=sample_weight, **columns
-        )
+        columns["sample_weight"] = sample_weight
+        models, at, rows = self._new(X, devices, graph, y, to_score=True, **columns)
         return _score(models.loss, models.predict(at, rows.x, rows.offset), at, rows.columns)
 
     def summary(self) -> str:
@@ -405,10 +394,9 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.status_, self.n_iter_ = record["status"], record["rounds"]
         self.objective_, self.notes_ = record["objective"], record["notes"]
         self.settings_ = dict(record["settings"])
-        columns = [predictor.column for predictor in reading.schema.predictors]
-        self.n_features_in_ = len(columns)
+        self.n_features_in_ = len(reading.schema.predictors)
         if reading.named:
-            self.feature_names_in_ = np.array(columns, dtype=object)
+            self.feature_names_in_ = np.array(reading.schema.columns, dtype=object)
         if models.loss.binary or models.loss.multiclass or models.loss.classifies:
             classes = [self._classes[k] for k in self._order]
             mixed = len({isinstance(label, str) for label in classes}) > 1

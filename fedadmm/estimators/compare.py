@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedadmm.arrays import Columns
-from fedadmm.data.frames import Arguments
+from fedadmm.data.frames import KEYWORDS, Arguments
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
 from fedadmm.estimators.ranks import federate
@@ -14,7 +14,6 @@ from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
-from fedadmm.options.reading import ARGUMENTS, MIN_COUNT, READING
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store import pickles
 
@@ -58,9 +57,6 @@ def compare_methods(
     devices: Any,
     graph: Any = None,
     ignore_weights: bool = False,
-    positive: Any = None,
-    baseline: Any = None,
-    min_count: int = MIN_COUNT,
     comm: Any = None,
     **settings: Any,
 ) -> Comparison:
@@ -69,7 +65,7 @@ def compare_methods(
     It takes the arguments of `NetworkFusion.fit`, and as `settings` the flags of
     ``fedadmm compare``, such as `model`, `splits`, `methods` and `coordinates`.
     """
-    columns = {name: settings.pop(name, None) for name in (*ARGUMENTS.values(), *READING)}
+    columns = {name: settings.pop(name, None) for name in KEYWORDS}
     if unknown := settings.keys() - declarations(CompareOptions).keys():
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
     notes, given = Notes(), Arguments.of(X, y, devices, columns)
@@ -78,9 +74,7 @@ def compare_methods(
             options = checked(CompareOptions, settings)
             model = model_of(options.model)
         require_same_options(world, options)
-        federation, *_ = federate(
-            world, given, model, notes, graph, ignore_weights, positive, baseline, min_count
-        )
+        federation, *_ = federate(world, given, model, notes, graph, ignore_weights)
         side = read_side_inputs(federation, options, notes)
         outcome = world.broadcast(compare(federation, options, notes, lambda *_: None, side))
     if world.is_root:

@@ -5,13 +5,15 @@ checkers; scripts/write_keywords.py generates it.
 """
 
 import inspect
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, NamedTuple
 
+from fedadmm.data.frames import READING
 from fedadmm.errors import some
 from fedadmm.options.declare import declarations
 from fedadmm.options.fit import OPTIONS_OF, FitOptions
-from fedadmm.options.reading import ARGUMENTS, MIN_COUNT, ReadingOptions
+from fedadmm.options.reading import ARGUMENTS, ReadingOptions
 
 
 class Keyword(NamedTuple):
@@ -21,9 +23,7 @@ class Keyword(NamedTuple):
 
 
 _OF_DATA = {
-    "device": Keyword(
-        str | int | None, None, "the name or position of the column of X with each row's device"
-    ),
+    "device": Keyword(str | int | None, None, "the name or position of X's column of devices"),
     "graph": Keyword(Any, None, "the graph, if `fit` is given none"),
     **{
         role: Keyword(str | None, None, f"a column of X: {declarations(ReadingOptions)[role].help}")
@@ -31,27 +31,19 @@ _OF_DATA = {
         if argument != "sample_weight"  # which scikit-learn passes to `fit`
     },
     "positive": Keyword(Any, None, "the label of y, or of the event, that counts as 1"),
-    "baseline": Keyword(
-        Any, None, "for text or categorical columns of X, the level without an indicator, by column"
-    ),
-    "min_count": Keyword(int, MIN_COUNT, declarations(ReadingOptions)["min_count"].help),
-    "formula": Keyword(str | None, None, declarations(ReadingOptions)["formula"].help),
+    "baseline": Keyword(Any, None, "by column of X, the level that gets no indicator"),
     "missing": Keyword(Any, None, "codes for a missing value, such as [-9, -9999]"),
-    "drop_missing": Keyword(bool, False, declarations(ReadingOptions)["drop_missing"].help),
-    "as_given": Keyword(bool, False, declarations(ReadingOptions)["as_given"].help),
 }
 
 
-def _keywords(method: str) -> dict[str, Keyword]:
-    declared, field = declarations(FitOptions), {one.name: one for one in fields(FitOptions)}
-    return {
-        name: Keyword(field[name].type, field[name].default, declared[name].help)
-        for name in OPTIONS_OF[method]
-    } | _OF_DATA
+def _keywords(group: Any, names: Iterable[str]) -> dict[str, Keyword]:
+    declared, field = declarations(group), {one.name: one for one in fields(group)}
+    return {n: Keyword(field[n].type, field[n].default, declared[n].help) for n in names}
 
 
 def _base(name: str, method: str, **changed: Keyword) -> type:
-    keywords = _keywords(method) | changed
+    keywords = _keywords(FitOptions, OPTIONS_OF[method]) | _keywords(ReadingOptions, READING)
+    keywords |= _OF_DATA | changed
     defaults = {name: one.default for name, one in keywords.items()}
 
     def __init__(self: Any, **given: Any) -> None:

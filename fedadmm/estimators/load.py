@@ -23,13 +23,10 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
         names = [name for name in tables["coefficients"] if name not in RESERVED]
         schema = Schema(model=record["model"], predictors=tuple(map(Predictor, names)))
         record["schema"] = schema.to_json()
-    reading = stored.reading_of(record)
-    labels = list(
-        map(int if record.get("python", {}).get("whole_ids") else str, tables["devices"]["device"])
-    )
-
+    reading, python = stored.reading_of(record), record.get("python", {})
+    labels = list(map(int if python.get("whole_ids") else str, tables["devices"]["device"]))
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
-    kind = fusion.NetworkFusionClassifier if record.get("python", {}).get("labels") else kind
+    kind = fusion.NetworkFusionClassifier if python.get("labels") else kind
     fit: DeviceEstimator = kind()
     objects = {"model": model and model_of(model)}
     fit._keep(stored.current(record), tables, objects, reading, labels)
@@ -38,11 +35,8 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
         for name, value in fit._record["given"].items()
         if value is not None and not str(value).startswith("<")
     }
-    given |= {
-        "device": reading.device,
-        "missing": reading.schema.missing or None,
-        **reading.schema.roles,
-    }
+    given |= reading.schema.roles | {"device": reading.device}
+    given["missing"] = reading.schema.missing or None
     given |= {} if model is None else {"model": model}
     if fit._models.loss.binary and fit._classes != [0, 1]:
         given["positive"] = fit._classes[1]

@@ -2,12 +2,13 @@
 
 import hashlib
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fedadmm.arrays import Ints
-from fedadmm.data.devices import with_neighbors
+from fedadmm.data.devices import visible_owners
 from fedadmm.data.frames import Arguments, Reading
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators.graphs import graph_on
@@ -17,8 +18,6 @@ from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.partition import partition
 from fedadmm.network.world import Solo, World
-from fedadmm.options.declare import checked
-from fedadmm.options.reading import MIN_COUNT, ReadingOptions
 
 
 def federate(
@@ -28,9 +27,6 @@ def federate(
     notes: Notes,
     graph: Any = None,
     ignore_weights: bool = False,
-    positive: Any = None,
-    baseline: Any = None,
-    min_count: Any = MIN_COUNT,
     private: bool = False,
 ) -> tuple[Federation, Reading, list[Any]]:
     """The federation, how it was read, and the user's id for each device. Collective.
@@ -39,8 +35,7 @@ def federate(
     `graph` is read.
     """
     with world.together():
-        ids, codes = given.ids
-        least = checked(ReadingOptions, {"min_count": min_count}).min_count
+        (ids, codes), least = given.ids, given.options.min_count
     first = np.zeros(len(ids), np.int64)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     held = world.allgather({given.names[k]: ids[k] for k in np.argsort(first).tolist()})
@@ -52,20 +47,24 @@ def federate(
             raise InputError("There are no rows to fit.")
         column = str(getattr(given.devices, "name", None) or given.device_name or "")
         joined, labels = graph_on(graph, labels, ignore_weights, notes, column)
-        return joined, labels, partition(joined, world.size) if copies else _holders(joined, held)
+        if copies:
+            return joined, labels, partition(joined, world.size)
+        _check_held_once(held)
+        return joined, labels, visible_owners(joined, [*map(list, held)])
 
     joined, labels, owner = world.from_root(arrange)
-    own, how = owner == world.rank, (model, positive, baseline, notes)
+    own, read = owner == world.rank, partial(given.to_fit, whole=True, private=private)
+    least = 0 if copies else int(world.max(least))  # the strictest site's rule holds
     if copies:
         with world.together():
-            rows, reading = given.to_fit(Solo(), list(joined.names), *how, private=private)
+            rows, reading = read(Solo(), list(joined.names), model, notes, min_count=0)
         if world.size > 1 and len(set(world.allgather(_digest(rows)))) > 1:
-            raise _on_two_ranks(next(iter(held[0])), 0, 1)
-        rows, least = rows.keeping_devices(own), 0
+            _check_held_once(held)
+        rows = rows.keeping_devices(own)
     else:
-        least = int(world.max(least))  # the strictest site's rule holds
-        names = joined.named(np.flatnonzero(own))
-        rows, reading = given.to_fit(world, names, *how, least, private=private)
+        rows, reading = read(
+            world, joined.named(np.flatnonzero(own)), model, notes, min_count=least
+        )
     schema = reading.schema
     federation = Federation(world, joined, owner, rows, schema.features, least, schema.terms)
     return federation, reading, list(map(labels.get, joined.names))
@@ -79,18 +78,11 @@ def _digest(rows: Rows) -> bytes:
     return digest.digest()
 
 
-def _holders(graph: Graph, held: list[dict[str, Any]]) -> Ints:
-    owner = np.full(graph.size, -1)
-    for rank, names in enumerate(held):
-        devices = np.array([graph.index[name] for name in names], np.int64)
-        for u in devices[owner[devices] >= 0]:
-            raise _on_two_ranks(graph.names[u], owner[u], rank)
-        owner[devices] = rank
-    return with_neighbors(graph, owner)
-
-
-def _on_two_ranks(device: str, one: int, other: int) -> InputError:
-    return InputError(
-        f"Device {device} has rows on ranks {one} and {other}. Pass all rows of a device on one "
-        "rank, or the same data on every rank."
-    )
+def _check_held_once(held: list[dict[str, Any]]) -> None:
+    holder: dict[str, int] = {}
+    for rank, device in ((rank, device) for rank, own in enumerate(held) for device in own):
+        if holder.setdefault(device, rank) != rank:
+            raise InputError(
+                f"Device {device} has rows on ranks {holder[device]} and {rank}. Pass all rows of "
+                "a device on one rank, or the same data on every rank."
+            )

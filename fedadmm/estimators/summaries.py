@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.model import ModelOptions
-from fedadmm.options.reading import MIN_COUNT, ReadingOptions
+from fedadmm.options.reading import MIN_COUNT
 
 
 def summarize(
@@ -68,15 +67,14 @@ def summarize(
         raise InputError("There are no rows to summarize.")
     if common and common.formula:
         columns.setdefault("formula", text_of(common.formula))
-    passed = Arguments.of(X, y, np.full(count, name_of(site)), columns)
-    if unused := passed.others.keys() - ROLES:
-        raise TypeError(f"summarize has no argument {some(sorted(unused))}.")
-    if positive is None and built.binary and "trials" not in passed.others:
+    if positive is None and built.binary and columns.get("trials") is None:
         positive = common.classes[1] if common and common.classes else None
-    least = checked(ReadingOptions, {"min_count": min_count}).min_count
-    rows, reading = passed.to_fit(
-        Solo(), [name_of(site)], built, positive, None, notes, least, False
-    )
+    named = columns | {"positive": positive, "min_count": min_count}
+    passed = Arguments.of(X, y, np.full(count, name_of(site)), named)
+    if unused := (passed.others.keys() - ROLES) | (columns.keys() & {"baseline"}):
+        raise TypeError(f"summarize has no argument {some(sorted(unused))}.")
+    rows, reading = passed.to_fit(Solo(), passed.names, built, notes, whole=False)
+    least = passed.options.min_count
     schema, called = reading.schema, _name(passed.y, common.target[0] if common else "y")
     target = schema.target if built.vector_target else (called,)
     roles = {
@@ -102,13 +100,11 @@ def fitted(
     graph: Any,
     ignore_weights: bool,
     options: FitOptions,
-    device: str | int | None,
-    baseline: Mapping[Any, Any] | None,
-    positive: Any,
+    params: dict[str, Any],
 ) -> tuple[Result, Reading, dict[str, Any] | None]:
-    """The fit, how to read new rows, and any request to the sites."""
-    notes = Notes()
-    baselines = {str(name): name_of(level) for name, level in (baseline or {}).items()}
+    """The fit, how to read new rows, and any request to the sites. `params` are the keywords."""
+    notes, positive = Notes(), params["positive"]
+    baselines = {str(name): name_of(level) for name, level in (params["baseline"] or {}).items()}
     inbox = read_inbox(summaries, baselines, notes)
     theirs = [class_key(label) for label in (inbox.setup.classes or ())[1:]]
     if positive is not None and theirs != [class_key(name_of(positive))]:
@@ -119,4 +115,5 @@ def fitted(
     numbered = tuple(Predictor(f"x{j}") for j in range(len(schema.predictors)))
     named = bool(schema.formula) or schema.predictors != numbered
     labels = list(map(int, classes)) if classes and are_plain_numbers(classes) else None
-    return result, Reading(schema, named, device, labels), request.to_json() if request else None
+    reading = Reading(schema, named, params["device"], labels)
+    return result, reading, request.to_json() if request else None

@@ -39,9 +39,8 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
         return Attendance(np.ones(len(names)))
     given = float(given) if isinstance(given, np.number | int) else given
     mistyped = isinstance(given, str) and _MEANT_AS_A_NUMBER.fullmatch(given)
-    if (mistyped and not os.path.exists(mistyped[0])) or (
-        isinstance(given, float) and not 0 < given <= 1
-    ):
+    outside = isinstance(given, float) and not 0 < given <= 1
+    if outside or (mistyped and not os.path.exists(mistyped[0])):
         raise InputError(
             f"--availability is {given}; give a probability above 0 and at most 1, such as 0.7."
         )
@@ -102,14 +101,9 @@ def _availability_table(given: Any, names: Sequence[str], notes: Notes) -> Table
 
 def _groups(listed: list[str], rows: Ints) -> Ints:
     """Number each group after its first device. A device without a label is a group of its own."""
-    first: dict[str, int] = {}
-    labels = (listed[row] for row in rows)
-    return np.array(
-        [
-            u if label.lower() in MISSING_LABELS else first.setdefault(label, u)
-            for u, label in enumerate(labels)
-        ]
-    )
+    first: dict[str | int, int] = {}
+    labels = [u if listed[i].lower() in MISSING_LABELS else listed[i] for u, i in enumerate(rows)]
+    return np.array([first.setdefault(label, u) for u, label in enumerate(labels)])
 
 
 def _known(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:

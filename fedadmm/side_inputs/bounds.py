@@ -1,7 +1,6 @@
 """The public limits of the columns in a private fit."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -9,14 +8,16 @@ from fedadmm.data.responses import as_rows
 from fedadmm.data.schema import Schema
 from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.model.base import Model
+from fedadmm.model.catalog import model_of
 from fedadmm.model.side_inputs import Bounds
+from fedadmm.options.fit import FitOptions
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.table import read_table
 
 
-def read_bounds(given: Any, schema: Schema, model: Model, notes: Notes) -> Bounds:
+def read_bounds(options: FitOptions, schema: Schema, notes: Notes) -> Bounds:
     """From a table column,lower,upper, or from a mapping to pairs. A binary target needs none."""
+    given, model = options.bounds, model_of(options.model)
     if isinstance(given, str):
         table = read_table(given, notes, expected=("column", "lower", "upper"))
         pairs = zip(table.numbers("lower"), table.numbers("upper"), strict=True)
@@ -32,8 +33,7 @@ def read_bounds(given: Any, schema: Schema, model: Model, notes: Notes) -> Bound
             raise InputError(f"--bounds needs a lower and then a higher limit for {name!r}.")
         if known.setdefault(loose_column(name), limits.tolist()) != limits.tolist():
             raise InputError(f"--bounds has two entries for {name!r}. Keep one.")
-    columns = [one.column for one in schema.predictors]
-    targets = columns if model.vector_target else schema.target
+    columns, targets = schema.columns, schema.columns if model.vector_target else schema.target
     if model.binary:
         known[loose_column(targets[0])] = [0.0, 1.0]
     needed = dict.fromkeys([*columns, *targets, *schema.roles.values()])

@@ -12,6 +12,7 @@ from fedadmm.data.stack import Stack
 from fedadmm.data.values import names_of, numbers
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order, on_sphere
+from fedadmm.model.side_inputs import ranking_depth
 from fedadmm.options.methods import KnnOptions
 from fedadmm.options.reading import NearestOptions
 from fedadmm.read.names import match_names, shown, warn_of_lookalikes
@@ -23,7 +24,9 @@ _LONGITUDE = re.compile(r"(?i)(^|[\W_]|intpt|decimal)(lon|long|lng|longitude)($|
 _ON_A_MAP = re.compile(r"(?i)(^|[\W_])([xyz]|easting|northing)($|[\W_])")
 
 
-def points_of(table: Table, options: NearestOptions, notes: Notes) -> tuple[list[str], Floats]:
+def points_of(
+    table: Table, options: NearestOptions, notes: Notes, flag: str = "--columns"
+) -> tuple[list[str], Floats]:
     """The devices, in order, and points whose Euclidean distances are the ones to use.
 
     A device with several rows stands at their mean.
@@ -34,11 +37,13 @@ def points_of(table: Table, options: NearestOptions, notes: Notes) -> tuple[list
     if len(stack.devices) < 2:
         few = counted(len(stack.devices), "device")
         raise InputError(f"{table.path} has {few}; give two or more.")
-    columns = _columns(table, options)
-    distance = options.distance or _distance_by_name(columns)
-    if distance == "sphere":
-        columns = _latitude_first(columns)
-        values = _on_sphere(table, *columns)
+    columns = _columns(table, options.columns, flag)
+    if (distance := options.distance or _distance_by_name(columns)) == "sphere":
+        if len(columns) != 2:
+            raise InputError(f"--distance sphere takes two {flag}: latitude and longitude.")
+        if _LONGITUDE.search(columns[0]) or _LATITUDE.search(columns[1]):
+            columns.reverse()
+        values = on_sphere(_degrees(table, columns[0], 90), _degrees(table, columns[1], 360))
     else:
         values = np.column_stack([table.numbers(name) for name in columns])
     points: Floats = np.zeros((len(stack.devices), values.shape[1]))
@@ -57,13 +62,13 @@ def points_of(table: Table, options: NearestOptions, notes: Notes) -> tuple[list
     return names, points[[index[name] for name in names]]
 
 
-def _columns(table: Table, options: NearestOptions) -> list[str]:
-    if options.columns:
-        return [table.columns[table.position(name, "--columns")] for name in options.columns]
+def _columns(table: Table, named: Sequence[str], flag: str) -> list[str]:
+    if named:
+        return [table.spelling(name, flag) for name in named]
     found = [name for name in table.columns if _LATITUDE.search(name) or _LONGITUDE.search(name)]
     if _distance_by_name(found) != "sphere":
         raise InputError(
-            f"Say which columns of {table.path} place the devices, with --columns a,b. It has "
+            f"Say which columns of {table.path} place the devices, with {flag} a,b. It has "
             f"{some(map(shown, table.columns), 12)}."
         )
     return found
@@ -75,19 +80,10 @@ def _distance_by_name(columns: list[str]) -> str:
     return "plain" if all(map(_ON_A_MAP.search, columns)) else "scaled"
 
 
-def _latitude_first(columns: list[str]) -> list[str]:
-    if len(columns) != 2:
-        raise InputError("--distance sphere takes two --columns: latitude and longitude.")
-    swapped = _LONGITUDE.search(columns[0]) or _LATITUDE.search(columns[1])
-    return columns[::-1] if swapped else columns
-
-
-def _on_sphere(table: Table, *columns: str) -> Floats:
-    degrees = [table.numbers(name) for name in columns]
-    for name, values, most in zip(columns, degrees, (90, 360), strict=True):
-        problem = f"give degrees from -{most} to {most}, or add --distance plain."
-        table.refuse(np.abs(values) > most, name, problem)
-    return on_sphere(*degrees)
+def _degrees(table: Table, name: str, most: int) -> Floats:
+    problem = f"give degrees from -{most} to {most}, or add --distance plain."
+    table.refuse(np.abs(values := table.numbers(name)) > most, name, problem)
+    return values
 
 
 def _tell(stack: Stack, columns: list[str], distance: str, points: Floats, notes: Notes) -> None:
@@ -107,14 +103,15 @@ def _tell(stack: Stack, columns: list[str], distance: str, points: Floats, notes
     warn_of_lookalikes(stack.devices, "Device names", notes)
 
 
-def read_ranking(
-    given: Any, names: Sequence[str], filled: Flags, depth: int, required: int, notes: Notes
-) -> Ints:
-    """The first `depth` ranks, padded with -1. Each `filled` device must list `required` of them.
+def read_ranking(options: KnnOptions, names: Sequence[str], filled: Flags, notes: Notes) -> Ints:
+    """The first ranks, padded with -1. Each `filled` device must list as many as --neighbors.
 
     From a path or a data frame with the columns device, neighbor and rank; or from a mapping of
     lists of ids, or rows of ids or of positions, each of which starts with the device itself.
     """
+    given, m = options.ranking, options.neighbors
+    required = m if isinstance(m, int) and m <= len(names) else 1  # too many: the fit says so
+    depth = max(required, ranking_depth(len(names)))
     table = given_table(given, "ranking", ("device", "neighbor", "rank"), notes)
     table = _of_lists(given, names) if table is None else table
     (devices, neighbors), ranks = read_pairs(table, names, filled, notes), table.numbers("rank")
@@ -177,10 +174,6 @@ def _points_in_file(
     table = read_table(options.coordinates, notes, expected=options.coordinate_columns)
     known = [(match_names(cells.labels()[1], names) >= 0).sum() for cells in table.stored]
     device = "device" if "device" in table else table.columns[np.argmax(known)]
-    how = NearestOptions(
-        device=device, columns=options.coordinate_columns, distance=options.distance
-    )
-    try:
-        return points_of(table, how, notes)
-    except InputError as error:
-        raise InputError(str(error).replace("--columns", "--coordinate-columns")) from None
+    columns, distance = options.coordinate_columns, options.distance
+    how = NearestOptions(device=device, columns=columns, distance=distance)
+    return points_of(table, how, notes, "--coordinate-columns")

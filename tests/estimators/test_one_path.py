@@ -29,9 +29,8 @@ SITE, Y, DOSE = list("aaaaaabbbbbb"), np.arange(12.0) ** 2, [20, 10, 30] * 4
 
 
 def from_python(X, y=Y, devices=SITE, graph=None, model="linear", **more):
-    how = {name: more.pop(name, None) for name in ("positive", "baseline")}
     given, notes = Arguments.of(X, y, devices, more), Notes()
-    return federate(Solo(), given, model_of(model), notes, graph, **how)[0], notes
+    return federate(Solo(), given, model_of(model), notes, graph)[0], notes
 
 
 def from_file(path, model="linear", **more):

@@ -19,7 +19,9 @@ READERS = {
     "device;round": lambda path, notes: read_attendance(
         AbsenceOptions(schedule=path), NAMES, notes
     ),
-    "device;neighbor;rank": lambda path, notes: read_ranking(path, NAMES, FILLED, 1, 1, notes),
+    "device;neighbor;rank": lambda path, notes: read_ranking(
+        KnnOptions(ranking=path), NAMES, FILLED, notes
+    ),
     "device;neighbor;weight": lambda path, notes: read_weights(path, NAMES, FILLED, notes),
     "device;x": lambda path, notes: read_coordinates(
         KnnOptions(coordinates=path, coordinate_columns=("x",)), NAMES, notes

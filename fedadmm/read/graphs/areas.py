@@ -98,7 +98,7 @@ def _naming_column(
 ) -> str:
     """The column that names the most devices; without any, the one with the most names."""
     if options.graph_id:
-        return table.columns[table.position(options.graph_id, "--graph-id")]
+        return table.spelling(options.graph_id, "--graph-id")
     texts = {name: table.text(name) for name in table.columns}
     device = loose_column(getattr(options, "device", None) or "")
     counters = {name for name in texts if _COUNTER.fullmatch(name) and _counts_rows(table, name)}

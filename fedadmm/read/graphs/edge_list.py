@@ -14,8 +14,7 @@ from fedadmm.read.graphs.header import header_row, is_distance, is_weight, named
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.names import factorized, shown
 from fedadmm.read.tables.cells import Cells, decimal_mark, is_count, is_number
-from fedadmm.read.tables.grid import Grid, filled_widths
-from fedadmm.read.tables.layout import split_at_header
+from fedadmm.read.tables.grid import Grid, filled_widths, split_at_header
 from fedadmm.read.tables.table import Table
 
 COLUMNS = ["source", "target", "weight"]

@@ -20,7 +20,7 @@ from fedadmm.read.tables.delimited import first_lines, read_grid, read_records
 from fedadmm.read.tables.grid import Grid
 from fedadmm.read.tables.table import WORKBOOK_MAGIC, Table, read_table, typed_format
 from fedadmm.read.tables.typed import geometry_columns
-from fedadmm.read.tables.workbook import one_sheet, read_sheets
+from fedadmm.read.tables.workbook import read_sheet
 from fedadmm.read.text import as_text, read_bytes
 
 _BEGINNINGS = {
@@ -59,17 +59,14 @@ def read_graph(
 
     Known `devices` help to tell a first edge from a header.
     """
-    return read_graph_file(path, notes or Notes(), options or GraphFileOptions(), devices).graph
+    options = options or GraphFileOptions()
+    return read_graph_file(os.fspath(path), notes or Notes(), options, devices).graph
 
 
 def read_graph_file(
-    path: str | os.PathLike[str],
-    notes: Notes,
-    options: GraphFileOptions,
-    devices: Collection[str] = (),
+    path: str, notes: Notes, options: GraphFileOptions, devices: Collection[str] = ()
 ) -> GraphFile:
     """The graph, and counts of what was dropped from it."""
-    path = os.fspath(path)
     listing = _listing(path, options, devices, notes)
     if not devices:  # which would show such names to be without rows
         warn_of_placeholders(listing.names, path, notes)
@@ -85,7 +82,8 @@ def _listing(
     if typed_format(data):
         return table_listing(read_table(path, notes, options=options), options, devices, notes)
     if data.startswith(WORKBOOK_MAGIC):
-        return _from_grid(_sheet(path, data, options.sheet, notes), options, devices, notes)
+        sheet = read_sheet(path, data, _lists_edges, options, notes)
+        return _from_grid(sheet, options, devices, notes, konect=False)
     text = as_text(path, data, notes, options)
     head = text[: 1 << 13].decode(errors="ignore")
     form = options.graph_format or _recognized(path, head)
@@ -127,14 +125,8 @@ def table_listing(
     return edge_list.read_edge_table(table, options.ignore_weights, notes)
 
 
-def _sheet(path: str, data: bytes, wanted: str | None, notes: Notes) -> Grid:
-    """The sheet that is called edges or has a source and a target; failing that, the `wanted`."""
-    sheets = read_sheets(path, data)
-    names = [name for name, sheet in sheets.items() if sheet.widths.max() > 1] or list(sheets)
-    tops = {name: sheets[name].top[:MOST_TITLES] for name in names}
-    headed = [n for n in names if n.lower() == "edges" or any(map(named_ends, tops[n]))]
-    remedy = "Name the graph's with --sheet, or call it edges."
-    return one_sheet(path, sheets, headed or names, wanted, remedy, notes)
+def _lists_edges(name: str, sheet: Grid) -> bool:
+    return name.lower() == "edges" or any(map(named_ends, sheet.top[:MOST_TITLES]))
 
 
 def _recognized(path: str, head: str) -> str | None:
@@ -149,11 +141,7 @@ def _recognized(path: str, head: str) -> str | None:
 
 
 def _from_grid(
-    grid: Grid,
-    options: GraphFileOptions,
-    devices: Collection[str],
-    notes: Notes,
-    konect: bool = False,
+    grid: Grid, options: GraphFileOptions, devices: Collection[str], notes: Notes, konect: bool
 ) -> Listing:
     possible = options.graph_format in (None, "matrix")
     if possible and (table := matrix.matrix_in(grid, options, notes)):

@@ -92,9 +92,9 @@ class Table:
     def cells(self, name: str) -> "Cells":
         return self.stored[self.position(name)]
 
-    def spelling(self, name: str) -> str:
+    def spelling(self, name: str, flag: str = "") -> str:
         """A column's name as the file has it."""
-        return self.columns[self.position(name)]
+        return self.columns[self.position(name, flag)]
 
     def position(self, name: str, flag: str = "") -> int:
         """The one column called `name`. An error mentions the `flag` that asked for it."""
@@ -141,7 +141,7 @@ def read_table(
     Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
     Without `options` no flag reaches the table, and no message advises one.
     """
-    from fedadmm.read.tables import delimited, layout, typed, workbook
+    from fedadmm.read.tables import delimited, grid, typed, workbook
 
     notes, data = notes or Notes(), read_bytes(path := os.fspath(path))
     if form := typed_format(data):
@@ -154,12 +154,10 @@ def read_table(
             cells.pop(key, None)
         return Table(path, list(cells), list(cells.values()), np.arange(1, len(frame) + 1), "row")
     if data.startswith(WORKBOOK_MAGIC):
-        grid = workbook.table_sheet(path, data, expected, options, notes)
+        text = workbook.table_sheet(path, data, expected, options, notes)
     else:
-        grid = delimited.read_grid(path, as_text(path, data, notes, options))
-    if not len(grid):
-        raise InputError(f"{path} is empty. Export it again.")
-    contents = layout.table_in(grid, expected, options.decimal if options else None, notes)
+        text = delimited.read_grid(path, as_text(path, data, notes, options))
+    contents = grid.table_in(text, expected, options.decimal if options else None, notes)
     return Table(path, *contents, takes_flags=options is not None)
 
 

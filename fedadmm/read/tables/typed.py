@@ -16,14 +16,13 @@ import pyarrow.compute as pc
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import in_device_order
 from fedadmm.options.reading import TableOptions
-from fedadmm.read.limits import MOST_COLUMNS, check_count, check_memory, needing
+from fedadmm.read.limits import check_columns, check_memory, needing
 from fedadmm.read.names import cleaned
 from fedadmm.read.tables import arrow
 from fedadmm.read.tables.cells import Cells, as_cell
-from fedadmm.read.tables.layout import Contents, tidied
+from fedadmm.read.tables.grid import Contents, tidied
 from fedadmm.read.text import in_encoding
 
-_FEWER = "Keep only the columns that you use."
 _TICKS_A_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 _NO_ANSWER = re.compile(
     r"(?i)missing|refus|declined|\b(no|not) (answer|respon|appl|asc|avail|stated|rec|rep|in univ)"
@@ -98,8 +97,8 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
     try:
         file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
         rows, width = file.metadata.num_rows, file.metadata.num_columns
-        check_count(width, MOST_COLUMNS, "columns", path, _FEWER)
-        check_memory(24 * rows * width, f"Reading {path}", _FEWER)
+        check_columns(path, width)
+        check_memory(24 * rows * width, f"Reading {path}", "Keep only the columns that you use.")
         fields = file.schema_arrow  # in which categories that are numbers have become mere numbers
         stored = [_whole(file.reader.read_column(j)) for j in range(len(fields))]
         found = pa.Table.from_arrays(stored, fields.names)

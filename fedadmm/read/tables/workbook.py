@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,37 +15,49 @@ from fedadmm.options.reading import TableOptions
 from fedadmm.read.limits import check_file_size, check_memory
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.cells import as_cell
-from fedadmm.read.tables.grid import Grid, padded_columns
-from fedadmm.read.tables.layout import find_header, names_any
+from fedadmm.read.tables.grid import Grid, find_header, names_any, padded_columns
 
 _LAST_CELL = re.compile(r'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
-_DAMAGE = (
-    CalamineError,
-    zipfile.BadZipFile,
-    zlib.error,
-    OSError,
-    EOFError,
-    RuntimeError,
-    UnicodeError,
-)
+_UNZIPPING = zipfile.BadZipFile, zlib.error, EOFError
 
 
 def table_sheet(
     path: str, data: bytes, expected: Sequence[str], options: TableOptions | None, notes: Notes
 ) -> Grid:
     """The sheet that the user named, or the one with an `expected` column."""
-    sheets, wanted = read_sheets(path, data), options.sheet if options else None
-    names = list(sheets)
-    if wanted is None:
-        tops = {name: sheet.top for name, sheet in sheets.items()}
-        names = [n for n, top in tops.items() if names_any(top[find_header(top, ())], expected)]
-        names = names or [name for name, top in tops.items() if len(top[0]) > 1]  # not mere notes
-    remedy = "Save the one to read as a file of its own"
-    remedy += ", or name it with --sheet." if options else "."
-    return one_sheet(path, sheets, names or list(sheets), wanted, remedy, notes)
+
+    def is_likely(name: str, sheet: Grid) -> bool:
+        named = options is not None and options.sheet is not None
+        return named or names_any(sheet.top[find_header(sheet.top, ())], expected)
+
+    return read_sheet(path, data, is_likely, options, notes)
 
 
-def read_sheets(path: str, data: bytes) -> dict[str, Grid]:
+def read_sheet(
+    path: str,
+    data: bytes,
+    is_likely: Callable[[str, Grid], bool],
+    options: TableOptions | None,
+    notes: Notes,
+) -> Grid:
+    """The likely sheet, or else the one that is more than notes. Of several, --sheet picks one."""
+    sheets = _sheets(path, data)
+    found = [name for name in sheets if is_likely(name, sheets[name])]
+    found = found or [name for name in sheets if sheets[name].widths.max() > 1] or list(sheets)
+    if len(found) > 1:
+        wanted = loose_column((options and options.sheet) or "")
+        found = [name for name in found if loose_column(name) == wanted]
+    if len(found) != 1:
+        raise InputError(
+            f"{path} has the sheets {some(map(repr, sheets), 10)}. Save the one to read as a file "
+            f"of its own{', or name it with --sheet' if options else ''}."
+        )
+    if len(sheets) > 1:
+        notes.say(f"Read sheet {found[0]!r} of {path}.")
+    return sheets[found[0]]
+
+
+def _sheets(path: str, data: bytes) -> dict[str, Grid]:
     """The sheets that hold anything, by name."""
     sheets = {}
     try:
@@ -60,7 +72,7 @@ def read_sheets(path: str, data: bytes) -> dict[str, Grid]:
             numbers, written = np.arange(1, len(rows) + 1), np.full(len(rows), width)
             if sheet := Grid.of(path, padded_columns(rows, width), numbers, written):
                 sheets[name] = replace(sheet, unit="row")
-    except _DAMAGE as error:
+    except (CalamineError, *_UNZIPPING, OSError, RuntimeError, UnicodeError) as error:
         raise InputError(
             f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it; "
             "otherwise save it again without a password, or export it as CSV."
@@ -82,21 +94,3 @@ def _check_size(path: str, archive: zipfile.ZipFile) -> None:
                 task = f"{path}, with a sheet that reaches to cell {corner[1]}{corner[2]},"
                 remedy = "Delete stray cells, or export the sheet as CSV."
                 check_memory(48 * width * int(corner[2]), task, remedy)
-
-
-def one_sheet(
-    path: str,
-    sheets: dict[str, Grid],
-    likely: list[str],
-    wanted: str | None,
-    remedy: str,
-    notes: Notes,
-) -> Grid:
-    """The only `likely` sheet, or among several the `wanted` one."""
-    if len(likely) > 1:
-        likely = [name for name in likely if loose_column(name) == loose_column(wanted or "")]
-    if len(likely) != 1:
-        raise InputError(f"{path} has the sheets {some(map(repr, sheets), 10)}. {remedy}")
-    if len(sheets) > 1:
-        notes.say(f"Read sheet {likely[0]!r} of {path}.")
-    return sheets[likely[0]]
