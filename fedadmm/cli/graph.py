@@ -26,7 +26,7 @@ from fedadmm.read.graphs.formats import read_graph_file
 from fedadmm.read.graphs.listing import GraphFile
 from fedadmm.read.limits import check_graph_size
 from fedadmm.read.tables.table import read_table
-from fedadmm.side_inputs.ranking import points_of
+from fedadmm.side_inputs.neighbors import points_of
 from fedadmm.store.write import is_same, write_graph
 
 

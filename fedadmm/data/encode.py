@@ -23,7 +23,6 @@ from fedadmm.data.predictors import (
 )
 from fedadmm.data.remarks import check_offset, report_predictors
 from fedadmm.data.schema import Schema
-from fedadmm.data.series import subjects
 from fedadmm.data.stack import IGNORE, Column, Labels, Stack, is_missing
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.base import Model
@@ -101,9 +100,7 @@ def _read(stack: Stack, schema: Schema, model: Model) -> tuple[Read, Read]:
         if stack.matrix is not None:
             return columns, {}
         if model.vector_target:
-            return columns, {
-                n: stack.finite_numbers(n, "give a finite number.") for n in schema.target
-            }
+            return columns, {name: stack.finite_numbers(name) for name in schema.target}
     return columns, read_predictors(stack, schema.predictors)
 
 
@@ -200,7 +197,7 @@ def _by_device(
         if not isinstance(column, Labels):
             fields[role] = column[order]
         elif role == "subject":
-            fields[role] = subjects(column, order, starts)
+            fields[role] = responses.subjects(column, order, starts)
         else:
             fields[role] = responses.group_codes(stack, column)[order]
     return x, starts, fields

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Floats
 from fedadmm.data.encode import encode
-from fedadmm.data.formula import parse, with_formula
+from fedadmm.data.formula import with_formula
 from fedadmm.data.new_rows import NewRows, encode_new
 from fedadmm.data.responses import class_key
 from fedadmm.data.roles import check_positive, check_roles, is_unnamed, report_unnamed
@@ -44,95 +43,58 @@ class Reading:
     """The user's own labels for the classes of the schema."""
 
 
-@dataclass(frozen=True, eq=False)
 class Arguments:
-    """The rows that one rank passed."""
+    """The rows that one rank passed, and some of the `KEYWORDS`.
 
-    X: Any
-    y: Any
-    devices: Any
-    """An id for each row, or the name or position of the column of X that holds them."""
-    others: dict[str, Any]
-    """For some of the `ROLES`, a value for each row or the name of a column of X."""
-    reading: dict[str, Any]
-    """The values of the `READING` keywords."""
+    `devices` and each role hold a value per row, or the name of a column of X. The devices'
+    column may also be given by its position. The rows of one site's summary are not `whole`.
+    """
 
-    @classmethod
-    def of(cls, X: Any, y: Any, devices: Any, named: Mapping[str, Any]) -> "Arguments":
-        """`named` are some of the `KEYWORDS`."""
+    def __init__(
+        self, X: Any, y: Any, devices: Any, named: Mapping[str, Any], whole: bool = True
+    ) -> None:
         if unknown := named.keys() - KEYWORDS:
             raise TypeError(f"There is no argument {some(sorted(unknown))}.")
-        others = {role: named[n] for role, n in ARGUMENTS.items() if named.get(n) is not None}
-        if y is None and (text := named.get("formula")) and (target := parse(str(text)).target):
-            y = _column(X, target[0])
-        return cls(X, y, devices, others, {name: named.get(name) for name in READING})
-
-    @cached_property
-    def options(self) -> ReadingOptions:
-        """The keywords as the flags would give them."""
-        positive, baseline = self.reading["positive"], self.reading["baseline"] or {}
-        if not isinstance(baseline, Mapping):
-            raise InputError("baseline takes {column: level}, for a data frame X.")
-        label = None if positive is None else name_of(_plain(np.asarray(positive)).item())
-        pairs = [f"{name}={name_of(level)}" for name, level in baseline.items()]
-        return checked(ReadingOptions, self.reading | {"positive": label, "baseline": pairs})
-
-    @cached_property
-    def ids(self) -> tuple[list[Any], Ints]:
-        """The devices' distinct ids, and each row's position among them."""
-        if self.devices is None:
+        self.options = with_formula(_as_flags(named))
+        self.others = {role: named[n] for role, n in ARGUMENTS.items() if named.get(n) is not None}
+        target = self.options.target  # of a formula
+        self.X, self.y = X, _column(X, target[0]) if y is None and target else y
+        self.device = devices if isinstance(devices, str | int) else None
+        if devices is None:
             raise InputError(
                 "Say which device each row belongs to: pass devices=, or keep them in a column of "
                 "X and give its name or position as the estimator's keyword device=."
             )
-        if self.device_name:
-            return factorized(_column(self.X, self.device_name))
-        if isinstance(self.devices, int):
-            table = _two_dimensional(as_array(self.X))
-            return factorized(table[:, _position(self.devices, table.shape[1])])
-        return factorized(self.devices)
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The text by which each of the `ids` is known."""
-        return names_of(self.ids[0])
-
-    @property
-    def device_name(self) -> str | None:
-        if isinstance(self.devices, int) and (names := column_names(self.X)):
-            return names[_position(self.devices, len(names))]
-        return self.devices if isinstance(self.devices, str) else None
+        if isinstance(devices, int) and (names := column_names(X)):
+            devices = names[_position(devices, len(names))]
+        self.device_name = devices if isinstance(devices, str) else None
+        self.device_title = str(self.device_name or getattr(devices, "name", None) or "")
+        if isinstance(devices, int):
+            devices = _with_column(X, devices)[:, devices]
+        self.ids, self.codes = factorized(_column(X, devices) if self.device_name else devices)
+        self.names, self.whole = names_of(self.ids), whole
 
     def to_fit(
-        self,
-        world: World,
-        devices: list[str],
-        model: Model,
-        notes: Notes,
-        whole: bool,
-        **changes: Any,
+        self, world: World, devices: list[str], model: Model, notes: Notes, **changes: Any
     ) -> tuple[Rows, Reading]:
         """The rows of this rank's `devices`, read with these `changes` of options. Collective."""
+        options = replace(self.options, data="X", **changes)
         with world.together():
-            options = with_formula(replace(self.options, data="X", **changes))
             check_roles(model, self.others, _spelled)
             check_positive(model, self.others, options.positive)
-            stack, schema = self._table(model, options, notes)
+            stack, schema = self._to_fit(model, notes)
         passed = world.allgather((schema.columns, schema.roles, options))
         for rank, other in enumerate(passed):
             if other != passed[0]:
                 raise InputError(f"X has other columns or keywords on rank {rank} than on rank 0.")
         if stack.matrix is None and not options.formula:  # a declared type names its column
             options = replace(options, features=tuple(filter(stack.declared, schema.columns)))
-        stack.world, stack.whole = world, whole
+        stack.world, stack.whole = world, self.whole
         rows, schema = encode(stack, schema, devices, options, model, notes)
-        device = self.devices if isinstance(self.devices, str | int) else None
-        reading = Reading(schema, stack.matrix is None, device)
-        if not (model.binary or model.multiclass):
-            return rows, reading
-        if schema.classes is None or (model.binary and schema.classes == ("0", "1")):
-            return rows, replace(reading, classes=[0, 1])
-        return rows, replace(reading, classes=self._classes(world, schema.classes))
+        classes: list[Any] | None = [0, 1] if model.binary else None
+        if schema.classes and (model.multiclass or schema.classes != ("0", "1")):
+            classes = self._classes(world, schema.classes)
+        return rows, Reading(schema, stack.matrix is None, self.device, classes)
 
     def as_in(self, reading: Reading, model: Model, to_score: bool = False) -> NewRows:
         """New rows. A role that is not passed is looked for in the column that the fit read."""
@@ -146,31 +108,32 @@ class Arguments:
                     "offset is 0 and an exposure 1."
                 )
         check_roles(model, others, _spelled, to_score)
-        source, names = self._source(model), schema.columns
         matrix = None
         if model.vector_target and not to_score:
-            matrix = np.empty((len(self.ids[1]), 0))
-        elif not (reading.named and column_names(source) is not None):
+            matrix = np.empty((len(self.codes), 0))
+        elif not reading.named or column_names(self._source(model)) is None:
             if schema.formula or any(one.levels for one in schema.predictors):
                 raise InputError("The fit had text columns or a formula; give a data frame X.")
-            at = self.devices if isinstance(self.devices, int) or reading.named else reading.device
-            matrix = _matrix(source, at if source is self.X else None)
-            if matrix.shape[1] != len(names):
+            own = reading.named or isinstance(self.device, int)
+            matrix = self._matrix(model, self.device if own else reading.device)
+            if (width := matrix.shape[1]) != len(schema.columns):
                 raise InputError(
-                    f"X has {matrix.shape[1]} predictors, but the fit had {len(names)}."
+                    f"X has {width} predictors, but the fit had {len(schema.columns)}."
                 )
-        with_y = to_score and not model.vector_target
-        stack, roles = self._stack(source, names, matrix, others, with_y)
-        target = (roles.pop("y"),) if with_y else ()
-        return encode_new(stack, replace(schema, target=target, roles=roles), model, Notes())
+        return encode_new(*self._stack(schema, model, matrix, others, to_score), model, Notes())
 
     def _source(self, model: Model) -> Any:
         """What holds the predictors. The mean model takes its vectors as X or as y."""
         return self.y if model.vector_target and self.y is not None else self.X
 
-    def _table(self, model: Model, options: ReadingOptions, notes: Notes) -> tuple[Stack, Schema]:
-        source = self._source(model)
-        names, matrix = column_names(source), None
+    def _matrix(self, model: Model, device: Any) -> Floats:
+        """An array's predictors: all its columns, unless `device` is the position of one."""
+        if (source := self._source(model)) is self.X and isinstance(device, int):
+            source = np.delete(_with_column(source, device), device, axis=1)
+        return _two_dimensional(numbers(source, "X"))
+
+    def _to_fit(self, model: Model, notes: Notes) -> tuple[Stack, Schema]:
+        options, names, matrix = self.options, column_names(self._source(model)), None
         if options.formula:
             if names is None or model.vector_target:
                 raise InputError("formula needs a data frame X, and a model with predictors.")
@@ -178,32 +141,31 @@ class Arguments:
             for name in set(options.target) & set(names):
                 raise InputError(f"{name!r} is on both sides of the formula.")
         elif names is None:
-            matrix = _matrix(source, self.devices if source is self.X else None)
+            matrix = self._matrix(model, self.device)
             names = [f"x{j}" for j in range(matrix.shape[1])]
         else:
-            taken = [self.device_name, *(n for n in self.others.values() if isinstance(n, str))]
-            names = [name for name in names if name not in taken]
             report_unnamed(names, "X", notes)
-            names = [name for name in names if not is_unnamed(name)]
-        stack, others = self._stack(source, names, matrix, self.others, not model.vector_target)
-        target = tuple(names) if model.vector_target else (others.pop("y"),)
+            taken = [self.device_name, *(n for n in self.others.values() if isinstance(n, str))]
+            names = [name for name in names if name not in taken and not is_unnamed(name)]
         terms = tuple(Predictor(n, () if n in options.categorical else None) for n in names)
-        device, missing = self.device_name, options.missing
-        return stack, Schema(model.name, terms, device, target, others, missing=missing)
+        schema = Schema(model.name, terms, self.device_name, tuple(names), missing=options.missing)
+        return self._stack(schema, model, matrix, self.others, True)
 
     def _stack(
-        self, source: Any, names: list[str], matrix: Floats | None, others: dict[str, Any], y: bool
-    ) -> tuple[Stack, dict[str, str]]:
+        self, schema: Schema, model: Model, matrix: Floats | None, others: dict[str, Any], y: bool
+    ) -> tuple[Stack, Schema]:
         """One table of the predictors, the `others` and perhaps y; and what it calls those."""
-        count, called = len(self.ids[1]), {}
-        if y and self.y is None:
-            raise InputError("y is missing. Only the mean model can do without it.")
-        if y and isinstance(self.y, str):
-            raise InputError(f"For y, pass the values of the column {self.y!r}, not its name.")
+        source, count, called = self._source(model), len(self.codes), {}
+        if y and not model.vector_target:
+            if self.y is None:
+                raise InputError("y is missing. Only the mean model can do without it.")
+            if isinstance(self.y, str):
+                raise InputError(f"For y, pass the values of the column {self.y!r}, not its name.")
+            others = others | {"y": self.y}
         _check_length("X", source if matrix is None else matrix, count)
-        columns = {name: _column(source, name) for name in names if matrix is None}
-        taken = set(map(loose_column, [*names, *(column_names(self.X) or ())]))
-        for role, values in (others | ({"y": self.y} if y else {})).items():
+        columns = {name: _column(source, name) for name in schema.columns if matrix is None}
+        taken = set(map(loose_column, [*schema.columns, *(column_names(self.X) or ())]))
+        for role, values in others.items():
             if isinstance(values, str):
                 called[role], columns[values] = values, _column(self.X, values)
                 continue
@@ -212,7 +174,9 @@ class Arguments:
                 name += "'"
             called[role], columns[name] = name, _per_row(values, argument, count)
         table = replace(frame_table("X", columns), lines=np.arange(count))
-        return Stack([table], self.ids[1], self.names, matrix), called
+        target = (called.pop("y"),) if "y" in called else schema.target
+        stack = Stack([table], self.codes, self.names, matrix)
+        return stack, replace(schema, target=target, roles=called)
 
     def _classes(self, world: World, classes: tuple[str, ...]) -> list[Any]:
         """The values of y that have these labels. A class that no row has keeps its text."""
@@ -222,6 +186,16 @@ class Arguments:
         sent = {key: values[key] for key in map(class_key, classes) if key in values}
         values = {key: one for part in world.allgather(sent) for key, one in part.items()}
         return [values.get(class_key(label), label) for label in classes]
+
+
+def _as_flags(named: Mapping[str, Any]) -> ReadingOptions:
+    given = {name: named.get(name) for name in READING}
+    if not isinstance(baseline := given["baseline"] or {}, Mapping):
+        raise InputError("baseline takes {column: level}, for a data frame X.")
+    given["baseline"] = [f"{name}={name_of(level)}" for name, level in baseline.items()]
+    if given["positive"] is not None:
+        given["positive"] = name_of(_plain(np.asarray(given["positive"])).item())
+    return checked(ReadingOptions, given)
 
 
 def _spelled(role: str) -> str:
@@ -273,9 +247,7 @@ def _two_dimensional(X: NDArray[Any]) -> NDArray[Any]:
     return X[:, None] if X.ndim == 1 else X
 
 
-def _matrix(X: Any, device: Any) -> Floats:
-    """An array's predictors: all its columns, unless `device` is the position of one."""
-    if isinstance(device, int):
-        table = _two_dimensional(as_array(X))
-        X = np.delete(table, _position(device, table.shape[1]), axis=1)
-    return _two_dimensional(numbers(X, "X"))
+def _with_column(X: Any, position: int) -> NDArray[Any]:
+    table = _two_dimensional(as_array(X))
+    _position(position, table.shape[1])
+    return table

@@ -134,7 +134,7 @@ class Stack:
         values = np.concatenate([np.zeros(0), *(part.values for part in parts)])
         return values, np.concatenate([np.zeros(0, bool), *(part.bad for part in parts)])
 
-    def finite_numbers(self, name: str, problem: str) -> Floats:
+    def finite_numbers(self, name: str, problem: str = "give a finite number.") -> Floats:
         """A column that must be numeric, with NaN where it is missing."""
         values, bad = self.numbers(name)
         if bad.any():

@@ -20,8 +20,7 @@ from fedadmm.data.new_rows import NewRows
 from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import stored
-from fedadmm.estimators.graphs import graph_on
-from fedadmm.estimators.ranks import federate
+from fedadmm.estimators.federate import federate, graph_on
 from fedadmm.estimators.summaries import fitted
 from fedadmm.methods import dispatch
 from fedadmm.methods.models import Models
@@ -107,8 +106,9 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         graph = params["graph"] if graph is None else graph
         columns["sample_weight"] = sample_weight
         columns |= {name: params.get(name) for name in KEYWORDS if columns.get(name) is None}
-        given = Arguments.of(X, y, devices, columns)
         with world_of(comm) as world:
+            with world.together():
+                given = Arguments(X, y, devices, columns)
             params["model"] = self._model_for(world, given.y)
             with world.together():
                 options = checked(FitOptions, params | {"method": self.method})
@@ -343,15 +343,15 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Models, Ints, NewRows]:
         """The models, with any new devices that `graph` joins; each row's among them; the rows."""
         check_is_fitted(self)
-        given = Arguments.of(X, y, self._reading.device if devices is None else devices, columns)
+        given = Arguments(X, y, self._reading.device if devices is None else devices, columns)
         models, notes, asked = self._models, Notes(), graph is not None
         if not asked and isinstance(self.graph, str) and self.graph == "complete":
             graph = self.graph
         if graph is not None and not set(given.names) <= set(models.names):
-            models = models.extended(self._new_edges(graph, given.names, given.ids[0]), notes)
+            models = models.extended(self._new_edges(graph, given.names, given.ids), notes)
         issue_warnings(Notes(warnings=[] if asked else notes.facts))  # a name may be mistyped
         remedy = "pass a graph= with a path from each new device to a known one"
-        at = models.positions(given.names, Notes(), "X", remedy)[given.ids[1]]
+        at = models.positions(given.names, Notes(), "X", remedy)[given.codes]
         return models, at, given.as_in(self._reading, models.loss, to_score)
 
     def _new_edges(self, graph: Any, names: list[str], labels: list[Any]) -> Graph:
@@ -416,7 +416,7 @@ def _for_experiment(world: World, options: FitOptions, reading: Reading) -> FitO
             raise InputError("test_data must be (X, y, devices) or (X, y, devices, offset).")
         X, y, devices, more = (*given, None, None)[:4]
         more = more if isinstance(more, dict) else {"offset": more}
-        rows = Arguments.of(X, y, reading.device if devices is None else devices, more)
+        rows = Arguments(X, y, reading.device if devices is None else devices, more)
         return replace(options, test_data=rows.as_in(reading, model_of(options.model), True))
 
 

@@ -6,7 +6,7 @@ from fedadmm.arrays import Columns
 from fedadmm.data.frames import KEYWORDS, Arguments
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
-from fedadmm.estimators.ranks import federate
+from fedadmm.estimators.federate import federate
 from fedadmm.methods.compare import compare
 from fedadmm.methods.outcome import as_text
 from fedadmm.model.catalog import model_of
@@ -68,9 +68,10 @@ def compare_methods(
     columns = {name: settings.pop(name, None) for name in KEYWORDS}
     if unknown := settings.keys() - declarations(CompareOptions).keys():
         raise TypeError(f"compare_methods has no keyword {some(sorted(unknown))}.")
-    notes, given = Notes(), Arguments.of(X, y, devices, columns)
+    notes = Notes()
     with world_of(comm) as world:
         with world.together():
+            given = Arguments(X, y, devices, columns)
             options = checked(CompareOptions, settings)
             model = model_of(options.model)
         require_same_options(world, options)

@@ -139,8 +139,22 @@ class _Group6:
     """the devices' places, for FedKNN and for any method's report"""
     coordinate_columns: Sequence[str] | str = ()
     """(default: latitude and longitude)"""
+    positive: Any = None
+    """the label of y, or of the event, that counts as 1"""
+    baseline: Any = None
+    """by column of X, the level that gets no indicator"""
+    min_count: int = 3
+    """the fewest rows behind a device or a label that leaves a site; 0 lifts every limit"""
+    formula: str | None = None
+    """such as 'y ~ rx * sex + spline(age, 4)'"""
+    missing: Any = None
+    """codes for a missing value, such as [-9, -9999]"""
+    drop_missing: bool = False
+    """drop rows with missing values"""
+    as_given: bool = False
+    """fit what looks like a mistake, such as distances for weights"""
     device: str | int | None = None
-    """the name or position of the column of X with each row's device"""
+    """the name or position of X's column of devices"""
     graph: Any = None
     """the graph, if `fit` is given none"""
     offset: str | None = None
@@ -159,20 +173,6 @@ class _Group6:
     """a column of X: orders rows in time; near rows are alike"""
     fold_by: str | None = None
     """a column of X: groups rows to be held out together"""
-    positive: Any = None
-    """the label of y, or of the event, that counts as 1"""
-    baseline: Any = None
-    """for text or categorical columns of X, the level without an indicator, by column"""
-    min_count: int = 3
-    """the fewest rows behind a device or a label that leaves a site; 0 lifts every limit"""
-    formula: str | None = None
-    """such as 'y ~ rx * sex + spline(age, 4)'"""
-    missing: Any = None
-    """codes for a missing value, such as [-9, -9999]"""
-    drop_missing: bool = False
-    """drop rows with missing values"""
-    as_given: bool = False
-    """fit what looks like a mistake, such as distances for weights"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group7:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from fedadmm.data.schema import RESERVED, Predictor, Schema
-from fedadmm.estimators import fusion, methods, stored  # noqa: F401  (they define the estimators)
+from fedadmm.estimators import methods, stored
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.model.catalog import model_of
 from fedadmm.store.models import read_tables
@@ -26,7 +26,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     reading, python = stored.reading_of(record), record.get("python", {})
     labels = list(map(int if python.get("whole_ids") else str, tables["devices"]["device"]))
     kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
-    kind = fusion.NetworkFusionClassifier if python.get("labels") else kind
+    kind = methods.NetworkFusionClassifier if python.get("labels") else kind
     fit: DeviceEstimator = kind()
     objects = {"model": model and model_of(model)}
     fit._keep(stored.current(record), tables, objects, reading, labels)

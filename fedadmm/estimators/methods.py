@@ -1,10 +1,110 @@
-"""The estimators other than network fusion. Their attributes are those of `NetworkFusion`."""
+"""The estimators: network fusion, and the other methods, which have the same attributes."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import accuracy_score
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
 
-from fedadmm.arrays import Ints
+from fedadmm.arrays import Columns, Ints
+from fedadmm.data.values import factorized, name_of
+from fedadmm.errors import InputError, some
 from fedadmm.estimators import keywords
 from fedadmm.estimators.base import DeviceEstimator
+from fedadmm.inference.recovery import cluster_recovery, edge_recovery
+from fedadmm.model.graph import Graph
+from fedadmm.network.world import World
+
+_LABELS = ("binary", "multiclass")
+
+
+class NetworkFusion(keywords.Fusion, DeviceEstimator):
+    """One model per device, with neighbours on a graph drawn together by a fusion penalty.
+
+    The keywords are the flags of ``fedadmm fit``.
+
+    Attributes
+    ----------
+    devices_ : (V,) the ids, in the order of the other attributes
+    coef_, intercept_ : (V, p) and (V,), in the units of X
+    coef_names_ : (p,) the columns of coef_
+    clusters_ : (V,) equal for devices that are fused
+    lam_ : the λ in force
+    intervals_, terms_ : tables of the uncertainty, by device and for the average device
+    levels_ : the table of how each device does, against the average device
+    edges_, path_, refit_ : tables of the edges, the λ path and the refit, each a dict of columns
+    status_, n_iter_, objective_ : how the solver ended, after how many rounds, and F
+    settings_ : every option, with the value that was chosen for it
+    tables_ : all the tables of a run folder
+    notes_ : decisions that were taken for you
+    """
+
+    @property
+    def lam_(self) -> float:
+        check_is_fitted(self)
+        return float(self.settings_["lam"])
+
+    @property
+    def edges_(self) -> Columns:
+        check_is_fitted(self)
+        source, target = self.devices_[self._found.ends.T]
+        return self.tables_["edges"] | {"source": source, "target": target}
+
+    @property
+    def path_(self) -> Columns:
+        return self._table("path", "folds= or lam_path=")
+
+    @property
+    def refit_(self) -> Columns:
+        table = self._table("refit", "refit=True")
+        return table | {"device": self.devices_.repeat(len(self._models.columns))}
+
+    def recovery(self, truth: Any) -> dict[str, Any]:
+        """Graph fidelity and cluster recovery, given each device's true cluster.
+
+        `truth` is a mapping or a pandas Series by device, or a sequence in the order of `devices_`.
+        """
+        check_is_fitted(self)
+        graph = Graph(self._found.names, self._found.ends, self._found["edges"].numbers("weight"))
+        if isinstance(truth, Mapping) or hasattr(truth, "iloc"):
+            by_name = {name_of(device): cluster for device, cluster in truth.items()}
+            if absent := [name for name in graph.names if name not in by_name]:
+                raise InputError(f"truth has no cluster for {some(absent)}. Give every device one.")
+            truth = [by_name[name] for name in graph.names]
+        labels = factorized(truth, "truth")[1]
+        if len(labels) != graph.size:
+            raise InputError(f"truth has {len(labels):,} labels for {graph.size:,} devices.")
+        kept = np.asarray(self.tables_["edges"]["kept"], dtype=bool)
+        return edge_recovery(graph, kept, labels) | cluster_recovery(self.clusters_, labels)
+
+
+class NetworkFusionClassifier(keywords.Classifier, NetworkFusion):
+    """`NetworkFusion` as scikit-learn wants a classifier: it predicts labels."""
+
+    def predict(  # type: ignore[override]
+        self, X: Any, *, devices: Any = None, offset: Any = None, graph: Any = None
+    ) -> NDArray[Any]:
+        """The likeliest of ``classes_`` for each row."""
+        chances = self.predict_proba(X, devices=devices, offset=offset, graph=graph)
+        return np.asarray(self.classes_[chances.argmax(axis=1)])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **where: Any) -> float:  # type: ignore[override]
+        """The accuracy of `predict`, whose arguments it takes."""
+        return float(accuracy_score(y, self.predict(X, **where), sample_weight=sample_weight))
+
+    def _model_for(self, world: World, y: Any) -> Any:
+        with world.together():
+            if not (self.model is None or super()._is_classifier()):
+                raise InputError(f"The model {self.model} has no classes. Use NetworkFusion.")
+            if (kind := "missing" if y is None else type_of_target(y, "y", True)) not in _LABELS:
+                raise InputError(f"Unknown label type: y is {kind}. Give each row's class.")
+        return self.model or ("multinomial" if world.max(kind == "multiclass") else "logistic")
+
+    def _is_classifier(self) -> bool:
+        return True
 
 
 class LocalModels(keywords.Local, DeviceEstimator):

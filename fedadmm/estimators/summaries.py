@@ -12,7 +12,7 @@ from fedadmm.data.schema import Predictor
 from fedadmm.data.terms import text_of
 from fedadmm.data.values import as_array, name_of
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.estimators.graphs import graph_on
+from fedadmm.estimators.federate import graph_on
 from fedadmm.exchange import site as at_site
 from fedadmm.exchange.design import ROLES, Setup, model_for
 from fedadmm.exchange.files import Source, read_request
@@ -70,10 +70,10 @@ def summarize(
     if positive is None and built.binary and columns.get("trials") is None:
         positive = common.classes[1] if common and common.classes else None
     named = columns | {"positive": positive, "min_count": min_count}
-    passed = Arguments.of(X, y, np.full(count, name_of(site)), named)
+    passed = Arguments(X, y, np.full(count, name_of(site)), named, whole=False)
     if unused := (passed.others.keys() - ROLES) | (columns.keys() & {"baseline"}):
         raise TypeError(f"summarize has no argument {some(sorted(unused))}.")
-    rows, reading = passed.to_fit(Solo(), passed.names, built, notes, whole=False)
+    rows, reading = passed.to_fit(Solo(), passed.names, built, notes)
     least = passed.options.min_count
     schema, called = reading.schema, _name(passed.y, common.target[0] if common else "y")
     target = schema.target if built.vector_target else (called,)

@@ -146,8 +146,6 @@ ROLES = {
 }
 ARGUMENTS = {name: one.argument or name for name, one in ROLES.items()}
 """What Python calls each role."""
-READING = ("formula", "missing", "drop_missing", "as_given")
-"""The other options of reading that are keywords in Python."""
 ROW_OPTIONS = sorted(
     declarations(ReadingOptions).keys() - {"graph", *declarations(GraphFileOptions)}
 )

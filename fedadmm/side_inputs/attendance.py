@@ -16,7 +16,7 @@ from fedadmm.model.protocols import Availability
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.read.names import MISSING_LABELS, match_names
 from fedadmm.read.tables.table import Table, frame_table, given_table, read_table
-from fedadmm.side_inputs.pairs import rows_of
+from fedadmm.side_inputs.neighbors import rows_of
 
 _LARGEST_SCHEDULE = 2_000_000_000  # rounds times devices
 _MEANT_AS_A_NUMBER = re.compile(r"[-+0-9.,/% ]+|nan|inf")

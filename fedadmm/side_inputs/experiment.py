@@ -17,7 +17,7 @@ from fedadmm.model.side_inputs import Reference
 from fedadmm.network.federation import Federation
 from fedadmm.options.reading import TableOptions
 from fedadmm.read.names import match_names
-from fedadmm.side_inputs.pairs import rows_of
+from fedadmm.side_inputs.neighbors import rows_of
 from fedadmm.store.run_folder import open_run
 
 

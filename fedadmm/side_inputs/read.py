@@ -75,7 +75,7 @@ def _read(
     notes: Notes,
 ) -> dict[str, Any]:
     """Fields of `SideInputs`, for all devices. Only the root loads the readers."""
-    from fedadmm.side_inputs import attendance, bounds, experiment, pairs, ranking
+    from fedadmm.side_inputs import attendance, bounds, experiment, neighbors
 
     graph, names, read = data.graph, data.graph.names, dict[str, Any]()
     if "availability" in given or "schedule" in given:
@@ -83,11 +83,11 @@ def _read(
     if "edge_schedule" in given:
         read["edge_schedule"] = attendance.read_edge_schedule(options.edge_schedule, graph, notes)
     if "weights" in given:
-        read["weights"] = pairs.read_weights(options.weights, names, filled, notes)
+        read["weights"] = neighbors.read_weights(options.weights, names, filled, notes)
     if "coordinates" in given:
-        read["coordinates"] = ranking.read_coordinates(options, names, notes)
+        read["coordinates"] = neighbors.read_coordinates(options, names, notes)
     elif "ranking" in given:
-        read["ranking"] = ranking.read_ranking(options, names, filled, notes)
+        read["ranking"] = neighbors.read_ranking(options, names, filled, notes)
     if "bounds" in given:
         schema = schema or Schema(predictors=tuple(map(Predictor, data.features)), target=("y",))
         read["bounds"] = bounds.read_bounds(options, schema, notes)

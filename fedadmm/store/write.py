@@ -102,7 +102,7 @@ def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
     It is CSV with a header if the path ends in .csv or a name needs quotes, and otherwise the
     plain form that networkx reads.
     """
-    from fedadmm.read.graphs.header import named_ends
+    from fedadmm.read.graphs.edge_list import named_ends
 
     names = [_field(name) for name in graph.names]
     weighted = bool((graph.weights != 1).any())

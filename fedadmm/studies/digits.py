@@ -90,7 +90,7 @@ class Digits(CodedStudy[DigitsOptions]):
             notes.warn("PyTorch is not installed, so no network is fitted. Install fedadmm[torch].")
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
-        from fedadmm.estimators.fusion import NetworkFusion
+        from fedadmm.estimators.methods import NetworkFusion
 
         clients = Clients(cell["split"], seed, int(self.options.side))
         rotated = cell["split"] == "rotations"

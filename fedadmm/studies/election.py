@@ -143,8 +143,7 @@ class Election(CodedStudy[ElectionOptions]):
 
     def _estimator(self, method: str, common: Row) -> Any:
         """Every state alone is separable, so each method gets a cross-validated ridge."""
-        from fedadmm.estimators.fusion import NetworkFusion
-        from fedadmm.estimators.methods import GlobalModel, LocalModels
+        from fedadmm.estimators.methods import GlobalModel, LocalModels, NetworkFusion
 
         fusion: Row = common | PUBLISHED | {"ridge": "auto", "pull": _PULL}
         match method:

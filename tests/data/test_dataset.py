@@ -87,6 +87,12 @@ def test_any_two_labels_are_a_binary_target(loaded, labels):
     assert loaded(data, "logistic", positive=no)[0].rows.y.tolist() == [0, 1, 0]
 
 
+def test_a_baseline_may_be_named_for_a_column_with_an_equals_sign(loaded):
+    data = SITES.replace("kind", "Pain (choice=Back)").replace("red", ">=3")
+    features = loaded(data, baseline="Pain (choice=Back)=green")[1].features
+    assert features == ("x", "Pain (choice=Back)=>=3", "Pain (choice=Back)=blue")
+
+
 def test_graph_and_data_are_matched_and_joined(loaded):
     federation, _, notes = loaded(edges="1 2.0 3\n2.0 7 1\n")
     graph = federation.graph

@@ -18,6 +18,7 @@ from tests.launch import python
 
 ROWS = 2000
 COMMON = {"target": "y", "fold_by": "day", "drop_missing": True, "categorical": "kind"}
+FORMULA = "kind * scale(x) + spline(day, 3)"
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +40,20 @@ def home(tmp_path_factory):
         frames.append(frame.assign(site=site))
     pd.concat(frames).to_csv(home / "all.csv", index=False)
     (home / "g.edges").write_text("a b\nb c\nc d\nd e\ne f\n")
-    for host, sites in {"h0": "", "h1": "abcd", "h2": "e", "bad": "abcde"}.items():
+    for host, sites in {
+        "h0": "",
+        "h1": "abcd",
+        "h2": "e",
+        "bad": "abcde",
+        "coded": "abcde",
+    }.items():
         (home / host).mkdir()
         for site in sites:
             (home / host / "own").mkdir(exist_ok=True)
             shutil.copy(home / "all" / f"{site}.csv", home / host / "own")
     shutil.copy(home / "g.edges", home / "h0")
     (home / "bad" / "own" / "e.csv").write_text("y,x,kind,day\nno,1,k1,1\nno,1..2,k1,1\n")
+    frame.assign(x=-9999).to_csv(home / "coded" / "own" / "e.csv", index=False)
     (home / "owners.csv").write_text("device,rank\nA,3\nb,3\nc,1\nd,1\ne,1\n")
     (home / "far.csv").write_text("device,rank\na,4\n")
     return home
@@ -61,8 +69,11 @@ def results(home):
         "listed": {"data": "all", "owners": "owners.csv"},
         "far": {"data": "all", "owners": "far.csv"},
         "bad": {"data": "bad/own"},
+        "coded": {"data": "coded/own"},
         "visible": {**hosts, "owners": "visible"},
         "unseen": hosts,
+        # Last, since a formula imports pandas.
+        "formula": {"data": "all", "formula": FORMULA, "homes": [str(home)] * 4},
     }
     jobs = {name: {**COMMON, "graph": "g.edges", **job} for name, job in jobs.items()}
     (home / "jobs.json").write_text(json.dumps(jobs))
@@ -88,6 +99,16 @@ def test_every_way_of_spreading_gives_the_rows_of_one_process(home, results, job
         assert np.array_equal(*groups)
 
 
+def test_a_formula_takes_its_moments_and_levels_from_all_ranks(home, results):
+    given = {**COMMON, "data": home / "all.csv", "device": "site", "graph": home / "g.edges"}
+    options = checked(ReadingOptions, given | {"formula": FORMULA})
+    whole, schema = load(Solo(), options, "logistic", Notes())
+    for rank, got in enumerate(results["formula"]):
+        assert got["schema"].formula == schema.formula
+        expected = whole.rows.keeping_devices(got["owner"] == rank)
+        np.testing.assert_allclose(got["rows"].x, expected.x, atol=1e-12)
+
+
 def test_of_one_file_workers_open_nothing_and_do_not_import_pyarrow(results):
     root, *workers = results["file"]
     assert (root["opened"], root["pyarrow"]) == ({"all.csv", "g.edges"}, True)
@@ -103,7 +124,8 @@ def test_a_rank_opens_only_its_own_files_and_sends_no_rows(results, job):
     for rank, got in enumerate(results[job]):
         own = {f"{site}.csv" for site, r in zip("abcde", got["owner"], strict=False) if r == rank}
         assert got["opened"] - ({"g.edges", "owners.csv"} if rank == 0 else set()) == own
-        assert got["sent"] < (8 * ROWS if rank == 0 else ROWS)
+        relayed = results[job][0]["sent"] // 2 * (rank == 1)  # the root's broadcasts, to rank 3
+        assert got["sent"] - relayed < (8 * ROWS if rank == 0 else ROWS)
     assert results["file"][0]["sent"] > 8 * ROWS
 
 
@@ -117,6 +139,7 @@ def test_owners_are_listed_or_visible_and_a_rowless_node_joins_its_neighbour(res
     ("job", "message"),
     [
         ("bad", "e.csv, line 3: 'x' is at fault"),
+        ("coded", "e.csv, line 2: 'x' holds -9999,"),  # as only the other ranks' rows show
         ("far", "has 4 ranks"),
         ("unseen", "--owners visible"),
     ],

@@ -16,7 +16,6 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import ReadingOptions
-from tests import launch
 
 
 @pytest.fixture
@@ -199,13 +198,3 @@ def test_codes_reach_arrays_summaries_and_predictions(frame, tmp_path, monkeypat
     flags = "predict --run run --data new.csv --missing 77 --allow-missing --out p.csv"
     assert main(flags.split()) == 0
     assert pd.read_csv("p.csv").prediction.isna().tolist() == [True, False, True]
-
-
-def test_a_code_on_one_rank_is_judged_by_the_rows_of_all(frame, tmp_path):
-    frame.loc[frame.site == 6, "x"] = -9999
-    (tmp_path / "sites").mkdir()
-    for site, own in frame.groupby("site"):
-        own[["x", "y"]].to_csv(tmp_path / "sites" / f"{site}.csv", index=False)
-    flags = "fit --data sites --target y --no-report --out run"
-    done = launch.fedadmm(*flags.split(), ranks=2, status=2, cwd=tmp_path)
-    assert done.stderr.count("6.csv, line 2: 'x' holds -9999,") == 1

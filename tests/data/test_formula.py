@@ -13,7 +13,6 @@ import fedadmm
 from fedadmm import InputError, NetworkFusion, summarize
 from fedadmm.cli.main import main
 from fedadmm.data.terms import Factor
-from tests import launch
 from tests.runs import assert_same_fit, fit_here
 
 FUSED = {"graph": "complete", "lam": 100.0, "weighting": "sample"}
@@ -109,7 +108,7 @@ def test_files_folders_frames_and_stored_runs_agree(tmp_path):
         own.drop(columns="site").to_csv(tmp_path / "sites" / f"{site}.csv", index=False)
     flags = ["--formula", FORMULA, "--graph=complete", "--lam=0.01", "--no-report", "--out"]
     assert fit_here("--data", tmp_path / "all.csv", "--device=site", *flags, tmp_path / "one") == 0
-    launch.fedadmm("fit", "--data", tmp_path / "sites", *flags, tmp_path / "two", ranks=2)
+    assert fit_here("--data", tmp_path / "sites", *flags, tmp_path / "two") == 0
     assert_same_fit(tmp_path / "two", tmp_path / "one", 1e-5)
     expected = fitted(FORMULA, graph="complete", lam=0.01).predict(DATA)[::50]
     words = [f"--run={tmp_path}/one", f"--data={tmp_path}/new.csv", f"--out={tmp_path}/p.csv"]

@@ -175,8 +175,9 @@ def test_bad_input_is_named(given, message):
 
 
 OWN_PROGRAM = """
-import sys, numpy as np
+import os, sys, numpy as np
 from mpi4py.MPI import COMM_WORLD as world
+from threadpoolctl import threadpool_info, threadpool_limits
 from fedadmm import InputError, NetworkFusion
 data = np.load(sys.argv[1])
 x, y, ids, edges, expected = (data[name] for name in data.files)
@@ -203,10 +204,23 @@ refused("By column: y 45", own, y=np.where(ids == 2, np.nan, y))
 fit(world.Split(world.rank > 0), slice(None))
 world.send("the program's own message", (world.rank - 1) % 3)
 assert pending.wait() == "the program's own message"
+
+def threads():
+    seen = []
+    model = NetworkFusion(lam=0.1, callback=lambda state: seen.extend(threadpool_info()))
+    model.fit([0, 1, 2, 4], [1, 3, 2, 7], devices=list("aabb"), graph=[("a", "b")], comm=world)
+    return {pool["num_threads"] for pool in seen}
+
+with threadpool_limits(2):
+    told = threads()
+    for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
+        del os.environ[name]
+    assert (told, threads()) == ({2}, {1}) or world.rank
 """
 
 
 def test_comm_takes_copies_or_shares_and_leaves_the_program_usable(expected, tmp_path):
+    """Its ranks also run one BLAS thread each, unless they are told otherwise."""
     np.savez(tmp_path / "data.npz", X, Y, IDS, CASE.edges, expected)
     (tmp_path / "program.py").write_text(OWN_PROGRAM)
     python("-m", "mpi4py", tmp_path / "program.py", tmp_path / "data.npz", ranks=3)
@@ -227,27 +241,3 @@ def test_dates_and_a_column_s_name_for_y_get_their_own_remedy():
         fit(FRAME.assign(day=pd.date_range("2014-01-01", periods=len(Y))))
     with pytest.raises(InputError, match="values of the column 'a', not its name"):
         fit(FRAME, "a")
-
-
-def test_ranks_run_one_blas_thread_each_unless_told_otherwise():
-    program = """
-import os
-from mpi4py import MPI
-from threadpoolctl import threadpool_info, threadpool_limits
-from fedadmm import NetworkFusion
-
-comm = MPI.COMM_WORLD
-
-def threads():
-    seen = []
-    model = NetworkFusion(lam=0.1, callback=lambda state: seen.extend(threadpool_info()))
-    model.fit([0, 1, 2, 4], [1, 3, 2, 7], devices=list("aabb"), graph=[("a", "b")], comm=comm)
-    return {pool["num_threads"] for pool in seen}
-
-threadpool_limits(2)
-told = threads()
-for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
-    del os.environ[name]
-assert (told, threads()) == ({2}, {1}) or comm.rank
-"""
-    python("-m", "mpi4py", "-c", program, ranks=2, env={"OMP_NUM_THREADS": "2"})

@@ -18,7 +18,7 @@ from fedadmm.data.frames import Arguments
 from fedadmm.data.load import load
 from fedadmm.data.remarks import check_offset
 from fedadmm.errors import InputError, Notes
-from fedadmm.estimators.ranks import federate
+from fedadmm.estimators.federate import federate
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import Solo
 from fedadmm.options.reading import ReadingOptions
@@ -29,7 +29,7 @@ SITE, Y, DOSE = list("aaaaaabbbbbb"), np.arange(12.0) ** 2, [20, 10, 30] * 4
 
 
 def from_python(X, y=Y, devices=SITE, graph=None, model="linear", **more):
-    given, notes = Arguments.of(X, y, devices, more), Notes()
+    given, notes = Arguments(X, y, devices, more), Notes()
     return federate(Solo(), given, model_of(model), notes, graph)[0], notes
 
 

@@ -7,8 +7,7 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.options.methods import KnnOptions
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.side_inputs.attendance import read_attendance
-from fedadmm.side_inputs.pairs import read_weights
-from fedadmm.side_inputs.ranking import read_coordinates, read_ranking
+from fedadmm.side_inputs.neighbors import read_coordinates, read_ranking, read_weights
 from tests.read.test_table import saved, workbook
 
 NAMES, FILLED = ["Café", "Łódź"], np.ones(2, bool)

@@ -3,6 +3,7 @@ import csv
 import gzip
 import io
 import lzma
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -54,7 +55,8 @@ def as_people_save_it(rng, header, rows):
     how = {"lineterminator": pick("\n", "\r\n"), "quoting": pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)}
     csv.writer(stream, delimiter=separator, **how).writerows(top + cells)
     data = stream.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"))
-    return pick(bytes, bytes, gzip.compress, bz2.compress, lzma.compress)(data)
+    quick = partial(bz2.compress, compresslevel=1), partial(lzma.compress, preset=0)
+    return pick(bytes, bytes, gzip.compress, *quick)(data)
 
 
 def test_random_tables_read_back_in_every_form(tmp_path):

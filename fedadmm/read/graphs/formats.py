@@ -9,9 +9,9 @@ from dataclasses import replace
 from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.options.reading import GraphFileOptions
-from fedadmm.read.graphs import edge_list, markup, matrix, neighbor_lists
+from fedadmm.read.graphs import adjacency, edge_list, markup
 from fedadmm.read.graphs.areas import contiguity
-from fedadmm.read.graphs.header import MOST_TITLES, named_ends
+from fedadmm.read.graphs.edge_list import MOST_TITLES, named_ends
 from fedadmm.read.graphs.listing import GraphFile, Listing, resolve
 from fedadmm.read.graphs.notation import as_delimited
 from fedadmm.read.maps import GEOJSON, is_binary_map, read_map
@@ -40,10 +40,10 @@ _NOT_READ = {
     "a bipartite network, whose two sides share their numbers": r"\A% bip\b",
 }
 _NEIGHBOR_LISTS = {
-    "adjlist": neighbor_lists.read_adjacency_list,
-    "census": neighbor_lists.read_census,
-    "gal": neighbor_lists.read_counted_lists,
-    "inla": neighbor_lists.read_counted_lists,
+    "adjlist": adjacency.read_adjacency_list,
+    "census": adjacency.read_census,
+    "gal": adjacency.read_counted_lists,
+    "inla": adjacency.read_counted_lists,
 }
 _COMMENTED_HEADER = re.compile(r"(?i)# *source\W+target\b")
 _SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt|kwt)(\.gz|\.bz2|\.xz)?$")
@@ -98,18 +98,18 @@ def _listing(
         separator = " "
     elif form is None:
         top = [line.split(separator.strip(" ") or None) for line in first_lines(text)]
-        form = neighbor_lists.recognized(top)
+        form = adjacency.recognized(top)
         if form == "gal":  # an edge list below a count of its nodes may begin in the same way
             with suppress(InputError):
-                return neighbor_lists.read_counted_lists(path, read_records(path, text, separator))
+                return adjacency.read_counted_lists(path, read_records(path, text, separator))
             form = None
     if form in _NEIGHBOR_LISTS:
         return _NEIGHBOR_LISTS[form](path, read_records(path, text, separator))
     grid = read_grid(path, text, separator)
     if form == "mtx":
-        return matrix.read_matrix_market(grid, head.lstrip().split("\n")[0], options.decimal)
+        return adjacency.read_matrix_market(grid, head.lstrip().split("\n")[0], options.decimal)
     if form in ("gwt", "kwt"):
-        return neighbor_lists.read_geoda(grid, form == "kwt", options.decimal, devices, notes)
+        return adjacency.read_geoda(grid, form == "kwt", options.decimal, devices, notes)
     if _COMMENTED_HEADER.match(head) and not named_ends(grid.first):
         options = replace(options, graph_header=options.graph_header or "no")
     return _from_grid(grid, options, devices, notes, konect=bool(re.match(r"% a?sym\b", head)))
@@ -120,8 +120,8 @@ def table_listing(
 ) -> Listing:
     """From a table whose first row is known to name its columns."""
     form = options.graph_format
-    if form == "matrix" or (form is None and matrix.is_matrix(table)):
-        return matrix.read_matrix(table, notes)
+    if form == "matrix" or (form is None and adjacency.is_matrix(table)):
+        return adjacency.read_matrix(table, notes)
     return edge_list.read_edge_table(table, options.ignore_weights, notes)
 
 
@@ -144,6 +144,6 @@ def _from_grid(
     grid: Grid, options: GraphFileOptions, devices: Collection[str], notes: Notes, konect: bool
 ) -> Listing:
     possible = options.graph_format in (None, "matrix")
-    if possible and (table := matrix.matrix_in(grid, options, notes)):
-        return matrix.read_matrix(table, notes)
+    if possible and (table := adjacency.matrix_in(grid, options, notes)):
+        return adjacency.read_matrix(table, notes)
     return edge_list.read_edge_lines(grid, options, devices, notes, timed=konect)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.read.graphs.header import is_weight
+from fedadmm.read.graphs.edge_list import is_weight
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.names import cleaned, shown
 

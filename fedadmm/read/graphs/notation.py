@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedadmm.errors import Notes, counted
-from fedadmm.read.graphs.header import MOST_TITLES, named_ends
+from fedadmm.read.graphs.edge_list import MOST_TITLES, named_ends
 from fedadmm.read.tables import arrow
 from fedadmm.read.tables.cells import is_number
 from fedadmm.read.tables.delimited import SEPARATORS, find_separator, first_lines

@@ -1,8 +1,10 @@
-"""The forms that a graph takes in Python."""
+"""From the rows and the graph that each rank passes to `fit`, to a federation."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from statistics import mode
 from typing import Any
 
@@ -10,10 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.data.devices import completed, joined, joined_graph
+from fedadmm.data.devices import completed, joined, joined_graph, visible_owners
+from fedadmm.data.frames import Arguments, Reading
 from fedadmm.data.values import column_names, factorized, names_of, numbers
 from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph, in_device_order
+from fedadmm.model.rows import Rows
+from fedadmm.network.federation import Federation
+from fedadmm.network.partition import partition
+from fedadmm.network.world import Solo, World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.graphs.areas import contiguity
 from fedadmm.read.graphs.formats import table_listing
@@ -28,6 +36,72 @@ _FORMS = (
     "rows or a data frame of (source, target) or of (source, target, weight), a square array or "
     "sparse matrix, or a mapping from each node to its neighbours."
 )
+
+
+def federate(
+    world: World,
+    given: Arguments,
+    model: Model,
+    notes: Notes,
+    graph: Any = None,
+    ignore_weights: bool = False,
+    private: bool = False,
+) -> tuple[Federation, Reading, list[Any]]:
+    """The federation, how it was read, and the user's id for each device. Collective.
+
+    Ranks hold different devices, which they then own, or all pass the same rows. Only the root's
+    `graph` is read.
+    """
+    ids, codes = given.ids, given.codes
+    first = np.zeros(len(ids), np.int64)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    held = world.allgather({given.names[k]: ids[k] for k in np.argsort(first).tolist()})
+    copies = all(own.keys() == held[0].keys() for own in held)
+
+    def arrange() -> tuple[Graph, dict[str, Any], Ints]:
+        labels = {name: label for own in held for name, label in own.items()}
+        if not labels:
+            raise InputError("There are no rows to fit.")
+        joined, labels = graph_on(graph, labels, ignore_weights, notes, given.device_title)
+        if copies:
+            return joined, labels, partition(joined, world.size)
+        _check_held_once(held)
+        return joined, labels, visible_owners(joined, [*map(list, held)])
+
+    joined, labels, owner = world.from_root(arrange)
+    own, read = owner == world.rank, partial(given.to_fit, private=private)
+    least = 0 if copies else int(world.max(given.options.min_count))  # the strictest site's
+    if copies:
+        with world.together():
+            rows, reading = read(Solo(), list(joined.names), model, notes, min_count=0)
+        if world.size > 1 and len(set(world.allgather(_digest(rows)))) > 1:
+            _check_held_once(held)
+        rows = rows.keeping_devices(own)
+    else:
+        rows, reading = read(
+            world, joined.named(np.flatnonzero(own)), model, notes, min_count=least
+        )
+    schema = reading.schema
+    federation = Federation(world, joined, owner, rows, schema.features, least, schema.terms)
+    return federation, reading, list(map(labels.get, joined.names))
+
+
+def _digest(rows: Rows) -> bytes:
+    digest = hashlib.blake2b()
+    for field in fields(rows):
+        if isinstance(values := getattr(rows, field.name), np.ndarray):
+            digest.update(values.tobytes())
+    return digest.digest()
+
+
+def _check_held_once(held: list[dict[str, Any]]) -> None:
+    holder: dict[str, int] = {}
+    for rank, device in ((rank, device) for rank, own in enumerate(held) for device in own):
+        if holder.setdefault(device, rank) != rank:
+            raise InputError(
+                f"Device {device} has rows on ranks {holder[device]} and {rank}. Pass all rows of "
+                "a device on one rank, or the same data on every rank."
+            )
 
 
 def graph_on(
@@ -96,10 +170,8 @@ def _pairs(given: Any, labels: dict[str, Any], notes: Notes) -> LabelledEdges:
         place = {name: j for j, name in enumerate(names_of(list(given.columns)))}
         order = [place[name] for name in names_of(list(given.index))]
         return _from_matrix(numbers(given, "The graph's matrix")[:, order], list(given.index))
-    if hasattr(given, "tocoo"):
-        return _from_matrix(given, _matrix_nodes(given.shape, labels, notes))
-    if hasattr(given, "shape") and _is_adjacency(np.asarray(given)):
-        matrix = numbers(given, "The graph's matrix")
+    if hasattr(given, "tocoo") or (hasattr(given, "shape") and _is_adjacency(np.asarray(given))):
+        matrix = given if hasattr(given, "tocoo") else numbers(given, "The graph's matrix")
         return _from_matrix(matrix, _matrix_nodes(matrix.shape, labels, notes))
     return _from_edges(given)
 
@@ -167,11 +239,7 @@ def _from_edges(given: Any, nodes: Iterable[Any] = ()) -> LabelledEdges:
     weights: Any = edges[:, 2] if edges.shape[1] == 3 else np.ones(len(edges))
     if edges.dtype == object:  # networkx lists an edge's attributes there
         weights = [w.get("weight", 1.0) if isinstance(w, Mapping) else w for w in weights]
-    return (
-        list(dict.fromkeys([*ends, *nodes])),
-        codes.reshape(-1, 2),
-        numbers(weights, "The weight"),
-    )
+    return list(dict.fromkeys([*ends, *nodes])), codes.reshape(-1, 2), numbers(weights, "A weight")
 
 
 def _as_rows(edges: Any) -> NDArray[Any]:
