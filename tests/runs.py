@@ -6,6 +6,7 @@ import numpy as np
 
 from fedadmm.cli.main import main
 from fedadmm.read.tables.table import read_table
+from fedadmm.store.checkpoints import CHECKPOINT, read_archive
 from fedadmm.studies.simulation.simulate import simulate, write_simulation
 
 
@@ -24,6 +25,10 @@ def fit_here(*flags):
 
 def record(out):
     return json.loads((out / "run.json").read_text())
+
+
+def checkpoint_round(out):
+    return read_archive(out / CHECKPOINT)["round"]
 
 
 def coefficients(out):

@@ -10,7 +10,6 @@ examples:
 """
 
 import argparse
-from pathlib import Path
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import claimed, paths_in
@@ -26,7 +25,7 @@ from fedadmm.options.output import OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.report.folder import write_folder
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.write import is_same
+from fedadmm.store.run_folder import is_users
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +39,8 @@ def run(args: argparse.Namespace, world: World) -> int:
     output = checked(OutputOptions, given)
     if reading.data is None:
         raise InputError("Say which data to compare the methods on: --data FILE or --data DIR.")
-    with claimed(world, output, inputs=paths_in(reading, options)) as spared:
-        world.from_root(lambda: _spare(spared, output.out or ""))
+    with claimed(world, output, inputs=paths_in(reading, options)):
+        world.from_root(lambda: _spare(output.out))
         federation, _ = load(world, reading, options.model, notes)
         side = read_side_inputs(federation, options, notes)
         outcome = compare(federation, options, notes, Progress(world, output.quiet).show, side=side)
@@ -49,10 +48,10 @@ def run(args: argparse.Namespace, world: World) -> int:
     return 0
 
 
-def _spare(spared: list[str], out: str) -> None:
-    for path in spared:
-        if any(is_same(path, Path(out, name)) for name in ("comparison.csv", "splits.csv")):
-            raise InputError(f"The results would overwrite {path}. Choose another --out.")
+def _spare(out: str | None) -> None:
+    for name in ("comparison", "splits"):
+        if out and is_users(out, name):
+            raise InputError(f"The results would overwrite {out}/{name}.csv. Choose another --out.")
 
 
 def _conclude(outcome: Outcome, reading: ReadingOptions, output: OutputOptions) -> None:

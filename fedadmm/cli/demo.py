@@ -50,13 +50,13 @@ def demonstrate(
     """Simulate, fit, and compare with the truth. Flags of `fit` change the fit."""
     refuse([*declarations(FaultOptions), *ROW_OPTIONS], given, "needs --data FILE or --data DIR.")
     notes, asked = Notes(), checked(FitOptions, given)
-    with claimed(world, output) as spared:
+    with claimed(world, output):
         problem = _problem(world, given, asked, notes)
         options, federation = _options(problem, asked, "lam" in given), problem.federation(world)
         side = read_side_inputs(federation, options, notes)
         result = fit(federation, options, notes, progress.observers, side=side)
         if output.out:
-            world.from_root(lambda: write_result(result, output, spared))
+            world.from_root(lambda: write_result(result, output))
     rivals = _rivals(federation, options)
     return result, lambda: _account(problem, result, rivals, output.out)
 

@@ -41,15 +41,15 @@ def run_exchange(
     options = replace(checked(FitOptions, given), model=given.get("model"))
     waiting = 0 if output.overwrite else world.from_root(lambda: _provisional_exchange(out))
     inputs = [folder, *paths_in(reading)]
-    with claimed(world, output, resume=waiting > 0, inputs=inputs, more=[REQUEST]) as spared:
+    with claimed(world, output, resume=waiting > 0, inputs=inputs, more=[REQUEST]):
         inbox, graph, notes = world.from_root(lambda: _read(folder, reading))
-        if inbox.number < waiting:
+        if (number := inbox.exchange.number) < waiting:
             raise InputError(
                 f"Stale: the summaries of {some(inbox.summaries, 12)} in {folder} are of exchange "
-                f"{inbox.number}, and {out} has seen exchange {waiting}. Put the latest answers "
+                f"{number}, and {out} has seen exchange {waiting}. Put the latest answers "
                 "there, or start again with --overwrite."
             )
-        if inbox.number == waiting:
+        if number == waiting:
             notes.say(f"No summary in {folder} answers the request that was in {out}.")
         result, request = fit_summaries(world, inbox, graph, options, notes, progress.observers)
         more = {
@@ -57,7 +57,7 @@ def run_exchange(
             "schema": inbox.setup.schema.to_json(),
             "request": request and request.to_json(),
         }
-        world.from_root(lambda: write_result(result, output, spared, **more))
+        world.from_root(lambda: write_result(result, output, **more))
     ahead = _NEXT.format(path=Path(out, REQUEST), folder=folder) if request else ""
     return result, lambda: summary_of(result, output) + ahead
 

@@ -17,7 +17,7 @@ import argparse
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, cast
 
 from fedadmm.cli.arguments import add_options
@@ -35,7 +35,7 @@ from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.privacy import check_privacy
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.checkpoints.ranks import Checkpoints, Schedule, checkpoint_requests
+from fedadmm.store.checkpoints import Checkpoints, Schedule, checkpoint_requests
 from fedadmm.store.write import check_space
 
 _BYTES_PER_CELL = 12  # of the results, on the low side: this refuses only what cannot fit
@@ -97,7 +97,7 @@ def run_fit(world: World, given: dict[str, Any], output: OutputOptions, progress
     world.watch(faults.stall_seconds)
     with (
         checkpoint_requests() as asked,
-        claimed(world, output, resume=faults.resume, inputs=inputs) as spared,
+        claimed(world, output, resume=faults.resume, inputs=inputs),
     ):
         whole, schema = load(world, reading, options.model, notes)
         cells = whole.graph.size * len(whole.features) + len(whole.graph.edges)
@@ -112,7 +112,7 @@ def run_fit(world: World, given: dict[str, Any], output: OutputOptions, progress
         more = {
             "settings": settings(reading) | settings(faults),
             "schema": schema.to_json(),
-            "fingerprint": asdict(checkpoints.fingerprint),
+            "fingerprint": checkpoints.fingerprint,
         }
 
         def ready(data: Federation, lost: list[str]) -> Callable[[], Result]:
@@ -122,14 +122,12 @@ def run_fit(world: World, given: dict[str, Any], output: OutputOptions, progress
             side = read_side_inputs(data, options, said, schema, reading)
             began, task = time.perf_counter(), task_of(data, options, said, side)
             # After a loss the last checkpoint is left as it is, since it leads to the whole answer.
-            observers = progress.observers if lost else [*progress.observers, schedule]
+            observers: list[Any] = progress.observers if lost else [*progress.observers, schedule]
 
             def fit_and_write() -> Result:
                 result = fit(task, options, said, observers, None if lost else start, side=side)
                 result = replace(result, seconds=time.perf_counter() - began)
-                world.from_root(
-                    lambda: write_result(result, output, spared, **more, lost_devices=lost)
-                )
+                world.from_root(lambda: write_result(result, output, **more, lost_devices=lost))
                 return result
 
             return fit_and_write

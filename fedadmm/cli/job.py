@@ -1,15 +1,14 @@
 """What the commands that write a folder share. Only the root loads the code that writes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from fedadmm.methods.result import Result
 from fedadmm.network.world import World
 from fedadmm.options.declare import OptionGroup, declarations
 from fedadmm.options.output import OutputOptions
-from fedadmm.store.write import held, is_same
+from fedadmm.store.write import held
 
 Done = tuple[Result, Callable[[], str]]
 """A fit, and a function that gives the root the text to print."""
@@ -26,17 +25,15 @@ def holding(world: World, out: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def claimed(world: World, output: OutputOptions, **how: Any) -> Iterator[list[str]]:
-    """Collective. Hold the run folder, if any, once `claim` allows it; yield the files to spare."""
+def claimed(world: World, output: OutputOptions, **how: Any) -> Iterator[None]:
+    """Collective. Hold the run folder, if any, once `claim` allows it."""
+    with world.together():
+        if world.is_root and output.out:
+            from fedadmm.store.run_folder import claim
 
-    def on_root() -> list[str]:
-        from fedadmm.store.run_folder import claim
-
-        return claim(output.out, output.overwrite, **how) if output.out else []
-
-    spared = world.from_root(on_root)
+            claim(output.out, output.overwrite, **how)
     with holding(world, output.out):
-        yield spared
+        yield
 
 
 def paths_in(*groups: OptionGroup) -> list[str]:
@@ -49,18 +46,13 @@ def paths_in(*groups: OptionGroup) -> list[str]:
     ]
 
 
-def write_result(result: Result, output: OutputOptions, spared: Sequence[str], **more: Any) -> None:
-    """On the root. `more` goes into run.json, and no table replaces a file that is `spared`."""
+def write_result(result: Result, output: OutputOptions, **more: Any) -> None:
+    """On the root. `more` goes into run.json."""
     from fedadmm.report.folder import write_folder
 
-    out, tables = str(output.out), result.tables()
-    for name in list(tables):
-        if any(is_same(path, Path(out, f"{name}.csv")) for path in spared):
-            result.notes.warn(f"{name}.csv was not written: you have a {name}.csv in {out}.")
-            del tables[name]
     record = result.record()
     record |= more | {"settings": record["settings"] | more.get("settings", {})}
-    for warning in write_folder(output, tables, record):
+    for warning in write_folder(output, result.tables(), record):
         result.notes.warn(warning)
 
 

@@ -28,7 +28,6 @@ from fedadmm.methods.models import Models
 from fedadmm.options.declare import COLUMNS, NUMBER, checked
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.formats import read_graph
-from fedadmm.store.models import models_of, read_tables
 from fedadmm.store.run_folder import RECORD, RunFolder, open_run
 from fedadmm.store.write import is_same, write_table
 
@@ -54,7 +53,7 @@ def run_on_root(args: argparse.Namespace) -> None:
     schema = Schema.from_json(folder.record["schema"])
     options = checked(GraphFileOptions, vars(args))
     wanted = {"coefficients": True, "covariances": args.interval, "baseline_hazard": args.times}
-    models = models_of(folder.record, read_tables(folder, filter(wanted.get, wanted)), {})
+    models = Models(folder.record, folder.fitted(filter(wanted.get, wanted)), {})
     coded = replace(schema, missing=schema.missing + COLUMNS.convert(args.missing))
     rows = read_new_rows(
         args.data,

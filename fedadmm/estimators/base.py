@@ -42,7 +42,6 @@ from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store import pickles
-from fedadmm.store.models import models_of
 
 
 def issue_warnings(notes: Notes) -> None:
@@ -380,7 +379,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         """A fit is held as a run folder holds it, with the user's own `objects` beside it."""
         self._record, self._reading, self.tables_ = record, reading, tables
-        self._models = models = models_of(record, tables, objects)
+        self._models = models = Models(record, tables, objects)
         self._found = Findings.held(record, tables, models.loss, reading.device)
         first = int(models.scaling.intercept)
         plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])

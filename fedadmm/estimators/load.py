@@ -7,7 +7,6 @@ from fedadmm.data.schema import RESERVED, Predictor, Schema
 from fedadmm.estimators import methods, stored
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.model.catalog import model_of
-from fedadmm.store.models import read_tables
 from fedadmm.store.run_folder import open_run
 
 
@@ -18,7 +17,7 @@ def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimato
     or `Risk` of your own needs that as `model` again.
     """
     run = open_run(folder)
-    record, tables = run.record, read_tables(run, run.record["tables"])
+    record, tables = run.record, run.fitted(run.record["tables"])
     if "schema" not in record:  # a demonstration reads no file
         names = [name for name in tables["coefficients"] if name not in RESERVED]
         schema = Schema(model=record["model"], predictors=tuple(map(Predictor, names)))

@@ -10,20 +10,15 @@ from fedadmm.options.fit import FitOptions
 from fedadmm.options.output import OutputOptions
 from fedadmm.report.folder import write_folder
 from fedadmm.store.run_folder import REQUEST, claim
-from fedadmm.store.write import held, is_same
+from fedadmm.store.write import held
 
 
 def save(fit: Any, out: str, overwrite: bool, report: bool) -> list[str]:
     """Returns warnings."""
-    request, tables, warnings = getattr(fit, "request_", None), dict(fit.tables_), []
-    spared = claim(out, overwrite, more=[REQUEST] if request else [])
-    for name in fit.tables_:
-        if any(is_same(path, f"{out}/{name}.csv") for path in spared):
-            warnings.append(f"{name}.csv was not written: you have a {name}.csv in {out}.")
-            del tables[name]
+    request, output = getattr(fit, "request_", None), OutputOptions(out=out, report=report)
+    claim(out, overwrite, more=[REQUEST] if request else [])
     with held(out):
-        output = OutputOptions(out=out, report=report)
-        return warnings + write_folder(output, tables, record_of(fit) | {"request": request})
+        return write_folder(output, fit.tables_, record_of(fit) | {"request": request})
 
 
 def record_of(fit: Any) -> dict[str, Any]:

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from fedadmm.arrays import Floats
 from fedadmm.data.responses import class_key, in_class_order
@@ -35,7 +37,7 @@ class Setup:
     """What is fitted to which columns. A binary class that a site lacks has an empty label."""
 
     model: str
-    settings: dict[str, float]
+    settings: dict[str, Annotated[float, Meta(gt=0)]]
     target: tuple[str, ...]
     classes: tuple[str, ...] | None
     roles: dict[str, str]
@@ -64,11 +66,13 @@ class Setup:
         return self.schema.features
 
     @property
+    def class_keys(self) -> list[str]:
+        return list(map(class_key, self.classes or ()))
+
+    @property
     def kind(self) -> Kind | None:
         """The dependence that the columns declare."""
-        return (
-            "period" if "period" in self.roles else "subject" if "subject" in self.roles else None
-        )
+        return next((kind for kind in ("period", "subject") if kind in self.roles), None)
 
     @property
     def intercept(self) -> bool:
@@ -186,22 +190,19 @@ def common_setup(setups: dict[str, Setup]) -> Setup:
 
     formula = with_moments(setups[first].formula, moments)
     predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())
-    classes = setups[first].classes
-    if classes:
-        classes = (_all_classes if setups[first].built.multiclass else _two_classes)(setups)
-    common = replace(
-        setups[first], predictors=predictors, classes=classes, lacking=None, formula=formula
-    )
+    common = replace(setups[first], predictors=predictors, lacking=None, formula=formula)
+    if common.classes:
+        classes = (_all_classes if common.built.multiclass else _two_classes)(setups)
+        if sum(map(bool, classes)) < 2:
+            raise InputError(f"The target is {shown(max(classes))} at every site. Check --target.")
+        common = replace(common, classes=classes)
     common.check()
     return common
 
 
 def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
     held = (set(one.classes or ()) - set(one.lacking or ()) for one in setups.values())
-    classes = distinct_classes(set().union(*held))
-    if len(classes) < 2:
-        raise InputError(f"The target is {shown(classes[0])} at every site. Check --target.")
-    return classes
+    return distinct_classes(set().union(*held))
 
 
 def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
@@ -215,7 +216,7 @@ def _two_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
     counts = Counter(pairs.values())
     classes = max(counts, key=lambda pair: (all(pair), counts[pair]))
     for place, pair in pairs.items():
-        own = list(map(class_key, pair))
+        own = setups[place].class_keys
         if new := [one for one in pair if one and class_key(one) not in map(class_key, classes)]:
             classes = tuple(label or new[0] for label in classes)
         keys = list(map(class_key, classes))
@@ -227,11 +228,6 @@ def _two_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
                 f"{place} has {_coding(pair)}, where the others have {_coding(classes)}. Have the "
                 "sites summarize with the same labels, and the same --positive."
             )
-    if not all(classes):
-        raise InputError(
-            f"The target is {shown(max(classes))} at every site; a logistic model needs both "
-            "classes. Check --target."
-        )
     return classes
 
 
@@ -260,9 +256,7 @@ class Placement:
             if local.levels is None:
                 weights[rows, span] = 1
                 continue
-            indicators = (
-                np.array([[a == b for b in predictor.indicated] for a in local.levels]) * 1.0
-            )
+            indicators = _matches(local.levels, predictor.indicated)
             constant[span], labelled[span] = indicators[0], True
             weights[rows, span] = indicators[-len(rows) :] - indicators[0]
         if common.built.vector_target:  # θ is then in the units of the columns
@@ -279,29 +273,24 @@ class Placement:
         matrix = np.column_stack([np.eye(len(slopes), int(scaling.intercept)), slopes])
         if self.common.built.multiclass:
             return np.kron(self._classes - self._classes.mean(axis=0), matrix)
-        return -matrix if self._reversed else matrix[0 if self.site.intercept else 1 :]
+        if self.common.classes and not self._classes.trace():
+            return -matrix  # the site lacks a class, and took the other for the wrong one
+        return matrix[0 if self.site.intercept else 1 :]
 
     @property
     def is_complete(self) -> bool:
         """If not, the summary is of other classes than the fit has, or other knots or levels."""
         site, common = self.site, self.common
-        if common.formula and (site.formula, site.predictors) != (
-            common.formula,
-            common.predictors,
-        ):
+        same = site.formula == common.formula and site.predictors == common.predictors
+        if common.formula and not same:
             return False
-        if not self.common.built.multiclass:
-            return True
-        return bool(self._classes.any(axis=0).all() and self._classes.any(axis=1).all())
+        return not common.built.multiclass or self._classes.sum() == max(self._classes.shape)
 
     @cached_property
     def _classes(self) -> Floats:
         """1 where one of the site's classes is one of the common ones."""
-        own, common = (list(map(class_key, one.classes or ())) for one in (self.site, self.common))
-        return np.array([[a == b for b in common] for a in own], np.float64)
+        return _matches(self.site.class_keys, self.common.class_keys)
 
-    @property
-    def _reversed(self) -> bool:
-        """Whether a site that lacks a class took the other for the wrong one."""
-        pairs = zip(self.site.classes or (), self.common.classes or (), strict=True)
-        return any(own and class_key(own) != class_key(common) for own, common in pairs)
+
+def _matches(rows: Sequence[str], columns: Sequence[str]) -> Floats:
+    return np.array([[a == b for b in columns] for a in rows], np.float64)

@@ -3,16 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
+from msgspec import Meta, convert
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError
 from fedadmm.exchange.design import ROLES, Setup
-from fedadmm.exchange.moments import NUMBERS, Sums, shapes_of, sums_of_format_1
+from fedadmm.exchange.moments import NUMBERS, Sums, as_modelled, shapes_of
 from fedadmm.posterior.dependence import Dependence
 from fedadmm.read.names import cleaned, shown
 from fedadmm.read.text import read_bytes
@@ -22,7 +23,7 @@ FORMAT = 2
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """A file, or what `json.load` makes of it."""
 
-STRUCTURES = ("alike", "clusters", "by-term", "smooth", "independent")
+Structure = Literal["alike", "clusters", "by-term", "smooth", "independent"]
 """From the one that lets sites differ least."""
 
 _T = TypeVar("_T", "Summary", "Request")
@@ -35,16 +36,21 @@ class Exchange:
     """What a request says of itself, and its answers repeat."""
 
     id: str
-    number: int
+    number: Annotated[int, Meta(gt=1)]
     """Of the exchange that it asks for. The first needs no request."""
-    heard: tuple[str, ...]
+    heard: Annotated[tuple[str, ...], Meta(min_length=1)]
     """The sites whose summaries it was made from."""
     step: float
     """How far the fit lay from the points of those summaries."""
-    choices: tuple[str, ...]
+    choices: tuple[Structure, ...]
     """The structures that --lam auto has chosen so far, one for each change."""
     dependence: Dependence | None
     """Between a site's rows. The moments of the answers allow for it."""
+
+    def __post_init__(self) -> None:
+        _, share, decay = self.dependence or ("order", 0, 0)
+        inside = 0 <= share <= 1 and 0 <= decay <= 1 and share * decay < 1
+        _require(inside, "dependence", "a correlation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +60,17 @@ class Summary:
     site: str
     setup: Setup
     answers: Exchange | None
-    rows: int
-    weight: float
+    rows: Annotated[int, Meta(gt=0, lt=10**12)]
+    weight: Annotated[float, Meta(ge=1 / _LARGEST)]
     means: Floats
     spreads: Floats
-    dispersion: float
+    dispersion: Annotated[float, Meta(ge=0)]
     point: Floats
     loss: float
     gradient: Floats
     hessian: Floats
     moments: Sums
-    withheld: int
+    withheld: Annotated[int, Meta(ge=0)]
     """Further rows, which the site left out because the summary would have singled them out."""
 
     def to_json(self) -> dict[str, Any]:
@@ -87,9 +93,7 @@ class Summary:
             "the covariances of its columns. No noise is added, and whoever fits can read it all.",
         ]
         content = {"format": FORMAT, "kind": "summary", "holds": holds, **_plain(self)}
-        _read(
-            content, "The summary", Summary, _check_summary, "Check the table's units and labels."
-        )
+        read_summary(content, "The summary", "Check the table's units and labels.")
         return content
 
 
@@ -120,21 +124,19 @@ def _plain(whole: Summary | Request) -> dict[str, Any]:
     return dict(json.loads(json.dumps(asdict(whole), default=lambda array: array.tolist())))
 
 
-def read_summary(source: Source, place: str) -> Summary:
+def read_summary(
+    source: Source, place: str, remedy: str = "Ask the site to summarize again."
+) -> Summary:
     """`place` names it in messages."""
-    return _read(source, place, Summary, _check_summary, "Ask the site to summarize again.")
+    return _read(source, place, Summary, remedy)
 
 
 def read_request(source: Source, place: str) -> Request:
-    return _read(source, place, Request, _check_request, "Ask whoever fits to send it again.")
+    return _read(source, place, Request, "Ask whoever fits to send it again.")
 
 
-def _read(
-    source: Source, place: str, form: type[_T], check: Callable[[_T], None], remedy: str
-) -> _T:
-    """msgspec checks the entries against the types of the `form`, and `check` their values."""
-    import msgspec
-
+def _read(source: Source, place: str, form: type[_T], remedy: str) -> _T:
+    """msgspec checks the entries against the types of the `form`."""
     content: Any = source
     if isinstance(source, str | os.PathLike):
         data = read_bytes(os.fspath(source))
@@ -154,24 +156,18 @@ def _read(
     try:
         entries = _from_format_1(entries, kind) if version == "1" else entries
         _check_values(entries, kind)
-        found = msgspec.convert(entries, form, dec_hook=lambda _, one: np.array(one, np.float64))
+        found = convert(entries, form, dec_hook=lambda _, one: np.array(one, np.float64))
         if _plain(found) != entries:
             raise ValueError("an entry is missing or unknown")
         _check_setup(found.setup)
-        check(found)
-        if isinstance(found, Summary) and version == "1":
-            found.moments.update(
-                sums_of_format_1(
-                    found.setup,
-                    found.rows,
-                    found.weight,
-                    found.dispersion,
-                    found.spreads,
-                    found.gradient,
-                    found.hessian,
-                )
-            )
-        elif isinstance(found, Summary):
+        if isinstance(found, Request):
+            for name, point in found.coefficients.items():
+                _require(point.shape == (found.setup.size,), name, f"{found.setup.size} numbers")
+            return found
+        _check_summary(found)
+        if version == "1":
+            found.moments.update(_moments_of_format_1(found))
+        else:
             _check_moments(found)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
@@ -188,6 +184,23 @@ def _from_format_1(entries: dict[str, Any], kind: str) -> dict[str, Any]:
         if isinstance(exchange := entries.get(name), Mapping):
             entries[name] = {**exchange, "dependence": None}
     return entries | {"withheld": 0, "moments": {}} if kind == "summary" else entries
+
+
+def _moments_of_format_1(one: Summary) -> Sums:
+    """A Hessian and a dispersion alone show no design effect and no dependence."""
+    model, p, information = one.setup.built, len(one.point), one.weight * one.hessian
+    spent = 1 if model.vector_target else np.linalg.matrix_rank(one.hessian)
+    freedom = np.maximum(one.rows - spent, 0.0)
+    ratio = (
+        one.dispersion * (one.weight / max(freedom, 1) if model.quadratic else 1) * (freedom > 0)
+    )
+    sums = {name: np.zeros(shape) for name, shape in shapes_of(one.setup, p).items()}
+    sums |= as_modelled(information, ratio, freedom) | {"gradients": one.weight * one.gradient}
+    if model.vector_target:
+        sums["observed"] *= one.spreads**2 / max(one.dispersion, 1e-300)
+        ratio, freedom = ratio / p, freedom * p
+    sums |= dict.fromkeys(("null", "information", "variances"), information)
+    return sums | {"ratio": ratio, "freedom": freedom, "blocks": freedom, "tails": np.array(1.0)}
 
 
 def _require(holds: Any, name: str, wanted: str) -> None:
@@ -211,33 +224,13 @@ def _check_values(value: Any, name: str) -> None:
 
 
 def _check_setup(setup: Setup) -> None:
-    levels = (one.levels for one in setup.predictors)
-    for names in (setup.target, setup.classes, setup.lacking, *levels):
+    for names in (setup.target, setup.classes, setup.lacking, *setup.schema.levels.values()):
         distinct = names is None or 0 < len(names) == len(set(names))
         _require(distinct, "setup", "made of lists of different names")
     _require(setup.roles.keys() <= set(ROLES), "roles", "among the known ones")
-    _require(min(setup.settings.values(), default=1) > 0, "settings", "positive")
     moments = [one.moments for term in setup.formula for one in term if one.moments]
     _require(all(one[0] >= 1 and one[2] >= 0 for one in moments), "moments", "those of rows")
     setup.check()
-
-
-def _check_exchange(exchange: Exchange) -> None:
-    _require(exchange.number > 1 and exchange.heard, "number", "that of a later exchange")
-    _require(set(exchange.choices) <= set(STRUCTURES), "choices", "a list of structures")
-    _, share, decay = exchange.dependence or ("order", 0, 0)
-    _require(
-        0 <= min(share, decay) <= max(share, decay) <= 1 > share * decay,
-        "dependence",
-        "a correlation",
-    )
-
-
-def _check_request(request: Request) -> None:
-    _check_exchange(request.exchange)
-    size = request.setup.size
-    for name, point in request.coefficients.items():
-        _require(point.shape == (size,), name, f"{size} numbers")
 
 
 def _check_summary(summary: Summary) -> None:
@@ -246,16 +239,7 @@ def _check_summary(summary: Summary) -> None:
     shapes = {"means": (k,), "spreads": (k,), "point": (p,), "gradient": (p,), "hessian": (p, p)}
     for name, shape in shapes.items():
         _require(getattr(summary, name).shape == shape, name, f"an array of shape {shape}")
-    for name, least in {
-        "weight": 1 / _LARGEST,
-        "withheld": 0,
-        "spreads": 0,
-        "dispersion": 0,
-    }.items():
-        _require(np.all(getattr(summary, name) >= least), name, f"at least {least:g}")
-    _require(0 < summary.rows < 10**12, "rows", "from 1 to 10^12")
-    if summary.answers:
-        _check_exchange(summary.answers)
+    _require((summary.spreads >= 0).all(), "spreads", "at least 0")
     _require(_is_semidefinite(summary.hessian), "hessian", "symmetric and positive semidefinite")
     model, curvatures = summary.setup.built, np.diag(summary.hessian)
     bounded = model.counts or model.censored or curvatures.max() <= 1 + 1e-6

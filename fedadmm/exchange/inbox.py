@@ -3,7 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.exchange.design import Setup, common_setup
 from fedadmm.exchange.files import Exchange, Source, Summary, read_summary, site_of
 from fedadmm.model.graph import in_device_order
-from fedadmm.posterior.dependence import Dependence
 from fedadmm.read.names import loose, loose_column, shown, warn_of_lookalikes
 
 _ODD, _GAP = np.log([24, 8])  # from the median site, and from the nearest ordinary one
@@ -21,23 +21,14 @@ Sources = str | os.PathLike[str] | Mapping[str, Source] | Iterable[Source]
 """A folder; or summaries, in a list or by the names of their sites."""
 
 
-@dataclass(frozen=True, eq=False)
-class Inbox:
+class Inbox(NamedTuple):
     summaries: dict[str, Summary]
     """By device, in device order."""
     setup: Setup
-    exchange: Exchange | None
+    exchange: Exchange
     """The request that they answer."""
     odd: set[str]
     """The sites whose values are on another scale than the rest."""
-
-    @property
-    def number(self) -> int:
-        return self.exchange.number if self.exchange else 1
-
-    @property
-    def dependence(self) -> Dependence | None:
-        return self.exchange.dependence if self.exchange else None
 
 
 def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> Inbox:
@@ -58,15 +49,13 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
         warn_of_lookalikes(one.levels or (), f"Levels of {one.column!r}", notes)
         report_indicators(one, notes)
     odd = _in_other_units(summaries, notes)
-    if held := {name: one for name, one in summaries.items() if one.withheld}:
-        counts = (
-            f"{name} {one.withheld:,} of {one.withheld + one.rows:,}" for name, one in held.items()
-        )
+    held = ((name, one.withheld, one.rows) for name, one in summaries.items() if one.withheld)
+    if counts := [f"{name} {withheld:,} of {withheld + rows:,}" for name, withheld, rows in held]:
         notes.warn(
             f"Sites withheld rows that their summaries would have singled out: {some(counts, 12)}. "
             "Where those had a rare response, the site's level is that of its other rows."
         )
-    return Inbox(summaries, setup, _latest_exchange(summaries, places, notes), odd)
+    return Inbox(summaries, setup, _latest(summaries, places, notes), odd)
 
 
 def _listed(sources: Sources, notes: Notes) -> list[tuple[str | None, Source, str]]:
@@ -147,13 +136,11 @@ def _in_other_units(summaries: dict[str, Summary], notes: Notes) -> set[str]:
     return names if 2 * len(names) < len(summaries) else set()
 
 
-def _latest_exchange(
-    summaries: dict[str, Summary], places: dict[str, str], notes: Notes
-) -> Exchange | None:
+def _latest(summaries: dict[str, Summary], places: dict[str, str], notes: Notes) -> Exchange:
     """Only a site that joins late may answer no request when others answer one."""
     answered = Counter(one.answers for one in summaries.values() if one.answers)
     if not answered:
-        return None
+        return Exchange("", 1, (), np.inf, (), None)
     latest = max(answered, key=lambda one: (one.number, answered[one]))
     heard = set(map(loose, latest.heard))
     stale = [

@@ -35,7 +35,7 @@ def sums_of(moments: Moments, null: Moments, dependence: Dependence | None) -> S
     elif model.vector_target:
         sums |= {name: np.diag(np.diag(sums[name])) for name in ("observed", "influence")}
     elif not (model.linear_predictor and np.allclose(sums["expected"], sums["variances"])):
-        sums |= _as_modelled(sums["variances"], sums["ratio"], sums["freedom"])
+        sums |= as_modelled(sums["variances"], sums["ratio"], sums["freedom"])
     return {name: (one + one.T) / 2 for name, one in sums.items()} | {
         "serial": moments.serial_correlation()[0].round(3),
         "profile": moments.profile(moments.kind or "order")[0].round(3),
@@ -44,33 +44,9 @@ def sums_of(moments: Moments, null: Moments, dependence: Dependence | None) -> S
     }
 
 
-def _as_modelled(variances: Floats, ratio: Floats, freedom: Floats) -> Sums:
+def as_modelled(variances: Floats, ratio: Floats, freedom: Floats) -> Sums:
     expected = variances * (freedom > 0)
     return {"observed": ratio * expected, "expected": expected, "influence": 0 * expected}
-
-
-def sums_of_format_1(
-    setup: Setup,
-    rows: int,
-    weight: float,
-    dispersion: float,
-    spreads: Floats,
-    gradient: Floats,
-    hessian: Floats,
-) -> Sums:
-    """A Hessian and a dispersion alone show no design effect and no dependence."""
-    model, information = setup.built, weight * hessian
-    freedom = np.maximum(rows - (1 if model.vector_target else np.linalg.matrix_rank(hessian)), 0.0)
-    ratio = (
-        dispersion * (weight / np.maximum(freedom, 1) if model.quadratic else 1.0) * (freedom > 0)
-    )
-    sums = {name: np.zeros(shape) for name, shape in shapes_of(setup, len(hessian)).items()}
-    sums |= _as_modelled(information, ratio, freedom)
-    if model.vector_target:
-        sums["observed"] *= spreads**2 / max(dispersion, 1e-300)
-        ratio, freedom = ratio / len(hessian), freedom * len(hessian)
-    sums |= dict.fromkeys(_MATRICES[:3], information) | {"gradients": weight * gradient}
-    return sums | {"ratio": ratio, "freedom": freedom, "blocks": freedom, "tails": np.array(1.0)}
 
 
 def anchored(matrix: Floats, setup: Setup) -> Floats:

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fedadmm.admm.plan import Observer
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import SETTINGS, Placement
-from fedadmm.exchange.files import STRUCTURES, Exchange, Request, Summary
+from fedadmm.exchange.files import Exchange, Request, Structure, Summary
 from fedadmm.exchange.inbox import Inbox
 from fedadmm.exchange.moments import anchored, placed, shapes_of
 from fedadmm.methods.dispatch import fit
@@ -40,8 +40,7 @@ _PATIENCE = 10  # exchanges, after which the steps must shrink
 _MOST_EXCHANGES = 15
 
 
-@dataclass(frozen=True, eq=False)
-class _Site:
+class _Site(NamedTuple):
     """A summary as a function of the common θ, whose own coefficients are ``matrix @ θ``."""
 
     summary: Summary
@@ -93,8 +92,8 @@ def fit_summaries(
     observers: Sequence[Observer] = (),
 ) -> tuple[Result, Request | None]:
     """Collective; every rank has all summaries. With the request, if another exchange is needed."""
-    choices = inbox.exchange.choices if inbox.exchange else ()
-    options = _without_cycle(_for_summaries(options, inbox), choices, notes)
+    last = inbox.exchange
+    options = _without_cycle(_for_summaries(options, inbox), last.choices, notes)
     with world.together():
         sites, scaling = _sites(inbox, graph, options)
     if empty := [name for u, name in enumerate(graph.names) if u not in sites]:
@@ -112,12 +111,12 @@ def fit_summaries(
             f"are those of {graph.names[largest]}. Check the sites' units, and summarize again."
         ) from None
     estimate = result.estimate
-    estimate.details["exchange"] = inbox.number
+    estimate.details["exchange"] = last.number
     if task.model.censored:
         sums = sum(site.summary.weight * site.placement.means for site in sites.values())
         reference_row(task, estimate, np.divide(sums, task.mass), notes)
     found = estimate.details.get("dependence")
-    dependence = Dependence(**found) if found else inbox.dependence
+    dependence = Dependence(**found) if found else last.dependence
     allowed = (one.answers and one.answers.dependence for one in inbox.summaries.values())
     complete = not found or all(one == dependence for one in allowed)
     complete &= all(site.placement.is_complete for site in sites.values())
@@ -126,13 +125,12 @@ def fit_summaries(
     theta = task.federation.allgather(estimate.theta)
     steps = {graph.names[u]: site.distance(theta[u]) for u, site in sites.items()}
     estimate.details["exchange_step"] = step = max(steps.values())
-    if complete and _is_settled(inbox, step, options, notes):
+    if complete and _is_settled(last, step, options, notes):
         return result, None
-    stalled = inbox.number > _PATIENCE and inbox.exchange and step > 0.9 * inbox.exchange.step
-    if stalled or inbox.number >= _MOST_EXCHANGES:
+    if last.number >= (_PATIENCE + 1 if step > 0.9 * last.step else _MOST_EXCHANGES):
         moving = (name for name, own in steps.items() if own >= step / 2)
         notes.warn(
-            f"Not converged: after {inbox.number} exchanges, the coefficients of {some(moving)} "
+            f"Not converged: after {last.number} exchanges, the coefficients of {some(moving)} "
             "still move, and no more are asked for. There may be no finite minimiser, as when "
             "predictors separate the responses. Start again with a --ridge, such as 0.01.",
             unconverged=True,
@@ -141,14 +139,20 @@ def fit_summaries(
         return result, None
     estimate.status = Status.EXCHANGE_NEEDED
     notes.say(
-        f"This fit is provisional: it rests on the sites' summaries of exchange {inbox.number}, "
+        f"This fit is provisional: it rests on the sites' summaries of exchange {last.number}, "
         "and they have yet to answer its request."
     )
     for u, site in sites.items():
         theta[u] = site.next_point(theta[u])
-    if options.structure is None and (choice := estimate.chosen.get("structure")):
-        choices += (choice,) * (choices[-1:] != (choice,))
-    return result, _request(inbox, graph, scaling, theta, step, choices, dependence)
+    choices, choice = last.choices, not options.structure and estimate.chosen.get("structure")
+    if choice and choices[-1:] != (choice,):
+        choices += (choice,)
+    points = scaling.user_units(theta)
+    if inbox.setup.intercept and not scaling.intercept:
+        points = np.insert(points, np.arange(0, points.shape[1], len(scaling.scale)), 0, axis=1)
+    digest = hashlib.blake2b(points.tobytes(), digest_size=6).hexdigest()
+    exchange = Exchange(digest, last.number + 1, tuple(inbox.summaries), step, choices, dependence)
+    return result, Request(inbox.setup, exchange, dict(zip(graph.names, points, strict=True)))
 
 
 def _without_cycle(options: FitOptions, choices: tuple[str, ...], notes: Notes) -> FitOptions:
@@ -156,7 +160,7 @@ def _without_cycle(options: FitOptions, choices: tuple[str, ...], notes: Notes) 
     left_open = options.method == "fusion" and options.lam == "auto" and not options.structure
     if not left_open or len(set(choices)) == len(choices):
         return options
-    kept = max(choices[-2:], key=STRUCTURES.index)
+    kept = max(choices[-2:], key=get_args(Structure).index)
     notes.say(
         f"The choice went back and forth between the structures {' and '.join(choices[-2:])}, so "
         f"it now stays at --structure {kept}, under which the sites may differ more."
@@ -164,10 +168,10 @@ def _without_cycle(options: FitOptions, choices: tuple[str, ...], notes: Notes) 
     return replace(options, structure=kept)
 
 
-def _is_settled(inbox: Inbox, step: float, options: FitOptions, notes: Notes) -> bool:
+def _is_settled(last: Exchange, step: float, options: FitOptions, notes: Notes) -> bool:
     if options.method != "fusion" or not (options.lam == "auto" or options.structure):
         return step <= _SETTLED
-    if inbox.number >= _PATIENCE and _SETTLED_CHOICE < step < 0.5:  # as when clusters alternate
+    if last.number >= _PATIENCE and _SETTLED_CHOICE < step < 0.5:  # as when clusters alternate
         notes.warn(
             "The choice of --lam auto changes from one exchange to the next, so the last was "
             f"kept. Its coefficients may be about {step**2:.1g} standardized units from those that "
@@ -175,23 +179,6 @@ def _is_settled(inbox: Inbox, step: float, options: FitOptions, notes: Notes) ->
         )
         return True
     return step <= _SETTLED_CHOICE
-
-
-def _request(
-    inbox: Inbox,
-    graph: Graph,
-    scaling: Scaling,
-    theta: Floats,
-    step: float,
-    choices: tuple[str, ...],
-    dependence: Dependence | None,
-) -> Request:
-    points = scaling.user_units(theta)
-    if inbox.setup.intercept and not scaling.intercept:
-        points = np.insert(points, np.arange(0, points.shape[1], len(scaling.scale)), 0, axis=1)
-    digest = hashlib.blake2b(points.tobytes(), digest_size=6).hexdigest()
-    exchange = Exchange(digest, inbox.number + 1, tuple(inbox.summaries), step, choices, dependence)
-    return Request(inbox.setup, exchange, dict(zip(graph.names, points, strict=True)))
 
 
 def _for_summaries(options: FitOptions, inbox: Inbox) -> FitOptions:
@@ -207,25 +194,15 @@ def _for_summaries(options: FitOptions, inbox: Inbox) -> FitOptions:
     if setup.built.censored and options.intercept not in (None, "none"):
         raise InputError(f"The model {setup.model} has no intercept. Drop --intercept.")
     absent = options.availability is not None or options.schedule is not None
-    needs = {
-        f"--method {options.method}": (
-            options.method not in ("fusion", "local", "global") and "rows to hold out or sample"
-        ),
-        "--test-data": options.test_data is not None and "rows of the kind that were fitted",
-        "--select-edges": options.select_edges and "each row's score, to test the edges",
-        "--refit": options.refit and "each row's score, for its sandwich standard errors",
-        "--baseline-hazard": options.baseline_hazard and "each event's time",
-        "--quantile": options.quantile and "the rows on either side of the fit",
-        "--diagnostics": options.diagnostics and "each row's score",
-        "A stochastic solver, as with --batch-size or absent devices,": (
-            (options.solver not in (None, "exact") or options.batch_size)
-            or (absent and not options.solver)
-        )
-        and "rows to draw minibatches from",
+    sampled = options.batch_size or (options.solver != "exact" if options.solver else absent)
+    row_wise = ("select_edges", "refit", "baseline_hazard", "quantile", "diagnostics")
+    needs = {flag(name): getattr(options, name) for name in row_wise} | {
+        "--test-data": options.test_data is not None,
+        f"--method {options.method}": options.method not in ("fusion", "local", "global"),
+        "A stochastic solver, as with --batch-size or absent devices,": sampled,
     }
-    for name, need in needs.items():
-        if need:
-            raise InputError(f"{name} needs {need}, and summaries hold no rows. Leave it out.")
+    for name in filter(needs.get, needs):
+        raise InputError(f"{name} needs single rows, and summaries hold none. Leave it out.")
     return replace(options, **made)  # type: ignore[arg-type]
 
 
@@ -240,16 +217,13 @@ def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _
         raise InputError("The model has no predictor and no intercept. Drop --intercept none.")
     scaling = Scaling.identity(len(setup.features), intercept)
     if options.standardize and not setup.built.vector_target:
-        weights = np.array(
-            [one.weight * (name not in inbox.odd) for name, one in summaries.items()]
-        )
-        scaling = _pooled_scaling(places, weights / weights.sum(), intercept)
-    pairs = zip(summaries.items(), places, strict=True)
+        shares = np.array([one.weight * (name not in inbox.odd) for name, one in summaries.items()])
+        scaling = _pooled_scaling(places, shares / shares.sum(), intercept)
     if setup.built.multiclass:
         scaling = ClassScaling(scaling.centre, scaling.scale, intercept)
-    return {
-        graph.index[name]: _Site(one, at, at.matrix(scaling)) for (name, one), at in pairs
-    }, scaling
+    both = zip(summaries.items(), places, strict=True)
+    sites = {graph.index[name]: _Site(one, at, at.matrix(scaling)) for (name, one), at in both}
+    return sites, scaling
 
 
 def _pooled_scaling(places: list[Placement], shares: Floats, intercept: bool) -> Scaling:
@@ -271,9 +245,8 @@ def _task(
     columns: list[Any] = [np.zeros(count, np.int64), *(np.zeros((count, *one)) for one in shapes)]
     with world.together(), np.errstate(over="ignore", invalid="ignore"):
         for k, u in enumerate(own):
-            for column, value in zip(
-                columns, sites[u].expansion() if u in sites else (), strict=False
-            ):
+            values = sites[u].expansion() if u in sites else ()
+            for column, value in zip(columns, values, strict=False):
                 column[k] = value
                 if not (np.abs(column[k]) < 1e150).all():
                     raise InputError(
@@ -285,9 +258,5 @@ def _task(
     sums = dict(zip(moments, columns[-len(moments) :], strict=True))
     sums["odd"] = np.array([graph.names[u] in inbox.odd for u in own], bool)
     terms = Expansions._make([*columns[: -len(moments)], sums])
-    return Task(
-        federation,
-        setup.built,
-        scaling,
-        QuadraticRisks(terms, setup.built, setup.kind, inbox.dependence),
-    )
+    risks = QuadraticRisks(terms, setup.built, setup.kind, inbox.exchange.dependence)
+    return Task(federation, setup.built, scaling, risks)

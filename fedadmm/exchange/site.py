@@ -46,17 +46,15 @@ def summarize(
     setup.check()
     if reason := setup.built.objection(rows.y):
         raise InputError(f"Device {site}: {reason}. Correct the target or change --model.")
-    if request:
-        _check_request(setup, request.setup)
+    if common := request.setup if request else None:
+        _check_request(setup, common)
     withheld += len(rows.y)
     if setup.formula:
-        rows, setup = _with_terms(
-            site, rows, setup, request.setup if request else None, least, notes
-        )
+        rows, setup = _with_terms(site, rows, setup, common, least, notes)
     else:
         rows = releasable(site, rows, setup, least, notes)
-    if request and setup.built.multiclass:
-        rows, setup = _with_classes(rows, setup, request.setup.classes or ())
+    if common and setup.built.multiclass:
+        rows, setup = _with_classes(rows, setup, common.classes or ())
     task, means, spreads = _standardized(site, rows, setup)
     asked = _asked_point(site, setup, means, spreads, request, notes) if request else None
     point = _own_fit(task, _WEAK if task.risk.quadratic else _FIRST / len(rows.y))
@@ -120,14 +118,11 @@ def _with_terms(
 
 def _with_classes(rows: Rows, setup: Setup, others: tuple[str, ...]) -> tuple[Rows, Setup]:
     """The same rows, as choices among the classes of all sites."""
-    own = list(map(class_key, setup.classes or ()))
-    classes = distinct_classes([*others, *(setup.classes or ())])
-    keys = list(map(class_key, classes))
-    y = np.array([keys.index(key) for key in own], np.float64)[rows.y.astype(np.int64)]
+    own, classes = setup.class_keys, distinct_classes([*others, *(setup.classes or ())])
     lacking = tuple(label for label in classes if class_key(label) not in own)
-    return replace(rows, y=y, classes=classes), replace(
-        setup, classes=classes, lacking=lacking or None
-    )
+    setup = replace(setup, classes=classes, lacking=lacking or None)
+    y = np.array(list(map(setup.class_keys.index, own)), np.float64)[rows.y.astype(np.int64)]
+    return replace(rows, y=y, classes=classes), setup
 
 
 def _standardized(site: str, rows: Rows, setup: Setup) -> tuple[Task, Floats, Floats]:
@@ -142,9 +137,7 @@ def _standardized(site: str, rows: Rows, setup: Setup) -> tuple[Task, Floats, Fl
     if setup.built.regression:
         design = replace(scaling, intercept=True).design(rows.x)
         rows = replace(rows, x=np.ascontiguousarray(design[:, 0 if setup.intercept else 1 :]))
-    alone = Federation(
-        Solo(), Graph.from_pairs([site]), np.zeros(1, np.int64), rows, setup.features
-    )
+    alone = Federation.partitioned(Solo(), Graph.from_pairs([site]), rows, setup.features)
     return Task(alone, setup.built, scaling), means, np.where(constant, 0.0, found.scale)
 
 
@@ -176,9 +169,8 @@ def _asked_point(
 def _check_request(setup: Setup, asked: Setup) -> None:
     if difference := setup.difference(asked, "the request"):
         raise InputError(f"This site {difference}. Correct the table or the flags.")
-    known = set(map(class_key, asked.classes or ()))
     for label in setup.classes or ():
-        if setup.built.binary and label and class_key(label) not in known:
+        if setup.built.binary and label and class_key(label) not in asked.class_keys:
             raise InputError(
                 f"The target holds {shown(label)}, but the other sites have "
                 f"{some(map(shown, asked.classes or ()))}. Use their labels."

@@ -1,46 +1,49 @@
 """The fitted models by their devices' names, and their predictions."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats, Ints
+from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.kernels.risk import leverages
 from fedadmm.methods.prediction import settle
 from fedadmm.model.base import Model, Risk
+from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.cox import TIED
 from fedadmm.model.graph import Graph
+from fedadmm.model.quantile import Quantile
 from fedadmm.model.rows import Rows
 from fedadmm.problem.objective import Objective, is_named
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.names import match_names
 
 
-@dataclass(frozen=True, eq=False)
 class Models:
-    """One model per device."""
+    """One model per device, from the `record` and `tables` of a run.
 
-    names: Sequence[str]
-    columns: tuple[str, ...]
-    coefficients: Floats
-    """(V, columns) in the user's units, with any intercept first."""
-    loss: Model
-    scaling: Scaling
-    settings: dict[str, Any]
-    """The options in force, which say how an edge ties two devices."""
-    intervals: dict[str, Any] | None = None
-    """The fit's `confidence`, the degrees of `freedom` of t, and a `new_device`'s covariance."""
-    covariances: Floats | None = None
-    """(V, columns, columns), for the devices of the fit."""
-    hazards: Columns | None = None
-    """The table of baseline hazards, if the fit kept it."""
-    reference: Sequence[float] | None = None
-    """The predictors of the row to which hazards are relative, if they are not 0."""
-    whole_terms: Mapping[str, str] = field(default_factory=dict)
-    """For each column of x, the factor, spline or interaction to which it belongs."""
+    A record holds no code, so a model or a penalty of the user's own is among the `objects`.
+    """
+
+    def __init__(
+        self, record: dict[str, Any], tables: dict[str, Columns], objects: Mapping[str, Any]
+    ) -> None:
+        self.record, self.tables, settings = record, tables, record["settings"]
+        self.schema, own = Schema.from_json(record["schema"]), objects.get("model")
+        self.loss: Model = _built_in(record, self.schema) if own is None else own
+        self.settings = settings | {"penalty": objects.get("penalty") or settings["penalty"]}
+        centre, spread = (np.array(record["scaling"][name]) for name in ("centre", "spread"))
+        self.scaling = Scaling(centre, spread, settings["intercept"] != "none")
+        self.columns = self.loss.parameters(self.schema.features, self.scaling.intercept).names
+        table = tables["coefficients"]
+        if absent := [name for name in ("device", *self.columns) if name not in table]:
+            raise InputError(f"The run's coefficients.csv lacks {some(absent)}. Fit again.")
+        self.names: Sequence[str] = list(table["device"])
+        self.coefficients: Floats = np.array([table[name] for name in self.columns]).T.copy()
+        """(V, columns) in the user's units, with any intercept first."""
 
     @property
     def blocks(self) -> Floats:
@@ -66,20 +69,22 @@ class Models:
         from scipy.special import expit, logit, stdtrit
 
         self.loss.require(not isinstance(self.loss, Risk), "An interval", "a linear predictor")
-        if self.intervals is None or self.covariances is None:
+        intervals, table = self.record.get("intervals"), self.tables.get("covariances")
+        if intervals is None or table is None:
             raise InputError(
                 "This fit has no intervals. Fit again with --lam auto, which is the default, or "
                 "with --method mixed."
             )
-        freedom, level = self.intervals["freedom"] or np.inf, (1 + self.intervals["confidence"]) / 2
+        freedom, level = intervals["freedom"] or np.inf, (1 + intervals["confidence"]) / 2
         reach = stdtrit(freedom, level) * np.array([-1.0, 1.0])
-        covariances = np.concatenate([self.covariances, [self.intervals["new_device"]]])
-        own = np.minimum(at, len(self.covariances))
+        p = len(new := intervals["new_device"])
+        fitted = np.column_stack([table[f"c{j + 1}"] for j in range(p)]).reshape(-1, p, p)
+        covariances, own = np.concatenate([fitted, [new]]), np.minimum(at, len(fitted))
         if self.loss.vector_target:
             errors = np.sqrt(np.einsum("ujj->uj", covariances))[own]
             return np.asarray(self.coefficients[at, :, None] + errors[..., None] * reach)
         design = np.column_stack([np.ones((len(x), int(self.scaling.intercept))), x])
-        design = design[:, self.intervals.get("columns", slice(None))]  # those that were selected
+        design = design[:, intervals.get("columns", slice(None))]  # those that were selected
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if not self.loss.multiclass:
                 gaps = _errors(own, design, covariances)[:, None] * reach
@@ -97,14 +102,14 @@ class Models:
     def predict_survival(self, at: Ints, x: Floats, offset: Floats | None, times: Floats) -> Floats:
         """(N, times): the chance of no event by then; NaN after the device's last follow-up."""
         self.loss.require(self.loss.censored, "A survival curve", "a hazard")
-        if self.hazards is None:
+        if (hazards := self.tables.get("baseline_hazard")) is None:
             raise InputError(
                 "This fit did not keep the baseline hazards, since they reveal each device's event "
                 "times. For survival curves, fit again with --baseline-hazard."
             )
         if not (times >= 0).all():
             raise InputError(f"A time must be a number of at least 0, not {times.min():g}.")
-        names, steps, heights = (np.asarray(one) for one in self.hazards.values())
+        names, steps, heights = (np.asarray(one) for one in hazards.values())
         devices, firsts, counts = np.unique(names, return_index=True, return_counts=True)
         spans = dict(zip(devices.tolist(), map(slice, firsts, firsts + counts), strict=True))
         cumulative, late = np.zeros((len(self.names), len(times))), times * (1 + TIED)
@@ -120,7 +125,7 @@ class Models:
 
     def _predictors(self, at: Ints, x: Floats, offset: Floats | None) -> Floats:
         theta, first = self.blocks[at], int(self.scaling.intercept)
-        x = x if self.reference is None else x - np.asarray(self.reference)
+        x = x - np.asarray(self.record.get("reference_row", 0.0))  # hazards are relative to that
         eta = np.einsum("ij,i...j->i...", x, theta[..., first:]) + (theta[..., 0] if first else 0)
         return np.asarray(eta if offset is None else eta + offset)
 
@@ -160,27 +165,34 @@ class Models:
         graph = graph.keeping_devices(np.isin(graph.components, graph.components[:count]))
         if graph.size == count:
             return self
-        # The plain scaling is invertible, and keeps coefficients that sum to 0 over classes so.
-        plain = Scaling(self.scaling.centre, self.scaling.scale, self.scaling.intercept)
-        standardized = self.coefficients @ np.linalg.inv(plain.to_user_units(len(self.columns))).T
+        standardized = self.scaling.standardized(self.coefficients)
         phi = Objective(penalty=self.settings["penalty"] or "squared").phi
         added = self.scaling.user_units(settle(graph, standardized, phi, self._inside_phi()))
         notes.say(
             f"{counted(len(added), 'new device')} took coefficients from neighbours: "
             f"{some(graph.names[count:])}."
         )
-        return replace(self, names=graph.names, coefficients=np.vstack([self.coefficients, added]))
+        wider = copy(self)
+        wider.names, wider.coefficients = graph.names, np.vstack([self.coefficients, added])
+        return wider
 
     def _inside_phi(self) -> Flags:
         outside = [*self.settings["free_columns"], *self.settings["shared_columns"]]
         if self.settings["intercept"] in ("free", "smooth"):
             outside.append("intercept")
-        pairs = [(one, self.whole_terms.get(one, one)) for one in self.loss.terms(self.columns)]
+        whole = dict(zip(self.schema.features, self.schema.terms, strict=True))
+        pairs = [(one, whole.get(one, one)) for one in self.loss.terms(self.columns)]
         return np.array([not any(is_named(name, *pair) for name in outside) for pair in pairs])
 
 
-def matrices(column: Callable[[str], Any], p: int) -> Floats:
-    return np.column_stack([column(f"c{j + 1}") for j in range(p)]).reshape(-1, p, p)
+def _built_in(record: dict[str, Any], schema: Schema) -> Model:
+    if record["model"] not in MODELS:
+        raise InputError(
+            f"This run was fitted with a model of your own, {record['model']}. Open it from "
+            "Python, with fedadmm.load(folder, model=...)."
+        )
+    model = model_of(record["model"], schema.classes)
+    return Quantile(record["settings"]["quantile"]) if isinstance(model, Quantile) else model
 
 
 def _errors(at: Ints, gradients: Floats, covariances: Floats) -> Floats:

@@ -8,16 +8,18 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, RunError
 from fedadmm.read.tables.table import Table, read_table
-from fedadmm.store.checkpoints.archive import CHECKPOINT
+from fedadmm.store import CHECKPOINT
 from fedadmm.store.write import held, is_same, write_json, write_table
 
 FORMAT = 1
@@ -28,6 +30,8 @@ REQUEST = "request.json"
 _STAGED = ".staged-run"
 _TABLES = ("coefficients", "devices", "edges", "trace")
 _ROWS = {"coefficients": "devices", "devices": "devices", "edges": "edges"}  # their counts' keys
+_NAMES = ("device", "source", "target", "term", "neighbor")
+_WHOLE = ("rows", "degree", "cluster", "clusters", "kept", "fused", "round", "neighbors", "ring")
 _PREDICTING = ("model", "scaling", "schema")
 _KINDS = {
     dict: ("settings", "scaling", "schema", "fingerprint", "digests"),
@@ -61,6 +65,28 @@ class RunFolder:
                 )
         return table
 
+    def fitted(self, names: Iterable[str]) -> dict[str, Columns]:
+        """Those of these tables that the fit has, with the types that it gave their columns."""
+        if "coefficients" not in self:
+            raise InputError(f"{self.path} holds no coefficients. Name the --out folder of a fit.")
+        return {name: self._typed(name) for name in names if name in self}
+
+    def _typed(self, name: str) -> Columns:
+        table, columns = self.table(name), Columns()
+        roles = table.columns[: 2 if name == "path_coefficients" else 1]
+        for column in table.columns:
+            if name.endswith("coefficients") and column not in roles:  # a user named it
+                columns[column] = table.numbers(column, finite=name == "coefficients")
+                continue
+            parsed = table.cells(column).numbers()
+            if column in _NAMES or parsed.bad.any():
+                columns[column] = np.array(table.text(column), dtype=object)
+            elif column in _WHOLE and (parsed.values % 1 == 0).all():
+                columns[column] = parsed.values.astype(np.int64)
+            else:
+                columns[column] = parsed.values
+        return columns
+
 
 Draw = Callable[[RunFolder], list[str]]
 """Adds pictures to a folder, and returns a warning for each that it could not draw."""
@@ -72,12 +98,11 @@ def claim(
     resume: bool = False,
     inputs: Sequence[str] = (),
     more: Sequence[str] = (),
-) -> list[str]:
+) -> None:
     """Make sure, before any work is done, that a run may and can be written to `out`.
 
     `inputs` are the paths that the run reads, and `more` the other files that it may write. No
-    folder is left behind. Returns the files that no table may replace: the inputs, and any other
-    table of the user's that lies there.
+    folder is left behind.
     """
     folder = Path(out)
     _move_in(folder)
@@ -104,7 +129,12 @@ def claim(
         for name in present:
             if (folder / name).is_dir():
                 raise InputError(f"{folder / name} is a folder. Choose another --out.")
-    return [*inputs, *(str(path) for path in folder.glob("*.csv") if path.name not in ours)]
+
+
+def is_users(out: str, table: str) -> bool:
+    """Whether a file that is no run's stands where this table would go. It is never replaced."""
+    file = Path(out, f"{table}.csv")
+    return table not in _TABLES and file.exists() and file.name not in _files_of(Path(out))
 
 
 def write_run(
@@ -112,10 +142,13 @@ def write_run(
 ) -> list[str]:
     """If this fails, an earlier run is as it was. A `record`'s "request" gets a file of its own.
 
-    `draw` is called once the tables are there. Its warnings are recorded and returned.
+    `draw` is called once the tables are there. All warnings are recorded and returned.
     """
     folder, staged = Path(out), _staged(Path(out))
-    record, warnings = {"format": FORMAT, **record, "tables": list(tables)}, []
+    spared = [name for name in tables if is_users(out, name)]
+    warnings = [f"{name}.csv was not written: you have a {name}.csv in {out}." for name in spared]
+    tables = {name: tables[name] for name in tables if name not in spared}
+    record = {"format": FORMAT, **record, "tables": list(tables)}
     try:
         shutil.rmtree(staged.parent, ignore_errors=True)
         staged.mkdir(parents=True)
@@ -127,7 +160,7 @@ def write_run(
         record["digests"][RECORD] = _record_digest(record)
         try:
             said = draw(RunFolder(staged, record)) if draw else []
-            warnings = [text.replace(str(staged), out) for text in said]
+            warnings += [text.replace(str(staged), out) for text in said]
         finally:  # Ctrl-C during the drawing keeps the fit
             record["warnings"] = [*record.get("warnings", ()), *warnings]
             write_json(staged / RECORD, record)
@@ -234,10 +267,5 @@ def _files_of(folder: Path) -> list[str]:
     except InputError:
         return []
     tables = [f"{os.path.basename(name)}.csv" for name in record["tables"]]
-    return [
-        RECORD,
-        REPORT,
-        FIGURES,
-        *tables,
-        *[REQUEST] * (record.get("status") == "exchange_needed"),
-    ]
+    provisional = record.get("status") == "exchange_needed"
+    return [RECORD, REPORT, FIGURES, *tables, *[REQUEST] * provisional]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -32,7 +32,7 @@ from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.checkpoints.fingerprint import Fingerprint
+from fedadmm.store.fingerprint import fingerprint
 from fedadmm.studies.course import Metered, distance, follow, marks_until
 from fedadmm.studies.design import Cell, Design, is_path
 from fedadmm.studies.hindsight import tuned, untuned
@@ -87,10 +87,10 @@ class Fits:
             with self.design.naming(cell):
                 options = self._try_a_round(cell, seed, notes)
                 data = self._federation(cell, options, seed, notes)[0]
-            found = Fingerprint.of(data, options)
+            found = fingerprint(data, options)
             # A file counts by its content, so that a study can resume from another folder.
             unlocated = {k: v for k, v in cell.settings.items() if not is_path(k, v)}
-            digest.update(repr((cell.arm, sorted(unlocated.items()), asdict(found))).encode())
+            digest.update(repr((cell.arm, sorted(unlocated.items()), found)).encode())
             digest.update("".join(map(repr, cell.owns.values())).encode())
         return digest.hexdigest()[:32]
 

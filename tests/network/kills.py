@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedadmm.store.checkpoints.archive import CHECKPOINT, read_checkpoint
+from fedadmm.store import CHECKPOINT
 from fedadmm.store.run_folder import RECORD, open_run
 from tests.launch import fedadmm, started
 from tests.network import victim
-from tests.runs import assert_same_fit, coefficients, fit_here, problem
+from tests.runs import assert_same_fit, checkpoint_round, coefficients, fit_here, problem
 
 ROUNDS, INTERVAL = 120, 4
 RANKS = (None, 2, 3)
@@ -48,7 +48,7 @@ def kill_and_resume(folder, seed):
         raise AssertionError("no kill came in time")
 
     in_write = any(out.glob(".*.tmp")) or any(out.glob("*.csv"))
-    saved = read_checkpoint(out).state.round if (out / CHECKPOINT).exists() else 0
+    saved = checkpoint_round(out) if (out / CHECKPOINT).exists() else 0
     assert reached - INTERVAL <= saved <= reached
     fedadmm(*flags, "--resume", "--out", out, ranks=after, status=status)
     resumed = f"Resumed from the checkpoint of round {saved}." in open_run(out).record["notes"]

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from fedadmm.read.tables.table import read_table
-from fedadmm.store.checkpoints.archive import read_checkpoint
 from tests.launch import python, started
 from tests.network import victim
-from tests.runs import assert_same_fit, fit_here, problem, record
+from tests.runs import assert_same_fit, checkpoint_round, fit_here, problem, record
 
 JOBS = Path(__file__).with_name("stragglers.py")
 
@@ -69,7 +68,7 @@ def test_a_rank_that_never_returns_leaves_a_checkpoint(tmp_path, flags):
         stderr = job.communicate(timeout=100)[1]
     assert job.returncode == 1
     assert "error: Rank 2 on " in stderr
-    assert read_checkpoint(tmp_path / "run").state.round >= 10
+    assert checkpoint_round(tmp_path / "run") >= 10
     python("-m", "fedadmm", *flags, "--asynchronous", "--resume", ranks=2)
     assert any("Resumed" in note for note in record(tmp_path / "run")["notes"])
     assert_same_fit(tmp_path / "run", tmp_path / "expected", 1e-6)

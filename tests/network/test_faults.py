@@ -3,11 +3,10 @@
 import pytest
 
 from fedadmm.read.tables.table import read_table
-from fedadmm.store.checkpoints.archive import read_checkpoint
 from tests.launch import fedadmm, is_open_mpi, started
 from tests.network import victim
 from tests.network.kills import kill_and_resume
-from tests.runs import assert_same_fit, fit_here, problem, record
+from tests.runs import assert_same_fit, checkpoint_round, fit_here, problem, record
 
 OWNERS = {"0": 0, "1": 1, "2": 2, "3": 3, "4": 0, "5": 1, "6": 2, "7": 3, "8": 3}
 
@@ -60,7 +59,7 @@ def test_a_frozen_rank_is_named_and_the_fit_resumes(tmp_path, flags, harmed):
     assert (status, stderr.count("error:")) == (1, 1)
     assert "error: Rank 2 on " in stderr
     assert "which holds 2, 6, has stalled" in stderr
-    assert read_checkpoint(tmp_path / "run").state.round == 10
+    assert checkpoint_round(tmp_path / "run") == 10
     assert fit_here(*flags, "--resume", "--out", tmp_path / "run") == 0
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 import time
@@ -7,11 +8,10 @@ import pytest
 
 from fedadmm.admm.loop import Run
 from fedadmm.model.rows import Rows
-from fedadmm.store.checkpoints import ranks
-from fedadmm.store.checkpoints.archive import CHECKPOINT, read_checkpoint, write_checkpoint
-from fedadmm.store.checkpoints.fingerprint import device_digests
+from fedadmm.store import CHECKPOINT, checkpoints
+from fedadmm.store.fingerprint import device_digests
 from tests.launch import fedadmm, started
-from tests.runs import assert_same_fit, fit_here, problem, record
+from tests.runs import assert_same_fit, checkpoint_round, fit_here, problem, record
 
 SGD = "--lam 0.01 --solver sgd --rounds 90"
 SAGA = "--lam 0.01 --solver saga --rounds 90 --tol 0"
@@ -37,7 +37,7 @@ def interrupted(tmp_path, data, monkeypatch):
     """Start a fit, press Ctrl-C in round 18 of its last solve, and return its folder."""
 
     def start(*flags, every=("--checkpoint-every", 7)):
-        observe, next_round = ranks.Schedule.__call__, ranks.Schedule.next_round
+        observe, next_round = checkpoints.Schedule.__call__, checkpoints.Schedule.next_round
 
         def interrupt(schedule, run):
             observe(schedule, run)
@@ -45,8 +45,8 @@ def interrupted(tmp_path, data, monkeypatch):
                 raise KeyboardInterrupt
 
         with monkeypatch.context() as patch:
-            patch.setattr(ranks.Schedule, "__call__", interrupt)
-            patch.setattr(ranks.Schedule, "next_round", lambda *at: min(next_round(*at), 18))
+            patch.setattr(checkpoints.Schedule, "__call__", interrupt)
+            patch.setattr(checkpoints.Schedule, "next_round", lambda *at: min(next_round(*at), 18))
             assert fit_here(*data, *flags, *every, "--out", tmp_path / "run") == 130
         return tmp_path / "run"
 
@@ -83,15 +83,19 @@ def test_an_exact_run_resumes_to_the_same_minimiser(tmp_path, data, interrupted,
 
 
 @pytest.mark.parametrize(
-    ("flags", "before", "after"),
-    [(f"{SAGA} --availability 0.6", 3, 2), (f"{SGD} --lam auto", 2, None), (SAGA, None, 10)],
+    ("flags", "devices", "before", "after"),
+    [(f"{SAGA} --availability 0.6", 9, 3, 2), (f"{SGD} --lam auto", 9, 2, 1), (SAGA, 2, 1, 3)],
 )
-def test_another_number_of_ranks_resumes(tmp_path, data, flags, before, after):
+def test_another_number_of_ranks_resumes(tmp_path, flags, devices, before, after):
+    scenario = {"devices": devices, "clusters": 2, "topology": "chain"}
+    flags = [*problem(tmp_path / "input", **scenario), *flags.split()]
     out, unbroken = tmp_path / "run", tmp_path / "unbroken"
-    fit_here(*data, *flags.split(), "--out", unbroken)
-    command = ["fit", *data, *flags.split(), "--no-report", "--out", out]
-    fedadmm(*command, "--rounds", 40, "--checkpoint-every", 33, ranks=before)
-    fedadmm(*command, "--resume", ranks=after)
+    fit_here(*flags, "--out", unbroken)
+    for ranks, more in (before, ["--rounds", 40, "--checkpoint-every", 33]), (after, ["--resume"]):
+        if ranks == 1:
+            assert fit_here(*flags, *more, "--out", out) == 0
+        else:
+            fedadmm("fit", *flags, *more, "--no-report", "--out", out, ranks=ranks)
     assert "Resumed from the checkpoint of round 33." in record(out)["notes"]
     assert_same_fit(out, unbroken)
 
@@ -99,9 +103,10 @@ def test_another_number_of_ranks_resumes(tmp_path, data, flags, before, after):
 @pytest.mark.parametrize("removed", [{"select_edges": False}, {"mixed_pull": [0.5, 1.0, 0.01]}])
 def test_a_checkpoint_that_names_a_removed_flag_resumes(tmp_path, data, interrupted, removed):
     out, unbroken = interrupted("--lam", 0.01), tmp_path / "unbroken"
-    saved = read_checkpoint(out)
-    saved.fingerprint.settings.update(removed)
-    write_checkpoint(out, saved)
+    with np.load(out / CHECKPOINT) as archive:
+        saved, header = dict(archive), json.loads(archive["header"].item())
+    header["fingerprint"]["settings"] |= removed
+    np.savez(out / CHECKPOINT, **saved | {"header": json.dumps(header)})
     fit_here(*data, "--lam", 0.01, "--out", unbroken)
     assert fit_here(*data, "--lam", 0.01, "--resume", "--out", out) == 0
     assert "Resumed from the checkpoint of round 14." in record(out)["notes"]
@@ -124,9 +129,9 @@ def test_resuming_repeats_no_round(data, interrupted, monkeypatch):
 
 def test_checkpoints_go_by_the_clock_unless_turned_off(interrupted, monkeypatch):
     assert not interrupted(*SGD.split(), every=()).exists()
-    monkeypatch.setattr(ranks, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
     assert not interrupted(*SGD.split(), every=("--checkpoint-every", 0)).exists()
-    assert read_checkpoint(interrupted(*SGD.split(), every=())).state.round == 10
+    assert checkpoint_round(interrupted(*SGD.split(), every=())) == 10
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
@@ -141,7 +146,7 @@ def test_sigusr1_writes_a_checkpoint_and_the_run_goes_on(tmp_path, data, ranks):
         for _ in range(2):
             job.send_signal(signal.SIGUSR1)
             said = next(line for line in job.stderr if "checkpoint" in line)
-            rounds.append(read_checkpoint(out).state.round)
+            rounds.append(checkpoint_round(out))
             assert said == f"Wrote the checkpoint of round {rounds[-1]:,}.\n"
     assert rounds[0] < rounds[1]
 

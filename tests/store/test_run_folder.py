@@ -11,10 +11,9 @@ import pytest
 from fedadmm.cli.main import main
 from fedadmm.errors import InputError
 from fedadmm.store import write
-from fedadmm.store.checkpoints.archive import read_checkpoint
 from fedadmm.store.run_folder import open_run
 from tests.launch import ENV, ROOT, fedadmm, mpirun, python
-from tests.runs import assert_same_fit, fit_here, problem, record
+from tests.runs import assert_same_fit, checkpoint_round, fit_here, problem, record
 
 TABLES = {"coefficients.csv", "devices.csv", "edges.csv", "trace.csv"}
 RELEASED = ROOT / "tests" / "fixtures" / "459327b"
@@ -61,10 +60,10 @@ def test_workers_import_nothing_heavy(flags, out):
         heavy = {"matplotlib", "networkx", "pandas", "pyarrow", "scipy", "sklearn"}
         heavy |= {"fedadmm.read.tables.table", "fedadmm.report"}
         sys.stdout.write(f"{sorted(heavy & set(sys.modules))}\\n")"""
-    lines = python("-c", program, *flags, "--quiet", "--out", out, ranks=3).stdout.splitlines()
+    lines = python("-c", program, *flags, "--quiet", "--out", out, ranks=2).stdout.splitlines()
     root, *workers = sorted(lines)
     assert "matplotlib" in root
-    assert workers == ["[]", "[]"]
+    assert workers == ["[]"]
 
 
 def test_an_earlier_run_is_replaced_only_when_asked_and_then_wholly(flags, out, capsys):
@@ -89,6 +88,13 @@ def test_the_users_own_files_are_never_overwritten(tmp_path, flags, out, capsys)
     assert f"{extra} was not written" in capsys.readouterr().err
     assert fit_here(*flags, "--graph", out / "edges.csv", "--overwrite", "--out", out) == 2
     assert "would overwrite" in capsys.readouterr().err
+
+
+def test_a_comparison_replaces_no_table_of_the_user_s(flags, out, capsys):
+    out.mkdir()
+    (out / "splits.csv").write_text("mine")
+    assert main(["compare", *flags, "--overwrite", "--out", str(out)]) == 2
+    assert f"would overwrite {out}/splits.csv" in capsys.readouterr().err
 
 
 def contents(folder):
@@ -123,9 +129,11 @@ def test_bad_input_under_overwrite_touches_nothing(flags, out, wrong):
 
 
 def test_whichever_step_of_writing_fails_one_run_is_whole(flags, out, monkeypatch):
-    replace, found = os.replace, []
+    replace, found, earlier = os.replace, [], out.with_name("earlier")
+    fit_here(*flags, "--lam-path", "0.1,0.01", "--out", earlier)
     for step in range(10):  # five files are written, and then moved
-        fit_here(*flags, "--lam-path", "0.1,0.01", "--overwrite", "--out", out)
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(earlier, out)
         before, calls = contents(out), itertools.count()
 
         def failing(old, new, calls=calls, step=step):
@@ -143,9 +151,11 @@ def test_whichever_step_of_writing_fails_one_run_is_whole(flags, out, monkeypatc
     assert found == [0.01] * 5 + [0.02] * 5
 
 
-@pytest.mark.parametrize("ranks", [None, 2])
-def test_bad_input_leaves_no_folder(flags, out, ranks):
-    fedadmm(*flags, "--target", "absent", "--out", out / "deep" / "er", ranks=ranks, status=2)
+def test_bad_input_leaves_no_folder(flags, out):
+    wrong = [*flags, "--target", "absent", "--out", out / "deep" / "er"]
+    assert fit_here(*wrong) == 2
+    assert not out.exists()
+    fedadmm(*wrong, ranks=2, status=2)
     assert not out.exists()
 
 
@@ -175,7 +185,7 @@ def test_a_disk_that_fills_up_keeps_the_last_checkpoint(tmp_path, flags, out, mo
         patch.setattr(os, "fsync", full_after_one_checkpoint)
         assert fit_here(*flags, "--out", out) == 1
     assert "No space left on device. Free some space" in capsys.readouterr().err
-    assert read_checkpoint(out).state.round == 10
+    assert checkpoint_round(out) == 10
     assert fit_here(*flags, "--resume", "--out", out) == 0
     fit_here(*flags, "--out", tmp_path / "unbroken")
     assert_same_fit(out, tmp_path / "unbroken")

@@ -18,9 +18,15 @@ from tests.runs import assert_same_fit, fit_here, record
 FOLDER = Path(__file__).parents[1] / "fixtures" / "d59e0e4"
 
 
+@pytest.fixture(scope="module")
+def copy(tmp_path_factory):
+    """No test writes where another reads."""
+    return shutil.copytree(FOLDER, tmp_path_factory.mktemp("release") / "copy")
+
+
 @pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path / "copy"))
+def in_a_copy(copy, monkeypatch):
+    monkeypatch.chdir(copy)
 
 
 def unpickled(name):
@@ -52,9 +58,9 @@ def test_a_folder_gets_its_report(folder):
 @pytest.mark.parametrize(
     ("name", "tolerance"), [("exact", 1e-6), ("saga", 1e-6), ("sgd", 0.05), ("auto", 1e-6)]
 )
-def test_a_checkpoint_resumes(name, tolerance):
+def test_a_checkpoint_resumes(tmp_path, name, tolerance):
     flags = [*second.FIT.split(), "--target", "y"]
-    expected = Path("afresh")
+    expected = tmp_path
     assert fit_here(*flags, "--lam", "auto" if name == "auto" else 0.02, "--out", expected) == 0
     out, flags = Path("checkpoints", name), [*flags, *second.CHECKPOINTS[name].split()]
     assert fit_here(*flags, "--rounds", 3000, "--resume", "--out", out) == 0
@@ -63,10 +69,10 @@ def test_a_checkpoint_resumes(name, tolerance):
 
 
 @pytest.mark.parametrize("inbox", ["linear", "first", "logistic"])
-def test_summaries_give_the_fit_that_they_gave(inbox):
-    flags = ["--graph", "graph.edgelist", "--lam", 0.02, "--no-report", "--out", "now"]
+def test_summaries_give_the_fit_that_they_gave(tmp_path, inbox):
+    flags = ["--graph", "graph.edgelist", "--lam", 0.02, "--no-report", "--out", tmp_path]
     assert fit_here("--summaries", f"summaries/{inbox}", *flags) == 0
-    assert_same_fit(Path("now"), Path(f"summaries/{inbox}-run"), 1e-7)
+    assert_same_fit(tmp_path, Path(f"summaries/{inbox}-run"), 1e-7)
 
 
 def test_a_request_is_answered():

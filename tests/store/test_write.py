@@ -63,7 +63,8 @@ def test_a_place_that_cannot_be_written_is_bad_input(tmp_path):
             write_table(path, {"a": [1]})
 
 
-def test_random_graphs_read_back(tmp_path):
+def test_random_graphs_read_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     rng = np.random.default_rng(0)
     pools = [FORMULAS + ORDINARY + AWKWARD, list("0123456789"), list("abuvijxy12"), FORMULAS]
     for draw in range(400):

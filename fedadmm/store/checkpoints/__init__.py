@@ -1,1 +1,0 @@
-"""Checkpoints: their files, and what makes two runs the same run."""
