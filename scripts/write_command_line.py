@@ -23,7 +23,8 @@ HEAD = """\
 
 `fedadmm` and `python -m fedadmm` are one program, the same with or without `mpirun -n K` in front.
 Flags without a command mean `fit`, and no arguments at all run a demonstration.
-`fedadmm COMMAND --help` has examples, and `fedadmm study NAME --help` each study's own flags.
+`fedadmm COMMAND --help` has examples, `fedadmm fit --help-all` every flag, and
+`fedadmm study NAME --help` each study's own.
 
 | Exit status | Meaning |
 |---|---|
@@ -38,49 +39,47 @@ Results go to standard output. Progress, warnings and errors go to standard erro
 
 
 def page() -> str:
-    parts, of_fit = [HEAD], set()
+    parts, of_fit = [HEAD], dict[str, list[str]]()
     for name in COMMANDS:
         command = importlib.import_module(f"fedadmm.cli.{name}")
         parser = argparse.ArgumentParser(add_help=False)
         command.configure(parser)
         parts.append(f"## {name}\n\n{marked(command.__doc__.splitlines()[0])}\n")
-        parts += flags_of(parser, of_fit)
-        if name == "fit":
-            of_fit = {row(one) for _, actions in groups(parser) for one in actions}
+        parts += flags_of(sections(parser), of_fit)
+        of_fit = of_fit or sections(parser)
     return "\n".join(parts)
 
 
-def flags_of(parser: argparse.ArgumentParser, of_fit: set[str]) -> list[str]:
-    """One table. The rows in `of_fit` stand earlier, and are only named below it."""
-    table, shared = "", []
-    for title, actions in groups(parser):
-        own = [one for one in actions if row(one) not in of_fit]
-        if not own:
-            shared.append(f"*{title.split(',')[0].split(' (')[0]}*")
+def flags_of(entries: dict[str, list[str]], of_fit: dict[str, list[str]]) -> Iterator[str]:
+    """The entries that are also `of_fit` stand earlier, and are only named."""
+    known, shared = {entry for section in of_fit.values() for entry in section}, []
+    for title, section in entries.items():
+        if section == of_fit.get(title):
+            shared.append(f"*{re.split('[,(]', title)[0].strip()}*")
             continue
-        shared += [f"`{one.option_strings[0]}`" for one in actions if one not in own]
-        if table and title not in ("options", "positional arguments"):
-            table += f"| **{title}** | |\n"
-        table += "".join(map(row, own))
-    link = textwrap.fill(f"As for [`fit`](#fit): {', '.join(shared)}.", 100, break_on_hyphens=False)
-    return [f"| Flag | |\n|---|---|\n{table}"] + [f"{link}\n"] * bool(shared)
+        shared += [re.sub(r"(?s)- (`[\w-]+).*", r"\1`", one) for one in section if one in known]
+        if own := [one for one in section if one not in known]:
+            yield f"**{title}**\n\n" * title[0].isupper() + "".join(own)
+    if shared:
+        yield textwrap.fill(f"As for fit: {', '.join(shared)}.", 100, break_on_hyphens=False) + "\n"
 
 
-def groups(parser: argparse.ArgumentParser) -> Iterator[tuple[str, list[argparse.Action]]]:
+def sections(parser: argparse.ArgumentParser) -> dict[str, list[str]]:
     """Of the subcommands, only the first: its flags are those that all of them take."""
+    found = {}
     for group in parser._action_groups:
-        actions = [one for one in group._group_actions if one.dest != "help"]
+        actions = [one for one in group._group_actions if not one.dest.startswith("help")]
         if actions and isinstance(actions[0], argparse._SubParsersAction):
-            yield from groups(next(iter(actions[0].choices.values())))
+            found |= sections(next(iter(actions[0]._name_parser_map.values())))
         elif actions:
-            yield group.title, actions
+            found[group.title] = list(map(entry, actions))
+    return found
 
 
-def row(action: argparse.Action) -> str:
+def entry(action: argparse.Action) -> str:
     value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
     usage = " ".join([*action.option_strings, f"[{value}]" if action.nargs == "?" else value])
-    cells = f"`{usage.strip()}`", marked(action.help.replace("%%", "%"))
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
+    return f"- `{usage.strip()}`: {marked(action.help.replace('%%', '%'))}\n"
 
 
 def marked(text: str) -> str:

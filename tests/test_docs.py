@@ -13,8 +13,9 @@ import sys
 import pytest
 
 from fedadmm.cli.main import COMMANDS
-from fedadmm.options.declare import SWITCH, declarations, flag
+from fedadmm.options.declare import declarations, flag
 from fedadmm.options.fit import FitOptions
+from fedadmm.options.kinds import SWITCH
 from fedadmm.options.reading import ReadingOptions
 from tests.launch import ENV, ROOT, fedadmm, mpirun, python, shared
 
@@ -107,11 +108,11 @@ def test_the_command_line_page_gets_every_flag_and_its_check_finds_a_missing_one
     for name, one in (declarations(ReadingOptions) | declarations(FitOptions)).items():
         if not one.kind.metavar and one.kind is not SWITCH:
             continue  # it takes an object, so it is a keyword only
-        assert re.search(rf"^\| `({flag(name)}|{flag('no_' + name)})[ `]", text, re.MULTILINE), name
+        assert re.search(rf"^- `({flag(name)}|{flag('no_' + name)})[ `]", text, re.MULTILINE), name
     copy.write_text(text, encoding="utf-8")
     script["check"](copy)
-    copy.write_text(re.sub(r"\| `--burst .*\n", "", text), encoding="utf-8")
-    with pytest.raises(SystemExit, match=r"(?s)\+\| `--burst .* is out of date"):
+    copy.write_text(re.sub(r"- `--burst .*\n", "", text), encoding="utf-8")
+    with pytest.raises(SystemExit, match=r"(?s)\+- `--burst .* is out of date"):
         script["check"](copy)
 
 

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Container
 from typing import Any
 
-from fedadmm.options.declare import SWITCH, Declaration, declarations, flag
+from fedadmm.options.declare import declarations, flag
+from fedadmm.options.kinds import SWITCH, Declaration
 
 
 def add_options(

@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import Done, claimed, paths_in, summary_of, write_result
@@ -45,23 +45,15 @@ _USUAL = {
 }
 
 
-class _UsualFlags(argparse.RawDescriptionHelpFormatter):
+class BriefHelp(argparse.RawDescriptionHelpFormatter):
     def add_argument(self, action: argparse.Action) -> None:
         if action.dest in _USUAL:
             super().add_argument(action)
 
 
-class _ShowAllFlags(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        parser.formatter_class = argparse.RawDescriptionHelpFormatter
-        parser.print_help()
-        parser.exit()
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --data FILE|DIR --device COL --target COL --graph FILE --out DIR ..."
-    parser.formatter_class = _UsualFlags
-    parser.add_argument("--help-all", action=_ShowAllFlags, nargs=0, help="show every flag")
+    parser.add_argument("--help-all", action="help", help="show every flag")
     parser.add_argument(
         "--summaries", metavar="DIR", help="the sites' summaries, in place of --data"
     )
@@ -133,7 +125,7 @@ def run_fit(world: World, given: dict[str, Any], output: OutputOptions, progress
             return fit_and_write
 
         if faults.survive:
-            result = cast(Any, world).surviving(whole, lambda data, lost: ready(data, lost)())
+            result = whole.outliving_ranks(lambda data, lost: ready(data, lost)())
             complete = result.graph.size == whole.graph.size
         else:
             rest, complete = ready(whole, []), True

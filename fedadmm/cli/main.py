@@ -34,8 +34,6 @@ COMMANDS = {
     "recovery": "compare a run with a known truth: graph fidelity and cluster recovery",
 }
 
-_HELP = ("-h", "--help", "help")
-
 OVERVIEW = """\
 usage: [mpirun -n K] fedadmm [COMMAND] [FLAGS]
 
@@ -77,8 +75,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str]) -> int:
-    asks = not {*_HELP, "--version"}.isdisjoint(argv[:1] + argv[-1:])
-    return run_on_every_rank(partial(_dispatch, _spelt_out(argv)), or_alone=asks)
+    argv = _spelt_out(argv)
+    return run_on_every_rank(partial(_dispatch, argv), or_alone=_asks(argv))
 
 
 def command_of(argv: list[str]) -> ModuleType | None:
@@ -90,9 +88,14 @@ def command_of(argv: list[str]) -> ModuleType | None:
 def _spelt_out(argv: list[str]) -> list[str]:
     """With the command first."""
     first = argv[0] if argv else "--"
-    if first in _HELP:
-        return [*argv[1:], "--help"] if argv[1:2] and argv[1] in COMMANDS else ["help"]
+    if first in ("-h", "--help", "help"):
+        return [*argv[1:], "--help"] if argv[1:2] and argv[1] in COMMANDS else ["--help"]
     return ["fit", *argv] if first.startswith("-") and first != "--version" else argv
+
+
+def _asks(argv: list[str]) -> bool:
+    """Whether it only asks for help or the version."""
+    return not {"-h", "--help", "--help-all", "--version"}.isdisjoint(argv)
 
 
 def _require_same_flags(argv: list[str], world: World) -> None:
@@ -114,22 +117,18 @@ def _require_same_flags(argv: list[str], world: World) -> None:
 def _dispatch(argv: list[str], world: World) -> int:
     _require_same_flags(argv, world)
     name, *flags = argv
-    if not world.is_root and (
-        name == "help" or {"-h", "--help", "--help-all", "--version"} & set(argv)
-    ):
+    if not world.is_root and _asks(argv):
         return 0
-    if name in ("help", "--version"):
+    if name in ("--help", "--version"):
         listed = "\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items())
-        print(OVERVIEW.format(commands=listed) if name == "help" else f"fedadmm {__version__}")
+        print(OVERVIEW.format(commands=listed) if name == "--help" else f"fedadmm {__version__}")
         return 0
     if (command := command_of(argv)) is None:
         raise InputError(f"There is no command {name!r}. Use one of {', '.join(COMMANDS)}.")
-    parser = _Parser(
-        prog=f"fedadmm {name}",
-        description=command.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    full = argparse.RawDescriptionHelpFormatter
+    layout = full if "--help-all" in flags else getattr(command, "BriefHelp", full)
+    parser = _Parser(f"fedadmm {name}", None, command.__doc__, formatter_class=layout)
+    parser.allow_abbrev = False
     command.configure(parser)
     try:
         args = parser.parse_args(flags)

@@ -25,7 +25,8 @@ from fedadmm.data.new_rows import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.methods.models import Models
-from fedadmm.options.declare import COLUMNS, NUMBER, checked
+from fedadmm.options.declare import checked
+from fedadmm.options.kinds import COLUMNS, NUMBER
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.store.run_folder import RECORD, RunFolder, open_run

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 @dataclass(kw_only=True, eq=False)
 class _Group0:
     epsilon: float | None = None
-    """make all that leaves a device (ε, δ)-private"""
+    """make the fit (ε, δ)-private for each row"""
     delta: float = 1e-05
     """the δ of --epsilon"""
     bounds: Any = None
@@ -22,7 +22,7 @@ class _Group0:
     test_data: Any = None
     """trace the mean loss on these held-out rows"""
     start: Any = None
-    """begin with no slopes; at the pooled fit, as exact does; or at an earlier run"""
+    """begin without slopes; pooled, as exact does; or at a run"""
     callback: Any = None
     """called on every rank with each round's state; True ends the run at its next check"""
     delay: int = 0
@@ -46,7 +46,7 @@ class _Group0:
     rho: float | None = None
     """run plain ADMM with this fixed ρ (default: adapted)"""
     select_edges: float | bool | None = None
-    """first test the edges, and drop those whose devices differ (alone: 0.05)"""
+    """first drop the edges whose devices differ at this level (alone: 0.05)"""
     edge_test: str = "corrected"
     """corrected keeps its level in small samples; held-out assumes least"""
     edge_correction: str = "bonferroni"
@@ -59,10 +59,9 @@ class _Group0:
     """how devices differ (default: the most probable); with a number for --lam, clusters releases
     the edges between clusters"""
     lam_path: Sequence[float] | str = ()
-    """also solve at these λ and save the path; --lam auto chooses among them"""
+    """a path of λ, which auto chooses among"""
     lam: float | str = "auto"
-    """fusion strength λ; auto also chooses whatever you leave unset, which with a number means l2,
-    fused, device and no ridge or pull"""
+    """fusion strength λ; with a number, what you leave unset means l2, fused and device"""
     penalty: Any = None
     """fuse whole models, fuse single coefficients, or only smooth"""
     intercept_lam: float | None = None
@@ -75,7 +74,7 @@ class _Group0:
 @dataclass(kw_only=True, eq=False)
 class _Group1:
     availability: Any = None
-    """chance of being present in a round, or a table device,probability[,group]"""
+    """chance of presence, or a table device,probability[,group]"""
     burst: float | None = None
     """the mean length of an absence, in rounds"""
     schedule: Any = None
@@ -106,7 +105,7 @@ class _Group3:
 @dataclass(kw_only=True, eq=False)
 class _Group4:
     folds: int | None = None
-    """tune by cross-validation (default, where needed: 5)"""
+    """tune by cross-validation (5 where needed)"""
 
 @dataclass(kw_only=True, eq=False)
 class _Group5:
@@ -116,9 +115,9 @@ class _Group5:
 @dataclass(kw_only=True, eq=False)
 class _Group6:
     huber_delta: float | None = None
-    """Huber's threshold, in the response's units (default: 1.345 robust residual scales)"""
+    """in y's units (default: 1.345 residual scales)"""
     dispersion: float | None = None
-    """α in negbin's variance μ + αμ² (default: estimated)"""
+    """negbin's α (default: estimated)"""
     quantile: float | None = None
     """the level of --model quantile (default: 0.5)"""
     baseline_hazard: bool = False
@@ -132,19 +131,19 @@ class _Group6:
     standardize: bool = True
     """apply the penalties in the predictors' own units"""
     seed: int = 0
-    """fixes every random draw, whatever the number of ranks"""
+    """fixes every random draw"""
     diagnostics: bool = False
-    """measure how far the local fits differ: Γ, R and (β, C)"""
+    """measure how far the local fits differ"""
     coordinates: Any = None
-    """the devices' places, for FedKNN and for any method's report"""
+    """the devices' places, for FedKNN and the report"""
     coordinate_columns: Sequence[str] | str = ()
-    """(default: latitude and longitude)"""
+    """default: latitude and longitude"""
     positive: Any = None
     """the label of y, or of the event, that counts as 1"""
     baseline: Any = None
     """by column of X, the level that gets no indicator"""
     min_count: int = 3
-    """the fewest rows behind a device or a label that leaves a site; 0 lifts every limit"""
+    """the fewest rows of a device or a label that a site sends; 0 lifts every limit"""
     formula: str | None = None
     """such as 'y ~ rx * sex + spline(age, 4)'"""
     missing: Any = None
@@ -164,7 +163,7 @@ class _Group6:
     trials: str | None = None
     """a column of X: the trials whose successes the target counts"""
     event: str | None = None
-    """a column of X: 1 for an event, 0 for a censored time"""
+    """a column of X: 1 for an event, 0 if censored"""
     entry: str | None = None
     """a column of X: when the row comes under risk"""
     subject: str | None = None
@@ -206,9 +205,9 @@ class Global(_Group2, _Group4, _Group5, _Group6, _Group7):
 class Mixed(_Group3, _Group4, _Group5, _Group6):
     method: ClassVar[str]
     shrink_intercepts: float | str = "auto"
-    """strength of ½(intercept − pooled intercept)²"""
+    """strength of ½(intercept − pooled)²"""
     shrink_slopes: float | str = "auto"
-    """strength of ½‖slopes − pooled slopes‖²"""
+    """strength of ½‖slopes − pooled‖²"""
 
 @dataclass(kw_only=True, eq=False)
 class FedAvg(_Group1, _Group2, _Group4, _Group5, _Group6):
@@ -218,7 +217,7 @@ class FedAvg(_Group1, _Group2, _Group4, _Group5, _Group6):
 class Weighted(_Group5, _Group6, _Group7, _Group8):
     method: ClassVar[str]
     weights: Any = None
-    """a table device,neighbor,weight, or a square one; each device's sum to 1"""
+    """a table device,neighbor,weight, or a square one"""
 
 @dataclass(kw_only=True, eq=False)
 class Knn(_Group4, _Group5, _Group6, _Group7, _Group8):

@@ -22,14 +22,6 @@ class Attendance:
     process: Availability | None = None
     """A user's own, which sets the chances anew in each round."""
 
-    def keeping_devices(self, keep: Flags) -> "Attendance":
-        return Attendance(
-            self.probability[keep],
-            None if self.group is None else self.group[keep],
-            None if self.schedule is None else self.schedule[:, keep],
-            self.process,
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class EdgeSchedule:

@@ -74,9 +74,6 @@ class CoxRisks(RegressionRisks):
         np.add.at(scores, self._source, expected - event[:, None] * (rows.x - means[:, 1:]))
         return scores
 
-    def may_run_off(self) -> bool:
-        return True
-
     def strides(self, steps: Floats) -> Floats:
         eventful = self.rows.sums(self._event) > 0
         return eventful * self.rows.sums(np.abs(self.changes(steps)) > STRIDE / 2)

@@ -100,9 +100,6 @@ class MultinomialRisks(RegressionRisks):
         residuals[self._observed] -= 1
         return self._outer(residuals, self.rows.x)
 
-    def may_run_off(self) -> bool:
-        return True
-
     def strides(self, steps: Floats) -> Floats:
         eta = self.predictors(steps)
         return self.rows.sums(eta[self._observed] - eta.min(axis=1) > STRIDE)

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -214,6 +214,9 @@ class RegressionRisks(Risks):
     def rotated(self, basis: Floats) -> Risks:
         return type(self)(replace(self.rows, x=self.rows.x @ basis), self.model, self._intercept)
 
+    def may_run_off(self) -> bool:
+        return True
+
     def restricted(self, columns: Flags) -> Self:
         x = np.ascontiguousarray(self.rows.x[:, columns[: self.rows.x.shape[1]]])
         return type(self)(replace(self.rows, x=x, offset=None, weight=None), self.model)
@@ -387,8 +390,8 @@ class CustomRisks(Risks):
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         values, gradients = np.zeros(len(theta)), np.zeros(theta.shape)
         for k, own in self._filled(devices):
-            values[k] = self._call("value", 0, own, theta[k].copy())
-            gradients[k] = self._gradient(theta[k], own)
+            values[k] = self._call("value", 0, own, theta[k])
+            gradients[k] = self._call("gradient", 1, own, theta[k])
         return values, gradients
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
@@ -404,7 +407,7 @@ class CustomRisks(Risks):
         out = np.zeros(theta.shape)
         for u, first, size in zip(*np.unique(device, True, return_counts=True), strict=True):
             own, seed = rows[first : first + size], int(mix(batch.keys[u], ~batch.round)[0])
-            out[u] = self._call("batch_gradient", 1, own, theta[u].copy(), seed=seed)
+            out[u] = self._call("batch_gradient", 1, own, theta[u], seed=seed)
         return out
 
     def start(self, total: Callable[[Any], Floats]) -> Floats:
@@ -417,27 +420,21 @@ class CustomRisks(Risks):
 
     def _hessian(self, theta: Floats, own: slice) -> Floats:
         if self._risk.hessian is not None:
-            return self._call("hessian", 2, own, theta.copy())
+            return self._call("hessian", 2, own, theta)
         # Like any curvature, these differences steer the solvers but do not move the minimiser.
         steps = 1e-6 * np.maximum(np.abs(theta), 1e-2)
-        moved = [
-            self._gradient(theta + d, own) - self._gradient(theta - d, own) for d in np.diag(steps)
-        ]
+        gradient = partial(self._call, "gradient", 1, own)
+        moved = [gradient(theta + d) - gradient(theta - d) for d in np.diag(steps)]
         hessian = np.array(moved) / (2 * steps[:, None])
         if not np.isfinite(hessian).all():
             return hessian
         values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
         return np.asarray(vectors * np.abs(values) @ vectors.T)
 
-    def _gradient(self, theta: Floats, own: slice | Ints) -> Floats:
-        return self._call("gradient", 1, own, theta.copy())
-
-    def _call(
-        self, method: str, axes: int, own: slice | Ints, *leading: Floats, **more: int
-    ) -> Floats:
+    def _call(self, method: str, axes: int, own: Any, theta: Floats, **more: int) -> Floats:
         extra = {name: values[own] for name, values in self._extra.items()} | more
-        found = getattr(self._risk, method)(*leading, self.rows.x[own], self.rows.y[own], **extra)
-        return self._checked(method, found, axes)
+        given = theta.copy(), self.rows.x[own], self.rows.y[own]
+        return self._checked(method, getattr(self._risk, method)(*given, **extra), axes)
 
     def _checked(self, method: str, found: Any, axes: int) -> Floats:
         if found is None or np.shape(found) != (self.p,) * axes:

@@ -1,5 +1,6 @@
 """A data set divided among ranks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from fedadmm.errors import some
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.partition import partition
-from fedadmm.network.world import World
+from fedadmm.network.world import T, World
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,17 @@ class Federation:
         parts = [values[self.owner == r] for r in range(world.size)] if world.is_root else None
         own: NDArray[Any] = world.scatter(parts)
         return own
+
+    def outliving_ranks(self, attempt: Callable[["Federation", list[str]], T]) -> T:
+        """Call `attempt` with the survivors' data and the lost devices, anew whenever ranks die."""
+
+        def among(ranks: list[int]) -> T:
+            alive = np.isin(self.owner, ranks)
+            owner = np.searchsorted(ranks, self.owner[alive])
+            remaining = replace(self, graph=self.graph.keeping_devices(alive), owner=owner)
+            return attempt(remaining, self.graph.named(np.flatnonzero(~alive)))
+
+        return self.world.outlive(among)
 
     def holdings(self, rank: int) -> str:
         """Some of a rank's devices, for a message."""

@@ -58,7 +58,7 @@ class Launcher(NamedTuple):
         library = _load_library()
         from mpi4py import MPI
 
-        from fedadmm.network.mpi import MpiWorld, UlfmWorld
+        from fedadmm.network.mpi import MpiWorld
 
         if (self.name.startswith("Open MPI") and library.startswith("MPICH")) or (
             _under_hydra() and library.startswith("Open MPI")
@@ -71,7 +71,7 @@ class Launcher(NamedTuple):
             raise self._mismatch(library, f"each of the {self.size} ranks would work alone")
         # Open MPI's mpirun --with-ft ulfm sets this.
         tolerant = os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
-        return (UlfmWorld if tolerant else MpiWorld)(MPI.COMM_WORLD)
+        return MpiWorld(MPI.COMM_WORLD, tolerant)
 
     def call_off(self, error: InputError, status: int) -> int:
         """Explain and end a job that this rank cannot join. Hydra would let other hosts wait."""

@@ -8,7 +8,6 @@ from mpi4py import MPI
 from fedadmm.arrays import Floats
 
 Wait = Callable[[Callable[[], bool]], None]
-MAIL = 7  # the tag
 WINDOW = 16
 """The most messages that may be under way to one rank."""
 
@@ -23,8 +22,8 @@ class Mailbox:
     message is a rank's last.
     """
 
-    def __init__(self, comm: MPI.Intracomm, lengths: Mapping[int, int], wait_until: Wait) -> None:
-        self._comm, self._lengths, self._wait_until = comm, lengths, wait_until
+    def __init__(self, comm: MPI.Comm, tag: int, lengths: Mapping[int, int], wait: Wait) -> None:
+        self._comm, self._tag, self._lengths, self._wait_until = comm, tag, lengths, wait
         self._sending: dict[int, list[MPI.Request]] = {rank: [] for rank in lengths}
         self._listening = {rank: self._listen(rank) for rank in lengths}
         self._status = MPI.Status()
@@ -37,7 +36,7 @@ class Mailbox:
             del under_way[0]
         if len(under_way) >= WINDOW:
             return False
-        under_way.append(self._comm.Issend(message, rank, MAIL))
+        under_way.append(self._comm.Issend(message, rank, self._tag))
         return True
 
     def collect(self) -> list[tuple[int, Floats]]:
@@ -55,7 +54,7 @@ class Mailbox:
     def close(self) -> None:
         """Wait until the neighbours have closed too, and nothing is under way."""
         requests = [request for under_way in self._sending.values() for request in under_way]
-        requests += [self._comm.Isend(np.zeros(0), rank, MAIL) for rank in self._lengths]
+        requests += [self._comm.Isend(np.zeros(0), rank, self._tag) for rank in self._lengths]
 
         def drained() -> bool:
             self.collect()
@@ -66,4 +65,4 @@ class Mailbox:
 
     def _listen(self, rank: int) -> tuple[MPI.Request, Floats]:
         message = np.empty(self._lengths[rank])
-        return self._comm.Irecv(message, rank, MAIL), message
+        return self._comm.Irecv(message, rank, self._tag), message

@@ -1,12 +1,11 @@
-"""The worlds of several ranks, on mpi4py. One outlives ranks that die, by Open MPI's ULFM."""
+"""The world of several ranks, on mpi4py."""
 
 import os
 import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -14,16 +13,14 @@ from numpy.typing import ArrayLike
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import tell
-from fedadmm.network.federation import Federation
 from fedadmm.network.heartbeat import Heartbeat
-from fedadmm.network.mailbox import MAIL, Mailbox
-from fedadmm.network.world import Abandoned, World, failed
+from fedadmm.network.mailbox import Mailbox
+from fedadmm.network.world import Abandoned, T, World, failed
 
-T = TypeVar("T")
 Pieces = list[Any]
 """Runs of bytes: a pickle, and then its large arrays."""
 
-_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _DIRECT = range(1, MAIL)
+_EXCHANGE, _OBJECT, _NOTICE, _OUTCOME, _HEARTBEAT, _MAIL, _DIRECT = range(1, 8)
 _FEW_RANKS = 32
 _QUICK_POLLS = 8  # a few microseconds, in which a neighbour in step has answered
 _SPIN_SECONDS = 0.002
@@ -37,16 +34,20 @@ _unfinished: list[list[MPI.Request]] = []
 
 
 class MpiWorld(World):
-    """Every call is non-blocking underneath, so that waiting ranks leave busy cores to others."""
+    """Every call is non-blocking underneath, so that waiting ranks leave busy cores to others.
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    If it `outlives_ranks`, any call may raise `MPI.Exception`; then the survivors are renumbered.
+    """
+
+    def __init__(self, comm: MPI.Intracomm, outlives_ranks: bool = False) -> None:
+        self.outlives_ranks = outlives_ranks
         self._adopt(comm)
 
     def _adopt(self, comm: MPI.Intracomm) -> None:
         self.comm = comm
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self._heartbeat: Heartbeat | None = None
-        self._concluding = False
+        self._tag = _OBJECT
 
     def sum(self, values: ArrayLike) -> Floats:
         return self._reduce(values, MPI.SUM)
@@ -64,16 +65,16 @@ class MpiWorld(World):
 
     def gather(self, value: T) -> list[T]:
         if self.is_root:
-            return [value] + [self._receive(rank) for rank in range(1, self.size)]
-        self._send(value, 0)
+            return [value] + [_unpickled(self._take(rank)) for rank in range(1, self.size)]
+        self._give(self._pickled(value), 0)
         return []
 
     def scatter(self, values: Sequence[T] | None) -> T:
         if not self.is_root:
-            return cast(T, self._receive(0))
+            return cast(T, _unpickled(self._take(0)))
         parts = cast(Sequence[T], values)
         for rank in range(1, self.size):
-            self._send(parts[rank], rank)
+            self._give(self._pickled(parts[rank]), rank)
         return parts[0]
 
     def start_exchange(
@@ -88,12 +89,13 @@ class MpiWorld(World):
         return lambda: self._wait(requests)
 
     def mailbox(self, lengths: Mapping[int, int]) -> Mailbox:
-        return Mailbox(self.comm, lengths, self.wait_until)
+        return Mailbox(self.comm, _MAIL, lengths, self.wait_until)
 
     def watch(self, seconds: float, holdings: Callable[[int], str] = lambda rank: "") -> None:
         hosts = self.allgather(os.uname().nodename)  # the earlier watch lasts until all are here
+        rank, after = (self.rank - 1) % self.size, (self.rank + 1) % self.size
 
-        def give_up_on(rank: int) -> None:
+        def give_up() -> None:
             holding = f", which holds {held}," if (held := holdings(rank)) else ""
             self.abort(
                 f"error: Rank {rank} on {hosts[rank]}{holding} has stalled: it has neither "
@@ -104,22 +106,17 @@ class MpiWorld(World):
 
         self._close_heartbeat()
         if self.size > 1 and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
-            self._heartbeat = Heartbeat(self.comm, _HEARTBEAT, seconds, give_up_on)
+            mailbox = Mailbox(self.comm, _HEARTBEAT, {rank: 1, after: 1}, self.wait_until)
+            self._heartbeat = Heartbeat(mailbox, after, seconds, give_up)
 
     def conclude(self, outcome: T) -> list[T]:
         """The last call: every rank's `outcome`, even if some are errors and out of step.
 
         Ranks still waiting for one that failed raise `Abandoned`, and come here with that.
         """
-        self._concluding, others = True, self._others()
+        self._tag, others = _OUTCOME, self._others()  # so that no earlier message is taken for one
         notices = [self.comm.Isend(b"", rank, _NOTICE) for rank in others if failed(outcome)]
-        if self.is_root:
-            ends = [outcome] + [self._receive(rank, _OUTCOME) for rank in others]
-            for rank in others:
-                self._send(ends, rank, _OUTCOME)
-        else:
-            self._send(outcome, 0, _OUTCOME)
-            ends = self._receive(0, _OUTCOME)
+        ends = self.allgather(outcome)
         notices += [self.comm.Irecv(bytearray(), r, _NOTICE) for r in others if failed(ends[r])]
         self._wait(notices)
         self._close_heartbeat()
@@ -127,7 +124,31 @@ class MpiWorld(World):
 
     def recover(self, error: Exception) -> bool:
         """If `error` means that ranks have died, and the others can go on, regroup them."""
-        return False
+        if not (self.outlives_ranks and isinstance(error, MPI.Exception)):
+            return False
+        self.comm.Revoke()  # so that the calls of all other ranks fail too
+        return self._shrink()
+
+    def outlive(self, attempt: Callable[[list[int]], T]) -> T:
+        at_first = self.comm.Get_group()
+        while True:
+            try:
+                result = attempt(self.comm.Get_group().Translate_ranks(None, at_first))
+                self.max(0)  # wait here, asleep: shrinking spins
+            except MPI.Exception as error:
+                if not self.recover(error):
+                    raise
+            else:
+                if not self._shrink():
+                    return result
+
+    def _shrink(self) -> bool:
+        """Agree on who is alive and go on with them; whether any rank was lost."""
+        if self._heartbeat:
+            self._heartbeat.stop()
+        before = self.size
+        self._adopt(cast(MPI.Intracomm, self.comm.Shrink()))
+        return self.size < before
 
     def abort(self, last_words: str, status: int = 1) -> NoReturn:
         """End every rank now, whatever it is doing."""
@@ -140,9 +161,10 @@ class MpiWorld(World):
         return [rank for rank in range(self.size) if rank != self.rank]
 
     def _close_heartbeat(self) -> None:
-        if self._heartbeat:
-            self._heartbeat.close(self._wait)
+        if heartbeat := self._heartbeat:
             self._heartbeat = None
+            heartbeat.stop()
+            heartbeat.mailbox.close()
 
     def _reduce(self, values: ArrayLike, op: MPI.Op) -> Floats:
         result = np.array(values, dtype=np.float64, order="C")
@@ -161,12 +183,6 @@ class MpiWorld(World):
         self._wait(requests + [self.comm.Isend(parts[self.rank], rank, _DIRECT) for rank in others])
         return parts.reshape(self.size, *values.shape)
 
-    def _send(self, value: object, rank: int, tag: int = _OBJECT) -> None:
-        self._give(self._pickled(value), rank, tag)
-
-    def _receive(self, rank: int, tag: int = _OBJECT) -> Any:
-        return _unpickled(self._take(rank, tag))
-
     def _pickled(self, value: object) -> Pieces:
         """Large arrays travel from where they lie."""
         arrays = []
@@ -179,28 +195,27 @@ class MpiWorld(World):
 
         return [pickle.dumps(value, protocol=5, buffer_callback=is_copied), *arrays]
 
-    def _give(self, pieces: Pieces, rank: int, tag: int = _OBJECT) -> None:
+    def _give(self, pieces: Pieces, rank: int) -> None:
         """A first message holds a short pickle, or else the lengths of the pieces that follow."""
         lengths = [len(piece) for piece in pieces]
         self.bytes_sent += sum(lengths)
         if sum(lengths) < _SHORT:
-            return self._wait([self.comm.Isend(pickle.dumps(pieces[0]), rank, tag)])
-        self._wait([self.comm.Issend(pickle.dumps(lengths), rank, tag)])  # asleep, until it listens
-        return self._move(pieces, self.comm.Isend, rank, tag)
+            return self._wait([self.comm.Isend(pickle.dumps(pieces[0]), rank, self._tag)])
+        # Before a long message, wait (asleep) until the receiver is there.
+        self._wait([self.comm.Issend(pickle.dumps(lengths), rank, self._tag)])
+        return self._move(pieces, self.comm.Isend, rank)
 
-    def _take(self, rank: int, tag: int = _OBJECT) -> Pieces:
-        self._wait([self.comm.Irecv(room := np.empty(_LARGE, np.uint8), rank, tag)])
+    def _take(self, rank: int) -> Pieces:
+        self._wait([self.comm.Irecv(room := np.empty(_LARGE, np.uint8), rank, self._tag)])
         if isinstance(head := pickle.loads(room.data), bytes):  # which ignores the spare room
             return [head]
-        self._move(
-            pieces := [np.empty(size, np.uint8) for size in head], self.comm.Irecv, rank, tag
-        )
+        self._move(pieces := [np.empty(size, np.uint8) for size in head], self.comm.Irecv, rank)
         return pieces
 
-    def _move(self, pieces: Pieces, post: Callable[..., MPI.Request], rank: int, tag: int) -> None:
+    def _move(self, pieces: Pieces, post: Callable[..., MPI.Request], rank: int) -> None:
         views = [memoryview(piece) for piece in pieces]
         chunks = [view[at : at + _CHUNK] for view in views for at in range(0, len(view), _CHUNK)]
-        self._wait([post(chunk, rank, tag) for chunk in chunks], sum(map(len, chunks)))
+        self._wait([post(chunk, rank, self._tag) for chunk in chunks], sum(map(len, chunks)))
 
     def _wait(self, requests: list[MPI.Request], payload: int = 0) -> None:
         for _ in range(_QUICK_POLLS):
@@ -224,7 +239,7 @@ class MpiWorld(World):
             now = time.monotonic()
             if self._heartbeat:
                 self._heartbeat.waiting = True
-            overdue = now - began > _NOTICE_SECONDS and not self._concluding
+            overdue = now - began > _NOTICE_SECONDS and self._tag != _OUTCOME
             if overdue and self.comm.Iprobe(tag=_NOTICE):
                 raise Abandoned
             if worked:
@@ -237,44 +252,3 @@ class MpiWorld(World):
 
 def _unpickled(pieces: Pieces) -> Any:
     return pickle.loads(pieces[0], buffers=pieces[1:])
-
-
-class UlfmWorld(MpiWorld):
-    """When ranks die, the others are renumbered in order. Any call may raise `MPI.Exception`."""
-
-    outlives_ranks = True
-
-    def recover(self, error: Exception) -> bool:
-        if not isinstance(error, MPI.Exception):
-            return False
-        self.comm.Revoke()  # so that the calls of all other ranks fail too
-        return self._shrink()
-
-    def surviving(self, data: Federation, attempt: Callable[[Federation, list[str]], T]) -> T:
-        """Call ``attempt(data, [])``, and again whenever ranks die during it.
-
-        Each later call gets the survivors' data, and the names of all the devices lost so far.
-        """
-        at_first = self.comm.Get_group()
-        while True:
-            ranks = self.comm.Get_group().Translate_ranks(None, at_first)
-            alive = np.isin(data.owner, ranks)
-            owner = np.searchsorted(ranks, data.owner[alive])
-            remaining = replace(data, graph=data.graph.keeping_devices(alive), owner=owner)
-            try:
-                result = attempt(remaining, data.graph.named(np.flatnonzero(~alive)))
-                self.max(0)  # wait here, asleep: shrinking spins
-            except MPI.Exception as error:
-                if not self.recover(error):
-                    raise
-            else:
-                if not self._shrink():
-                    return result
-
-    def _shrink(self) -> bool:
-        """Agree on who is alive and go on with them; whether any rank was lost."""
-        if self._heartbeat:
-            self._heartbeat.stop()
-        before = self.size
-        self._adopt(cast(MPI.Intracomm, self.comm.Shrink()))
-        return self.size < before

@@ -34,7 +34,7 @@ class World:
 
     rank, size = 0, 1
     outlives_ranks = False
-    """Whether it is a `UlfmWorld`, which can go on when some die."""
+    """Whether the others can go on when some die, by Open MPI's ULFM."""
     bytes_sent: int = 0
     """Payload that this rank has handed to others."""
     meanwhile: Callable[[], bool] | None = None
@@ -81,6 +81,10 @@ class World:
 
         The message names the rank, its host and its `holdings`.
         """
+
+    def outlive(self, attempt: Callable[[list[int]], T]) -> T:
+        """Repeat `attempt` until no rank dies during it. It gets the survivors' original ranks."""
+        return attempt([0])
 
     @property
     def is_root(self) -> bool:

@@ -1,7 +1,8 @@
 """Everything that decides a fit or a comparison, from the command line or from Python."""
 
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.options.declare import COLUMNS, changed, declarations, flag, refuse, whole
+from fedadmm.options.declare import changed, declarations, flag, refuse
+from fedadmm.options.kinds import COLUMNS, whole
 from fedadmm.options.methods import (
     FedAvgOptions,
     KnnOptions,
@@ -15,14 +16,12 @@ from fedadmm.options.solver import AbsenceOptions, SolverOptions
 from fedadmm.options.tuning import EdgeSelectionOptions, TuningOptions
 
 
+class _FusedOptions(ModelOptions, FusionOptions, TuningOptions):
+    """What a fit and a comparison have in common."""
+
+
 class NetworkFusionOptions(
-    ModelOptions,
-    FusionOptions,
-    TuningOptions,
-    EdgeSelectionOptions,
-    SolverOptions,
-    AbsenceOptions,
-    PrivacyOptions,
+    _FusedOptions, EdgeSelectionOptions, SolverOptions, AbsenceOptions, PrivacyOptions
 ):
     """The options of network fusion."""
 
@@ -67,10 +66,8 @@ def check_method(options: FitOptions, notes: Notes) -> None:
     for name in stray:
         if name == "l1" or name not in OPTIONS_OF["fusion"]:
             homes = " or ".join(other for other in OPTIONS_OF if name in OPTIONS_OF[other])
-            raise InputError(
-                f"{flag(name)} belongs to --method {homes}, not {method}. Change the method, or "
-                "drop the flag."
-            )
+            remedy = "Change the method, or drop the flag."
+            raise InputError(f"{flag(name)} belongs to --method {homes}, not {method}. {remedy}")
     if stray:
         notes.warn(f"--method {method} ignores {some(map(flag, stray), 10)}.")
     if method == "fusion":
@@ -100,18 +97,8 @@ _METHODS = COLUMNS.where(
 )
 
 
-class CompareOptions(
-    ModelOptions,
-    FusionOptions,
-    TuningOptions,
-    AbsenceOptions,
-    KnnOptions,
-    FedAvgOptions,
-    MixedOptions,
-):
+class CompareOptions(_FusedOptions, AbsenceOptions, KnnOptions, FedAvgOptions, MixedOptions):
     """The comparison."""
 
     splits: int = whole(2).option("random splits, each holding out a third of the rows", 5)
-    methods: tuple[str, ...] = _METHODS.option(
-        f"{_METHODS.wanted} (default: all); local always runs"
-    )
+    methods: tuple[str, ...] = _METHODS.option(f"{_METHODS.wanted}; local always runs")

@@ -2,37 +2,25 @@
 
 from typing import Any
 
-from fedadmm.options.declare import (
-    AUTO,
-    COLUMNS,
-    COUNT,
-    POSITIVE,
-    SWITCH,
-    TABLE,
-    OptionGroup,
-    number,
-    one_of,
-)
+from fedadmm.options.declare import OptionGroup
+from fedadmm.options.kinds import AUTO, COLUMNS, COUNT, POSITIVE, SWITCH, TABLE, number, one_of
 
 _METHODS = one_of("fusion", "local", "global", "mixed", "fedavg", "knn", "weighted")
+_STRENGTH = POSITIVE | AUTO
 
 
 class MethodOptions(OptionGroup):
     """Other methods."""
 
     method: str = _METHODS.option("how devices borrow strength", "fusion")
-    diagnostics: bool = SWITCH.option("measure how far the local fits differ: Γ, R and (β, C)")
+    diagnostics: bool = SWITCH.option("measure how far the local fits differ")
 
 
 class MixedOptions(OptionGroup):
     """The mixed model (--method mixed)."""
 
-    shrink_intercepts: float | str = (POSITIVE | AUTO).option(
-        "strength of ½(intercept − pooled intercept)²", "auto"
-    )
-    shrink_slopes: float | str = (POSITIVE | AUTO).option(
-        "strength of ½‖slopes − pooled slopes‖²", "auto"
-    )
+    shrink_intercepts: float | str = _STRENGTH.option("strength of ½(intercept − pooled)²", "auto")
+    shrink_slopes: float | str = _STRENGTH.option("strength of ½‖slopes − pooled‖²", "auto")
 
 
 class FedAvgOptions(OptionGroup):
@@ -51,8 +39,8 @@ class KnnOptions(OptionGroup):
         "who is nearest: a table device,neighbor,rank, or by the local fits (default: graph)",
         metavar="FILE|graph|estimated",
     )
-    coordinates: Any = TABLE.option("the devices' places, for FedKNN and for any method's report")
-    coordinate_columns: tuple[str, ...] = COLUMNS.option("(default: latitude and longitude)")
+    coordinates: Any = TABLE.option("the devices' places, for FedKNN and the report")
+    coordinate_columns: tuple[str, ...] = COLUMNS.option("default: latitude and longitude")
     distance: str | None = one_of("sphere", "plain", "scaled").option("as in fedadmm graph")
     smoothness: float | None = number(0, 20).option("β of --neighbors formula (default: estimated)")
     smoothness_constant: float | None = POSITIVE.option("C of that formula (default: estimated)")
@@ -61,6 +49,4 @@ class KnnOptions(OptionGroup):
 class WeightedOptions(OptionGroup):
     """Weighted M-estimators (--method weighted)."""
 
-    weights: Any = TABLE.option(
-        "a table device,neighbor,weight, or a square one; each device's sum to 1"
-    )
+    weights: Any = TABLE.option("a table device,neighbor,weight, or a square one")

@@ -4,17 +4,8 @@ from typing import Any
 
 from fedadmm.model.catalog import MODELS
 from fedadmm.model.penalties import PENALTIES
-from fedadmm.options.declare import (
-    AUTO,
-    COLUMNS,
-    NUMBER,
-    POSITIVE,
-    SWITCH,
-    OptionGroup,
-    number,
-    one_of,
-    whole,
-)
+from fedadmm.options.declare import OptionGroup
+from fedadmm.options.kinds import AUTO, COLUMNS, NUMBER, POSITIVE, SWITCH, number, one_of, whole
 
 _LEVEL = NUMBER.where(lambda tau: 1e-6 <= tau <= 1 - 1e-6, "a number between 0 and 1, such as 0.9")
 _PENALTY = one_of(*PENALTIES).or_object()
@@ -24,12 +15,8 @@ class ModelOptions(OptionGroup):
     """Each device's model."""
 
     model: Any = one_of(*MODELS).or_object().option("the loss", "linear")
-    huber_delta: float | None = POSITIVE.option(
-        "Huber's threshold, in the response's units (default: 1.345 robust residual scales)"
-    )
-    dispersion: float | None = number(1e-6).option(
-        "α in negbin's variance μ + αμ² (default: estimated)"
-    )
+    huber_delta: float | None = POSITIVE.option("in y's units (default: 1.345 residual scales)")
+    dispersion: float | None = number(1e-6).option("negbin's α (default: estimated)")
     quantile: float | None = _LEVEL.option("the level of --model quantile (default: 0.5)")
     baseline_hazard: bool = SWITCH.option("keep it for survival curves; it reveals event times")
     intercept: str | None = one_of("fused", "smooth", "free", "none").option(
@@ -42,16 +29,14 @@ class ModelOptions(OptionGroup):
     pull: float | None = NUMBER.option("strength of ½‖θ − pooled fit‖²")
     weighting: str | None = one_of("device", "sample").option("count devices alike, or rows")
     standardize: bool = SWITCH.option("apply the penalties in the predictors' own units", True)
-    seed: int = whole(0).option("fixes every random draw, whatever the number of ranks", 0)
+    seed: int = whole(0).option("fixes every random draw", 0)
 
 
 class FusionOptions(OptionGroup):
     """Fusion between neighbours."""
 
     lam: float | str = (NUMBER | AUTO).option(
-        "fusion strength λ; auto also chooses whatever you leave unset, which with a number means "
-        "l2, fused, device and no ridge or pull",
-        "auto",
+        "fusion strength λ; with a number, what you leave unset means l2, fused and device", "auto"
     )
     penalty: Any = _PENALTY.option("fuse whole models, fuse single coefficients, or only smooth")
     intercept_lam: float | None = NUMBER.option("strength of --intercept smooth (default: λ)")

@@ -1,6 +1,7 @@
 """Where results go, and what a run does about being killed and about ranks that fail."""
 
-from fedadmm.options.declare import FOLDER, SWITCH, OptionGroup, number, whole
+from fedadmm.options.declare import OptionGroup
+from fedadmm.options.kinds import FOLDER, SWITCH, number, whole
 
 
 class OutputOptions(OptionGroup):

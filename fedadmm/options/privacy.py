@@ -6,22 +6,14 @@ from fedadmm.errors import InputError, some
 from fedadmm.model.catalog import model_of
 from fedadmm.model.losses import Loss
 from fedadmm.model.protocols import Availability
-from fedadmm.options.declare import (
-    POSITIVE,
-    TABLE,
-    OptionGroup,
-    changed,
-    declarations,
-    flag,
-    number,
-    refuse,
-)
+from fedadmm.options.declare import OptionGroup, changed, declarations, flag, refuse
+from fedadmm.options.kinds import POSITIVE, TABLE, number
 
 
 class PrivacyOptions(OptionGroup):
     """Differential privacy."""
 
-    epsilon: float | None = number(1e-3, 100).option("make all that leaves a device (ε, δ)-private")
+    epsilon: float | None = number(1e-3, 100).option("make the fit (ε, δ)-private for each row")
     delta: float = number(1e-12, 0.1).option("the δ of --epsilon", 1e-5)
     bounds: Any = TABLE.option("public limits of target and predictors: a table column,lower,upper")
     clip: float | None = POSITIVE.option("the longest gradient of a row (default: by --bounds)")

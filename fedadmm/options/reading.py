@@ -3,30 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fedadmm.options.declare import (
-    COLUMN,
-    COLUMNS,
-    COUNT,
-    NAME,
-    PATH,
-    SWITCH,
-    Kind,
-    OptionGroup,
-    declarations,
-    one_of,
-    whole,
-)
+from fedadmm.options.declare import OptionGroup, declarations
+from fedadmm.options.kinds import COLUMN, COLUMNS, COUNT, NAME, PATH, SWITCH, Kind, one_of, whole
 
 _GRAPH_FORMAT = one_of(
     "edgelist", "adjlist", "matrix", "mtx", "gal", "gwt", "kwt", "inla", "graphml", "gml", "census"
 )
+_COX = "censored", "the cox model"
 MIN_COUNT = 3
 """Of a sum over two rows, whoever knows one has the other."""
-
-
-def codes(given: Any) -> Any:
-    """As names, but from Python a single number will do too."""
-    return COLUMNS.convert(given if hasattr(given, "__iter__") else [given])
+_CODES = Kind("codes, separated by commas", "CODES", COLUMNS.convert, ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +47,7 @@ class TableOptions(OptionGroup):
 
     decimal: str | None = one_of("point", "comma").option("the mark in numbers such as 1,234")
     sheet: str | None = NAME.option("the workbook's sheet or the map's layer")
-    encoding: str | None = NAME.option("of text files, if not UTF-8, UTF-16 or Windows-1252")
+    encoding: str | None = NAME.option("the files' encoding, if not UTF-8, UTF-16 or Windows-1252")
 
 
 class GraphFileOptions(TableOptions):
@@ -81,13 +67,11 @@ class ReadingOptions(GraphFileOptions):
         "a table (CSV, Parquet, xlsx, ...), or a folder with one per device", metavar="FILE|DIR"
     )
     device: str | None = COLUMN.option("names each row's device")
-    target: tuple[str, ...] = COLUMNS.option(
-        "the response; several for --model mean", metavar="COL"
-    )
+    target: tuple[str, ...] = COLUMNS.option("the response column(s)", metavar="COL")
     features: tuple[str, ...] = COLUMNS.option("the predictors (default: all other columns)")
     formula: str | None = NAME.option("such as 'y ~ rx * sex + spline(age, 4)'", metavar="FORMULA")
     ignore: tuple[str, ...] = COLUMNS.option("columns that are not predictors")
-    categorical: tuple[str, ...] = COLUMNS.option("factors that hold numbers or many labels")
+    categorical: tuple[str, ...] = COLUMNS.option("numbers or many labels to take as factors")
     baseline: tuple[str, ...] = COLUMNS.option(
         "the level without an indicator (default: the first, sorted)", metavar="COL=LEVEL,..."
     )
@@ -106,12 +90,8 @@ class ReadingOptions(GraphFileOptions):
         negative="a number of trials cannot be negative.",
         needs=("binary", "the logistic model"),
     )
-    event: str | None = role(
-        "1 for an event, 0 for a censored time",
-        holds="events",
-        needs=("censored", "the cox model"),
-    )
-    entry: str | None = role("when the row comes under risk", needs=("censored", "the cox model"))
+    event: str | None = role("1 for an event, 0 if censored", holds="events", needs=_COX)
+    entry: str | None = role("when the row comes under risk", needs=_COX)
     row_weight: str | None = role(
         "the rows' weights in their device's loss",
         argument="sample_weight",
@@ -122,14 +102,11 @@ class ReadingOptions(GraphFileOptions):
     subject: str | None = role("groups dependent rows, such as a patient's visits", holds="groups")
     period: str | None = role("orders rows in time; near rows are alike", holds="times")
     fold_by: str | None = role("groups rows to be held out together", field="group", holds="groups")
-    missing: tuple[str, ...] = Kind("codes, separated by commas", "CODES", codes, ()).option(
-        "further codes for a missing value, as in --missing=-9,-9999"
-    )
+    missing: tuple[str, ...] = _CODES.option("more codes for missing, as in --missing=-9,-99")
     drop_missing: bool = SWITCH.option("drop rows with missing values")
     min_rows: int | None = whole(0).option("remove devices with fewer rows, and their edges")
     min_count: int = whole(0).option(
-        "the fewest rows behind a device or a label that leaves a site; 0 lifts every limit",
-        MIN_COUNT,
+        "the fewest rows of a device or a label that a site sends; 0 lifts every limit", MIN_COUNT
     )
     graph: str | None = PATH.option("who neighbours whom: edges, or a map", metavar="FILE|complete")
     owners: str | None = PATH.option(

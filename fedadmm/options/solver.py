@@ -5,31 +5,23 @@ from typing import Any, TypeVar
 
 from fedadmm.model.protocols import Algorithm, Channel, Solver
 from fedadmm.model.rivals import RIVALS
-from fedadmm.options.declare import (
+from fedadmm.options.declare import OptionGroup, declarations, settings
+from fedadmm.options.kinds import (
     COUNT,
     FINITE,
     NUMBER,
     OBJECT,
-    PATH,
     POSITIVE,
     SWITCH,
     TABLE,
-    Kind,
-    OptionGroup,
-    declarations,
+    instance_of,
     number,
     one_of,
     whole,
 )
 
-
-def _own(base: type) -> Kind:
-    wanted = f"an instance of a subclass of fedadmm.{base.__name__}"
-    return OBJECT.where(lambda given: isinstance(given, base), wanted)
-
-
 _BITS = COUNT.where(lambda bits: bits <= 32, "a whole number from 1 to 32", "B")
-_AVAILABILITY = (FINITE | PATH).or_object()
+_CHANCES = (FINITE | TABLE).or_object()
 
 
 class ExperimentOptions(OptionGroup):
@@ -40,8 +32,7 @@ class ExperimentOptions(OptionGroup):
     )
     test_data: Any = TABLE.option("trace the mean loss on these held-out rows")
     start: Any = TABLE.option(
-        "begin with no slopes; at the pooled fit, as exact does; or at an earlier run",
-        metavar="null|pooled|DIR",
+        "begin without slopes; pooled, as exact does; or at a run", metavar="null|pooled|DIR"
     )
     callback: Any = OBJECT.where(callable, "a function of one argument").option(
         "called on every rank with each round's state; True ends the run at its next check"
@@ -56,17 +47,17 @@ class ChannelOptions(OptionGroup):
     compress_bits: int | None = _BITS.option("send each number's change in B bits")
     noise: float = NUMBER.option("standard deviation of noise on messages; gives no privacy", 0.0)
     edge_schedule: Any = TABLE.option("when edges work: a table round,source,target[,present]")
-    channel: Any = _own(Channel).option("your own Channel, after those above")
+    channel: Any = instance_of(Channel).option("your own Channel, after those above")
     asynchronous: bool = SWITCH.option("no rank waits for late ones; runs do not repeat exactly")
 
 
 class SolverOptions(ChannelOptions, ExperimentOptions):
     """The solver."""
 
-    solver: Any = (one_of("exact", "sgd", "saga", "primal-dual") | _own(Solver)).option(
+    solver: Any = (one_of("exact", "sgd", "saga", "primal-dual") | instance_of(Solver)).option(
         "the node step (default: exact; saga with --batch-size, --local-steps or absent devices)"
     )
-    algorithm: Any = replace(one_of(*RIVALS) | _own(Algorithm), metavar="").option(
+    algorithm: Any = replace(one_of(*RIVALS) | instance_of(Algorithm), metavar="").option(
         f"a rival in place of ADMM: {', '.join(RIVALS)}, or your own Algorithm"
     )
     local_steps: int | None = COUNT.option("a device's steps in a round (default: 1; FedAvg, 5)")
@@ -84,9 +75,7 @@ class SolverOptions(ChannelOptions, ExperimentOptions):
 class AbsenceOptions(OptionGroup):
     """Absent devices."""
 
-    availability: Any = _AVAILABILITY.option(
-        "chance of being present in a round, or a table device,probability[,group]"
-    )
+    availability: Any = _CHANCES.option("chance of presence, or a table device,probability[,group]")
     burst: float | None = number(1).option("the mean length of an absence, in rounds")
     schedule: Any = TABLE.option("who was present when: a table round,device[,present]")
     message_loss: float = number(0, 0.99).option("chance that an edge's exchange fails", 0.0)
@@ -104,10 +93,5 @@ Options = TypeVar("Options", bound=SolverOptions)
 def without_objects(options: Options) -> Options:
     """With the names of their types in place of objects that a result must not carry around."""
     names = [*declarations(ExperimentOptions), "solver", "algorithm", "channel", "availability"]
-    given = {name: getattr(options, name, None) for name in names}
-    named: dict[str, Any] = {
-        name: f"<{type(one).__name__}>"
-        for name, one in given.items()
-        if not isinstance(one, str | float | None)
-    }
-    return replace(options, **named)
+    plain = settings(options)
+    return replace(options, **{name: plain[name] for name in names if name in plain})

@@ -1,21 +1,19 @@
 """The options of simulated problems and of the studies, whose defaults are the quick size's."""
 
+import math
 from typing import Any
 
 from fedadmm.errors import InputError
 from fedadmm.model.catalog import model_of
 from fedadmm.model.losses import LOSSES
-from fedadmm.options.declare import (
+from fedadmm.options.declare import OptionGroup, checked, flag
+from fedadmm.options.kinds import (
     COUNT,
-    FINITE,
     FOLDER,
     NAME,
     NUMBER,
     PATH,
     SWITCH,
-    OptionGroup,
-    checked,
-    flag,
     number,
     one_of,
     whole,
@@ -34,14 +32,14 @@ class Scenario(OptionGroup):
     rows: int = COUNT.option("per device", 100)
     predictors: int = COUNT.option("p; for mean, the length of z", 20)
     topology: str = _TOPOLOGY.option("the generated graph", "cliques")
-    corruption: float = number(0, 1).option("for cliques, the chance of flipping a pair", 0.1)
+    corruption: float = number(0, 1).option("for cliques, a pair's chance to be wrong", 0.1)
     centres: int = COUNT.option("nodes without rows, each serving its own devices", 4)
     centre_weight: float = NUMBER.option("of the edge between two centres", 1.0)
     pattern: str = one_of("clustered", "smooth", "trend", "rough").option(
         "coefficients vary by cluster or along the graph; or by the devices' order", "clustered"
     )
     roughness: float = number(0.1, 1).option("devices j places apart differ by about (j/V)^X", 0.5)
-    clusters: int | None = COUNT.option("or smooth anchors (default: 5; bridge, 2; one a centre)")
+    clusters: int | None = COUNT.option("how many (default: 5; 2 for bridge; one a centre)")
     signal: float = NUMBER.option("coefficients have standard deviation X·p^(-1/4)", 1.0)
     correlation: float = number(0, 1).option("between any two predictors", 0.0)
     noise: float = NUMBER.option("its standard deviation, in linear, huber and mean", 1.0)
@@ -50,7 +48,7 @@ class Scenario(OptionGroup):
     outliers: float = number(0, 1).option("for huber, the share of rows with tenfold noise", 0.1)
     intercept: bool = SWITCH.option("draw an intercept too")
     offsets: bool = SWITCH.option("for poisson, give each row a log exposure")
-    seed: int = whole(0).option("fixes every random draw, whatever the number of ranks", 0)
+    seed: int = whole(0).option("fixes every random draw", 0)
 
 
 def refuse_idle_scenario(given: dict[str, Any], generated: bool) -> None:
@@ -80,7 +78,7 @@ class FolderOptions(OptionGroup):
     out: str | None = FOLDER.option("the folder to write")
     size: str = one_of(*SIZES).option("the grid and replicates: seconds, minutes, or all", "quick")
     replicates: int = COUNT.option("independent draws (default: set by --size, or by the file)")
-    seed: int = whole(0).option("fixes every random draw, whatever the number of ranks", 0)
+    seed: int = whole(0).option("fixes every random draw", 0)
     resume: bool = SWITCH.option("continue the study in --out, or add replicates to it")
     overwrite: bool = SWITCH.option("replace an earlier run there")
     quiet: bool = SWITCH.option("print only warnings and errors")
@@ -91,7 +89,9 @@ class ProblemFlags(ReadingOptions):
 
     model: str | None = one_of(*LOSSES).option("the loss")
     lam: float | None = NUMBER.option("λ")
-    availability: tuple[float, ...] = number(0, 1, strict=True).several().option("a grid of π")
+    availability: tuple[float, ...] = (
+        number(0, 1, strict=True).several().option("chances of presence")
+    )
 
 
 class FileOptions(OptionGroup):
@@ -103,7 +103,7 @@ class FileOptions(OptionGroup):
     seed: int = whole(0).option("fixes every random draw", 0)
     layout: str = one_of("devices", "replicates").option("what is spread over the ranks", "devices")
     measure: str = one_of("rounds", "answer").option("what is recorded of each fit", "rounds")
-    slope: float | None = FINITE.option("the theory's exponent along the first grid, as a guide")
+    slope: float | None = number(-math.inf).option("the theory's exponent along the first grid")
 
 
 class ArmOptions(OptionGroup):

@@ -1,6 +1,7 @@
 """Options of what is chosen from the data: the strengths, the edges and the intervals."""
 
-from fedadmm.options.declare import COLUMN, NUMBER, SWITCH, OptionGroup, one_of, whole
+from fedadmm.options.declare import OptionGroup
+from fedadmm.options.kinds import COLUMN, NUMBER, SWITCH, one_of, whole
 
 FOLDS = 5
 DEFAULT_LEVEL = 0.05
@@ -14,20 +15,15 @@ class TuningOptions(OptionGroup):
         "how devices differ (default: the most probable); with a number for --lam, clusters "
         "releases the edges between clusters"
     )
-    folds: int | None = whole(2).option(
-        f"tune by cross-validation (default, where needed: {FOLDS})"
-    )
-    lam_path: tuple[float, ...] = NUMBER.several().option(
-        "also solve at these λ and save the path; --lam auto chooses among them"
-    )
+    folds: int | None = whole(2).option(f"tune by cross-validation ({FOLDS} where needed)")
+    lam_path: tuple[float, ...] = NUMBER.several().option("a path of λ, which auto chooses among")
 
 
 class EdgeSelectionOptions(OptionGroup):
     """Edge selection and inference."""
 
     select_edges: float | bool | None = _LEVEL.option(
-        "first test the edges, and drop those whose devices differ (alone: 0.05)",
-        bare=DEFAULT_LEVEL,
+        "first drop the edges whose devices differ at this level (alone: 0.05)", bare=DEFAULT_LEVEL
     )
     edge_test: str = one_of("corrected", "published", "held-out").option(
         "corrected keeps its level in small samples; held-out assumes least", "corrected"

@@ -71,3 +71,11 @@ def test_the_overview_lists_every_command(capsys):
 def test_help_is_printed_once_under_mpirun_with_examples():
     said = fedadmm("fit", "--help", ranks=2).stdout
     assert said.count("usage:") == said.count("examples:") == 1
+
+
+@pytest.mark.parametrize(("flag", "whole"), [("--help", False), ("--help-all", True)])
+def test_the_rarer_flags_are_shown_on_request(flag, whole, capsys):
+    assert main(["fit", flag]) == 0
+    said = capsys.readouterr().out
+    assert "--features" in said
+    assert ("--stall-seconds" in said) == whole

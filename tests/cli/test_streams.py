@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from fedadmm.cli.main import main
 from fedadmm.store.run_folder import open_run
 from tests.launch import ENV
 
@@ -43,8 +44,9 @@ def test_an_ascii_locale(shell, tmp_path):
     assert "東京" in open_run(tmp_path / "runé").table("coefficients").text("device")
 
 
-def test_predictions_are_appended_and_nothing_else(shell, tmp_path):
-    shell(FIT)
+def test_predictions_are_appended_and_nothing_else(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(FIT.split()) == 0
     (tmp_path / "log").write_text("earlier\n")
     shell("predict --run run --data d.csv --out /dev/stdout >> log")
     lines = (tmp_path / "log").read_text(encoding="utf-8").splitlines()

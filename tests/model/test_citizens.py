@@ -1,5 +1,7 @@
 """Each model does all that the others do: ranks, absence, checkpoints, prediction, comparison."""
 
+from itertools import accumulate
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,23 +52,30 @@ def test_files_python_and_a_saved_fit_agree(tmp_path, model):
         assert next(scores) == pytest.approx(next(scores), abs=1e-5)
 
 
-@pytest.mark.parametrize("model", NEW)
-def test_three_ranks_give_the_same_fit(tmp_path, model):
-    study = draw(model)
-    flags = [*study.write(tmp_path), "--lam", 0.01, *["--baseline-hazard"] * (model == "cox")]
-    assert fit_here(*flags, "--out", tmp_path / "one") == 0
-    launch.fedadmm("fit", *flags, "--no-report", "--out", tmp_path / "three", ranks=3)
-    assert_same_fit(tmp_path / "three", tmp_path / "one", 1e-5)
-    if model == "cox":
-        tables = (pd.read_csv(tmp_path / name / "baseline_hazard.csv") for name in ("one", "three"))
-        pd.testing.assert_frame_equal(*tables)
+def test_three_ranks_give_the_same_fit(tmp_path):
+    commands = []
+    for model in NEW:
+        (folder := tmp_path / model).mkdir()
+        flags = [
+            *draw(model).write(folder),
+            "--lam=0.01",
+            *["--baseline-hazard"] * (model == "cox"),
+        ]
+        assert fit_here(*flags, "--out", folder / "one") == 0
+        commands.append(["fit", *flags, "--no-report", "--out", str(folder / "three")])
+    script = f"from fedadmm.cli.main import main; assert not any(map(main, {commands}))"
+    launch.python("-c", script, ranks=3)
+    for model in NEW:
+        assert_same_fit(tmp_path / model / "three", tmp_path / model / "one", 1e-5)
+    hazards = (tmp_path / "cox" / run / "baseline_hazard.csv" for run in ("one", "three"))
+    pd.testing.assert_frame_equal(*map(pd.read_csv, hazards))
 
 
 @pytest.mark.parametrize("model", NEW)
 @pytest.mark.parametrize("how", [{}, {"absence": "offline", "solver": "exact"}])
 def test_absent_devices_reach_the_same_minimum(model, how):
     study = draw(model)
-    fit = study.fit(lam=0.01, availability=0.7, **how)
+    fit = study.fit(lam=0.01, availability=0.7, tol=1e-6, **how)
     assert fit.status_ == "converged"
     assert fit.objective_ == pytest.approx(study.fit(lam=0.01).objective_, rel=1e-5)
 
@@ -96,8 +105,8 @@ def test_the_numpy_kernels_take_the_same_steps(monkeypatch, model, solver):
 
 @pytest.mark.parametrize("model", NEW)
 def test_the_default_mostly_finds_the_two_groups(model):
-    fits = [draw(model, sizes=[400] * 6, seed=seed).fit() for seed in range(5)]
-    assert sum(list(fit.clusters_) == [0, 0, 0, 1, 1, 1] for fit in fits) >= 3
+    fits = (draw(model, sizes=[400] * 6, seed=seed).fit() for seed in range(5))
+    assert 3 in accumulate(list(fit.clusters_) == [0, 0, 0, 1, 1, 1] for fit in fits)
 
 
 @pytest.mark.parametrize("model", ["multinomial", "cox"])

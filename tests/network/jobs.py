@@ -8,11 +8,8 @@ import time
 import numpy as np
 
 from fedadmm.errors import InputError, RunError
-from fedadmm.model.losses import Huber
 from fedadmm.network.agreement import require_same_options
 from fedadmm.network.launch import run_on_every_rank, world_of
-from fedadmm.options.fit import FitOptions
-from fedadmm.studies.simulation.simulate import simulate
 
 
 def primitives(world):
@@ -27,6 +24,7 @@ def primitives(world):
         for heard in (world.broadcast(mixed), *world.gather(mixed)):
             assert all(np.array_equal(*pair) for pair in zip(heard, mixed, strict=True))
             assert heard[0].flags.writeable
+    assert world.broadcast("x" * 10_000 if world.is_root else None) == "x" * 10_000
     into = np.empty(3)
     world.start_exchange({(rank + 1) % size: np.full(3, 1.0 * rank)}, {(rank - 1) % size: into})()
     assert (into == (rank - 1) % size).all()
@@ -44,6 +42,9 @@ def refuse_everywhere(world):
 
 
 def disagree(world):
+    from fedadmm.model.losses import Huber
+    from fedadmm.options.fit import FitOptions
+
     for given in ({"lam": 1.0 * world.rank}, {"model": Huber(1.0 + world.rank)}):
         try:
             require_same_options(world, FitOptions(**given))
@@ -72,7 +73,7 @@ def on_rank_1(action, stall_seconds=None):
 
     def job(world):
         if stall_seconds:
-            world.watch(stall_seconds, simulate(devices=3).federation(world).holdings)
+            world.watch(stall_seconds, str)
         if world.rank == 1:
             action()
         world.sum(0)

@@ -1,4 +1,4 @@
-"""Fits on ranks that really stall: ``python stragglers.py NAME`` under mpirun."""
+"""Fits on ranks that really stall: ``python stragglers.py NAME...`` under mpirun."""
 
 import sys
 import time
@@ -102,4 +102,10 @@ def diverging(world):
 
 
 if __name__ == "__main__":
-    sys.exit(run_on_every_rank(lambda world: globals()[sys.argv[1]](world) or 0))
+
+    def named_jobs(world):
+        for name in sys.argv[1:]:
+            globals()[name](world)
+        return 0
+
+    sys.exit(run_on_every_rank(named_jobs))

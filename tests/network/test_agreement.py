@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.launch import ENV, fedadmm, is_open_mpi, python, started
-from tests.runs import problem, record
+from tests.runs import problem
 
 JOBS = Path(__file__).with_name("jobs.py")
 SLURM = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
@@ -70,10 +70,9 @@ def test_a_wrapper_script_does_not_split_the_job():
     assert python("-c", program, ranks=2, seconds=50).stdout.split() == ["2", "True"] * 2
 
 
-def test_hydra_by_port(tmp_path):
+def test_hydra_by_port():
     if is_open_mpi():
         pytest.skip("a flag of MPICH's launcher")
-    fit = ["-m", "fedadmm", *problem(tmp_path), "--lam", 0.1, "--no-report", "--out", "run"]
-    with started(*fit, ranks=2, launcher=["-pmi-port"], cwd=tmp_path) as job:
-        assert job.wait(timeout=60) == 0
-    assert record(tmp_path / "run")["ranks"] == 2
+    with started(JOBS, "alone", ranks=2, launcher=["-pmi-port"]) as job:
+        assert job.communicate(timeout=60)[0].split() == ["2", "True"] * 2
+    assert job.returncode == 0

@@ -25,10 +25,10 @@ def flags(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("job", "ranks"), [("minimiser", 4), ("uneven_sgd", 4), ("unread_mail", 2), ("stopped", 2)]
+    ("jobs", "ranks"), [("minimiser uneven_sgd", 4), ("unread_mail stopped", 2)]
 )
-def test_job(job, ranks):
-    python(JOBS, job, ranks=ranks)
+def test_jobs(jobs, ranks):
+    python(JOBS, *jobs.split(), ranks=ranks)
 
 
 @pytest.mark.parametrize(("job", "text"), [("failing", "gave up"), ("diverging", "diverged")])
@@ -46,17 +46,15 @@ def test_the_others_work_while_a_rank_is_paused(tmp_path, flags):
 
     harm = {"HARM": "STOP:3:25"}
     with started(victim.__file__, tmp_path, *flags, "--asynchronous", ranks=8, env=harm) as job:
-        while progress()[1, 3] < 25:
-            assert job.poll() is None, job.stderr.read()
+        # That is far beyond the messages that may be under way, and beyond the next check.
+        deadline = time.monotonic() + 100
+        while np.delete(progress()[1], 3).min() < 300:
+            assert job.poll() is None and time.monotonic() < deadline
             time.sleep(0.05)
-        time.sleep(4)
-        pids, before = progress()
-        time.sleep(1)
-        gained = progress()[1] - before
+        pids, rounds = progress()
         os.kill(pids[3], signal.SIGCONT)
         assert job.wait(timeout=100) == 0
-    assert gained[3] == 0
-    assert np.delete(gained, 3).min() > 0
+    assert rounds[3] == 25
     assert record(tmp_path / "run")["status"] == "converged"
     assert_same_fit(tmp_path / "run", tmp_path / "expected", 1e-6)
     assert read_table(tmp_path / "run" / "devices.csv").numbers("late").argmax() == 3

@@ -18,7 +18,7 @@ def errors(done):
 
 
 def test_primitives_and_the_highest_status():
-    assert "Traceback" not in python(JOBS, "primitives", ranks=3, status=3).stderr
+    assert "Traceback" not in python(JOBS, "primitives", ranks=5, status=3).stderr
 
 
 @pytest.mark.parametrize("ranks", [None, 1])

@@ -9,6 +9,7 @@ import pytest
 
 import fedadmm
 from fedadmm import InputError, NetworkFusion
+from fedadmm.cli.main import main
 from fedadmm.privacy.mechanism import Mechanism
 from fedadmm.studies.simulation.simulate import simulate
 from tests import launch
@@ -157,7 +158,7 @@ def test_a_coded_row_of_an_array_contributes_nothing(seeded):
     assert np.abs(fitted.fit(x, y, **where).coef_ - drawn.truth).max() < 0.3
 
 
-def test_the_command_line(tmp_path):
+def test_the_command_line(tmp_path, monkeypatch, capsys):
     drawn, _, _ = problem()
     table = pd.DataFrame(drawn.rows.x, columns=["age", "dose"])
     table.assign(site=drawn.rows.device, gain=drawn.rows.y).to_csv(tmp_path / "d.csv", index=False)
@@ -169,5 +170,7 @@ def test_the_command_line(tmp_path):
     record = (tmp_path / "run" / "run.json").read_text()
     assert json.loads(record)["privacy"]["bounds"]["gain"] == [-6, 6]
     assert np.abs(fedadmm.load(tmp_path / "run").coef_ - drawn.truth).max() < 0.4
-    assert "twice" in launch.fedadmm(*words, "--resume", cwd=tmp_path, status=2).stderr
+    monkeypatch.chdir(tmp_path)
+    assert main([*map(str, words), "--resume"]) == 2
+    assert "twice" in capsys.readouterr().err
     assert (tmp_path / "run" / "run.json").read_text() == record
