@@ -54,9 +54,7 @@ def joined(
             f"{counted(len(devices), 'device')} ({some(outside)})."
         )
     names = in_device_order([*nodes, *outside])
-    index = {name: u for u, name in enumerate(names)}
-    renumber = np.array([index[name] for name in nodes])
-    graph = Graph.from_pairs(names, renumber[read.edges], read.weights)
+    graph = Graph.from_pairs(names, match_names(nodes, names)[read.edges], read.weights)
     if read.outlines is None:
         return graph
     drawn = np.array([nodes[read.index[name]] for name in read.outlines["device"]], dtype=object)
@@ -105,15 +103,13 @@ def listed_owners(
     table = read_table(path, notes, expected=("device", "rank"), options=options)
     devices = match_names(table.text("device"), graph.names, notes, path)
     given = table.numbers("rank")
-    owner = np.full(graph.size, -1)
-    for row, (u, rank) in enumerate(zip(devices.tolist(), given.tolist(), strict=True)):
-        if not (rank.is_integer() and 0 <= rank < ranks):
-            problem = f"this run has {counted(ranks, 'rank')}, numbered from 0. Check mpirun -n."
-            raise table.cell_error(row, "rank", problem)
-        if u >= 0 and owner[u] not in (-1, rank):
-            raise table.cell_error(row, "device", "it has another rank above. Give it one.")
-        if u >= 0:
-            owner[u] = rank
+    problem = f"this run has {counted(ranks, 'rank')}, numbered from 0. Check mpirun -n."
+    table.refuse(~np.isin(given, range(ranks)), "rank", problem)
+    owner, known = np.full(graph.size, -1), devices >= 0
+    owner[devices[known]] = given[known]
+    table.refuse(
+        known & (owner[devices] != given), "device", "it has another rank too. Give it one."
+    )
     if unlisted := graph.named(np.flatnonzero(has_rows & (owner < 0))):
         raise InputError(f"{path} gives no rank for {some(unlisted)}. Add a line for each.")
     if strangers := [n for n, u in zip(table.text("device"), devices, strict=True) if u < 0]:

@@ -115,17 +115,12 @@ def _read_privately(
     with stack.world.together():
         read = [*names.values(), *(schema.columns if stack.matrix is None else ())]
         cells: Read = {name: stack.finite_numbers(name, problem) for name in read}
-        for name, column in () if drop_missing else (cells | _names(stack, schema)).items():
+        needed = cells | ({schema.device: stack.named} if schema.device else {})
+        for name, column in () if drop_missing else needed.items():
             stack.refuse(is_missing(column), name, "fill it in, or add --drop-missing.")
         columns = responses.read_roles(stack, names, model)
-    stack.keep &= ~stack.nameless()
+    stack.keep &= ~stack.named.missing()
     return columns, cells
-
-
-def _names(stack: Stack, schema: Schema) -> Read:
-    """The device column, if there is one. Only an empty name is missing: NA may be Namibia."""
-    column = Labels(stack.device, stack.devices, frozenset([""]))
-    return {schema.device: column} if schema.device else {}
 
 
 def _drop_small_devices(stack: Stack, options: ReadingOptions) -> None:
@@ -138,7 +133,7 @@ def _drop_small_devices(stack: Stack, options: ReadingOptions) -> None:
             f"--min-rows {least} removes every device: the largest has {largest:,}. Lower it."
         )
     if least:  # the nameless count as missing values
-        stack.keep &= (counts >= least)[stack.device] | stack.nameless()
+        stack.keep &= (counts >= least)[stack.device] | stack.named.missing()
 
 
 def _drop_unusable_rows(
@@ -146,7 +141,7 @@ def _drop_unusable_rows(
 ) -> None:
     """Those that are incomplete or have no weight, and then those of devices with too few."""
     remedy = f"{IGNORE}; or drop those rows (--drop-missing)"
-    columns = needed | _names(stack, schema)
+    columns = needed | ({schema.device: stack.named} if schema.device else {})
     stack.keep &= ~incomplete_rows(stack, columns, notes, options.drop_missing, remedy)
     for name in (name for role, name in schema.roles.items() if ROLES[role].holds == "sizes"):
         if weightless := stack.total(zero := np.asarray(needed[name] == 0)):

@@ -104,7 +104,7 @@ def encode_new(
         stack.whole, positive = False, schema.event_labels and schema.event_labels[1]
         columns["event"] = read_events(stack, names["event"], event, positive or None)[0]
     fields = as_rows({"x": x, "y": np.zeros(len(x))} | columns)
-    return NewRows(Labels(stack.device, stack.devices), fields, stack.where)
+    return NewRows(stack.named, fields, stack.where)
 
 
 def _read(
@@ -121,7 +121,9 @@ def _read(
         device = schema.device
     column = device_column(table, device)
     stack = Stack.of_table(table, column)
-    stack.refuse(stack.nameless(), column, "name the device whose model is to predict this row.")
+    stack.refuse(
+        stack.named.missing(), column, "name the device whose model is to predict this row."
+    )
     return stack
 
 

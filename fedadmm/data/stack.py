@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -93,7 +92,7 @@ class Stack:
 
     @classmethod
     def of_files(cls, tables: dict[str, Table], world: World, whole: bool = True) -> "Stack":
-        device = np.repeat(np.arange(len(tables)), np.array([*map(len, tables.values())], int))
+        device = np.repeat(np.arange(len(tables)), np.fromiter(map(len, tables.values()), int))
         return cls(list(tables.values()), device, list(tables), None, world, whole)
 
     def __len__(self) -> int:
@@ -122,9 +121,10 @@ class Stack:
         chosen = self.device[self.keep if rows is None else rows]
         return np.bincount(chosen, minlength=len(self.devices))
 
-    def nameless(self) -> Flags:
-        """The rows whose device cell is empty."""
-        return Labels(self.device, self.devices).satisfying(lambda name: not name)
+    @property
+    def named(self) -> Labels:
+        """Each row's device. Only an empty name is missing: NA may be Namibia."""
+        return Labels(self.device, self.devices, frozenset([""]))
 
     def numbers(self, name: str) -> tuple[Floats, Flags]:
         """A column's values (NaN if missing or bad), and which cells hold something else."""
@@ -183,12 +183,10 @@ class Stack:
             raise table.cell_error(row, name, problem)
 
     def locate(self, row: int) -> tuple[Table, int]:
-        i = int(np.searchsorted(self._starts, row, side="right")) - 1
-        return self.tables[i], row - int(self._starts[i])
-
-    @cached_property
-    def _starts(self) -> Ints:
-        return np.cumsum([0, *map(len, self.tables)])
+        """The table that holds a row, and its position there."""
+        starts = np.cumsum([0, *map(len, self.tables)])
+        i = int(np.searchsorted(starts, row, side="right")) - 1
+        return self.tables[i], row - int(starts[i])
 
 
 _TABLE = re.compile(

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,7 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
     if options.schedule is not None:
         if given is not None:
             raise InputError("--schedule already says who is present. Drop --availability.")
-        schedule = _schedule(options.schedule, names, notes)
-        if not schedule.any(axis=0).all():
-            never = some(names[int(u)] for u in np.flatnonzero(~schedule.any(axis=0)))
-            raise InputError(f"--schedule never has these devices present: {never}. Add them.")
+        schedule = _read_schedule(options.schedule, names, notes)
         return Attendance(schedule.mean(axis=0), schedule=schedule)
     if isinstance(given, Availability):
         return Attendance(np.ones(len(names)))
@@ -62,30 +60,22 @@ def read_attendance(options: AbsenceOptions, names: Sequence[str], notes: Notes)
 
 def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
     """From a table; from Python also 0s and 1s with a row per round and a column per edge."""
-
-    def name(e: int) -> str:
-        return " to ".join(graph.named(graph.edges[e]))
-
+    names = [" to ".join(graph.named(edge)) for edge in graph.edges]
     is_log = isinstance(given, str) or "round" in getattr(given, "columns", ())
     table = given_table(given, "edge_schedule", ("round", *_ENDS), notes) if is_log else None
-    if table is not None:
-        ends = [_known(table.text(end), graph.names, table.path, notes) for end in _ENDS]
-        pairs = np.column_stack(ends)
+    if table is None:
+        working = _zeros_and_ones(given, "edge_schedule", len(names))
+    else:
+        pairs = np.column_stack([_known(table, end, graph.names, notes) for end in _ENDS])
         edges = edge_positions(graph, pairs)
         for row in np.flatnonzero((edges < 0) & (pairs >= 0).all(axis=1)):
             raise InputError(
                 f"{table.where(int(row))}: the graph has no edge between "
                 f"{' and '.join(graph.named(pairs[row]))}. Add it there, or remove this line."
             )
-        working = _from_log(table, edges, len(graph.edges), lambda e: f"the edge {name(e)}")
-    else:
-        working = _zeros_and_ones(given, "edge_schedule", len(graph.edges))
-    if not working.any(axis=0).all():
-        never = some(map(name, np.flatnonzero(~working.any(axis=0)).tolist()))
-        raise InputError(
-            f"--edge-schedule never has these edges working: {never}. Add them, or remove them "
-            "from the graph."
-        )
+        working = _from_log(table, edges, "the edge", names)
+    if never := some(compress(names, ~working.any(axis=0))):
+        raise InputError(f"--edge-schedule never has these edges working: {never}. Add them.")
     return EdgeSchedule(graph, working)
 
 
@@ -106,23 +96,24 @@ def _groups(listed: list[str], rows: Ints) -> Ints:
     return np.array([first.setdefault(label, u) for u, label in enumerate(labels)])
 
 
-def _known(listed: list[str], names: Sequence[str], source: str, notes: Notes) -> Ints:
-    devices = match_names(listed, names, notes, source)
-    if (devices < 0).any():
-        strangers = some(dict.fromkeys(listed[row] for row in np.flatnonzero(devices < 0)))
-        notes.warn(f"{source} lists devices that are not in this run: {strangers}.")
+def _known(table: Table, column: str, names: Sequence[str], notes: Notes) -> Ints:
+    devices = match_names(listed := table.text(column), names, notes, table.path)
+    if strangers := some(dict.fromkeys(compress(listed, devices < 0))):
+        notes.warn(f"{table.path} lists devices that are not in this run: {strangers}.")
     return devices
 
 
-def _schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
+def _read_schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
     if isinstance(given, str):
         table = read_table(given, notes, expected=("round", "device"))
-        devices = _known(table.text("device"), names, table.path, notes)
-        return _from_log(table, devices, len(names), lambda u: f"device {names[u]}")
-    matrix = _zeros_and_ones(given, "schedule", len(names))
+        present = _from_log(table, _known(table, "device", names, notes), "device", names)
+    else:
+        present = _zeros_and_ones(given, "schedule", len(names))
     if hasattr(given, "columns"):
-        matrix = matrix[:, rows_of(list(map(str, given.columns)), names, "schedule", notes)]
-    return matrix
+        present = present[:, rows_of(list(map(str, given.columns)), names, "schedule", notes)]
+    if never := some(compress(names, ~present.any(axis=0))):
+        raise InputError(f"--schedule never has these devices present: {never}. Add them.")
+    return present
 
 
 def _zeros_and_ones(given: Any, keyword: str, width: int) -> Flags:
@@ -135,16 +126,16 @@ def _zeros_and_ones(given: Any, keyword: str, width: int) -> Flags:
     return matrix.astype(bool)
 
 
-def _from_log(table: Table, listed: Ints, count: int, name: Callable[[int], str]) -> Flags:
-    """`listed` numbers each line's device or edge among `count`; -1 skips the line."""
-    rounds, present = _rounds(table, count), _present(table)
-    schedule = np.zeros((rounds.max(initial=0) + 1, count), dtype=bool)
+def _from_log(table: Table, listed: Ints, noun: str, names: Sequence[str]) -> Flags:
+    """`listed` numbers each line's device or edge among the `names`; -1 skips the line."""
+    rounds, present = _rounds(table, len(names)), _present(table)
+    schedule = np.zeros((rounds.max(initial=0) + 1, len(names)), dtype=bool)
     there = (listed >= 0) & present
     schedule[rounds[there], listed[there]] = True
     denied = np.flatnonzero((listed >= 0) & ~present)
     for row in denied[schedule[rounds[denied], listed[denied]]]:
         raise InputError(
-            f"{table.where(int(row))}: {name(listed[row])} is listed as both absent and "
+            f"{table.where(int(row))}: {noun} {names[listed[row]]} is listed as both absent and "
             "present in this round. Keep one of the lines."
         )
     return schedule

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,7 @@ def rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) 
     counts = np.bincount(devices[devices >= 0], minlength=len(names))
     others = some(shown(listed[row]) for row in np.flatnonzero(devices < 0))
     for wrong, fault in ((counts == 0, "has no row for"), (counts > 1, "repeats")):
-        if wrong.any():
-            who = some(names[int(u)] for u in np.flatnonzero(wrong))
+        if who := some(compress(names, wrong)):
             raise InputError(
                 f"{source} {fault} these devices: {who}. List each one once, nodes of the graph "
                 f"without rows too.{others and f' It has names that match no device: {others}.'}"
@@ -43,12 +43,12 @@ def rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) 
     return np.argsort(devices)[len(devices) - len(names) :]
 
 
-def pairs_table(source: str, rows: Ints, unit: str = "row", **columns: Any) -> Table:
+def _pairs_table(source: str, rows: Ints, unit: str = "row", **columns: Any) -> Table:
     """The table of pairs that a matrix or lists stand for. Each is from one of their `rows`."""
     return replace(frame_table(source, columns), lines=rows, unit=unit)
 
 
-def read_pairs(
+def _read_pairs(
     table: Table, names: Sequence[str], filled: Flags, notes: Notes
 ) -> tuple[Ints, Ints]:
     """Each row's device and neighbour. No pair repeats, and every `filled` device has one."""
@@ -62,15 +62,14 @@ def read_pairs(
         return at
 
     devices, neighbors = found("device"), found(other)
-    twice = repeated(devices * len(names) + neighbors)
+    twice = _repeated(devices * len(names) + neighbors)
     table.refuse(twice, other, "this device lists it a second time. List it once.")
-    if (absent := filled & (np.bincount(devices, minlength=len(names)) == 0)).any():
-        who = some(names[u] for u in np.flatnonzero(absent).tolist())
+    if who := some(compress(names, filled & (np.bincount(devices, minlength=len(names)) == 0))):
         raise InputError(f"{table.path} has no entry for these devices: {who}. Add them.")
     return devices, neighbors
 
 
-def repeated(keys: Ints) -> Flags:
+def _repeated(keys: Ints) -> Flags:
     """Which keys have occurred before."""
     order, again = np.argsort(keys, kind="stable"), np.zeros(len(keys), dtype=bool)
     again[order[1:]] = np.diff(keys[order]) == 0
@@ -89,7 +88,10 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
         table = _of_matrix(given if issparse(given) else numbers(given, "weights"), names)
     elif "weight" not in table and "neighbor" not in table:
         table = _of_square(table)
-    (devices, neighbors), weights = read_pairs(table, names, filled, notes), table.numbers("weight")
+    (devices, neighbors), weights = (
+        _read_pairs(table, names, filled, notes),
+        table.numbers("weight"),
+    )
     table.refuse(weights < 0, "weight", "give 0 or more.")
     sums = np.bincount(devices, weights, len(names))[devices]
     for i in np.flatnonzero(np.abs(sums - 1) > _ROUNDING)[:1]:
@@ -111,7 +113,7 @@ def _of_square(table: Table) -> Table:
         )
     ends = {"device": np.repeat(table.text(first), size), "neighbor": columns * size}
     weights = np.column_stack([table.numbers(name) for name in columns]).ravel()
-    return pairs_table(table.path, table.lines.repeat(size), table.unit, **ends, weight=weights)
+    return _pairs_table(table.path, table.lines.repeat(size), table.unit, **ends, weight=weights)
 
 
 def _of_matrix(given: Any, names: Sequence[str]) -> Table:
@@ -123,7 +125,9 @@ def _of_matrix(given: Any, names: Sequence[str]) -> Table:
     matrix, named = coo_array(given, dtype=np.float64, copy=True), np.array(names, object)
     matrix.sum_duplicates()
     row, weight = matrix.row.astype(np.int64), matrix.data
-    return pairs_table("weights", row, device=named[row], neighbor=named[matrix.col], weight=weight)
+    return _pairs_table(
+        "weights", row, device=named[row], neighbor=named[matrix.col], weight=weight
+    )
 
 
 def points_of(
@@ -135,7 +139,7 @@ def points_of(
     """
     device = device_column(table, options.device)
     stack = Stack.of_table(table, device)
-    stack.refuse(stack.nameless(), device, "name the device.")
+    stack.refuse(stack.named.missing(), device, "name the device.")
     if len(stack.devices) < 2:
         few = counted(len(stack.devices), "device")
         raise InputError(f"{table.path} has {few}; give two or more.")
@@ -159,9 +163,8 @@ def points_of(
         deviation = points.std(axis=0)
         points /= np.where(deviation > 1e-12, deviation, np.inf)
     _tell(stack, columns, distance, points, notes)
-    index = {name: k for k, name in enumerate(stack.devices)}
-    names = in_device_order(index)
-    return names, points[[index[name] for name in names]]
+    names = in_device_order(stack.devices)
+    return names, points[match_names(names, stack.devices)]
 
 
 def _columns(table: Table, named: Sequence[str], flag: str) -> list[str]:
@@ -216,14 +219,14 @@ def read_ranking(options: KnnOptions, names: Sequence[str], filled: Flags, notes
     depth = max(required, ranking_depth(len(names)))
     table = given_table(given, "ranking", ("device", "neighbor", "rank"), notes)
     table = _of_lists(given, names) if table is None else table
-    (devices, neighbors), ranks = read_pairs(table, names, filled, notes), table.numbers("rank")
+    (devices, neighbors), ranks = _read_pairs(table, names, filled, notes), table.numbers("rank")
     itself = devices == neighbors  # a device may leave out itself, and start from rank 2
     lengths = np.bincount(devices[~itself], minlength=len(names)) + 1
     table.refuse(itself != (ranks == 1), "rank", "rank 1 is for the device itself.")
     wrong = ranks != np.clip(np.floor(ranks), 1, lengths[devices])
     table.refuse(wrong, "rank", "number each device's ranks 1, 2, 3, ..., without gaps.")
     places = ranks.astype(np.int64) - 1
-    table.refuse(repeated(devices * len(names) + places), "rank", "that is a tie. Break it.")
+    table.refuse(_repeated(devices * len(names) + places), "rank", "that is a tie. Break it.")
     for u in np.flatnonzero(filled & (lengths < required))[:1]:
         raise InputError(
             f"{table.where(np.flatnonzero(devices == u)[-1])}: the ranking of device "
@@ -252,7 +255,7 @@ def _of_lists(given: Any, names: Sequence[str]) -> Table:
             "starts with itself."
         ) from None
     ends = {"device": names_of(devices), "neighbor": names_of(neighbors)}
-    return pairs_table("ranking", np.array(rows), "row", **ends, rank=ranks)
+    return _pairs_table("ranking", np.array(rows), "row", **ends, rank=ranks)
 
 
 def read_coordinates(options: KnnOptions, names: Sequence[str], notes: Notes) -> Floats:
