@@ -74,7 +74,7 @@ def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
                 f"{' and '.join(graph.named(pairs[row]))}. Add it there, or remove this line."
             )
         working = _from_log(table, edges, "the edge", names)
-    if never := some(compress(names, ~working.any(axis=0))):
+    if never := some(compress(names, working.sum(axis=0) == 0)):
         raise InputError(f"--edge-schedule never has these edges working: {never}. Add them.")
     return EdgeSchedule(graph, working)
 
@@ -111,7 +111,7 @@ def _read_schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
         present = _zeros_and_ones(given, "schedule", len(names))
     if hasattr(given, "columns"):
         present = present[:, rows_of(list(map(str, given.columns)), names, "schedule", notes)]
-    if never := some(compress(names, ~present.any(axis=0))):
+    if never := some(compress(names, present.sum(axis=0) == 0)):
         raise InputError(f"--schedule never has these devices present: {never}. Add them.")
     return present
 

@@ -18,7 +18,6 @@ from tests.launch import python
 
 ROWS = 2000
 COMMON = {"target": "y", "fold_by": "day", "drop_missing": True, "categorical": "kind"}
-FORMULA = "kind * scale(x) + spline(day, 3)"
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +71,6 @@ def results(home):
         "coded": {"data": "coded/own"},
         "visible": {**hosts, "owners": "visible"},
         "unseen": hosts,
-        # Last, since a formula imports pandas.
-        "formula": {"data": "all", "formula": FORMULA, "homes": [str(home)] * 4},
     }
     jobs = {name: {**COMMON, "graph": "g.edges", **job} for name, job in jobs.items()}
     (home / "jobs.json").write_text(json.dumps(jobs))
@@ -97,16 +94,6 @@ def test_every_way_of_spreading_gives_the_rows_of_one_process(home, results, job
             assert np.array_equal(getattr(got["rows"], part), getattr(expected, part))
         groups = (np.unique(one.group, return_inverse=True)[1] for one in (got["rows"], expected))
         assert np.array_equal(*groups)
-
-
-def test_a_formula_takes_its_moments_and_levels_from_all_ranks(home, results):
-    given = {**COMMON, "data": home / "all.csv", "device": "site", "graph": home / "g.edges"}
-    options = checked(ReadingOptions, given | {"formula": FORMULA})
-    whole, schema = load(Solo(), options, "logistic", Notes())
-    for rank, got in enumerate(results["formula"]):
-        assert got["schema"].formula == schema.formula
-        expected = whole.rows.keeping_devices(got["owner"] == rank)
-        np.testing.assert_allclose(got["rows"].x, expected.x, atol=1e-12)
 
 
 def test_of_one_file_workers_open_nothing_and_do_not_import_pyarrow(results):

@@ -175,7 +175,7 @@ def test_bad_input_is_named(given, message):
 
 
 OWN_PROGRAM = """
-import os, sys, numpy as np
+import os, sys, numpy as np, pandas as pd
 from mpi4py.MPI import COMM_WORLD as world
 from threadpoolctl import threadpool_info, threadpool_limits
 from fedadmm import InputError, NetworkFusion
@@ -205,6 +205,12 @@ fit(world.Split(world.rank > 0), slice(None))
 world.send("the program's own message", (world.rank - 1) % 3)
 assert pending.wait() == "the program's own message"
 
+frame = pd.DataFrame({"y": y, "a": x[:, 0], "b": x[:, 1], "g": np.resize(list("uvww"), len(y))})
+model = NetworkFusion(lam=0.02, formula="y ~ C(g) * scale(a) + spline(b, 3)", graph=edges)
+alone = model.fit(frame, devices=ids).coef_
+shared = model.fit(frame[own], devices=ids[own], comm=world).coef_
+np.testing.assert_allclose(shared, alone, atol=1e-5)
+
 def threads():
     seen = []
     model = NetworkFusion(lam=0.1, callback=lambda state: seen.extend(threadpool_info()))
@@ -220,7 +226,7 @@ with threadpool_limits(2):
 
 
 def test_comm_takes_copies_or_shares_and_leaves_the_program_usable(expected, tmp_path):
-    """Its ranks also run one BLAS thread each, unless they are told otherwise."""
+    """A formula sees all ranks' rows. Each rank runs one BLAS thread, unless told otherwise."""
     np.savez(tmp_path / "data.npz", X, Y, IDS, CASE.edges, expected)
     (tmp_path / "program.py").write_text(OWN_PROGRAM)
     python("-m", "mpi4py", tmp_path / "program.py", tmp_path / "data.npz", ranks=3)
