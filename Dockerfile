@@ -8,7 +8,7 @@ COPY . /src
 RUN python -m venv --without-pip /opt/fedadmm \
     && python -m pip --python /opt/fedadmm/bin/python install --no-cache-dir "/src[mpich]"
 # The build falls back on NumPy in silence; an image must have the compiled core.
-RUN /opt/fedadmm/bin/python -I -c "import fedadmm.kernels._core"
+RUN /opt/fedadmm/bin/python -I -c "from fedadmm.kernels.backend import core; assert core"
 RUN find /opt/fedadmm -type d -name tests -prune -exec rm -r {} +
 
 FROM python:3.13-slim

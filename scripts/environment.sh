@@ -28,8 +28,7 @@ make_venv() {
 
 # Changes whenever the dependencies or the sources of the compiled core do.
 fingerprint() {
-    (cd "$root" && cat setup.cfg setup.py pyproject.toml fedadmm/kernels/*.p[xy][ix] fedadmm/kernels/*.h) |
-        cksum
+    (cd "$root" && cat setup.cfg setup.py pyproject.toml fedadmm/kernels/*.[ch]) | cksum
 }
 
 prepare() {
@@ -45,7 +44,7 @@ prepare() {
     fi
     stamp=$venv/installed${1:+-$1}
     if [ "$(cat "$stamp" 2>/dev/null)" != "$(fingerprint)" ]; then
-        echo "Installing fedadmm${extras:+[$extras]}. The first time, this takes a minute or two." >&2
+        echo "Installing fedadmm${extras:+[$extras]}. The first time, this takes about a minute." >&2
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
             --editable "$root${extras:+[$extras]}" >&2
         fingerprint | tee "$venv/installed" >"$stamp"

@@ -4,39 +4,34 @@ import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep
 from fedadmm.admm.nodes.exact import ExactStep
-from fedadmm.admm.polish import Polish, can_polish
+from fedadmm.admm.polish import can_polish, polish
+from fedadmm.admm.presence import Participants
 from fedadmm.arrays import Floats, Singles
-from fedadmm.kernels.edges import increments
 from fedadmm.network.world import World
 
+_FIRST_ROUND = 25  # an easy solve is nearly over by then
+_MEMORY = 5
 _BOLD = 10.0  # a correction of more than this many steps
+_LARGEST_STATE = 2**23  # numbers on all edges; beyond it, extrapolation is not worth its memory
 
 
 class Anderson:
     """Corrects the state toward the mixture of recent states whose residuals cancel best.
 
     ADMM never lets the residual grow. A correction is taken back if the residual has grown after
-    it, or if it was a long one and the residual has not fallen. Once `stalled`, plain rounds should
-    follow. One sum of 2·memory + 1 numbers crosses ranks. Steps carry their own scale, so single
-    precision is ample.
+    it, or if it was a long one and the residual has not fallen. One sum of 2·memory + 1 numbers
+    crosses ranks. Steps carry their own scale, so single precision is ample.
     """
 
-    def __init__(self, world: World, size: int, memory: int) -> None:
-        self.world, self.memory = world, memory
-        self.moves = np.empty((memory, size), dtype=np.float32)
-        self.changes = np.empty((memory, size), dtype=np.float32)
-        self.gram = np.zeros((memory, memory))
+    def __init__(self, world: World, size: int) -> None:
+        self.world, self.gram = world, np.zeros((_MEMORY, _MEMORY))
+        self.moves, self.changes = np.empty((2, _MEMORY, size), dtype=np.float32)
         self.restart()
 
     def restart(self) -> None:
-        """Begin on another iteration, as after a change of ρ."""
         self.least, self.idle = np.inf, 0
+        """The residual's lowest value, and the steps since."""
         self.forget()
-
-    @property
-    def stalled(self) -> bool:
-        """Whether the residual has not reached a new low for as many steps as are remembered."""
-        return self.idle > self.memory
 
     def forget(self) -> None:
         self.last: tuple[Singles, Singles] | None = None
@@ -51,7 +46,7 @@ class Anderson:
             self.best = float(self.world.sum(residual @ residual))
             self.last = np.zeros_like(step), residual
             return self.last[0]
-        slot, used = self.count % self.memory, min(self.count + 1, self.memory)
+        slot, used = self.count % _MEMORY, min(self.count + 1, _MEMORY)
         np.subtract(step, self.last[0], out=self.moves[slot])
         change = np.subtract(residual, self.last[1], out=self.changes[slot])
         recent = self.changes[:used]
@@ -72,12 +67,6 @@ class Anderson:
         return self.last[0]
 
 
-_FIRST_ROUND = 25  # an easy solve is nearly over by then
-_MEMORY = 5
-_LARGEST_STATE = 2**23
-"""Numbers on all edges, beyond which extrapolation is not worth five times their memory."""
-
-
 class Accelerator:
     """Extrapolates the messages every few rounds, for as long as ρ stays the same.
 
@@ -86,19 +75,16 @@ class Accelerator:
 
     def __init__(self, nodes: NodeStep, warm: bool) -> None:
         self.lead, self.stride = (_FIRST_ROUND, 1) if warm else (0, 3)
-        self.links, self.problem, self.sparsity = nodes.links, nodes.problem, nodes.sparsity
-        task = self.problem.task
+        self.nodes, self.links, self.sparsity = nodes, nodes.links, nodes.sparsity
+        task, self.rounds, self.polish_due = nodes.problem.task, range(0), np.inf
         # Under joint solves, adapting ρ more often gains as much for less.
         small = 2 * len(task.graph.edges) * task.p <= _LARGEST_STATE
         self.worthwhile = small and not self.links.joint
-        self.parts = [self.links.edges.state.reshape(-1)]
-        if self.sparsity is not None:
-            self.parts.append(self.sparsity.state.reshape(-1))
-        self.anderson: Anderson | None = None
+        self.parts = [self.links.edges.state, *([self.sparsity.state] if self.sparsity else [])]
         self.before: list[Floats] = []
-        self.rounds = range(0)
-        self.nodes, self.polish_due = nodes, np.inf
-        if isinstance(nodes, ExactStep) and nodes.settings.joint and can_polish(self.links):
+        self.weights = np.empty(self.worthwhile * sum(part.size for part in self.parts), np.float32)
+        self.anderson = Anderson(task.world, len(self.weights))
+        if nodes.settings.joint and can_polish(nodes.problem):
             # By then the rounds have cost about as much as Newton's method will.
             self.polish_due = 300 + (task.graph.size * task.p) ** 2 // 200
 
@@ -109,51 +95,44 @@ class Accelerator:
     def restart(self, round: int, until: int) -> None:
         """Forget the past, and plan for the rounds up to the next change of ρ."""
         self.before = []
-        if round >= self.polish_due:
+        if round >= self.polish_due and isinstance(self.nodes, ExactStep):
             self.polish_due = 3 * round
-            self._polish()
+            polish(self.nodes)
         if self.worthwhile and round + self.lead >= _FIRST_ROUND:
             self.rounds = range(round + 1, until + 1, max(self.stride, (until - round) // 12))
 
-    def extrapolate(self) -> None:
-        if not self.before:
+    def trade(self, round: int, theta: Floats, relax: float, who: Participants) -> None:
+        """As `Links.trade`, but the messages may be extrapolated before they are sent."""
+        links = self.links
+        if round not in self.rounds:
+            links.trade(round, theta, relax, who)
+            return
+        links.dual_step(links.all, theta, relax, who.live)
+        if self.before:
+            self._extrapolate()
+        else:
             self._begin()
-            return
-        assert self.anderson is not None
-        unit, cut = self.problem.scale, len(self.parts[0])
-        step, residual = np.empty((2, sum(map(len, self.parts))), np.float32)
-        increments(self.links.edges, self.before[0], unit, step[:cut], residual[:cut])
-        if self.sparsity is not None:
-            step[cut:] = (self.parts[1] - self.before[1]) / unit
-            residual[cut:] = step[cut:] * np.sqrt(self.sparsity.rho).ravel()
-        correction = self.anderson.correction(step, residual)
-        pieces = correction[:cut], correction[cut:]
-        for part, before, by in zip(self.parts, self.before, pieces, strict=False):
-            part -= np.multiply(by, np.float64(unit), out=before)
-            before[:] = part
-        if self.anderson.stalled:
-            self.rounds = range(0)
-
-    def _polish(self) -> None:
-        nodes, ends = self.nodes, self.links.block.ends
-        assert isinstance(nodes, ExactStep)
-        polish, edges = Polish(self.links, nodes.current()), self.links.edges
-        try:
-            found = polish.solution()
-        except np.linalg.LinAlgError:
-            return
-        if found is None:
-            return
-        # A far smaller ρ than Newton's method has used would magnify the rounding errors in α.
-        np.maximum(edges.rho, (polish.sigma / edges.metric).min(axis=1).clip(max=1), out=edges.rho)
-        middle = found.theta[ends].mean(axis=1)
-        self.links.place(np.stack([middle, found.gaps, found.alpha], axis=1))
-        if self.sparsity is not None:
-            self.sparsity.place(found.copy, found.l1_dual)
-        nodes.jump(found.theta)
+        links.exchange()()
+        links.rhs.fill(0)
+        links.edge_step(links.all)
 
     def _begin(self) -> None:
-        self.before = [part.copy() for part in self.parts]
-        if self.anderson is None:
-            self.anderson = Anderson(self.problem.world, sum(map(len, self.parts)), _MEMORY)
+        """ADMM contracts the state in ρ's norm, in which each rank counts its own ends."""
+        edges, self.before = self.links.edges, [part.copy() for part in self.parts]
+        by_end, cut = np.sqrt((edges.ends >= 0) * edges.rho[:, None]).ravel(), edges.state.size
+        self.weights[:cut] = np.einsum("k,j->kj", by_end, np.sqrt(edges.metric)).ravel()
+        if self.sparsity:
+            self.weights[cut:] = np.sqrt(self.sparsity.rho).ravel()
         self.anderson.restart()
+
+    def _extrapolate(self) -> None:
+        unit, step = np.float64(self.links.problem.scale), np.empty_like(self.weights)
+        pieces = slice(self.parts[0].size), slice(self.parts[0].size, None)
+        for part, before, at in zip(self.parts, self.before, pieces, strict=False):
+            np.multiply(np.subtract(part, before, out=before).ravel(), 1 / unit, out=step[at])
+        correction = self.anderson.correction(step, step * self.weights)
+        for part, before, at in zip(self.parts, self.before, pieces, strict=False):
+            part -= np.multiply(correction[at].reshape(part.shape), unit, out=before)
+            before[:] = part
+        if self.anderson.idle > _MEMORY:  # it has stalled, and plain rounds should follow
+            self.rounds = range(0)

@@ -11,13 +11,11 @@ and that point is the answer.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.delivery import Delivery
+from fedadmm.admm.channels import Delivery
 from fedadmm.admm.ends import Ends
 from fedadmm.admm.finish import finish
 from fedadmm.admm.loop import Run, solve
@@ -48,9 +46,13 @@ def final_estimate(
     require_minimiser(task, objective)
     snapshot = Run(task, objective, plan, start)
     worker = Worker(snapshot)
-    with worker.working(), np.errstate(over="ignore", invalid="ignore"):
-        while not snapshot.finished:
-            _check(snapshot, worker)
+    try:
+        task.world.meanwhile = worker.work
+        with np.errstate(over="ignore", invalid="ignore"):
+            while not snapshot.finished:
+                worker.check(snapshot)
+    finally:
+        task.world.meanwhile = None
     late = worker.post.close()
     estimate = finish(snapshot, notes)
     estimate.device_columns["late"] = task.federation.gather(late)
@@ -61,21 +63,8 @@ def final_estimate(
     return estimate
 
 
-def _check(snapshot: Run, worker: "Worker") -> None:
-    """Once every rank has reached the round of the next check, take a snapshot and review it."""
-    world, plan = snapshot.task.world, snapshot.plan
-    worker.due = min(snapshot.monitor.due, snapshot.trace.due, plan.rounds)
-    world.wait_until(lambda: worker.run.round >= worker.due)
-    slowest = -int(world.max(-worker.run.round))
-    worker.copy_to(snapshot, max(min(slowest, plan.rounds), snapshot.round + 1))
-    snapshot.review()
-    worker.follow_rho(snapshot)
-    for observer in plan.observers:
-        observer(snapshot)
-
-
 class Worker:
-    """The run that makes this rank's rounds. It takes part in no collective after its set-up."""
+    """The run that makes this rank's rounds. Those take part in no collective."""
 
     def __init__(self, first: Run) -> None:
         plan = replace(first.plan, reference=None, test_data=None)
@@ -88,14 +77,6 @@ class Worker:
         """The round that the next check waits for."""
         self._deadline = 0.0
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        self.post.world.meanwhile = self.work
-        try:
-            yield
-        finally:
-            self.post.world.meanwhile = None
-
     def work(self) -> bool:
         """Make a round, if all neighbours have been heard or have had their time."""
         run = self.run
@@ -106,20 +87,24 @@ class Worker:
         run.step()
         patience = max(_PATIENCE_SECONDS, _PATIENCE_SHARE * (time.thread_time() - began))
         self._deadline = time.monotonic() + patience
-        if run.plan.callback:
-            run.call_back(run.plan.callback)
+        run.call_back()
         return True
 
-    def copy_to(self, snapshot: Run, round: int) -> None:
-        snapshot.restore(replace(self.run.state(), round=round))
-        snapshot.participants, snapshot.stop_asked = self.run.participants, self.run.stop_asked
-
-    def follow_rho(self, snapshot: Run) -> None:
-        run, rho = self.run, snapshot.links.edges.rho
-        if not np.array_equal(self.ends.edges.rho, rho):
+    def check(self, snapshot: Run) -> None:
+        """Once every rank has reached the next check, take a snapshot and review it. Collective."""
+        run, world, plan = self.run, snapshot.task.world, snapshot.plan
+        self.due = min(snapshot.monitor.due, snapshot.trace.due, plan.rounds)
+        world.wait_until(lambda: run.round >= self.due)
+        slowest = min(-int(world.max(-run.round)), plan.rounds)
+        snapshot.restore(replace(run.state(), round=max(slowest, snapshot.round + 1)))
+        snapshot.participants, snapshot.stop_asked = run.participants, run.stop_asked
+        snapshot.review()
+        if not np.array_equal(self.ends.edges.rho, rho := snapshot.links.edges.rho):
             self.ends.edges.rho[:] = rho
             self.ends.follow_rho(run.round, run.nodes.theta)
-            run.nodes.follow_rho()
+            run.follow_rho()
+        for observer in plan.observers:
+            observer(snapshot)
 
 
 class Post(Delivery):

@@ -9,18 +9,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.delivery import Delivery
+from fedadmm.admm.channels import Delivery, Late, Lossy, Noisy, Quantized
 from fedadmm.admm.links import Links
 from fedadmm.admm.presence import Participants
 from fedadmm.admm.problem import Problem
-from fedadmm.admm.screen import Screen
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Flags, Floats
+from fedadmm.errors import Notes, some
 from fedadmm.kernels.edges import Residuals, sweep
 from fedadmm.kernels.sparse import sparse_product
+from fedadmm.problem.fits import local_fits
 
-RELAXATION = 1.4
-"""γ under exact node steps. It saves a quarter of the rounds; more loses them again to delays."""
+_RELAXATION = 1.4  # γ under exact steps saves a quarter of the rounds; more loses them to delays
+_ABSURD = 1e6  # times the length of the end's own message, with a residual's size added
+_ROOM = 1.1  # times the farthest that any device's own fit lies from the posterior mode
+_GRACE = 30  # rounds, in which honest senders may still be on their way from the start
 
 
 class Ends(Links):
@@ -29,9 +32,11 @@ class Ends(Links):
     The inherited `edges` serve the checks alone. `align` brings them up to date.
     """
 
-    def __init__(self, problem: Problem, rho: Floats, delivery: Delivery, wary: bool) -> None:
+    delivery: Delivery
+
+    def __init__(self, problem: Problem, rho: Floats, delivery: Delivery, exact: bool) -> None:
         super().__init__(problem, rho)
-        self.screen = Screen(delivery, wary)
+        self.screen, self.gamma = Screen(self, delivery), _RELAXATION if exact else 1.0
         self.delivery, self.own, self.edge = delivery, delivery.own, delivery.edge
         self.device, count = self.block.ends[self.own], len(self.edge)
         self.each = np.arange(count)
@@ -60,14 +65,14 @@ class Ends(Links):
             far[wrong] = beta[wrong] = own[wrong]  # the edge goes slack, as if it were not there
         self.unread |= arrived
         acting = self.unread if who.moving is None else self.unread & who.moving[self.device]
-        self.z += relax * acting[:, None] * (beta - at_ends)
+        self.z += self.gamma * acting[:, None] * (beta - at_ends)
         self.unread = self.unread & ~acting
         self._sum()
 
     def align(self) -> None:
         """Show each edge its two ends' true messages, past any channel. Collective."""
         self.edges.state[self.own] = self.views.state[:, 0]
-        self.exchange.start()()
+        self.exchange()()
 
     def residuals(self, theta: Floats) -> Residuals:
         self.align()
@@ -92,9 +97,8 @@ class Ends(Links):
             self.screen.shunned += start.per_end.get("shunned", 0)
             self.delivery.restore(start)
             self.edges.state[self.own] = self.views.state[:, 0]
-            self.edges.state[self.block.cut, 1] = self.views.state[
-                self.edge >= self.block.cut.start, 1
-            ]
+            cut = self.block.cut
+            self.edges.state[cut, 1] = self.views.state[self.edge >= cut.start, 1]
         else:
             super().begin(theta, start)
             own, far = self.edges.state[self.own], self.edges.state[:, ::-1][self.own]
@@ -106,8 +110,7 @@ class Ends(Links):
         super().save(state)
         outward = self.problem.outward
         state.per_end |= {"z": outward(self.z), "views": outward(self.views.state)}
-        state.per_end["shunned"] = self.screen.shunned.copy()
-        state.per_end["unread"] = self.unread.astype(float)
+        state.per_end |= {"shunned": self.screen.shunned.copy(), "unread": 1.0 * self.unread}
         self.delivery.save(state)
 
     def _beta(self) -> Floats:
@@ -117,3 +120,47 @@ class Ends(Links):
 
     def _sum(self) -> None:
         self.rhs[:] = sparse_product(len(self.rhs), self.device, self.each, self.views.rho, self.z)
+
+
+class Screen:
+    """Which messages an end does not believe. Making one is collective.
+
+    Behind a user's channel, it also rejects a message that puts its sender further from where the
+    default fit's set-up expects it than honest devices could go, whichever of their edges were cut.
+    """
+
+    def __init__(self, links: Links, delivery: Delivery) -> None:
+        self.problem = problem = links.problem
+        task, self.senders = problem.task, delivery.receiver
+        self.absurd, self.limit = np.zeros(len(self.senders), dtype=bool), np.inf
+        self.shunned = np.zeros(len(self.senders))
+        """The round until which each end ignores its sender."""
+        built_in = all(type(one) in (Lossy, Late, Noisy, Quantized) for one in delivery.channels)
+        if not built_in and (prior := problem.objective.prior):
+            self.norm = problem.norm * problem.objective.tied(task)
+            mode = problem.inward(prior.mode)
+            alone = problem.inward(local_fits(task, problem.objective, prior.mode).theta)
+            widest = task.world.max((np.square(alone - mode) @ self.norm).max(initial=0))
+            self.limit = _ROOM**2 * float(widest) or np.inf
+            self.expected = links.at_ends(mode)[:, ::-1][delivery.own]
+
+    def rejects(self, round: int, own: Floats, far: Floats, beta: Floats) -> Flags:
+        """Of the `far` messages, which with the `own` give the end's `beta`."""
+        norm, scale = self.problem.norm, self.problem.scale
+        wrong = ~(np.square(far) @ norm <= _ABSURD**2 * (np.square(own) @ norm + scale**2))
+        self.absurd |= wrong
+        if self.limit < np.inf:
+            off = np.square(own + far - beta - self.expected) @ self.norm > self.limit
+            # Or a sender would be believed again at once, and hold its neighbour at the limit.
+            self.shunned[off] = 2 * round if round > _GRACE else round
+        return np.asarray(wrong | (round <= self.shunned))
+
+    def caution(self, round: int, notes: Notes) -> None:
+        """Name the senders. Collective."""
+        task, blamed = self.problem.task, self.absurd | (self.shunned > round)
+        senders = np.unique(np.concatenate(task.world.allgather(self.senders[blamed])))
+        if len(senders):
+            notes.warn(
+                "Messages that were not finite or not plausible counted as lost. They came from: "
+                f"{some(task.graph.named(senders), 20)}. Check these devices, or leave them out."
+            )

@@ -8,7 +8,7 @@ from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes, counted, some
 from fedadmm.kernels.components import components
-from fedadmm.model.estimate import Estimate
+from fedadmm.model.estimate import Estimate, Status
 from fedadmm.model.graph import Graph
 from fedadmm.problem.fits import device_terms
 from fedadmm.problem.objective import Objective
@@ -22,8 +22,10 @@ def finish(run: Run, notes: Notes) -> Estimate:
     task, objective, plan = run.task, run.objective, run.plan
     federation, graph, nodes, last = task.federation, task.graph, run.nodes, run.monitor.latest
     theta, sizes = federation.gather(run.theta()), federation.gather(task.sizes)
-    equal = nodes.equal_columns(theta, plan.tol if run.converged else None)
-    estimate = Estimate(theta, run.status, run.round)
+    edges = graph.edges if task.world.is_root else graph.edges[:0]
+    equal = nodes.equal_columns(theta, edges, plan.tol if run.converged else 0.0)
+    status = Status.CONVERGED if run.converged else Status.ROUND_LIMIT
+    estimate = Estimate(theta, Status.STOPPED if run.stopped else status, run.round)
     if task.world.is_root:
         inside = run.problem.inside
         fused = equal[:, inside].all(axis=1) & inside.any()

@@ -1,31 +1,28 @@
 """The round loop: the same for one process and many ranks, every node step and every absence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.admm.accelerate import Accelerator
-from fedadmm.admm.channels import is_built_in
-from fedadmm.admm.delivery import Delivery
+from fedadmm.admm.channels import Delivery
 from fedadmm.admm.direct import direct_start
-from fedadmm.admm.ends import RELAXATION, Ends
+from fedadmm.admm.ends import Ends
 from fedadmm.admm.links import Links
-from fedadmm.admm.nodes.exact import ExactStep
-from fedadmm.admm.nodes.kinks import FOR_KINKS
-from fedadmm.admm.nodes.linearized import LinearizedStep
+from fedadmm.admm.nodes.base import MinibatchStep
+from fedadmm.admm.nodes.proximal import LinearizedStep, ProxStep
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
-from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter
+from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter, first_rho
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import Monitor, check
 from fedadmm.admm.trace import Trace
 from fedadmm.admm.warm import earlier_theta, go_on
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, RunError, some
-from fedadmm.model.estimate import Status
 from fedadmm.model.protocols import RoundState
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
@@ -70,27 +67,28 @@ class Run:
         start: State | None = None,
         previous: Problem | None = None,
     ) -> None:
-        self.task, self.objective, self.plan = task, objective, plan.sized_for(task)
-        kind, settings = plan.node_step, self.plan.settings
-        kind = FOR_KINKS.get(kind, kind) if task.model.kinked else kind
-        kind = LinearizedStep if kind is ExactStep and objective.is_wide(task) else kind
-        accelerated = kind.accelerates(settings)
-        self.problem = problem = Problem.of(task, objective, kind.whitens(settings), previous)
-        self.presence = Presence(task, plan.attendance, plan.absence, plan.seed, plan.edge_schedule)
+        self.plan = plan = plan.completed_for(task)
+        self.task, self.objective, kind = task, objective, plan.node_step
+        if kind.exact and (task.model.kinked or objective.is_wide(task)):
+            kind = ProxStep if task.model.kinked else LinearizedStep
+        adapts = kind.adapts_rho and plan.rho is None
+        posed = task, objective, adapts and plan.step is None
+        self.problem = problem = (previous and previous.at_lam(*posed)) or Problem(*posed)
+        self.presence = Presence(task, plan.attendance, plan, plan.seed, plan.edge_schedule)
         self.round, self.participants = 0, self.presence.everyone
-        self.links = links = self._links(kind.first_rho(problem, settings))
-        adapter = EdgeAdapter if accelerated else LevelAdapter
-        self.adapter = adapter(links) if kind.adapts_rho(settings) and plan.may_adapt_rho else None
+        rho = plan.rho or kind.rho_factor * first_rho(problem, by_degree=kind.exact)
+        self.links = links = self._links(np.full(len(task.block.edges), rho, dtype=float))
+        adapter = EdgeAdapter if plan.accelerated else LevelAdapter
+        self.adapter = adapter(links) if adapts and plan.may_adapt_rho else None
 
         resumed = start if start and start.round else None
-        solved = direct_start(problem) if accelerated and plan.joint and not resumed else None
-        if solved:
-            start, settings = solved, settings._replace(joint=False)
+        solved = direct_start(problem) if plan.accelerated and plan.joint and not resumed else None
+        start, settings = (solved, replace(plan, joint=False)) if solved else (start, plan)
         theta = problem.inward(start.per_device["theta"]) if start else self._first_theta()
         warm = earlier_theta(problem, plan.earlier, theta) if plan.earlier and not start else None
         theta, due = (theta, 10) if warm is None else (warm, 4)
         self.nodes = kind(links, self.presence, settings, theta)
-        self.monitor = Monitor(self.nodes, plan.tol, plan.rounds, due=1 if solved else due)
+        self.monitor = Monitor(self.nodes, due=1 if solved else due)
         self.trace = Trace(self.nodes, self._reference(), _test_task(task, plan.test_data))
         self.stop_asked = self.stopped = False
         """Whether this rank's callback has returned True, and whether that has ended the run."""
@@ -103,28 +101,30 @@ class Run:
             links.begin(theta, start)
             if warm is not None:
                 go_on(links, self.adapter, theta)
-            self.nodes.follow_rho()
-        self.accelerator = Accelerator(self.nodes, warm is not None) if accelerated else None
+            self.follow_rho()
+        self.accelerator = Accelerator(self.nodes, warm is not None) if plan.accelerated else None
         if self.accelerator and self.adapter and warm is not None:
             self.accelerator.restart(0, self.adapter.due)
-        in_python = plan.independent_ends or (plan.attendance and plan.attendance.process)
-        self._compiled = bool(self.nodes.compiled and not in_python)
 
     def _links(self, rho: Floats) -> Links:
         if not self.plan.independent_ends:
             return Links(self.problem, rho)
-        wary = not all(map(is_built_in, self.plan.channels))
         delivery = Delivery(self.problem, self.plan.channels, self.plan.seed)
-        return Ends(self.problem, rho, delivery, wary)
+        return Ends(self.problem, rho, delivery, self.plan.node_step.exact)
 
     def restore(self, state: State) -> None:
         """Go to the round of a `state`, with all that the next `step` depends on."""
-        self.round, self.nodes.theta = state.round, self.problem.inward(state.per_device["theta"])
+        self.round = state.round
+        self.nodes.restore(state)
         if self.adapter:
             self.adapter.restore(state)
         self.links.begin(self.nodes.theta, state)
         self.presence.restore(state)
-        self.nodes.restore(state)
+        self.follow_rho()
+
+    def follow_rho(self) -> None:
+        if self.nodes.sparsity and self.plan.accelerated:
+            self.nodes.sparsity.balance()
         self.nodes.follow_rho()
 
     def next_event(self) -> int:
@@ -139,60 +139,36 @@ class Run:
 
     def advance(self, until: int = 0) -> None:
         """Go on to the round `until`, which must not lie past the `next_event`, or by one round."""
-        until, nodes = max(until, self.round + 1), self.nodes
+        until, nodes, attendance = max(until, self.round + 1), self.nodes, self.plan.attendance
+        in_python = isinstance(self.links, Ends) or (attendance and attendance.process)
         while self.round < until:
-            if self._compiled:
-                last = int(min(until, nodes.next_refresh(self.round)))
-                nodes.run_span(self.presence.take(last - self.round))
+            if isinstance(nodes, MinibatchStep) and nodes.compiled and not in_python:
+                unrefreshed = nodes.refresh_rounds - self.round % nodes.refresh_rounds
+                nodes.run_span(self.presence.take(int(min(until - self.round, unrefreshed))))
                 self.round, self.participants = self.presence.round, self.presence.latest()
                 nodes.refresh(self.round)
             else:
                 self.step()
-        if self.plan.callback:
-            self.call_back(self.plan.callback)
+        self.call_back()
         self.review()
 
     def step(self) -> None:
         """One round of FedADMM. Unless it is accelerated, only neighbours communicate."""
         self.participants = who = self.presence.next(self._round_state)
         self.round += 1
-        nodes, links = self.nodes, self.links
         relax = self.accelerator.relaxation(self.round) if self.accelerator else 1.0
-        nodes.steps_of_round(who, relax)
-        if isinstance(links, Ends):
-            exact = self.plan.solver == "exact"
-            links.trade(self.round, nodes.theta, RELAXATION if exact else 1.0, who)
-        elif nodes.has_duals:
-            self._trade(relax, who.live)
-        nodes.refresh(self.round)
+        self.nodes.steps_of_round(who, relax)
+        if self.nodes.has_duals:  # the dual step, the exchange and the edge step
+            (self.accelerator or self.links).trade(self.round, self.nodes.theta, relax, who)
+        self.nodes.refresh(self.round)
 
-    def _trade(self, relax: float, live: Flags | None) -> None:
-        """The dual step, which also forms the messages; their exchange; and the edge step."""
-        links, theta, accelerator = self.links, self.nodes.theta, self.accelerator
-        interior, cut = links.block.interior, links.block.cut
-        links.rhs.fill(0)
-        if accelerator and self.round in accelerator.rounds:
-            links.dual_step(links.all, theta, relax, live)
-            accelerator.extrapolate()
-            wait = links.exchange.start(live)
-            wait()
-            links.edge_step(links.all)
-        elif cut.start == cut.stop:  # no message leaves this rank
-            links.dual_and_edge_step(interior, theta, relax, live)
-        else:
-            links.dual_step(cut, theta, relax, live)
-            wait = links.exchange.start(live)
-            links.dual_and_edge_step(interior, theta, relax, live)
-            wait()
-            links.edge_step(cut)
-
-    def call_back(self, callback: Callable[[RoundState], object]) -> None:
-        answer = callback(self._round_state())
+    def call_back(self) -> None:
+        answer = self.plan.callback(self._round_state()) if self.plan.callback else None
         self.stop_asked |= isinstance(answer, bool | np.bool_) and bool(answer)
 
     def review(self) -> None:
         """Check, add to the trace and adapt ρ, each if it is due. Collective then."""
-        self.monitor.observe(self.round, self.participants)
+        self.monitor.observe(self.round, self.participants.present)
         if self.checked or self.round >= self.trace.due:
             self._record()
         if self.plan.callback and self.checked and not self.converged:
@@ -213,16 +189,16 @@ class Run:
         if adapter.update(self.round):
             if ends:
                 ends.follow_rho(self.round, self.nodes.theta)
-            self.nodes.follow_rho()
+            self.follow_rho()
         if self.accelerator:
             self.accelerator.restart(self.round, adapter.due)
 
     def edge_bytes(self) -> int:
         """The size of all messages so far, as if each device had its own rank. Collective."""
         task, size = self.task, 8 * self.task.p
-        if delivery := self.links.delivery if isinstance(self.links, Ends) else self.nodes.delivery:
+        if delivery := self.links.delivery:
             return int(task.world.sum(delivery.bytes.sum()))
-        if self.nodes.settings.synchronous:
+        if self.plan.synchronous:
             return 2 * size * self.round * len(task.graph.edges)
         return 2 * size * int(task.world.sum(self.presence.exchanges))
 
@@ -231,8 +207,8 @@ class Run:
 
     def _first_theta(self) -> Floats:
         problem, task = self.problem, self.task
-        if self.plan.start is None:
-            return self.plan.node_step.start(problem)
+        if self.plan.start is None and self.plan.node_step.exact:
+            return problem.start()
         pooled = self.plan.start == "pooled" and task.model.smoothness is None
         first = pooled_fit(task, self.objective) if pooled else null_fit(task)
         return task.everywhere(problem.inward(first))
@@ -256,12 +232,6 @@ class Run:
     @property
     def converged(self) -> bool:
         return self.monitor.converged
-
-    @property
-    def status(self) -> Status:
-        if self.stopped:
-            return Status.STOPPED
-        return Status.CONVERGED if self.converged else Status.ROUND_LIMIT
 
     @property
     def checked(self) -> bool:

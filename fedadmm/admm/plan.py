@@ -1,22 +1,22 @@
 """The solver's settings, with every default filled in and every contradiction refused."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from fedadmm.admm.channels import Late, Lossy, Quantized, channels_of
-from fedadmm.admm.nodes.algorithm import AlgorithmStep, algorithm_of
 from fedadmm.admm.nodes.base import NodeStep, Settings
-from fedadmm.admm.nodes.custom import ChambollePock, ChambollePockStep, CustomStep
+from fedadmm.admm.nodes.custom import AlgorithmStep, ChambollePockStep, CustomStep
 from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.nodes.saga import SagaStep
 from fedadmm.admm.nodes.sgd import SgdStep
 from fedadmm.admm.presence import weighting
 from fedadmm.errors import InputError
-from fedadmm.model.attendance import Attendance, EdgeSchedule
-from fedadmm.model.protocols import Algorithm, Channel, Solver
-from fedadmm.model.rows import Rows
+from fedadmm.model.attendance import Attendance
+from fedadmm.model.protocols import Algorithm, Solver
+from fedadmm.model.rivals import RIVALS
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Reference, SideInputs
+from fedadmm.options.declare import declarations, flag
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.problem.task import Task
 
@@ -35,33 +35,13 @@ until the next check or row of the trace.
 """
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    solver: str | Solver | Algorithm = "exact"
-    rounds: int = NodeStep.default_rounds
-    tol: float = 1e-8
-    rho: float | None = None
-    step: float | None = None
-    batch_size: int = 0
-    """0 leaves it to `sized_for`."""
-    seed: int = 0
+class Plan(Settings, AbsenceOptions):
+    """Where an option names a file, the plan holds what was read from it."""
+
     attendance: Attendance | None = None
-    absence: AbsenceOptions = field(default_factory=AbsenceOptions)
     observers: Sequence[Observer] = ()
-    joint: bool = True
-    """Whether a rank may solve its devices together. The rounds then depend on the partition."""
-    start: str | None = None
-    """One of null and pooled; None leaves it to the node step."""
     earlier: Reference | None = None
     """The coefficients of a fit to go on from."""
-    reference: Reference | str | None = None
-    """The word exact stands for the minimiser."""
-    test_data: Rows | None = None
-    callback: Callable[[Any], Any] | None = None
-    local_steps: int = 1
-    channels: tuple[Channel, ...] = ()
-    edge_schedule: EdgeSchedule | None = None
-    asynchronous: bool = False
 
     @classmethod
     def of(
@@ -72,36 +52,28 @@ class Plan:
         side: SideInputs = NO_SIDE_INPUTS,
     ) -> "Plan":
         """From options that include SolverOptions, AbsenceOptions and a seed."""
-        absent = attendance is not None
-        by_steps = absent or options.batch_size or options.local_steps
+        by_steps = attendance or options.batch_size or options.local_steps
         solver = options.solver or ("saga" if by_steps else "exact")
-        solver = algorithm_of(options) if options.algorithm else solver
-        node_step = cls(solver).node_step
-        node_step.refuse(options, idle=absent and options.absence == "idle")
-        _refuse_contradictions(options, attendance)
+        solver = _algorithm_of(options) if options.algorithm else solver
+        _refuse_contradictions(options, solver, attendance)
         start = None if side.start else options.start
         watched = start, options.reference, options.test_data, options.callback
-        return cls(
-            solver,
-            options.rounds or node_step.default_rounds,
-            options.tol,
-            options.rho,
-            options.step,
-            options.batch_size or cls.batch_size,
-            options.seed,
-            attendance,
-            options,
-            observers,
+        return replace(
+            cls(**{name: getattr(options, name) for name in declarations(cls)}),
+            solver=solver,
+            rounds=options.rounds or cls(solver=solver).node_step.default_rounds,
+            batch_size=options.batch_size or 0,
+            local_steps=1 if options.algorithm else options.local_steps or 1,
+            seed=options.seed,
+            channels=channels_of(options),
             joint=all(one is None for one in watched),  # an experiment's rounds are the devices'
+            attendance=attendance,
+            observers=observers,
             start=start,
             earlier=side.start,
             reference=side.reference or options.reference,
             test_data=side.test_data,
-            callback=options.callback,
-            local_steps=1 if options.algorithm else options.local_steps or 1,
-            channels=channels_of(options),
             edge_schedule=side.edge_schedule,
-            asynchronous=options.asynchronous,
         )
 
     @property
@@ -111,24 +83,21 @@ class Plan:
         return NODE_STEPS[self.solver] if isinstance(self.solver, str) else CustomStep
 
     @property
-    def custom_solver(self) -> Solver | Algorithm | None:
-        if not isinstance(self.solver, str):
-            return self.solver
-        return ChambollePock() if self.solver == "primal-dual" else None
-
-    @property
     def independent_ends(self) -> bool:
         """Whether each end of an edge moves when it hears from the other, as in `Ends`."""
-        if isinstance(custom := self.custom_solver, Algorithm):
-            return False
-        return bool(self.channels or self.asynchronous or (custom and custom.primal_dual))
+        primal_dual = self.solver == "primal-dual" or getattr(self.solver, "primal_dual", False)
+        return self.node_step.has_duals and bool(self.channels or self.asynchronous or primal_dual)
+
+    @property
+    def synchronous(self) -> bool:
+        """Whether every edge trades its messages in every round."""
+        offline = self.attendance and self.absence == "offline"
+        return not (offline or self.message_loss or self.edge_schedule or self.independent_ends)
 
     @property
     def is_experiment(self) -> bool:
         """Whether the user wants to see the way to the minimiser, so that none is skipped."""
-        simulated = (
-            self.attendance or self.channels or self.edge_schedule or self.absence.message_loss
-        )
+        simulated = self.attendance or self.channels or self.edge_schedule or self.message_loss
         return bool(simulated or not self.joint or self.solver != "exact")
 
     @property
@@ -136,34 +105,50 @@ class Plan:
         """Noise moves β and α/ρ alike under any ρ, so their balance says nothing about it."""
         return all(isinstance(one, Lossy | Late | Quantized) for one in self.channels)
 
-    @property
-    def settings(self) -> Settings:
-        offline = self.attendance is not None and self.absence.absence == "offline"
-        gaps = offline or self.absence.message_loss or self.edge_schedule or self.independent_ends
-        basic = self.rho, self.step, self.batch_size, self.seed, self.joint
-        return Settings(*basic, not gaps, self.local_steps, self.custom_solver, self.channels)
-
-    def sized_for(self, task: Task) -> "Plan":
+    def completed_for(self, task: Task) -> "Plan":
         """With a batch size, if the node step draws minibatches. Collective."""
-        return replace(self, batch_size=self.batch_size or self.node_step.default_batch_size(task))
+        batch_size = self.batch_size or self.node_step.default_batch_size(task)
+        accelerated = self.node_step.exact and self.rho is None and self.synchronous
+        return replace(self, batch_size=batch_size, accelerated=accelerated)
 
     def chosen(self) -> dict[str, Any]:
-        chosen: dict[str, Any] = {"rounds": self.rounds}
-        named = isinstance(self.solver, str)
-        chosen["solver"] = self.solver if named else f"<{type(self.solver).__name__}>"
+        solver = self.solver if isinstance(self.solver, str) else f"<{type(self.solver).__name__}>"
+        chosen: dict[str, Any] = {"rounds": self.rounds, "solver": solver}
         if self.batch_size:
             chosen["batch_size"] = self.batch_size
-        if self.node_step.weights_absence and self.attendance and self.absence.absence == "idle":
-            chosen["ipw"] = weighting(self.attendance, self.absence)
+        if self.node_step.weights_absence and self.attendance and self.absence == "idle":
+            chosen["ipw"] = weighting(self.attendance, self)
         return chosen
 
 
-def _refuse_contradictions(options: Any, attendance: Attendance | None) -> None:
-    if options.solver == "exact" and options.local_steps:
-        raise InputError(
-            "--solver exact solves each device's problem in one step. Drop --local-steps, or use "
-            "--solver sgd or saga."
-        )
+def _algorithm_of(options: Any) -> Any:
+    """A rival that is given by its name takes `step`, and FedU `local_steps` too."""
+    algorithm, names = options.algorithm, ("step", "local_steps", "solver", "rho", "asynchronous")
+    given = {name: getattr(options, name) for name in names if getattr(options, name)}
+    if rival := isinstance(algorithm, str) and RIVALS[algorithm]:
+        algorithm = rival(**{name: given.pop(name) for name in list(given) if hasattr(rival, name)})
+    for name in given:
+        raise InputError(f"{type(algorithm).__name__} takes no {flag(name)}. Drop it.")
+    if options.lam == "auto":
+        raise InputError("An algorithm needs fixed strengths. Give a number as lam.")
+    return algorithm
+
+
+def _refuse_contradictions(options: Any, solver: Any, attendance: Attendance | None) -> None:
+    if solver in ("exact", "primal-dual"):
+        names = "batch_size", "step", "local_steps"
+        if given := [flag(name) for name in names if getattr(options, name)]:
+            raise InputError(
+                f"--solver {solver} solves on all rows at once, and takes no gradient steps. Drop "
+                f"{' and '.join(given)}, or use --solver saga."
+            )
+        if attendance and options.absence == "idle":
+            raise InputError(
+                f"--solver {solver} takes no gradient steps for an idle device to skip. Use "
+                "--absence offline, or --solver saga."
+            )
+    if isinstance(solver, Solver) and options.step:
+        raise InputError("A Solver of your own sets its own step size. Drop step=.")
     if options.asynchronous and (channels_of(options) or (attendance and attendance.process)):
         raise InputError(
             "With --asynchronous, messages are as late as the ranks make them. Drop it to "

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedadmm.admm.links import Links
+from fedadmm.admm.nodes.exact import ExactStep
+from fedadmm.admm.problem import Problem
 from fedadmm.arrays import Floats
-from fedadmm.kernels.imbalance import gradient_units
 from fedadmm.model.penalties import PENALTIES, soft_threshold
 from fedadmm.problem.newton import slope_search
 
@@ -31,11 +32,28 @@ class Point(NamedTuple):
     gradient: Floats
 
 
-def can_polish(links: Links) -> bool:
-    problem, task = links.problem, links.problem.task
-    known = type(problem.objective.phi) in PENALTIES.values() and not task.model.kinked
+def can_polish(problem: Problem) -> bool:
+    task = problem.task
+    known = type(problem.objective.phi) in PENALTIES.values()
     small = task.graph.size * task.p <= LARGEST and len(task.graph.edges) * task.p**2 <= LARGEST**2
     return known and small and task.world.size == 1 and not problem.by_term
+
+
+def polish(nodes: ExactStep) -> None:
+    """Move the nodes and their links to the best point that Newton's method finds, if any."""
+    links, edges, method = nodes.links, nodes.links.edges, Polish(nodes.links, nodes.current())
+    try:
+        found = method.solution()
+    except np.linalg.LinAlgError:
+        return
+    if found is None:
+        return
+    # A far smaller ρ than Newton's method has used would magnify the rounding errors in α.
+    np.maximum(edges.rho, (method.sigma / edges.metric).min(axis=1).clip(max=1), out=edges.rho)
+    links.place(np.stack([found.theta[edges.ends].mean(axis=1), found.gaps, found.alpha], axis=1))
+    if nodes.sparsity:
+        nodes.sparsity.place(found.copy, found.l1_dual)
+    nodes.jump(found.theta)
 
 
 class Polish:
@@ -67,9 +85,8 @@ class Polish:
                     break
             if (error := self._error(point)) < least:
                 least, best = error, point
-            for sigma, now, then in zip(
-                (self.sigma, self.l1_sigma), violations, before, strict=True
-            ):
+            sigmas = self.sigma, self.l1_sigma
+            for sigma, now, then in zip(sigmas, violations, before, strict=True):
                 slow = (now > _GOAL) & (now > 0.1 * then)
                 sigma[slow] = np.minimum(10 * sigma[slow], 1e8 * self.problem.norm)
             self.alpha, self.l1_dual, before = point.alpha, point.l1_dual, violations
@@ -78,10 +95,8 @@ class Polish:
 
     def at(self, theta: Floats) -> Point:
         problem, inside = self.problem, self.problem.inside
-        z, reach = (
-            theta[self.u] - theta[self.v] - self.alpha / self.sigma,
-            self.weights / self.sigma,
-        )
+        z = theta[self.u] - theta[self.v] - self.alpha / self.sigma
+        reach = self.weights / self.sigma
         gaps = z / (1 + problem.stiffness * reach)
         gaps[:, inside] = problem.objective.phi.prox(z[:, inside], problem.lam * reach[:, inside])
         alpha = self.sigma * (gaps - z)
@@ -135,23 +150,21 @@ class Polish:
             series = 1 / (1 / sigma + length / (problem.lam * self.weights[apart]))
             along = series * gap  # the norm has no curvature along the gap
             flat = along[:, :, None] * (along / (along * gap).sum(axis=1, keepdims=True))[:, None]
-            hessians[np.ix_(apart, inside, inside)] = (
-                series[:, :, None] * np.eye(inside.sum()) - flat
-            )
+            diagonal = series[:, :, None] * np.eye(inside.sum())
+            hessians[np.ix_(apart, inside, inside)] = diagonal - flat
         return np.asarray(hessians)
 
     def _residuals(self, point: Point) -> tuple[float, Floats, Floats]:
         """The worst relative imbalance, and the violation on each edge and on each device."""
-        scales, theta, norm = self.scales, point.theta, self.problem.norm
+        scales, theta, length = self.scales, point.theta, self.problem.lengths
         lengths = scales.lengths(theta, point.values)
         duals, sigma = self._at_devices(np.abs(point.alpha), 1), self._at_devices(self.sigma, 1)
-        unit, rounding = gradient_units(scales.units, theta, lengths, duals, sigma)
+        unit, rounding = scales.gradient_units(theta, lengths, duals, sigma)
         unit += (rounding / 20 + 1e-15 * sigma * np.abs(theta)) / _GOAL
-        apart = np.sqrt(np.square(theta[self.u] - theta[self.v] - point.gaps) @ norm)
-        size = np.sqrt(np.square(theta) @ norm)
+        apart, size = length(theta[self.u] - theta[self.v] - point.gaps), length(theta)
         lengths += 1e-5 * size
         on_edges = apart / (np.minimum(lengths[self.u], lengths[self.v]) + 1e-5 * size[self.v])
-        on_devices = np.sqrt(np.square(theta - point.copy) @ norm) / lengths
+        on_devices = length(theta - point.copy) / lengths
         return float(np.abs(point.gradient / unit).max()), on_edges, on_devices
 
     def _error(self, point: Point) -> float:

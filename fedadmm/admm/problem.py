@@ -37,7 +37,7 @@ class Problem:
         self.by_term = objective.prior is not None and objective.prior.labels is not None
         self.basis: Floats | None = None
         self.norm = np.ones(task.p)
-        """The pooled curvature along each column. Lengths are ‖x‖² = Σ_j norm_j·x_j²."""
+        """The pooled curvature along each column."""
         if wide := objective.is_wide(task):
             squares = task.world.sum(np.einsum("ij,ij->j", task.rows.x, task.rows.x)) / task.mass
             self.norm = np.resize(np.where(squares > 0, squares, 1.0), task.p)
@@ -66,19 +66,12 @@ class Problem:
             self._find_quiet_components()
         self._set_lam(objective)
 
-    @classmethod
-    def of(
-        cls, task: Task, objective: Objective, whiten: bool, previous: "Problem | None"
-    ) -> "Problem":
-        """Shares the set-up of a `previous` problem that differs in λ alone, on every rank."""
-        if previous is None:
-            return cls(task, objective, whiten)
-        at_lam = replace(
-            previous.objective, lam=objective.lam, intercept_lam=objective.intercept_lam
-        )
-        if task.world.max((previous.task, at_lam, previous.whiten) != (task, objective, whiten)):
-            return cls(task, objective, whiten)
-        problem = copy.copy(previous)
+    def at_lam(self, task: Task, objective: Objective, whiten: bool) -> "Problem | None":
+        """A problem that shares this one's set-up, if it differs in λ alone on every rank."""
+        same = replace(self.objective, lam=objective.lam, intercept_lam=objective.intercept_lam)
+        if task.world.max((self.task, same, self.whiten) != (task, objective, whiten)):
+            return None
+        problem = copy.copy(self)
         problem._set_lam(objective)
         return problem
 
@@ -101,20 +94,14 @@ class Problem:
         return self._pooled_hessian()
 
     def _pooled_hessian(self) -> Floats:
-        terms, risk = self.terms, self.terms.risk
+        terms, risk, model = self.terms, self.terms.risk, self.task.model
+        curved = model.quadratic or model.kinked or not isinstance(risk, LossRisks)
+        flat_in_parts = not (curved or self.task.by_row.loss.self_concordant)
         total = Pooled(self.world, terms).hessians(self.pooled[None])[0]
-        if self.whiten and self.flat_in_parts:  # the pooled fit may lie where most rows are flat
+        if self.whiten and flat_in_parts:  # as Huber's is, and maybe at most rows of the pooled fit
             bounding = risk.bounding_hessians(risk.row_bounds(self.task.everywhere(self.pooled)))
             total += 1e-3 * self.world.sum(np.tensordot(terms.share, bounding, 1))
         return np.asarray(total / self.count)
-
-    @property
-    def flat_in_parts(self) -> bool:
-        """Whether the loss is smooth but may have no curvature at a row, as Huber's."""
-        model = self.task.model
-        if not isinstance(self.task.risk, LossRisks) or model.quadratic or model.kinked:
-            return False
-        return not self.task.risk.loss.self_concordant
 
     def _choose_basis(self, mixable: Flags) -> None:
         """Rotate the `mixable` columns if that helps, and take the curvature along each column."""
@@ -154,6 +141,10 @@ class Problem:
             return float(np.sqrt(2 * task.world.sum(self.smooth.values.sum()) / task.filled))
         scores, curvature = task.world.sum(task.risk.dispersion_terms(task.everywhere(pooled)))
         return float(np.sqrt(scores / max(curvature, 1e-3)))
+
+    def lengths(self, vectors: Floats) -> Floats:
+        """Of each row, in the pooled curvature's norm."""
+        return np.asarray(np.sqrt(np.square(vectors) @ self.norm))
 
     def inward(self, theta: Floats) -> Floats:
         """From the task's basis to the solver's."""

@@ -24,20 +24,15 @@ _FAINT = 100.0
 """No edge starts with a ρ above this many times its largest α over the scale of θ."""
 
 
-def rho_by_degree(problem: Problem) -> Floats:
-    """ρ at which a device's edges together weigh about as much as its own rows."""
-    degrees = problem.task.graph.degrees[problem.block.pairs]
-    rho: Floats = 1.2 / np.sqrt(_mean_degree(problem) * np.sqrt(degrees[:, 0] * degrees[:, 1]))
-    return rho
-
-
-def uniform_rho(problem: Problem) -> float:
-    """The same for a typical device, with one ρ for all edges."""
-    return float(np.exp(np.log(problem.norm / problem.metric).mean())) / _mean_degree(problem)
-
-
-def _mean_degree(problem: Problem) -> float:
-    return max(2 * len(problem.task.graph.edges) / problem.task.graph.size, 1.0)
+def first_rho(problem: Problem, by_degree: bool) -> Floats | float:
+    """ρ at which a device's edges together weigh about as much as its own rows: for each edge
+    `by_degree`, or else one for all that suits a typical device."""
+    graph = problem.task.graph
+    mean_degree = max(2 * len(graph.edges) / graph.size, 1.0)
+    if not by_degree:
+        return float(np.exp(np.log(problem.norm / problem.metric).mean())) / mean_degree
+    first, second = graph.degrees[problem.block.pairs].T
+    return np.asarray(1.2 / np.sqrt(mean_degree * np.sqrt(first * second)))
 
 
 class Adapter(ABC):
@@ -127,21 +122,18 @@ class EdgeAdapter(Adapter):
         # Across a wide gap, the penalty's curvature is as low as α over that gap.
         lowest = np.minimum(self.lowest, np.sqrt((1e-4 * alpha + 1e-300) / (gap + 1e-300)))
         lowest = np.where(alpha > 0, lowest, self.lowest)
-        edges.rho[:] = self.links.exchange.agreed(np.clip(wanted, lowest, highest))
+        self.links.set_rho(np.clip(wanted, lowest, highest))
         if problem.task.p > 1:
-            metric = (
-                edges.metric * self._by_column(*problem.world.sum(movement.by_column)) ** vigour
-            )
-            metric = np.clip(metric, self.lowest_metric, 1e3 * self.first_metric)
+            factor = self._by_column(*problem.world.sum(movement.by_column)) ** vigour
+            metric = np.clip(edges.metric * factor, self.lowest_metric, 1e3 * self.first_metric)
             edges.metric[:] = problem.world.max(metric)  # equal to the last bit, on any CPUs
         return True
 
     def _by_column(self, beta_moved: Floats, alpha_moved: Floats) -> Floats:
         ratio, moving = np.ones(len(beta_moved)), (beta_moved > 0) & (alpha_moved > 0)
         if moving.any():
-            ratio[moving] = (
-                alpha_moved[moving] / beta_moved[moving] * (beta_moved.sum() / alpha_moved.sum())
-            )
+            overall = beta_moved.sum() / alpha_moved.sum()
+            ratio[moving] = alpha_moved[moving] / beta_moved[moving] * overall
         inside = self.problem.inside
         # An even metric under φ is worth keeping, since its prox has a closed form.
         even = inside.any() and np.ptp(self.edges.metric[inside]) == 0
@@ -158,11 +150,8 @@ def balancing_factor(ratio: Floats, limits: tuple[float, float] = _LIMITS) -> Fl
 class LevelAdapter(Adapter):
     """Scales all edges alike, which takes no message along them. For noisy or irregular rounds."""
 
-    def __init__(self, links: Links) -> None:
-        super().__init__(links)
-        self.level = 1.0
-        """The wanted multiple of the first ρ. It is applied once it differs enough."""
-        self.applied = 1.0
+    level = applied = 1.0
+    """The wanted multiple of the first ρ, and the one in force until it differs enough."""
 
     def after(self, round: int) -> int:
         return round + 10 * max(1, -(-3 * round // 100))

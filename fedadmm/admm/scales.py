@@ -6,37 +6,39 @@ Pooled scales serve a device that is like the rest. One that is far quieter is h
 import numpy as np
 
 from fedadmm.admm.problem import Problem
-from fedadmm.arrays import Floats
-from fedadmm.kernels.imbalance import ALIKE, Units
+from fedadmm.arrays import Floats, inner
+from fedadmm.kernels import backend
+from fedadmm.kernels.edges import Edges
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.smooth import Quadratic
+
+_ALIKE = 10.0  # a device within this factor of the pooled scale is like the rest
+_ROUNDING = 1e-13  # of a sum, relative to its terms
 
 
 class Scales:
     """Takes no communication, and does not depend on the partition."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, task, block = problem, problem.task, problem.block
+    def __init__(self, problem: Problem, edges: Edges) -> None:
+        self.problem, self.edges, task, block = problem, edges, problem.task, problem.block
         self.ample = task.sizes > 2 * task.p
         """Devices with enough rows to show their own noise."""
         curvature, natural = _curvatures(problem)
-        known = self.ample[:, None] & (curvature > 1e-16 * problem.norm)
-        least = np.minimum(ALIKE**2 * curvature, problem.norm)
-        leverage = np.sqrt(np.where(known, least, problem.norm))
-        faintest = np.full(task.count, np.inf)  # the least weight of each own device's edges
+        self.curvature, self.natural = np.ascontiguousarray(curvature), _ALIKE * natural
+        self.norm, self.l1 = problem.norm, None
+        if problem.l1 is not None:
+            self.l1 = np.where(problem.l1 > 0, problem.l1, np.inf)
+        known = self.ample[:, None] & (self.curvature > 1e-16 * problem.norm)
+        least = np.minimum(_ALIKE**2 * self.curvature, problem.norm)
+        self.leverage = np.sqrt(np.where(known, least, problem.norm))
+        """The gradient that one unit of noise makes."""
+        self.faintest = np.full(task.count, np.inf)
+        """The least weight of each own device's edges."""
         for side, part in enumerate((slice(None), block.interior)):
-            np.minimum.at(faintest, block.ends[part, side], block.weights[part])
+            np.minimum.at(self.faintest, block.ends[part, side], block.weights[part])
         linear, quadratic = problem.strengths()
-        self.units = Units(
-            problem.norm,
-            np.ascontiguousarray(curvature),
-            np.ascontiguousarray(leverage),
-            natural,
-            faintest,
-            np.where(linear + quadratic > 0, linear, np.inf),
-            quadratic / np.sqrt(problem.norm),
-            None if problem.l1 is None else np.where(problem.l1 > 0, problem.l1, np.inf),
-        )
+        self.linear = np.where(linear + quadratic > 0, linear, np.inf)
+        self.quadratic = quadratic / np.sqrt(problem.norm)
         self._per_value = 2 / np.maximum(problem.terms.share, 1e-300)
 
     def lengths(self, theta: Floats, values: Floats) -> Floats:
@@ -46,12 +48,52 @@ class Scales:
         that shows no noise level goes by the length of its θ.
         """
         problem = self.problem
-        size = np.sqrt(np.square(theta) @ problem.norm)
+        size = problem.lengths(theta)
         own = size + problem.least_scale
         if problem.task.risk.quadratic:
             noise = np.sqrt(np.abs(values) * self._per_value)
             own = np.where(self.ample, noise + 1e-5 * own, own)
-        return np.asarray(np.minimum(ALIKE * own, problem.scale) + 1e-5 * size)
+        return np.asarray(np.minimum(_ALIKE * own, problem.scale) + 1e-5 * size)
+
+    def gradient_units(
+        self, theta: Floats, lengths: Floats, duals: Floats, rho: Floats
+    ) -> tuple[Floats, Floats]:
+        """The unit of ∇f_u − Σ_v α_uv, and what rounding alone may leave of it.
+
+        Both are per device and column, as are `duals` = Σ_v |α_uv| and `rho` = Σ_v ρ_uv. Faint
+        edges may be all that decides a coefficient, so the residual must be small beside their α,
+        and not only beside the noise in the device's gradient.
+        """
+        norm, natural, squares = self.norm, self.natural, np.square(theta)
+        weakest = (self.linear + lengths[:, None] * self.quadratic) * self.faintest[:, None]
+        if self.l1 is not None:
+            np.minimum(weakest, self.l1, out=weakest)
+        noise = np.where(natural > 0, np.minimum(lengths, natural), lengths)[:, None]
+        size = np.sqrt(inner(self.curvature, squares)) + lengths + natural
+        # α is ρ times a difference of messages. That excuses no ρ so large that θ stands still.
+        messages = np.sqrt((squares @ norm)[:, None] / norm) * np.minimum(rho, norm)
+        rounding = _ROUNDING * (np.sqrt(self.curvature) * size[:, None] + duals)
+        rounding += np.minimum(_ROUNDING * messages, 1e-3 * weakest)
+        return np.minimum(noise * self.leverage, np.maximum(duals, weakest)), rounding
+
+    def imbalances(
+        self, imbalance: Floats, theta: Floats, lengths: Floats, duals: Floats, tol: float
+    ) -> Floats:
+        """Three squared lengths per device: of its `imbalance` in its own units, which is below
+        `tol` if rounding could explain it; of the same in the pooled curvature's; and of what α's
+        rounding errors, divided by ρ, do to β."""
+        load, metric = self.problem.block.at_devices(self.edges.rho), self.edges.metric
+        out = np.empty((3, len(theta)))
+        if backend.core:
+            given = imbalance, np.ascontiguousarray(theta), lengths, duals, load, metric
+            backend.core.imbalances(vars(self), *theta.shape, *given, tol, out)
+            return out
+        rho = np.outer(load, metric)
+        unit, rounding = self.gradient_units(theta, lengths, duals, rho)
+        out[0] = np.square(imbalance / (unit + rounding / tol)).sum(axis=1)
+        out[1] = np.square(imbalance) @ (1 / self.norm)
+        out[2] = np.square(1e-2 * rounding / tol / np.where(rho > 0, rho, np.inf)) @ self.norm
+        return out
 
 
 def _curvatures(problem: Problem) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""When to stop, and the trace of the checks on the way.
+"""When to stop.
 
 The edge step always leaves α in the subdifferential of the penalty at β. Two conditions remain:
 θ_u = β_uv on every edge, and ∇f_u(θ_u) = Σ_v α_uv on every device. Both are checked as they stand,
@@ -7,23 +7,19 @@ convergence. Each device is judged on its own scale: see `Scales`.
 
 The group lasso on a large graph leaves gaps of every size, down to far below the tolerance. Which
 way α points across such a gap hardly matters to θ, and takes very long to settle. So a long solve
-also ends once it nearly meets the conditions and θ has stopped moving: see `Drift`.
+also ends once it nearly meets the conditions and θ has stopped moving: see `_at_rest`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep, spacing
-from fedadmm.admm.presence import Participants
-from fedadmm.admm.problem import Problem
 from fedadmm.admm.state import State
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import RunError, some
-from fedadmm.kernels.imbalance import imbalances
 
-TRACE = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 _LONG, _LONG_JOINTLY = 100, 20  # rounds; a joint solve goes as far in one as others in several
 _CREEPING = 2000  # rounds, after which θ only creeps along an all but flat face between kinks
 _LARGE = 50  # devices
@@ -54,40 +50,55 @@ class Check(NamedTuple):
 class Monitor:
     """Checks the iterate now and then, and changes nothing that the rounds depend on."""
 
-    def __init__(self, nodes: NodeStep, tol: float, rounds: int, due: int) -> None:
-        self.nodes, self.tol, self.rounds, self.due = nodes, tol, rounds, due
+    def __init__(self, nodes: NodeStep, due: int) -> None:
+        self.nodes, self.problem, self.tol, self.due = nodes, nodes.problem, nodes.settings.tol, due
         self.converged = self.checked = False
         self.latest: Check | None = None
-        drifts = nodes.accelerates(nodes.settings) and nodes.problem.task.graph.size >= _LARGE
-        long = _LONG_JOINTLY if nodes.links.joint else _LONG
-        self._drift = Drift(nodes.problem, tol, long) if drifts else None
-        self._rows: list[tuple[float, ...]] = []
+        self._residuals: list[tuple[float, float]] = []
+        """The last two checks' rounds and residuals."""
+        self._may_rest = nodes.settings.accelerated and self.problem.task.graph.size >= _LARGE
+        self._span_ends, self._drift = _LONG_JOINTLY if nodes.links.joint else _LONG, 0.0
+        self._span_start: Floats | None = None
 
-    def observe(self, round: int, who: Participants) -> None:
+    def observe(self, round: int, present: Flags) -> None:
         """Call after every round. Collective in those that end with a check."""
-        self.checked = round >= self.due or round >= self.rounds
+        self.checked = round >= self.due or round >= self.nodes.settings.rounds
         if not self.checked:
             return
-        self.latest = found = check(self.nodes, int(np.count_nonzero(who.present)), self.tol)
-        self._rows = [*self._rows[-1:], (round, found.primal, found.dual)]
-        self.converged = self.nodes.reaches_tolerance and found.residual <= self.tol
-        if self.nodes.problem.task.model.kinked and round >= _CREEPING:
-            near = found.primal <= self.tol**0.75 and found.dual <= self.tol**0.5
-            self.converged = self.nodes.reaches_tolerance and (self.converged or near)
-        if self._drift and not self.converged:
-            self.converged = self._drift.settled(round, self.nodes.current(), found)
-        self.due = self._next_check(round)
+        self.latest = found = check(self.nodes, int(np.count_nonzero(present)), self.tol)
+        self._residuals = [*self._residuals[-1:], (round, found.residual)]
+        met = found.residual <= self.tol
+        if self.problem.task.model.kinked and round >= _CREEPING:
+            met = met or (found.primal <= self.tol**0.75 and found.dual <= self.tol**0.5)
+        met = met or (self._may_rest and round >= self._span_ends and self._at_rest(round, found))
+        self.converged, self.due = met and self.nodes.reaches_tolerance, self._next_check(round)
 
     def restore(self, state: State) -> None:
-        self._rows = [tuple(row) for row in state.common["trace"]]
+        self._residuals = [(row[0], max(row[1:3])) for row in state.common["trace"][-2:]]
         self.due = self._next_check(state.round)
+
+    def _at_rest(self, round: int, found: Check) -> bool:
+        """Whether θ moved by less than 100·tol over the last span, and less than in the one before.
+
+        A span is at least 30% as long as all before it. The residuals must also bound F's excess by
+        about tol: it is linear in the primal residual and quadratic in the typical dual one.
+        """
+        problem, tol, theta, drift = self.problem, self.tol, self.nodes.current(), 0.0
+        if self._span_start is not None:
+            moved = problem.lengths(theta - self._span_start)
+            drift = float(problem.world.max((moved / found.lengths).max(initial=0)))
+            if drift <= min(100 * tol, self._drift):  # the span goes on until the rest holds too
+                dual = max(found.typical_dual, found.dual / 10)
+                return bool(found.primal <= tol and dual <= np.sqrt(tol))
+        self._span_ends, self._span_start, self._drift = 13 * round // 10, theta.copy(), drift
+        return False
 
     def _next_check(self, round: int) -> int:
         """Checks thin out, and come early when the end is in sight."""
         regular = (round // spacing(round) + 1) * spacing(round)
-        if self.nodes.stochastic or len(self._rows) < 2:
+        if self.nodes.stochastic or len(self._residuals) < 2:
             return regular
-        (then, before), (now, after) = ((row[0], max(row[1:3])) for row in self._rows[-2:])
+        (then, before), (now, after) = self._residuals
         if not 0 < self.tol < after < before:
             return regular
         needed = (now - then) * math.log(after / self.tol) / math.log(before / after)
@@ -103,15 +114,10 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     world, block, edges, scales = problem.world, problem.block, links.edges, links.scales
     (values, gradients), found = nodes.evaluate(), links.residuals(theta)
     if not nodes.has_duals:  # then the objective alone has a meaning
-        ends = theta[block.ends]
-        ends[block.cut, 1] = block.from_neighbours(ends[block.cut, 0])
-        found = found._replace(differences=ends[:, 0] - ends[:, 1])
-    lengths = scales.lengths(theta, values)
+        found = found._replace(differences=np.subtract(*links.at_ends(theta).swapaxes(0, 1)))
+    lengths, tol = scales.lengths(theta, values), min(tol, 1e-8) or 1e-8
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)
-    sums = found.dual_size, block.at_devices(edges.rho), edges.metric
-    dual, absolute, blur = imbalances(
-        scales.units, imbalance, theta, lengths, *sums, min(tol, 1e-8) or 1e-8
-    )
+    dual, absolute, blur = scales.imbalances(imbalance, theta, lengths, found.dual_size, tol)
     lengths += np.minimum(np.sqrt(blur), 10 * lengths)
     primal = found.primal_residual / lengths**2
     wild = ~((absolute < (1e30 * problem.scale) ** 2) & np.isfinite(primal + dual))
@@ -119,10 +125,8 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
     value = values.sum() + problem.count * (penalties @ (block.weights * block.share))
     if problem.l1 is not None:
         value += np.vdot(problem.l1, np.abs(theta))
-    own: list[Any] = [value, dual.sum(), np.count_nonzero(wild), present]
-    value, duals, diverged, everywhere, log_rho = world.sum(
-        [*own, block.share @ np.log(edges.rho)]
-    ).tolist()
+    own = np.array([value, dual.sum(), wild.sum(), present, block.share @ np.log(edges.rho)])
+    value, duals, diverged, everywhere, log_rho = world.sum(own).tolist()
     if diverged:
         names = some(problem.task.names_where(wild))
         raise RunError(f"The solver diverged on these devices: {names}. {nodes.if_diverged()}")
@@ -138,30 +142,3 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
         np.sqrt(np.maximum(primal, dual)),
         lengths,
     )
-
-
-class Drift:
-    """Watches how far θ moves over spans of rounds, each at least 30% as long as all before it."""
-
-    def __init__(self, problem: Problem, tol: float, due: int) -> None:
-        self.problem, self.tol = problem, tol
-        self.due, self.drift = due, 0.0
-        self.mark: Floats | None = None
-
-    def settled(self, round: int, theta: Floats, found: Check) -> bool:
-        """Whether θ moved by less than 100·tol over the last span, and less than in the one before.
-
-        The residuals must also bound F's excess by about tol: it is linear in the primal residual
-        and quadratic in the typical dual one. Collective.
-        """
-        if round < self.due:
-            return False
-        problem, tol, drift = self.problem, self.tol, 0.0
-        if self.mark is not None:
-            moved = np.sqrt(np.square(theta - self.mark) @ problem.norm)
-            drift = float(problem.world.max((moved / found.lengths).max(initial=0)))
-            if drift <= min(100 * tol, self.drift):  # the span goes on until the rest holds too
-                dual = max(found.typical_dual, found.dual / 10)
-                return bool(found.primal <= tol and dual <= np.sqrt(tol))
-        self.due, self.mark, self.drift = round + 3 * round // 10, theta.copy(), drift
-        return False

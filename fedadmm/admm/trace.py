@@ -4,10 +4,11 @@ import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep
 from fedadmm.admm.state import State
-from fedadmm.admm.stopping import TRACE, Check
+from fedadmm.admm.stopping import Check
 from fedadmm.arrays import Columns, Floats
 from fedadmm.problem.task import Task
 
+_CHECKS = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
 _WHOLE = ("round", "present", "edge_bytes")
 _OF_ADMM = ("primal_residual", "dual_residual", "rho")
 
@@ -29,7 +30,7 @@ class Trace:
         self.reference, self.test = reference, test
         measured = {"distance": reference, "test_loss": test}
         self.measured = [name for name, given in measured.items() if given is not None]
-        self.columns = (*TRACE, "edge_bytes", *self.measured)
+        self.columns = (*_CHECKS, "edge_bytes", *self.measured)
         self.due = 1 if self.measured else np.inf
         """The next round that gets a row, whether it ends with a check or not."""
         self._rows: list[list[float]] = []
@@ -53,11 +54,11 @@ class Trace:
 
     def save(self, state: State) -> None:
         table = np.array(self._rows).reshape(-1, len(self.columns))
-        state.common["trace"], state.common["measures"] = np.hsplit(table, [len(TRACE)])
+        state.common["trace"], state.common["measures"] = np.hsplit(table, [len(_CHECKS)])
 
     def restore(self, state: State, bytes_per_round: float) -> None:
         """Rows that were saved without a count of bytes get the mean `bytes_per_round`."""
-        checks = state.common["trace"].reshape(-1, len(TRACE))
+        checks = state.common["trace"].reshape(-1, len(_CHECKS))
         measures = state.common.get("measures", np.rint(checks[:, :1] * bytes_per_round))
         self._rows = np.hstack([checks, measures]).tolist()
         if self.measured:

@@ -47,7 +47,7 @@ def go_on(links: Links, adapter: Adapter | None, theta: Floats) -> None:
         gap, alpha = variables[:, 1] ** 2 @ edges.metric, variables[:, 2] ** 2 @ (1 / edges.metric)
         curvature = np.sqrt(np.divide(alpha, gap, np.full_like(gap, np.inf), where=gap > 1e-200))
         suited = np.clip(np.sqrt(adapter.first_rho * curvature), adapter.lowest, _FUSED * rho)
-        edges.rho[:] = links.exchange.agreed(suited)
+        links.set_rho(suited)
         adapter.seen, adapter.due = variables.copy(), 8
     start.per_edge["variables"] = links.exported(variables)
     start.common["lam"] = np.array([links.problem.objective.lam])

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import platform
 from typing import Any
 
 
@@ -9,7 +10,9 @@ def _load() -> Any:
     if os.environ.get("FEDADMM_BACKEND") == "numpy":
         return None
     try:
-        return importlib.import_module("fedadmm.kernels._core")
+        built = importlib.import_module("fedadmm.kernels._core")
+        faster = platform.machine() == "x86_64" and built.has_fma()  # see setup.py
+        return importlib.import_module("fedadmm.kernels._core_fma") if faster else built
     except ImportError:
         return None
 

@@ -10,7 +10,7 @@ def components(size: int, edges: Ints) -> Ints:
     """Label the components of a graph on `size` nodes in order of first appearance."""
     root = np.arange(size)
     if backend.core:
-        backend.core.label_components(np.ascontiguousarray(edges), root)
+        backend.core.components(size, len(edges), np.ascontiguousarray(edges), root)
         return root
     while not np.array_equal(*(ends := root[edges].T)):
         np.minimum.at(root, ends.max(axis=0), ends.min(axis=0))

@@ -8,11 +8,11 @@ INLINE void add_square(const double *v, double factor, idx p, double *h) {
     for (idx r = 0; r < p; r++) EACH(r + 1, ON(h + r * p) += factor * v[r] * ON(v));
 }
 
-/* Sums over one device's n rows from `begin`, with the Hessian's lower triangle if `h` is given.
-   `room` holds 5n + 3p numbers. */
+/* Sums over one device's n rows from `begin`, with the Hessian's lower triangle if `h` is given. */
 INLINE double partial_likelihood(const Sample *s, const double *event, idx begin, idx n,
-                                 const double *theta, double *gradient, double *h, double *room) {
+                                 const double *theta, double *gradient, double *h) {
     idx p = s->p;
+    SCRATCH(room, 5 * n + 3 * p);
     const double *x = s->x + begin * p, *time = s->y + begin;
     double *eta = room, *level = eta + n, *hazard = level + n, *jump = hazard + n, *spared = jump + n;
     double *all = spared + n, *tied = all + p, *mean = tied + p;
@@ -62,16 +62,16 @@ INLINE double partial_likelihood(const Sample *s, const double *event, idx begin
     return value;
 }
 
-/* The outputs enter as zeros; `hessians` may be NULL. `room` suits the largest device. */
+/* The outputs enter as zeros; `hessians` may be NULL. */
 KERNEL void partial_likelihoods(const Sample *s, const double *event, idx count, const idx *devices,
                                 const double *theta, double *values, double *gradients,
-                                double *hessians, double *room) {
+                                double *hessians) {
     idx p = s->p;
     for (idx k = 0; k < count; k++) {
         idx begin = s->starts[devices[k]], n = s->starts[devices[k] + 1] - begin;
         double *g = gradients + k * p, *h = hessians ? hessians + k * p * p : NULL;
         if (!n) continue;
-        values[k] = partial_likelihood(s, event, begin, n, theta + k * p, g, h, room) / n;
+        values[k] = partial_likelihood(s, event, begin, n, theta + k * p, g, h) / n;
         for (idx i = 0; i < p; i++) {
             g[i] /= n;
             for (idx j = 0; h && j <= i; j++) h[j * p + i] = h[i * p + j] /= n;

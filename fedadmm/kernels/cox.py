@@ -68,8 +68,8 @@ def gradients(data: Sample, event: Floats, devices: Ints, theta: Floats) -> tupl
     """M_u(θ) and ∇M_u(θ) for each u of `devices`, at the matching row of `theta`."""
     values, out = np.zeros(len(theta)), np.zeros(theta.shape)
     if backend.core:
-        theta = np.ascontiguousarray(theta)
-        backend.core.cox_terms(data.arrays(), event, devices, theta, values, out, None)
+        at = len(devices), devices, np.ascontiguousarray(theta)
+        backend.core.partial_likelihoods(data.fields(), event, *at, values, out, None)
         return values, out
     for k, rows in data.filled(devices):
         x = data.x[rows]
@@ -86,7 +86,7 @@ def hessians(data: Sample, event: Floats, devices: Ints, theta: Floats) -> Float
     out = np.zeros((count, p, p))
     if backend.core and p < BLAS_WINS:
         theta, unused = np.ascontiguousarray(theta), (np.zeros(count), np.zeros((count, p)))
-        backend.core.cox_terms(data.arrays(), event, devices, theta, *unused, out)
+        backend.core.partial_likelihoods(data.fields(), event, count, devices, theta, *unused, out)
         return out
     for k, rows in data.filled(devices):
         x = data.x[rows]

@@ -109,22 +109,15 @@ KERNEL void apply(idx count, idx width, const double *matrices, const double *ve
                           product(matrices + u * p * p, p, vectors + u * p, out + u * p));
 }
 
-KERNEL void invert(idx count, idx width, const double *matrices, const double *diagonals,
+/* Inverses are written in full, or as they are `stored` if they are narrow and to be `packed`. */
+KERNEL void invert(idx count, idx width, const double *matrices, const double *diagonals, int packed,
                    double *out) {
+    double narrow[NARROW * NARROW];
     WITH_WIDTH(width, for (idx u = 0; u < count; u++) {
-        add_diagonal(matrices + u * p * p, p, diagonals + u * p, out + u * p * p);
-        inverse(out + u * p * p, p);
-    });
-}
-
-/* As `invert`, for narrow matrices, which are stored. */
-KERNEL void invert_narrow(idx count, idx width, const double *matrices, const double *diagonals,
-                          double *out) {
-    double full[NARROW * NARROW];
-    WITH_WIDTH(width, for (idx u = 0; u < count && p <= NARROW; u++) {
+        double *full = packed && p <= NARROW ? narrow : out + u * p * p;
         add_diagonal(matrices + u * p * p, p, diagonals + u * p, full);
         inverse(full, p);
-        pack(full, p, out + u * stored(p));
+        if (packed && p <= NARROW) pack(full, p, out + u * stored(p));
     });
 }
 
@@ -144,9 +137,9 @@ KERNEL void respond(idx count, idx width, const double *inverses, const double *
     WITH_WIDTH(width, respond_all(count, p, inverses, metric, rhs, base, origin, out));
 }
 
-/* The pivots of LDLᵀ. `a` is room for one matrix, of which the upper triangle is used. */
-KERNEL void pivots(idx count, idx p, const double *matrices, double least, double *out,
-                   double *a) {
+/* The pivots of LDLᵀ, from the upper triangles. */
+KERNEL void pivots(idx count, idx p, const double *matrices, double least, double *out) {
+    SCRATCH(a, p * p);
     for (idx u = 0; u < count; u++, out += p) {
         memcpy(a, matrices + u * p * p, p * p * sizeof *a);
         for (idx k = 0; k < p; k++) {

@@ -14,7 +14,7 @@ def apply(matrices: Floats, vectors: Floats) -> Floats:
     """A_u v_u for each u: shapes (V, p, p) and (V, p). Each A_u must be symmetric."""
     out = np.empty(vectors.shape)
     if backend.core:
-        backend.core.apply_each(matrices, np.ascontiguousarray(vectors), out)
+        backend.core.apply(*out.shape, matrices, np.ascontiguousarray(vectors), out)
     else:
         np.einsum("uij,uj->ui", matrices, vectors, out=out)
     return out
@@ -25,7 +25,7 @@ def invert(matrices: Floats, diagonals: Floats) -> Floats:
     p = diagonals.shape[1]
     if backend.core and p < _LAPACK_WINS:
         out = np.empty(matrices.shape)
-        backend.core.invert_each(matrices, np.ascontiguousarray(diagonals), out)
+        backend.core.invert(*diagonals.shape, matrices, np.ascontiguousarray(diagonals), False, out)
         return out
     inverses = np.linalg.inv(matrices + diagonals[:, :, None] * np.eye(p))
     return np.ascontiguousarray((inverses + inverses.transpose(0, 2, 1)) / 2)
@@ -34,20 +34,20 @@ def invert(matrices: Floats, diagonals: Floats) -> Floats:
 def stored_inverses(matrices: Floats, diagonals: Floats) -> Floats:
     """As `invert`, with each inverse as one row in a form that only `respond` reads."""
     count, p = diagonals.shape
-    if not backend.core or backend.core.stored_size(p) == p * p:
+    if not backend.core or backend.core.stored(p) == p * p:
         return invert(matrices, diagonals).reshape(count, p * p)
-    out = np.empty((count, backend.core.stored_size(p)))
-    backend.core.invert_narrow_each(matrices, np.ascontiguousarray(diagonals), out)
+    out = np.empty((count, backend.core.stored(p)))
+    backend.core.invert(count, p, matrices, np.ascontiguousarray(diagonals), True, out)
     return out
 
 
 def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin: Floats) -> Floats:
-    """origin_u + A_u (metric∘force_u − base_u) for each of the `stored_inverses`, in one pass."""
+    """origin_u + A_u (metric∘rhs_u − base_u) for each of the `stored_inverses`, in one pass."""
     if not backend.core:
         matrices = inverses.reshape(*rhs.shape, len(metric))
         return origin + apply(matrices, metric * rhs - base)
     out = np.empty(rhs.shape)
-    backend.core.respond_each(inverses, metric, rhs, base, origin, out)
+    backend.core.respond(*rhs.shape, inverses, metric, rhs, base, origin, out)
     return out
 
 
@@ -61,7 +61,7 @@ def pivots(matrices: Floats, least: float) -> Floats:
             )
     out = np.empty((count, p))
     if backend.core:
-        backend.core.pivots_each(np.ascontiguousarray(matrices), least, out)
+        backend.core.pivots(count, p, np.ascontiguousarray(matrices), least, out)
         return out
     for k in range(p):
         out[:, k], row = np.fmax(matrices[:, 0, 0], least), matrices[:, :1, 1:]

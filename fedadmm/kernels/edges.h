@@ -44,26 +44,25 @@ KERNEL void sweep(const Edges *given, idx first, idx last, const double *theta, 
                   const uint8_t *live, double *rhs, int measured) {
     Edges g = prepared(given);
     /* The same call twice, so that the usual case is compiled without the tests for the others. */
-    if (g.penalty == L2 && g.even && !g.outsiders && !live)
+    if (g.code == L2 && g.even && !g.outsiders && !live)
         WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, rhs, measured))
     else WITH_WIDTH(g.p, sweep_range(&g, p, first, last, theta, relax, live, rhs, measured));
 }
 
-/* For the kernels that run once in many rounds: the statements see each edge's e, h and d. */
-#define FOR_EVERY_EDGE(g, count, ...)                                   \
-    for (idx from = 0; from < count; from += BATCH) {                   \
-        idx to = smaller(from + BATCH, count);                          \
-        measure(g, p, from, to);                                        \
-        for (idx e = from; e < to; e++) {                               \
-            shrink(g, p, e, h, d);                                      \
-            __VA_ARGS__;                                                \
-        }                                                               \
-    }
+/* For the kernels that run once in many rounds: the statements see g, p, and each edge's e, h and d. */
+#define FOR_EVERY_EDGE(given, ...)                                          \
+    const Edges copy = prepared(given), *g = &copy;                         \
+    WITH_WIDTH_TO_6(g->p, SCRATCH(h, p); SCRATCH(d, p);                     \
+        for (idx e = 0; e < g->count; e++) {                                \
+            if (e % BATCH == 0) measure(g, p, e, smaller(e + BATCH, g->count)); \
+            shrink(g, p, e, h, d);                                          \
+            __VA_ARGS__;                                                    \
+        })
 
-INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta, const double *norm,
-                      double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
-    SCRATCH(h, p); SCRATCH(d, p);
-    FOR_EVERY_EDGE(g, count, {
+/* The arrays per device enter as zeros. */
+KERNEL void residuals(const Edges *given, const double *theta, const double *norm, double *differences,
+                      double *dual_sum, double *primal_residual, double *dual_size) {
+    FOR_EVERY_EDGE(given, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         for (int side = 0; side < 2 && g->ends[2 * e + side] >= 0; side++) {
             Sum primal = {0};
@@ -79,17 +78,10 @@ INLINE void residuals_all(const Edges *g, idx p, idx count, const double *theta,
     })
 }
 
-/* The arrays per device enter as zeros. */
-KERNEL void residuals(const Edges *given, idx count, const double *theta, const double *norm,
-                  double *differences, double *dual_sum, double *primal_residual, double *dual_size) {
-    Edges g = prepared(given);
-    WITH_WIDTH(g.p, residuals_all(&g, p, count, theta, norm, differences, dual_sum, primal_residual, dual_size));
-}
-
-INLINE void update_variables_all(const Edges *g, idx p, idx count, double *variables, double *by_edge,
-                       double *by_column, double *sizes) {
-    SCRATCH(h, p); SCRATCH(d, p);
-    FOR_EVERY_EDGE(g, count, {
+/* `by_column` enters as zeros. */
+KERNEL void update_variables(const Edges *given, double *variables, double *by_edge, double *by_column,
+                             double *sizes) {
+    FOR_EVERY_EDGE(given, {
         const double *a = g->state + 2 * e * p, *b = a + p;
         double *middle = variables + 3 * e * p, *difference = middle + p, *alpha = difference + p;
         double rho = g->rho[e], per_rho = 1 / rho, proximal = g->proximal[e];
@@ -105,43 +97,17 @@ INLINE void update_variables_all(const Edges *g, idx p, idx count, double *varia
              ADD(gaps, 4 * ON(g->metric) * ON(d) * ON(d));
              ON(by_column) += share * beta_moved, ON(by_column + p) += share * alpha_moved;
              ON(middle) = centre, ON(difference) = 2 * ON(d), ON(alpha) = now);
-        by_edge[e] = SUMMED(primal), by_edge[count + e] = SUMMED(dual);
-        sizes[e] = SUMMED(middles), sizes[count + e] = SUMMED(gaps), sizes[2 * count + e] = SUMMED(alphas);
+        by_edge[e] = SUMMED(primal), by_edge[g->count + e] = SUMMED(dual);
+        sizes[e] = SUMMED(middles), sizes[g->count + e] = SUMMED(gaps);
+        sizes[2 * g->count + e] = SUMMED(alphas);
     })
 }
 
-/* `by_column` enters as zeros. */
-KERNEL void update_variables(const Edges *given, idx count, double *variables, double *by_edge,
-                   double *by_column, double *sizes) {
-    Edges g = prepared(given);
-    WITH_WIDTH(g.p, update_variables_all(&g, p, count, variables, by_edge, by_column, sizes));
-}
-
-KERNEL void place(const Edges *g, idx count, const double *variables) {
-    for (idx e = 0, p = g->p; e < count; e++) {
+KERNEL void place(const Edges *g, const double *variables) {
+    for (idx e = 0, p = g->p; e < g->count; e++) {
         const double *middle = variables + 3 * e * p, *difference = middle + p, *alpha = difference + p;
         double *a = g->state + 2 * e * p, *b = a + p;
         EACH(p, lanes h = ON(difference) / 2 - ON(alpha) / (g->rho[e] * ON(g->metric));
              ON(a) = ON(middle) + h, ON(b) = ON(middle) - h);
     }
-}
-
-INLINE void increments_all(const Edges *g, idx p, idx count, const double *before, double unit,
-                       float *restrict step, float *restrict residual) {
-    SCRATCH(root, p);
-    for (idx j = 0; j < p; j++) root[j] = sqrt(g->metric[j]);
-    for (idx e = 0, at = 0; e < count; e++, at += 2 * p) {
-        double weight = sqrt(g->rho[e]), far = g->ends[2 * e + 1] < 0 ? 0 : weight;
-        for (idx j = 0; j < p; j++) {
-            double a = (g->state[at + j] - before[at + j]) * (1 / unit);
-            double b = (g->state[at + p + j] - before[at + p + j]) * (1 / unit);
-            step[at + j] = a, residual[at + j] = weight * root[j] * a;
-            step[at + p + j] = b, residual[at + p + j] = far * root[j] * b;
-        }
-    }
-}
-
-KERNEL void increments(const Edges *g, idx count, const double *before, double unit, float *step,
-                   float *residual) {
-    WITH_WIDTH(g->p, increments_all(g, p, count, before, unit, step, residual));
 }

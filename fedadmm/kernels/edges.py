@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints, Singles
+from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels import backend
 
 
 @dataclass
 class Edges:
-    """One rank's edges. The arrays may be changed in place, but not replaced."""
+    """One rank's edges."""
 
     ends: Ints  # (E, 2) own devices' positions; -1 in column 1 for a device on another rank
     state: Floats  # (E, 2, p) the messages a and b
@@ -30,8 +30,10 @@ class Edges:
     joined: Floats | None = None  # (E, p) under l1, a factor on the weight in each column
 
     def __post_init__(self) -> None:
-        code = backend.code_of(self.penalty)
-        self.compiled = None if code is None else backend.core.BoundEdges(self, code)
+        """What the compiled core reads besides; prox.h describes it."""
+        self.code, (self.count, _, self.p) = backend.code_of(self.penalty), self.state.shape
+        self.compiled, self.mask = self.code is not None, self.inside.astype(float)
+        self.kept, self.slack = np.zeros(self.count), np.zeros(self.p)
 
 
 class Residuals(NamedTuple):
@@ -78,7 +80,7 @@ def sweep(
     the compiled form can then use again.
     """
     if edges.compiled:
-        edges.compiled.sweep(part.start, part.stop, theta, relax, live, rhs, measured)
+        backend.core.sweep(vars(edges), part.start, part.stop, theta, relax, live, rhs, measured)
         return
     ends, state = edges.ends[part], edges.state[part]
     own = ends >= 0
@@ -93,11 +95,11 @@ def sweep(
 
 def residuals(edges: Edges, theta: Floats, norm: Floats) -> Residuals:
     """What the optimality conditions need from the edges, under ‖x‖² = Σ_j norm_j·x_j²."""
-    count, _, p = edges.state.shape
     sums = np.zeros((2, *theta.shape))
-    found = Residuals(np.empty((count, p)), sums[0], np.zeros(len(theta)), sums[1])
+    found = Residuals(np.empty((edges.count, edges.p)), sums[0], np.zeros(len(theta)), sums[1])
     if edges.compiled:
-        edges.compiled.residuals(theta, norm, *found)
+        # The next round's prox starts from `kept`, which a check must therefore leave alone.
+        backend.core.residuals(vars(edges) | {"kept": edges.kept.copy()}, theta, norm, *found)
         return found
     beta, own = edge_step(edges, slice(None)), edges.ends >= 0
     alpha = edges.rho[:, None, None] * edges.metric * (beta - edges.state)
@@ -116,10 +118,10 @@ def update_variables(edges: Edges, variables: Floats) -> Movement:
 
     They have the shape (E, 3, p) and hold (β_uv + β_vu)/2, β_uv − β_vu and α_uv = −α_vu.
     """
-    count, _, p = edges.state.shape
     if edges.compiled:
+        count, p = edges.count, edges.p
         movement = Movement(np.empty((2, count)), np.zeros((2, p)), np.empty((3, count)))
-        edges.compiled.update_variables(variables, *movement)
+        backend.core.update_variables(vars(edges), variables, *movement)
         return movement
     beta, rho = edge_step(edges, slice(None)), edges.rho[:, None] * edges.metric
     alpha = rho * (beta - edges.state)[:, 0]
@@ -134,22 +136,8 @@ def update_variables(edges: Edges, variables: Floats) -> Movement:
 def place(edges: Edges, variables: Floats) -> None:
     """Set the messages that stand for `variables`, (E, 3, p), under the current ρ."""
     if edges.compiled:
-        edges.compiled.place(variables)
+        backend.core.place(vars(edges), variables)
         return
     middle, difference, alpha = variables.swapaxes(0, 1)
     half = difference / 2 - alpha / (edges.rho[:, None] * edges.metric)
     edges.state[:] = np.stack([middle + half, middle - half], axis=1)
-
-
-def increments(edges: Edges, before: Floats, unit: float, step: Singles, residual: Singles) -> None:
-    """Fill in the messages' `step` from `before`, in `unit`s. All three arrays are flat.
-
-    `residual` is that step, scaled so that its length is the one that ADMM contracts. Each rank
-    counts own ends. All edges must be `proximal`.
-    """
-    if edges.compiled:
-        edges.compiled.increments(before, unit, step, residual)
-        return
-    moved = (edges.state - before.reshape(edges.state.shape)) / unit
-    rho = (edges.ends >= 0)[:, :, None] * edges.rho[:, None, None] * edges.metric
-    step[:], residual[:] = moved.ravel(), (np.sqrt(rho) * moved).ravel()

@@ -2,10 +2,12 @@
 #pragma once
 #include "simd.h"
 
-/* `link` and `depth` enter as -1. `room` holds count + 2·edges numbers, also -1. */
-static void grow(idx count, idx edges, const idx *ends, idx *order, idx *link, idx *depth, idx *room) {
+/* `link` and `depth` enter as -1. */
+static void grow_forest(idx count, idx edges, const idx *ends, idx *order, idx *link, idx *depth) {
     enum { PLACED = -2 };
-    idx *first = room, *next = room + count, taken = 0, seen = 0;
+    ZEROS(idx, first, count); ZEROS(idx, next, 2 * edges);
+    idx taken = 0, seen = 0;
+    memset(first, -1, count * sizeof *first);
     for (idx k = 2 * edges - 1; k >= 0; k--) next[k] = first[ends[k]], first[ends[k]] = k;
     for (idx root = 0; root < count; root++) {
         if (depth[root] >= 0) continue;
@@ -15,7 +17,7 @@ static void grow(idx count, idx edges, const idx *ends, idx *order, idx *link, i
                 if (depth[v] < 0) depth[v] = depth[u] + 1, link[v] = k / 2, order[seen++] = v;
             }
     }
-    /* Reorder by number as far as parents allow, so that the solves walk straight through memory. */
+    /* Reorder by number, as far as parents allow. */
     for (idx u = 0, placed = 0; u < count; u++) {
         idx start = placed;
         for (idx v = u; first[v] != PLACED; v = ends[2 * link[v]] + ends[2 * link[v] + 1] - v) {

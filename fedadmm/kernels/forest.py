@@ -12,7 +12,7 @@ from fedadmm.kernels import backend
 class Forest:
     """A breadth-first spanning forest, with each tree rooted at its first device."""
 
-    order: Ints  # (V,) parents come before their children
+    order: Ints  # (V,) by number, except that parents come before their children
     link: Ints  # (V,) the edge to the parent; -1 for a root
     height: int
 
@@ -24,7 +24,7 @@ class Forest:
 def spanning_forest(size: int, edges: Ints) -> Forest:
     order, link, depth = np.full((3, size), -1)
     if backend.core:
-        backend.core.grow_forest(np.ascontiguousarray(edges).reshape(-1), order, link, depth)
+        backend.core.grow_forest(size, len(edges), np.ascontiguousarray(edges), order, link, depth)
     else:
         order[:] = _search(edges, link, depth)
     return Forest(order, link, int(depth.max(initial=0)))
@@ -35,7 +35,7 @@ def _search(edges: Ints, link: Ints, depth: Ints) -> list[int]:
     for e, (u, v) in enumerate(edges.tolist()):
         around[u].append((v, e))
         around[v].append((u, e))
-    order: list[int] = []
+    parent: dict[int, int] = {}
     for root in range(len(link)):
         if depth[root] >= 0:
             continue
@@ -43,7 +43,12 @@ def _search(edges: Ints, link: Ints, depth: Ints) -> list[int]:
         for u in queue:
             for v, e in around[u]:
                 if depth[v] < 0:
-                    link[v], depth[v] = e, depth[u] + 1
+                    link[v], depth[v], parent[v] = e, depth[u] + 1, u
                     queue.append(v)
-        order += queue
-    return order
+    order: dict[int, None] = {}
+    for u in range(len(link)):
+        path = [u]
+        while path[-1] in parent and path[-1] not in order:
+            path.append(parent[path[-1]])
+        order |= dict.fromkeys(reversed(path))
+    return list(order)

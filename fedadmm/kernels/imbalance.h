@@ -1,25 +1,23 @@
-/* The twin of imbalance.py. */
+/* The twin of `Scales.imbalances` in admm/scales.py. */
 #pragma once
 #include "simd.h"
 
 typedef struct {
-    idx count, p;
     const double *norm, *curvature, *leverage, *natural, *faintest, *linear, *quadratic, *l1;
-} Units;
+} Scales;
 
 INLINE double least_of(double a, double b) { return a < b ? a : b; }
 
-/* `out` has the three rows of `Imbalances`. */
-KERNEL void imbalances(const Units *s, const double *imbalance, const double *theta,
+/* `out` has a row for each of the three results. */
+KERNEL void imbalances(const Scales *s, idx count, idx p, const double *imbalance, const double *theta,
                        const double *lengths, const double *duals, const double *load,
                        const double *metric, double tol, double *out) {
-    const double ALIKE = 10, ROUNDING = 1e-13, per_tol = 1 / tol;
-    const idx p = s->p;
+    const double ROUNDING = 1e-13, per_tol = 1 / tol;
     SCRATCH(per_root, p); SCRATCH(none, p);
     for (idx j = 0; j < p; j++) per_root[j] = 1 / sqrt(s->norm[j]), none[j] = INFINITY;
-    for (idx u = 0, at = 0; u < s->count; u++, at += p) {
+    for (idx u = 0, at = 0; u < count; u++, at += p) {
         const double *l1 = s->l1 ? s->l1 + at : none;
-        double length = lengths[u], natural = ALIKE * s->natural[u];
+        double length = lengths[u], natural = s->natural[u];
         Sum own = {0}, pooled = {0};
         EACH(p, lanes square = ON(theta + at) * ON(theta + at);
              ADD(own, ON(s->curvature + at) * square), ADD(pooled, ON(s->norm) * square));
@@ -38,6 +36,6 @@ KERNEL void imbalances(const Units *s, const double *imbalance, const double *th
             double c = 1e-2 * rounding / (rho > 0 ? rho : INFINITY);
             relative += a * a, absolute += b * b, blur += c * c * s->norm[j];
         }
-        out[u] = relative, out[s->count + u] = absolute, out[2 * s->count + u] = blur;
+        out[u] = relative, out[count + u] = absolute, out[2 * count + u] = blur;
     }
 }

@@ -21,9 +21,9 @@ typedef struct Level {
 #define LATER(l, u, k) for (idx k = (l)->bounds[2 * (u) + 1]; k < (l)->bounds[2 * (u) + 2]; k++)
 
 /* Orders the nodes: leaves for as long as there are any, and then the rest. Lists their neighbours. */
-static void arrange(Level *l, idx edges, const idx *ends, const double *weights, idx *room) {
-    idx count = l->count, *degree = room, *others = room + count, *place = others, n = 0;
-    memset(room, 0, 2 * count * sizeof *room);
+static void arrange(Level *l, idx edges, const idx *ends, const double *weights) {
+    idx count = l->count, n = 0;
+    ZEROS(idx, degree, count); ZEROS(idx, others, count);
     for (idx k = 0; k < 2 * edges; k++) degree[ends[k]]++, others[ends[k]] ^= ends[k ^ 1];
     l->bounds[0] = 0;
     for (idx u = 0; u < count; u++) {
@@ -42,7 +42,7 @@ static void arrange(Level *l, idx edges, const idx *ends, const double *weights,
         for (idx odd = 0; odd < 2; odd++)
             for (idx u = first + odd; u < smaller(first + 8, count); u += 2)
                 if (degree[u]) l->order[n++] = u;
-    idx *last = degree;
+    idx *last = degree, *place = others;
     for (idx i = 0; i < count; i++) place[l->order[i]] = i, last[i] = l->bounds[2 * i + 2];
     for (idx k = 0; k < 2 * edges; k++) {
         idx u = ends[k], v = ends[k ^ 1], at = place[v] < place[u] ? l->bounds[2 * u + 1]++ : --last[u];
@@ -52,9 +52,10 @@ static void arrange(Level *l, idx edges, const idx *ends, const double *weights,
 
 /* Joins each node that is left to its strongest neighbour, and returns the number of aggregates.
    Ties are broken at random, since a run of equal weights would make one long aggregate. */
-static idx join(Level *l, idx edges, const idx *ends, const double *weights, idx *room, double *strongest) {
-    idx count = l->count, *parent = l->aggregate, *best = room, aggregates = 0;
-    for (idx u = 0; u < count; u++) best[u] = parent[u] = u, strongest[u] = 0;
+static idx join(Level *l, idx edges, const idx *ends, const double *weights) {
+    idx count = l->count, *parent = l->aggregate, aggregates = 0;
+    ZEROS(idx, best, count); ZEROS(double, strongest, count);
+    for (idx u = 0; u < count; u++) best[u] = parent[u] = u;
     for (idx i = 0; i < l->peeled; i++) strongest[l->order[i]] = -1;
     for (idx e = 0; e < edges; e++) {
         idx u = ends[2 * e], v = ends[2 * e + 1];
@@ -71,9 +72,10 @@ static idx join(Level *l, idx edges, const idx *ends, const double *weights, idx
 }
 
 /* Writes the edges between aggregates, each with the sum of its weights, and returns their number. */
-static idx contract(const Level *l, idx aggregates, idx *ends, double *weights, idx *room) {
-    idx *first = room, *edge_to = room + aggregates, *next = edge_to + aggregates, edges = 0;
-    for (idx c = 0; c < 2 * aggregates; c++) room[c] = -1;
+static idx contract(const Level *l, idx aggregates, idx *ends, double *weights) {
+    idx edges = 0;
+    ZEROS(idx, first, aggregates); ZEROS(idx, edge_to, aggregates); ZEROS(idx, next, l->count);
+    for (idx c = 0; c < aggregates; c++) first[c] = edge_to[c] = -1;
     for (idx i = l->peeled; i < l->count; i++) {
         idx u = l->order[i];
         next[u] = first[l->aggregate[u]], first[l->aggregate[u]] = u;
@@ -90,6 +92,27 @@ static idx contract(const Level *l, idx aggregates, idx *ends, double *weights, 
                 weights[edge_to[other]] += l->weights[k];
             }
     return edges;
+}
+
+/* A level and its arrays lie in one block of so many numbers. */
+static idx level_size(idx count, idx edges, idx p) {
+    return sizeof(Level) / 8 + 4 * count + 1 + 4 * edges + count * (stored(p) + 2 * p) + p;
+}
+
+/* Makes the level of a graph whose `sizes` are its numbers of nodes and of edges, below a `finer` one
+   or NULL. The last three arguments then describe the next coarser graph, which may be empty. */
+static void make_level(Level *l, Level *finer, idx p, const double *metric, idx *sizes, idx *ends,
+                       double *weights) {
+    idx count = sizes[0], edges = sizes[1];
+    *l = (Level){.count = count, .p = p, .metric = metric, .order = (idx *)(l + 1)};
+    l->aggregate = l->order + count, l->bounds = l->aggregate + count;
+    l->neighbours = l->bounds + 2 * count + 1, l->weights = (double *)(l->neighbours + 2 * edges);
+    l->inverses = l->weights + 2 * edges, l->b = l->inverses + count * stored(p);
+    l->x = l->b + (count + 1) * p;
+    if (finer) finer->coarser = l;
+    arrange(l, edges, ends, weights);
+    sizes[0] = join(l, edges, ends, weights);
+    sizes[1] = contract(l, sizes[0], ends, weights);
 }
 
 /* Until its turn, a node's place in `inverses` gathers its block without the edges: from its members
@@ -127,7 +150,8 @@ INLINE void factor_level(const Level *l, idx p, const double *matrices, const do
     }
 }
 
-KERNEL void factor_levels(const Level *l, const double *matrices, const double *diagonals, double *full) {
+KERNEL void factor_levels(const Level *l, const double *matrices, const double *diagonals) {
+    SCRATCH(full, l->p * l->p);
     WITH_WIDTH(l->p, for (; l; l = l->coarser, matrices = NULL) factor_level(l, p, matrices, diagonals, full));
 }
 

@@ -24,7 +24,7 @@ class Multigrid:
         self.metric = metric
         self._factors: Any = None
         if backend.core:
-            self._levels = backend.core.Levels(count, edges.reshape(-1), weights, metric)
+            self._levels = _levels(count, edges.copy(), weights.copy(), metric)
             return
         from scipy import sparse
 
@@ -35,14 +35,14 @@ class Multigrid:
     def add_laplacian(self, x: Floats, out: Floats) -> None:
         """out += Lx."""
         if backend.core:
-            self._levels.add_laplacian(np.ascontiguousarray(x), out)
+            backend.core.add_laplacian(self._levels[0], np.ascontiguousarray(x), out)
         else:
             out += self._sums @ (self._differences @ x * self.metric)
 
     def factor(self, matrices: Floats, diagonals: Floats) -> None:
         """Give A the blocks A_u + diag(d_u)."""
         if backend.core:
-            self._levels.factor(matrices, diagonals)
+            backend.core.factor_levels(self._levels[0], matrices, diagonals)
             return
         from scipy import sparse
         from scipy.sparse.linalg import splu
@@ -58,8 +58,19 @@ class Multigrid:
         """origin + (A + L)⁻¹(metric∘rhs − base), or a step from `guess` toward that."""
         out = np.empty(rhs.shape)
         if backend.core:
-            self._levels.respond(rhs, base, origin, guess, out)
+            backend.core.respond_jointly(self._levels[0], rhs, base, origin, guess, out)
         else:
             descent = self.metric * rhs - base
             out[:] = origin + self._factors.solve(descent.ravel()).reshape(rhs.shape)
         return out
+
+
+def _levels(count: int, edges: Ints, weights: Floats, metric: Floats) -> list[Floats]:
+    """The core's record of a graph, and of ever coarser ones, which overwrite its edges."""
+    levels: list[Floats] = []
+    sizes, p = np.array([count, len(edges)]), len(metric)
+    while sizes[0] or not levels:
+        finer = levels[-1] if levels else None
+        levels.append(np.empty(backend.core.level_size(*sizes, p)))
+        backend.core.make_level(levels[-1], finer, p, metric, sizes, edges, weights)
+    return levels

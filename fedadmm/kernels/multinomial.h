@@ -24,11 +24,11 @@ INLINE double softmax(const Sample *s, idx classes, idx first, idx n, const doub
     return loss;
 }
 
-/* The outputs enter as zeros. `room` holds classes × CHUNK + p numbers. */
+/* The outputs enter as zeros. */
 KERNEL void class_gradients(const Sample *s, idx classes, idx count, const idx *devices,
-                            const double *theta, double *values, double *out, double *room) {
+                            const double *theta, double *values, double *out) {
     idx p = s->p;
-    double *part = room + classes * CHUNK;
+    SCRATCH(room, classes * CHUNK); SCRATCH(part, p);
     for (idx d = 0; d < count; d++, theta += classes * p, out += classes * p) {
         idx begin = s->starts[devices[d]], end = s->starts[devices[d] + 1];
         for (idx first = begin; first < end; first += CHUNK) {
@@ -47,12 +47,11 @@ KERNEL void class_gradients(const Sample *s, idx classes, idx count, const idx *
     }
 }
 
-/* `out` enters as zeros, and so do the (CHUNK + wide) × wide + classes × CHUNK numbers of `room`,
-   where wide is classes × p rounded up to a multiple of 8. */
+/* `out` enters as zeros. */
 KERNEL void class_hessians(const Sample *s, idx classes, idx count, const idx *devices,
-                           const double *theta, double *out, idx wide, double *room) {
-    idx p = s->p, size = classes * p;
-    double *sum = room + CHUNK * wide, *chance = sum + wide * wide;
+                           const double *theta, double *out) {
+    idx p = s->p, size = classes * p, wide = (size + 7) / 8 * 8;
+    ZEROS(double, room, CHUNK * wide); ZEROS(double, sum, wide * wide); SCRATCH(chance, classes * CHUNK);
     for (idx d = 0; d < count; d++, theta += size, out += size * size) {
         idx begin = s->starts[devices[d]], end = s->starts[devices[d] + 1];
         memset(sum, 0, sizeof(double) * size * wide);
@@ -80,11 +79,11 @@ KERNEL void class_hessians(const Sample *s, idx classes, idx count, const idx *d
     }
 }
 
-/* Adds the gradient of each of `rows` to its device's. `chance` is room for classes × CHUNK. */
+/* Adds the gradient of each of `rows` to its device's. */
 KERNEL void class_batch_gradients(const Sample *s, idx classes, idx count, const idx *devices,
-                                  const idx *rows, const double *theta, double *table, double *out,
-                                  double *chance) {
+                                  const idx *rows, const double *theta, double *table, double *out) {
     idx p = s->p;
+    SCRATCH(chance, classes * CHUNK);
     for (idx i = 0; i < count; i++) {
         idx row = rows[i], at = devices[i] * classes * p;
         softmax(s, classes, row, 1, theta + at, chance);

@@ -21,8 +21,10 @@ def gradients(data: Sample, devices: Ints, theta: Floats) -> tuple[Floats, Float
     """M_u(θ) and ∇M_u(θ) for each u of `devices`, at the matching row of `theta`."""
     values, out = np.zeros(len(theta)), np.zeros(theta.shape)
     if backend.core and theta.shape[1] < BLAS_WINS:
-        theta = np.ascontiguousarray(theta)
-        backend.core.multinomial_gradients(data.arrays(), devices, theta, values, out)
+        theta, classes = np.ascontiguousarray(theta), theta.shape[1] // data.x.shape[1]
+        backend.core.class_gradients(
+            data.fields(), classes, len(devices), devices, theta, values, out
+        )
         return values, out
     for k, rows in data.filled(devices):
         losses, slopes = _terms(data, rows, theta[k])
@@ -35,7 +37,8 @@ def hessians(data: Sample, devices: Ints, theta: Floats) -> Floats:
     (count, size), p = theta.shape, data.x.shape[1]
     out, own = np.zeros((count, size, size)), np.arange(size // p)
     if backend.core and size < BLAS_WINS:
-        backend.core.multinomial_hessians(data.arrays(), devices, np.ascontiguousarray(theta), out)
+        theta = np.ascontiguousarray(theta)
+        backend.core.class_hessians(data.fields(), len(own), count, devices, theta, out)
         return out
     for k, rows in data.filled(devices):
         x = data.x[rows]
@@ -61,7 +64,8 @@ def batch_gradients(
     out = np.zeros(theta.shape)
     device, rows = minibatches(data.starts, keys, round, batch, present)
     if backend.core:
-        backend.core.multinomial_batch_gradients(data.arrays(), device, rows, theta, table, out)
+        shape = theta.shape[1] // data.x.shape[1], len(rows)
+        backend.core.class_batch_gradients(data.fields(), *shape, device, rows, theta, table, out)
         out /= np.clip(np.diff(data.starts), 1, batch)[:, None]
         return out
     for u in np.unique(device):

@@ -8,15 +8,16 @@ enum { L2, L1, SQUARED };
 enum { BATCH = 16 }; /* edges worked on at a time, so that their roots and divisions overlap */
 
 typedef struct {
-    idx p;
+    idx count, p;
     const idx *ends;
     double *state;
     double *kept; /* under the group lasso, per edge: d/h if the metric is even, otherwise ‖d‖ */
     const uint8_t *proximal;
-    const double *rho, *weights, *metric, *inside, *stiffness;
+    const double *rho, *weights, *metric, *stiffness;
+    const double *mask; /* 1 in the columns under φ, and 0 in the others */
     double *slack; /* 1 / metric */
     double lam;
-    int penalty;
+    int code; /* of the penalty */
     const double *joined; /* under l1, a factor on the weight of each edge and column; or NULL */
     int outsiders, even; /* whether a column is outside φ; whether those inside have one slack */
     double even_slack;
@@ -28,12 +29,12 @@ INLINE Edges prepared(const Edges *given) {
     g.outsiders = 0, g.even = 1, g.even_slack = 0;
     for (idx j = 0; j < g.p; j++) {
         g.slack[j] = 1 / g.metric[j];
-        g.outsiders |= !g.inside[j];
-        if (!g.inside[j] || g.lam == 0) continue;
+        g.outsiders |= !g.mask[j];
+        if (!g.mask[j] || g.lam == 0) continue;
         g.even &= g.even_slack == 0 || g.even_slack == g.slack[j];
         g.even_slack = g.slack[j];
     }
-    if (g.p == 1 && g.penalty == L2) g.penalty = L1;
+    if (g.p == 1 && g.code == L2) g.code = L1;
     return g;
 }
 
@@ -51,7 +52,7 @@ INLINE idx improve_lengths(const Edges *g, idx p, idx *apart, idx count) {
         double t = g->lam * g->weights[e] / g->rho[e], r = g->kept[e];
         Sum terms = {0}, slopes = {0};
         EACH(p, lanes reciprocal = 1 / (r + t * ON(g->slack)), term = HALF_DIFFERENCE(g, e) * reciprocal;
-             term *= term * ON(g->inside);
+             term *= term * ON(g->mask);
              ADD(terms, term), ADD(slopes, term * reciprocal));
         sums[k] = SUMMED(terms), steps[k] = SUMMED(slopes);
     }
@@ -68,14 +69,14 @@ INLINE idx improve_lengths(const Edges *g, idx p, idx *apart, idx count) {
 
 /* Brings `kept` up to date for at most BATCH edges. */
 INLINE void measure(const Edges *g, idx p, idx from, idx to) {
-    if (g->penalty != L2) return;
+    if (g->code != L2) return;
     idx apart[BATCH], count = 0;
     double squares[BATCH];
     for (idx e = from; e < to; e++) {
         Sum sum = {0};
         EACH(p, lanes h = HALF_DIFFERENCE(g, e);
              if (!g->even) h *= ON(g->metric);
-             if (g->outsiders) h *= ON(g->inside);
+             if (g->outsiders) h *= ON(g->mask);
              ADD(sum, h * h));
         squares[e - from] = SUMMED(sum);
     }
@@ -100,11 +101,11 @@ INLINE void measure(const Edges *g, idx p, idx from, idx to) {
 INLINE void shrink(const Edges *g, idx p, idx e, double *restrict h, double *restrict d) {
     const double *slack = g->slack;
     double reach = g->weights[e] / g->rho[e], t = g->lam * reach;
-    if (p > 1 && g->penalty == L2) {
+    if (p > 1 && g->code == L2) {
         double kept = g->kept[e];
         if (g->even) EACH(p, ON(h) = HALF_DIFFERENCE(g, e); ON(d) = kept * ON(h));
         else EACH(p, ON(h) = HALF_DIFFERENCE(g, e); ON(d) = kept * ON(h) / (kept + t * ON(slack)));
-    } else if (g->penalty == SQUARED) {
+    } else if (g->code == SQUARED) {
         EACH(p, ON(h) = HALF_DIFFERENCE(g, e); ON(d) = ON(h) / (1 + 2 * t * ON(slack)));
     } else {
         EACH(p, ON(h) = HALF_DIFFERENCE(g, e));
@@ -116,5 +117,5 @@ INLINE void shrink(const Edges *g, idx p, idx e, double *restrict h, double *res
     }
     if (g->outsiders)
         EACH(p, lanes sprung = ON(h) / (1 + 2 * g->weights[e] / g->rho[e] * ON(g->stiffness) * ON(slack));
-             ON(d) = ON(g->inside) * ON(d) + (1 - ON(g->inside)) * sprung);
+             ON(d) = ON(g->mask) * ON(d) + (1 - ON(g->mask)) * sprung);
 }

@@ -42,11 +42,11 @@ INLINE void extend(const double *row, const double *root, idx k, idx p, double *
 }
 
 /* One device, whose n rows start at `begin`. `room` holds 5n + 2p² numbers. */
-INLINE void descend(const Sample *s, idx p, idx begin, idx n, double tau, const double *centre,
+INLINE void descend(const Sample *s, idx p, idx begin, idx n, const double *centre,
                     const double *diagonal, double *theta, idx *active, double *room) {
     const double *x = s->x + begin * p;
     double *residual = room, *slope = room + n, *speed = room + 2 * n;
-    double *basis = room + 5 * n, *triangle = basis + p * p, share = 1. / n;
+    double *basis = room + 5 * n, *triangle = basis + p * p, share = 1. / n, tau = s->tau;
     Kink *heap = (Kink *)(room + 3 * n);
     SCRATCH(root, p); SCRATCH(sum, p); SCRATCH(step, p); SCRATCH(along, p);
     idx k = 0, factored = 0;
@@ -122,12 +122,12 @@ INLINE void descend(const Sample *s, idx p, idx begin, idx n, double tau, const 
 #undef SET_SLOPE
 }
 
-/* `room` suits the largest device. */
-KERNEL void check_prox(const Sample *s, double tau, idx count, const double *centre,
-                       const double *diagonal, double *theta, idx *active, double *room) {
+KERNEL void check_prox(const Sample *s, idx count, const double *centre,
+                       const double *diagonal, double *theta, idx *active) {
+    ZEROS(double, room, 5 * most_rows(s, count) + 2 * s->p * s->p);
     for (idx u = 0, p = s->p; u < count; u++) {
         idx begin = s->starts[u], n = s->starts[u + 1] - begin, at = u * p;
-        if (n) descend(s, p, begin, n, tau, centre + at, diagonal + at, theta + at, active + at, room);
+        if (n) descend(s, p, begin, n, centre + at, diagonal + at, theta + at, active + at, room);
         else memcpy(theta + at, centre + at, sizeof(double) * p);
     }
 }

@@ -20,7 +20,8 @@ def prox(data: Sample, centre: Floats, diagonal: Floats, theta: Floats, active: 
     `active` is (V, p): each device's active rows at `theta`, filled up with −1.
     """
     if backend.core:
-        backend.core.quantile_prox(data.arrays(), data.loss.tau, centre, diagonal, theta, active)
+        fields = data.fields(tau=data.loss.tau)
+        backend.core.check_prox(fields, len(theta), centre, diagonal, theta, active)
         return
     empty = np.diff(data.starts) == 0
     theta[empty] = centre[empty]

@@ -16,6 +16,13 @@ typedef struct {
 
 INLINE double weight_of(const Sample *s, idx row) { return s->weight ? s->weight[row] : 1; }
 
+static idx most_rows(const Sample *s, idx count) {
+    idx most = 0;
+    for (idx u = 0; u < count; u++)
+        if (s->starts[u + 1] - s->starts[u] > most) most = s->starts[u + 1] - s->starts[u];
+    return most;
+}
+
 INLINE double from_bits(uint64_t bits) {
     double value;
     memcpy(&value, &bits, 8);
@@ -128,10 +135,11 @@ INLINE void row_terms(const Sample *s, idx first, idx n, const double *theta, do
         }
 }
 
-/* The outputs enter as zeros. `part` is room for p numbers. */
+/* The outputs enter as zeros. */
 KERNEL void gradients(const Sample *s, idx count, const idx *devices, const double *theta,
-                      double *values, double *out, double *part) {
+                      double *values, double *out) {
     idx p = s->p;
+    SCRATCH(part, p);
     double value[CHUNK], slope[CHUNK], curve[CHUNK];
     for (idx k = 0; k < count; k++) {
         idx begin = s->starts[devices[k]], end = s->starts[devices[k] + 1];
@@ -165,12 +173,10 @@ INLINE void add_products(const double *a, const double *b, idx n, idx p, idx wid
         }
 }
 
-/* `room` holds (2 CHUNK + wide) × wide zeros, where wide is p rounded up to a multiple of 8. */
-KERNEL void hessians(const Sample *s, idx count, const idx *devices, const double *theta,
-                     double *out, idx wide, double *room) {
-    idx p = s->p;
+KERNEL void hessians(const Sample *s, idx count, const idx *devices, const double *theta, double *out) {
+    idx p = s->p, wide = (p + 7) / 8 * 8;
     double value[CHUNK], slope[CHUNK], curve[CHUNK];
-    double *plain = room, *scaled = room + CHUNK * wide, *sum = room + 2 * CHUNK * wide;
+    ZEROS(double, plain, CHUNK * wide); ZEROS(double, scaled, CHUNK * wide); ZEROS(double, sum, wide * wide);
     for (idx k = 0; k < count; k++) {
         idx begin = s->starts[devices[k]], end = s->starts[devices[k] + 1];
         memset(sum, 0, sizeof(double) * p * wide);
@@ -206,9 +212,9 @@ KERNEL void ranges(idx count, idx p, const idx *starts, const double *restrict x
         }
 }
 
-/* `part` is room for p numbers. */
 KERNEL void leverages(idx count, idx p, const idx *starts, const double *x, const double *matrices,
-                      double *out, double *part) {
+                      double *out) {
+    SCRATCH(part, p);
     for (idx u = 0; u < count; u++)
         for (idx i = starts[u]; i < starts[u + 1]; i++) {
             blend(matrices + u * p * p, p, p, x + i * p, part);
@@ -255,7 +261,8 @@ INLINE void add_minibatch(const Sample *s, idx p, idx u, const double *theta, ui
 /* `out` enters as zeros. */
 KERNEL void batch_gradients(const Sample *s, idx count, const double *theta, const uint64_t *keys,
                             idx round, idx batch, const uint8_t *present, double *table,
-                            double *out, idx *picks, uint8_t *taken) {
+                            double *out) {
+    ZEROS(idx, picks, smaller(batch, s->starts[count])); ZEROS(uint8_t, taken, most_rows(s, count));
     for (idx u = 0, p = s->p; u < count; u++)
         if (present[u])
             add_minibatch(s, p, u, theta + u * p, mix(keys[u], round), batch, table, out + u * p,

@@ -38,20 +38,21 @@ class Sample(NamedTuple):
         bounds = zip(self.starts[devices].tolist(), self.starts[devices + 1].tolist(), strict=True)
         return [(k, slice(begin, end)) for k, (begin, end) in enumerate(bounds) if begin < end]
 
-    def arrays(self, code: int = 0, constants: tuple[float, float] = (0, 0)) -> tuple[Any, ...]:
+    def fields(self, code: int = 0, delta: float = 0.0, tau: float = 0.0) -> dict[str, Any]:
         """As the compiled core takes them."""
-        return (*self[:5], code, *constants)
+        return dict(self._asdict(), p=self.x.shape[1], loss=code, delta=delta, tau=tau)
 
-    def compiled(self) -> tuple[Any, ...] | None:
+    def compiled(self) -> dict[str, Any] | None:
         code = backend.code_of(self.loss)
-        return None if code is None else self.arrays(code, self.loss.constants)
+        return None if code is None else self.fields(code, *self.loss.constants)
 
 
 def gradients(data: Sample, devices: Ints, theta: Floats) -> tuple[Floats, Floats]:
     """M_u(θ) and ∇M_u(θ) for each u of `devices`, at the matching row of `theta`."""
     values, out = np.zeros(len(theta)), np.zeros(theta.shape)
     if compiled := data.compiled():
-        backend.core.risk_gradients(compiled, devices, np.ascontiguousarray(theta), values, out)
+        theta = np.ascontiguousarray(theta)
+        backend.core.gradients(compiled, len(devices), devices, theta, values, out)
         return values, out
     sizes = np.diff(data.starts)[devices]
     k, rows = runs(data.starts[devices], sizes)
@@ -66,7 +67,7 @@ def hessians(data: Sample, devices: Ints, theta: Floats) -> Floats:
     count, p = theta.shape
     out = np.empty((count, p, p))
     if p < BLAS_WINS and (compiled := data.compiled()):
-        backend.core.risk_hessians(compiled, devices, np.ascontiguousarray(theta), out)
+        backend.core.hessians(compiled, count, devices, np.ascontiguousarray(theta), out)
         return out
     for k, u in enumerate(devices):
         rows = slice(data.starts[u], data.starts[u + 1])
@@ -79,7 +80,7 @@ def ranges(starts: Ints, x: Floats) -> Floats:
     """(2, V, p): each device's least and greatest value in each column, or 0 without rows."""
     out = np.zeros((2, len(starts) - 1, x.shape[1]))
     if backend.core:
-        backend.core.column_ranges(starts, x, *out)
+        backend.core.ranges(*out.shape[1:], starts, x, *out)
     elif (filled := np.diff(starts) > 0).any():
         out[:, filled] = [one.reduceat(x, starts[:-1][filled]) for one in (np.minimum, np.maximum)]
     return out
@@ -89,7 +90,7 @@ def leverages(starts: Ints, x: Floats, matrices: Floats) -> Floats:
     """xᵀA_u x for each row x of each device u."""
     out = np.empty(len(x))
     if backend.core:
-        backend.core.row_leverages(starts, x, matrices, out)
+        backend.core.leverages(len(matrices), x.shape[1], starts, x, matrices, out)
         return out
     for u, matrix in enumerate(matrices):
         rows = slice(starts[u], starts[u + 1])
@@ -126,7 +127,8 @@ def batch_gradients(
     """
     out = np.zeros(theta.shape)
     if compiled := data.compiled():
-        backend.core.risk_batch_gradients(compiled, theta, keys, round, batch, present, table, out)
+        drawn = keys, round, batch, present
+        backend.core.batch_gradients(compiled, len(keys), theta, *drawn, table, out)
         return out
     device, rows = minibatches(data.starts, keys, round, batch, present)
     slopes = data.term("derivative", rows, theta[device])

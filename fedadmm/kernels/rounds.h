@@ -1,20 +1,25 @@
 /* The twins of the node steps in admm/nodes/sgd.py and saga.py, for many rounds in one call. */
 #pragma once
 #include "dense.h"
+#include "prox.h"
 #include "risk.h"
 
-/* What both steps read. f_u is share_u times: its mean loss, and a quadratic whose gradient is
-   stiffness_u∘θ + offset_u. */
+/* Consecutive rounds on one rank. f_u is share_u times: its mean loss, and a quadratic whose gradient
+   is stiffness_u∘θ + offset_u. */
 typedef struct {
     Sample rows;
-    idx count, batch;
+    Edges edges;
+    idx count, interior; /* of devices, and of edges inside the rank */
+    idx before, rounds, local_steps, batch;
+    int offline;                    /* whether absent devices stand still */
+    const uint8_t *present, *live;  /* these and the next have a row for each round; `live` may be NULL */
+    const double *propensity;
     const uint64_t *keys;
-    const double *share, *stiffness, *offset, *rhs;
-    double *theta;
+    const double *share, *stiffness, *offset;
+    double *rhs, *theta;
     idx *picks;     /* room for a batch */
     uint8_t *taken; /* a zero for each row of a device */
-    int offline;    /* whether absent devices stand still */
-} Devices;
+} Span;
 
 typedef struct {
     const double *load, *smoothness, *l1; /* the last may be NULL */
@@ -23,7 +28,7 @@ typedef struct {
 } Sgd;
 
 typedef struct {
-    const double *metric, *diagonal, *inverses, *fraction;
+    const double *diagonal, *inverses, *fraction;
     double *table, *memory, *centre, *slope;
     const double *l1_rho, *threshold; /* these and the next are NULL without an l1 term */
     double *l1_state;
@@ -31,12 +36,12 @@ typedef struct {
 
 INLINE double shrunk(double x, double by) { return x - (x > by ? by : x < -by ? -by : x); }
 
-INLINE void minibatch(const Devices *d, idx p, idx u, idx number, double *table, double *out) {
+INLINE void minibatch(const Span *d, idx p, idx u, idx number, double *table, double *out) {
     add_minibatch(&d->rows, p, u, d->theta + u * p, mix(d->keys[u], number), d->batch, table, out,
                   d->picks, d->taken);
 }
 
-INLINE void sgd_step(const Devices *d, const Sgd *s, idx p, idx u, idx number, int present,
+INLINE void sgd_step(const Span *d, const Sgd *s, idx p, idx u, idx number, int present,
                      double propensity) {
     SCRATCH(gradient, p);
     double *theta = d->theta + u * p, *average = s->average + u * p;
@@ -57,7 +62,7 @@ INLINE void sgd_step(const Devices *d, const Sgd *s, idx p, idx u, idx number, i
     s->scatter[u] += newest * (SUMMED(scatter) - s->scatter[u]);
 }
 
-INLINE void saga_step(const Devices *d, const Saga *s, idx p, idx u, idx number, int present) {
+INLINE void saga_step(const Span *d, const Saga *s, idx p, idx u, idx number, int present) {
     idx at = u * p;
     SCRATCH(change, p); SCRATCH(descent, p); SCRATCH(step, p);
     double *theta = d->theta + at, *centre = s->centre + at;
@@ -69,7 +74,7 @@ INLINE void saga_step(const Devices *d, const Saga *s, idx p, idx u, idx number,
              ON(s->memory + at) += s->fraction[u] * ON(change);
              ON(centre) = ON(theta));
     }
-    EACH(p, ON(descent) = ON(s->metric) * ON(d->rhs + at) - ON(s->slope + at)
+    EACH(p, ON(descent) = ON(d->edges.metric) * ON(d->rhs + at) - ON(s->slope + at)
                           - ON(s->diagonal + at) * ON(centre));
     if (s->l1_state)
         for (idx j = at; j < at + p; j++)
@@ -81,14 +86,15 @@ INLINE void saga_step(const Devices *d, const Saga *s, idx p, idx u, idx number,
             s->l1_state[j] += theta[j - at] - shrunk(s->l1_state[j], s->threshold[j]);
 }
 
-/* One step of every device, on its minibatch of this `number`. */
-KERNEL void sgd_steps(const Devices *d, const Sgd *s, idx number, const uint8_t *present,
-                      const double *propensity) {
+/* One step of every device in the span's round t, on its minibatch of this `number`. */
+KERNEL void sgd_steps(const Span *d, const Sgd *s, idx t, idx number) {
+    const uint8_t *present = d->present + t * d->count;
     WITH_WIDTH(d->rows.p, for (idx u = 0; u < d->count; u++) if (present[u] || !d->offline)
-                              sgd_step(d, s, p, u, number, present[u], propensity[u]));
+                              sgd_step(d, s, p, u, number, present[u], d->propensity[t * d->count + u]));
 }
 
-KERNEL void saga_steps(const Devices *d, const Saga *s, idx number, const uint8_t *present) {
+KERNEL void saga_steps(const Span *d, const Saga *s, idx t, idx number) {
+    const uint8_t *present = d->present + t * d->count;
     WITH_WIDTH(d->rows.p, for (idx u = 0; u < d->count; u++) if (present[u] || !d->offline)
                               saga_step(d, s, p, u, number, present[u]));
 }

@@ -1,4 +1,4 @@
-/* What the kernels share: run-time choice of instruction set, and two dense building blocks. */
+/* What the kernels share: loops over short vectors, scratch space, and two dense building blocks. */
 #pragma once
 #include <math.h>
 #include <stdint.h>
@@ -6,13 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each kernel is built twice, and the loader picks the form that the CPU can run. So one build
-   serves a cluster of mixed machines. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define KERNEL static __attribute__((target_clones("fma", "default")))
-#else
-#define KERNEL static
-#endif
+#define KERNEL static __attribute__((noinline))
 #define INLINE static inline __attribute__((always_inline))
 
 typedef int64_t idx;
@@ -41,31 +35,42 @@ typedef struct { v4 four; v2 two; double one; } Sum;
     it.value; })
 #define SUMMED(sum) (TOTAL((sum).four) + (((sum).two[0] + (sum).two[1]) + (sum).one))
 
-/* Runs the statement with p = width, as a constant if that is small: its loops then unroll. */
+/* WITH_WIDTH runs the statement with p = width, as a constant if that is NARROW: its loops then
+   unroll. That takes most of the compiler's time, so what runs less often has fewer such widths,
+   and the portable build has none. */
+enum { NARROW = 12 };
+#ifdef PORTABLE
+#define WITH_WIDTH(width, ...) { const idx p = width; __VA_ARGS__; }
+#define WITH_WIDTH_TO_6 WITH_WIDTH
+#define UNROLLED(i, n) for (idx i = 0; i < (n); i++)
+#else
 #define WIDTH_1(n, ...) case n: { const idx p = n; __VA_ARGS__; break; }
 #define WIDTH_3(n, ...) WIDTH_1(n, __VA_ARGS__) WIDTH_1(n + 1, __VA_ARGS__) WIDTH_1(n + 2, __VA_ARGS__)
 #define WIDTH_6(n, ...) WIDTH_3(n, __VA_ARGS__) WIDTH_3(n + 3, __VA_ARGS__)
-#define WITH_WIDTH(width, ...)                          \
-    switch (width) {                                    \
-        WIDTH_6(1, __VA_ARGS__) WIDTH_6(7, __VA_ARGS__) \
-        default: { const idx p = width; __VA_ARGS__; }  \
+#define WITH_WIDTH(width, ...)                                                 \
+    switch (width) {                                                           \
+        WIDTH_6(1, __VA_ARGS__) WIDTH_6(7, __VA_ARGS__)                        \
+        default: { const idx p = width; if (p > NARROW) { __VA_ARGS__; } }     \
     }
-
-enum { NARROW = 12 }; /* the largest such constant */
+#define WITH_WIDTH_TO_6(width, ...) \
+    switch (width) { WIDTH_6(1, __VA_ARGS__) default: { const idx p = width; __VA_ARGS__; } }
 #define UNROLLED(i, n) _Pragma("GCC unroll 12") for (idx i = 0; i < (n); i++)
+#endif
 
-/* Declares `name` as n numbers that last to the end of the block. A network has millions of
-   parameters, which would overflow the stack, so more than FEW come from the heap. */
+/* These declare `name` as n numbers that last to the end of the block. ZEROS come from the heap. So
+   does SCRATCH beyond a FEW, since a network's millions of parameters would overflow the stack. */
 enum { FEW = 1024 };
-static __attribute__((malloc, cold)) double *allocated(idx n) {
-    double *room = malloc(sizeof(double) * n);
+static __attribute__((malloc, noinline)) void *zeros(idx n, idx size) {
+    void *room = calloc(n + 1, size);
     if (!room) perror("fedadmm"), abort();
     return room;
 }
-INLINE void release(double **room) { if (*room) free(*room); }
-#define SCRATCH(name, n)                                                                    \
-    double *name##_many __attribute__((cleanup(release))) = (n) > FEW ? allocated(n) : NULL; \
-    double name##_few[(n) > FEW ? 1 : (n)], *name = (n) > FEW ? name##_many : name##_few
+INLINE void release(void **room) { if (*room) free(*room); }
+#define OWNED __attribute__((cleanup(release))) void *
+#define ZEROS(type, name, n) OWNED name##_room = zeros(n, sizeof(type)); type *name = name##_room
+#define SCRATCH(name, n)                                                                 \
+    OWNED name##_room = __builtin_expect((n) > FEW, 0) ? zeros(n, sizeof(double)) : NULL; \
+    double name##_few[(n) > FEW ? 1 : (n)], *name = (n) > FEW ? name##_room : name##_few
 
 INLINE idx smaller(idx a, idx b) { return a < b ? a : b; }
 

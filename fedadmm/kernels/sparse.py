@@ -13,7 +13,8 @@ def sparse_product(count: int, to: Ints, source: Ints, weights: Floats, rows: Fl
         return out
     flat, into = np.ascontiguousarray(rows).reshape(len(rows), -1), out.reshape(count, -1)
     if backend.core:
-        backend.core.add_rows(*map(np.ascontiguousarray, (to, source, weights)), flat, into)
+        entries = map(np.ascontiguousarray, (to, source, weights))
+        backend.core.sparse_product(len(to), flat.shape[1], *entries, flat, into)
     else:
         np.add.at(into, to, weights[:, None] * flat[source])
     return out

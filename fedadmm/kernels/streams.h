@@ -13,6 +13,11 @@ INLINE double uniform(uint64_t key, uint64_t counter) {
     return (double)(int64_t)(mix(key, counter) >> 11) * 0x1p-53;
 }
 
+KERNEL void draws(idx rounds, idx count, const uint64_t *keys, const idx *counters, double *out) {
+    for (idx t = 0; t < rounds; t++)
+        for (idx u = 0; u < count; u++) *out++ = uniform(keys[u], counters[t]);
+}
+
 /* `taken` is all zeros before and after. */
 INLINE void sample(uint64_t key, idx n, idx size, uint8_t *taken, idx *picks) {
     for (idx k = 0; k < size; k++) {

@@ -33,12 +33,12 @@ def uniform(keys: ArrayLike, counter: ArrayLike) -> Floats:
     return (mix(keys, counter) >> np.uint64(11)).astype(np.float64) * 2.0**-53
 
 
-def draw(keys: NDArray[np.uint64], counters: Ints | int) -> Floats:
-    """`uniform` for a vector of keys, with a row for each of several `counters`."""
+def draw(keys: NDArray[np.uint64], counters: Ints) -> Floats:
+    """`uniform` for a vector of keys, with a row for each of the `counters`."""
     if not backend.core:
-        return uniform(keys, np.asarray(counters)[..., None])
-    out = np.empty((*np.shape(counters), len(keys)))
-    backend.core.draw(keys, np.atleast_1d(counters), np.atleast_2d(out))
+        return uniform(keys, counters[:, None])
+    out = np.empty((len(counters), len(keys)))
+    backend.core.draws(*out.shape, keys, counters, out)
     return out
 
 

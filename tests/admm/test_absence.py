@@ -217,14 +217,14 @@ def test_the_attendance_tables_record_what_happened():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"availability": 0.5, "solver": "exact"}, "no meaning.*--absence offline"),
+        ({"availability": 0.5, "solver": "exact"}, "idle device to skip.*--absence offline"),
         ({"availability": 0.5, "absence": "offline", "ipw": "known"}, "would bias"),
         ({"burst": 5}, "none is ever absent"),
         ({"absence": "offline"}, "none is ever absent"),
         ({"schedule": SHIFTS, "burst": 5}, "Drop --burst"),
         ({"schedule": SHIFTS, "availability": 0.5}, "Drop --availability"),
         ({"schedule": SHIFTS, "absence": "offline"}, r"never has these neighbours.*: \w+ and \w+"),
-        ({"solver": "exact", "batch_size": 5}, "takes no --batch-size"),
+        ({"solver": "exact", "batch_size": 5}, "Drop --batch-size"),
     ],
 )
 def test_combinations_without_meaning_are_refused(options, message):

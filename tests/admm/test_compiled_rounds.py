@@ -5,6 +5,7 @@ import pytest
 
 from fedadmm.admm.loop import Run
 from fedadmm.kernels import backend
+from fedadmm.kernels.risk import Sample
 from tests.admm.support import fitted, small
 
 pytestmark = pytest.mark.skipif(not backend.core, reason="needs the compiled core")
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.skipif(not backend.core, reason="needs the compiled cor
 def test_the_iterates_are_the_same(solver, model, shape, how, monkeypatch):
     how = how | {"lam": 0.01, "solver": solver, "rounds": 235, "tol": 0, "start": "null"}
     with monkeypatch.context() as patch:
-        patch.setattr(backend.core, "Rounds", lambda *arguments: None)
+        patch.setattr(Sample, "compiled", lambda sample: None)
         in_python = fitted(small(model, **shape), **how)
     monkeypatch.delattr(Run, "step")
     compiled = fitted(small(model, **shape), **how)

@@ -1,6 +1,8 @@
 """Each compiled kernel equals the NumPy form that defines it."""
 
+import importlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ from numpy.testing import assert_allclose
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fedadmm.kernels import backend, dense, edges, forest, imbalance, risk, streams
+from fedadmm.admm.scales import Scales
+from fedadmm.kernels import backend, dense, edges, forest, risk, streams
 from fedadmm.kernels.components import components
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.model.losses import Huber, Linear, Logistic, Poisson
@@ -23,15 +26,16 @@ SIZES = [5, 0, 1, 64, 301, 7]
 
 @pytest.fixture
 def same(monkeypatch):
-    """Asserts that a function gives the same arrays with and without the core."""
+    """Asserts that a function gives the same arrays in each build of the core, and without it."""
+    portable = importlib.import_module("fedadmm.kernels._core")
 
     def compare(compute, tolerance=1e-11):
         compiled = compute()
-        with monkeypatch.context() as patch:
-            patch.setattr(backend, "core", None)
-            defined = compute()
-        for one, other in zip(compiled, defined, strict=True):
-            assert_allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=False)
+        for core in {portable, None} - {backend.core}:
+            with monkeypatch.context() as patch:
+                patch.setattr(backend, "core", core)
+                for one, other in zip(compiled, compute(), strict=True):
+                    assert_allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=False)
         return compiled
 
     return compare
@@ -48,12 +52,15 @@ def test_imbalances(same, p, sparse):
     def sometimes(value, *shape):
         return np.where(rng.random(shape) < 0.3, value, wide(*shape))
 
-    by_device = wide(count, p), wide(count, p), sometimes(0, count), sometimes(np.inf, count)
-    l1 = sometimes(np.inf, count, p) if sparse else None
-    units = imbalance.Units(wide(p), *by_device, sometimes(np.inf, p), sometimes(0, p), l1)
-    given = -wide(count, p), wide(count, p), wide(count), wide(count, p), sometimes(0, count)
-    metric = wide(p)
-    same(lambda: np.log(np.add(imbalance.imbalances(units, *given, metric, 1e-8), 1e-300)))
+    scales = Scales.__new__(Scales)
+    scales.norm, scales.curvature, scales.leverage = wide(p), wide(count, p), wide(count, p)
+    scales.natural, scales.faintest = sometimes(0, count), sometimes(np.inf, count)
+    scales.linear, scales.quadratic = sometimes(np.inf, p), sometimes(0, p)
+    scales.l1 = sometimes(np.inf, count, p) if sparse else None
+    scales.edges = SimpleNamespace(rho=sometimes(0, count), metric=wide(p))
+    scales.problem = SimpleNamespace(block=SimpleNamespace(at_devices=np.asarray))  # an edge each
+    given = -wide(count, p), wide(count, p), wide(count), wide(count, p)
+    same(lambda: np.log(scales.imbalances(*given, 1e-8) + 1e-300))
 
 
 def sample(loss, p, extras):
@@ -131,14 +138,13 @@ def test_forests_span(same, seed):
         links = tree.link[tree.link >= 0]
         assert np.array_equal(components(size, pairs[links]), components(size, pairs))
         assert len(links) == size - 1 - components(size, pairs).max()
-        return [tree.link, tree.height]
+        return [tree.order, tree.link, tree.height]
 
     same(compute)
 
 
 def test_random_streams(same):
     keys = streams.stream_keys(2**63 - 1, "test", np.arange(100))
-    same(lambda: [streams.draw(keys, counter) for counter in (0, 1, 2**40)], tolerance=0)
     same(lambda: [streams.draw(keys, np.array([0, 1, 2**40]))], tolerance=0)
     assert streams.mix(0, 0)[0] == 0xE220A8397B1DCDAF  # SplitMix64's first output from 0
 
@@ -174,7 +180,7 @@ def test_edges(same, penalty, p, options):
     state = rng.normal(size=(count, 2, width)) * np.geomspace(1e-3, 10, count)[:, None, None]
     ends, theta = template.ends.copy(), rng.normal(size=(6, width))
     ends[-2:, 1] = -1
-    live, norm, singles = rng.random(count) < 0.7, rng.uniform(0.5, 2, width), []
+    live, norm = rng.random(count) < 0.7, rng.uniform(0.5, 2, width)
 
     def compute():
         own = replace(template, ends=ends, state=state.copy(), proximal=np.arange(count) % 3 > 0)
@@ -187,16 +193,12 @@ def test_edges(same, penalty, p, options):
         edges.sweep(own, slice(0, count), theta / 2)
         found = [*first, own.state.copy(), rhs, *edges.residuals(own, theta, norm)]
         found += [*edges.update_variables(own, variables), variables]
-        strides = np.empty((2, state.size), np.float32)
-        edges.increments(own, state.ravel(), 0.3, *strides)
-        singles.append(strides)
         own.state[:] = 0
         edges.place(own, variables)
         assert_allclose(own.state, found[4], rtol=1e-9, atol=1e-9)
         return found
 
     same(compute, tolerance=1e-10)
-    assert_allclose(*singles, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -247,3 +249,13 @@ def test_ranges(same, p):
     for u, own in enumerate(np.split(x, starts[1:-1])):
         own = own if len(own) else np.zeros((1, p))
         assert np.array_equal([low[u], high[u]], [own.min(axis=0), own.max(axis=0)])
+
+
+def test_the_core_refuses_an_array_that_it_would_misread():
+    matrices, vectors = np.ones((2, 3, 3)), np.ones((2, 3))
+    with pytest.raises(TypeError, match="type l"):
+        dense.apply(matrices.astype(int), vectors)
+    with pytest.raises(ValueError, match="contiguous"):
+        dense.apply(matrices.mT, vectors)
+    with pytest.raises(KeyError, match="starts"):
+        backend.core.gradients({"p": 3}, 0, None, None, None, None)

@@ -174,7 +174,7 @@ def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
         (PROBLEM + ARMS + "rho = true", "rho is True"),
         (PROBLEM + ARMS + "rho = []", "list one or more values"),
         (PROBLEM + ARMS + "rho = [1, -1]", "--rho is -1"),
-        (PROBLEM + ARMS + "batch_size = 5\nsolver = 'exact'", "takes no --batch-size"),
+        (PROBLEM + ARMS + "batch_size = 5\nsolver = 'exact'", "Drop --batch-size"),
         (PROBLEM + ARMS + "schedule = 'none.csv'", "arm '=exact': There is no file none.csv"),
         (PROBLEM + ARMS + "free_columns = 'x9'", "no predictor"),
         (PROBLEM + ARMS + ARMS, "the same name"),

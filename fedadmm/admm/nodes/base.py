@@ -1,37 +1,37 @@
 """What a node step does in a round, and the policies that it sets for the rest of the solver."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fedadmm.admm.delivery import Delivery
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.sparsity import Sparsity
-from fedadmm.admm.nodes.systems import DeviceSystems
 from fedadmm.admm.presence import Participants, Presence, Span
-from fedadmm.admm.problem import Problem
-from fedadmm.admm.rho import uniform_rho
 from fedadmm.admm.state import State
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes
+from fedadmm.kernels.risk import Sample
+from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.protocols import Channel
-from fedadmm.problem.fits import null_fit
+from fedadmm.model.risk import LossRisks
+from fedadmm.options.solver import SolverOptions
 from fedadmm.problem.task import Task
 
 
-class Settings(NamedTuple):
-    """The part of a `Plan` that a node step sees."""
+class Settings(SolverOptions):
+    """The options with their defaults filled in: the part of a `Plan` that a node step sees."""
 
-    rho: float | None
-    step: float | None
-    batch_size: int
-    seed: int
-    joint: bool
-    synchronous: bool  # whether every edge trades its messages in every round
+    solver: Any = "exact"  # a name, a Solver or an Algorithm
+    rounds: int = 100_000
+    batch_size: int = 0
     local_steps: int = 1
-    solver: Any = None  # a Solver or an Algorithm
+    seed: int = 0
     channels: tuple[Channel, ...] = ()
+    joint: bool = True
+    """Whether a rank may solve its devices together. The rounds then depend on the partition."""
+    accelerated: bool = False
+    """Whether the rounds may depart from plain ADMM."""
 
 
 def spacing(round: int) -> int:
@@ -42,96 +42,74 @@ def spacing(round: int) -> int:
 class NodeStep(ABC):
     """The devices' half of a round. Vectors are in the solver's basis.
 
-    Only `step` and `follow_rho` must be written. The policies default to a stochastic step's.
+    Only `step` and `follow_rho` must be written. The policies default to an exact step's.
     """
 
-    default_rounds = 100_000
-    stochastic = True
-    """Then residuals fall unevenly, and to use up the rounds is no failure."""
+    default_rounds = Settings.rounds
+    exact = True
+    """Whether it solves the node's problem. Such steps begin at the pooled fit, and accelerate."""
+    stochastic = False
+    """If so, residuals fall unevenly, and to use up the rounds is no failure."""
     reaches_tolerance = True
     """If not, a run always takes all its rounds."""
     weights_absence = False
     """Whether the gradients of idle devices are weighted by 1/π."""
-    if_slow = "--batch-size"
-    """What completes the advice "Raise --rounds, or"."""
+    adapts_rho, rho_factor = True, 1
+    splits_l1 = True
+    """Whether it leaves the l1 term to a `Sparsity`."""
     has_duals = True
-    """If not, the step is a whole round, which sends its own messages through the `delivery`."""
-    delivery: Delivery | None = None
-    sparsity: Sparsity | None = None
-    compiled: Any = None
-    """If set, `run_span` can do whole rounds."""
-
-    @classmethod  # noqa: B027
-    def refuse(cls, options: Any, idle: bool) -> None:
-        """Raise InputError for options that mean nothing to this step."""
+    """If not, the step is a whole round, which sends its own messages."""
+    if_slow = "add a --ridge"
+    """What completes the advice "Raise --rounds, or"."""
+    kept: tuple[str, ...] = ()
+    """The arrays per device that a checkpoint holds besides θ."""
 
     @classmethod
     def default_batch_size(cls, task: Task) -> int:
-        return 10
-
-    @classmethod
-    def adapts_rho(cls, settings: Settings) -> bool:
-        return settings.rho is None
-
-    @classmethod
-    def whitens(cls, settings: Settings) -> bool:
-        return cls.adapts_rho(settings) and settings.step is None
-
-    @classmethod
-    def accelerates(cls, settings: Settings) -> bool:
-        """Whether the rounds may depart from plain ADMM."""
-        return False
-
-    @classmethod
-    def first_rho(cls, problem: Problem, settings: Settings) -> Floats:
-        return np.full(len(problem.block.edges), settings.rho or uniform_rho(problem), dtype=float)
-
-    @classmethod
-    def start(cls, problem: Problem) -> Floats:
-        """θ without a warm start, the same on every device. Collective."""
-        return np.tile(problem.inward(null_fit(problem.task)), (problem.task.count, 1))
+        return 0
 
     def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
         self.problem, self.links, self.presence = links.problem, links, presence
-        self.settings, self.theta = settings, theta
+        self.settings, self.theta, self.terms = settings, theta, links.problem.terms
+        l1 = self.problem.l1 if self.splits_l1 else None
+        self.sparsity = None if l1 is None else Sparsity(self.problem, l1, theta)
+        self.l1_rho = self.sparsity.rho if self.sparsity else 0.0
         self.batch = 0
         """The number of the minibatch that the present step draws."""
+        self.set_up()
 
-    def steps_of_round(self, who: Participants, relax: float) -> None:
-        """All local steps, between which the edges stand still."""
-        steps = self.settings.local_steps
-        self.batch = (self.presence.round - 1) * steps
-        for _ in range(steps):
-            self.batch += 1
-            self.step(who, relax)
+    def set_up(self) -> None:  # noqa: B027
+        """Make what the steps keep, given the first θ. Collective."""
 
     @abstractmethod
-    def step(self, who: Participants, relax: float) -> None:
-        """Move `theta`, given ``links.rhs``. `relax` is this round's over-relaxation."""
+    def step(self, who: Participants) -> Floats:
+        """The new θ, given ``links.rhs``."""
 
     @abstractmethod
     def follow_rho(self) -> None:
         """Take note of the links' ρ: before the first round, and whenever it changes."""
 
-    def run_span(self, span: Span) -> None:
-        """The node steps, exchanges and edge steps of these rounds, in the compiled core."""
-        raise NotImplementedError
-
-    def next_refresh(self, round: int) -> float:
-        """The first round after this one in which `refresh` has work to do, if `compiled`."""
-        return np.inf
+    def steps_of_round(self, who: Participants, relax: float) -> None:
+        """All local steps, between which the edges stand still. Offline devices do so too."""
+        steps, moving = self.settings.local_steps, who.moving
+        for k in range(steps):
+            self.batch = (self.presence.round - 1) * steps + k + 1
+            theta = self.step(who)
+            self.theta = theta if moving is None else np.where(moving[:, None], theta, self.theta)
+            if self.sparsity:
+                self.sparsity.step(self.theta, relax, moving)
 
     def refresh(self, round: int) -> None:  # noqa: B027
         """At the end of each round: renew, now and then, what is kept about the rows."""
 
-    def move(self, theta: Floats, who: Participants, relax: float) -> None:
-        """Take the new θ, except on devices that are offline."""
-        moving = who.moving
-        self.theta = theta if moving is None else np.where(moving[:, None], theta, self.theta)
+    def rhs(self) -> Floats:
+        """The linear term that the edges and the l1 term's link give each device's problem."""
+        rhs = self.links.rhs * self.problem.metric
+        return rhs + self.sparsity.rhs() if self.sparsity else rhs
 
     def current(self) -> Floats:
         """The iterate whose optimality is checked."""
-        return self.theta
+        return self.sparsity.sparse(self.theta) if self.sparsity else self.theta
 
     def answer(self) -> Floats:
         """What the solver would report now."""
@@ -141,23 +119,28 @@ class NodeStep(ABC):
         """f_u and its full gradient at `current`. It changes nothing."""
         return self.problem.smooth.evaluate(self.current())
 
-    def equal_columns(self, theta: Floats, tol: float | None) -> Flags:
-        """On the root, (E, p): where an edge's ends count as fused. Collective.
+    def equal_columns(self, theta: Floats, edges: Ints, tol: float) -> Flags:
+        """(E, p): where an edge's ends count as fused. Collective.
 
-        `theta` is the root's whole answer, and `tol` the tolerance if it was reached.
+        The root gives its whole answer and all `edges`. `tol` is the tolerance reached, or 0.
         """
-        problem, task, phi = self.problem, self.problem.task, self.problem.objective.phi
+        problem, links, phi = self.problem, self.links, self.problem.objective.phi
         # A dual variable on the rim of its ball leaves a difference that only tends to zero.
-        slack = min(tol, 1e-8) if tol and phi.fuses and problem.lam > 0 else 0.0
-        own = self.links.equal_ends(self.current(), self.evaluate()[0], slack)
+        slack = min(tol, 1e-8) if phi.fuses and problem.lam > 0 else 0.0
+        lengths = links.at_ends(links.scales.lengths(self.current(), self.evaluate()[0]))
+        allowed = np.outer(slack * lengths.min(axis=1), 1 / np.sqrt(problem.norm))
+        own = np.abs(links.residuals(self.current()).differences) <= allowed
         if not phi.coordinatewise:
             own[:, problem.inside] = own[:, problem.inside].all(axis=1, keepdims=True)
-        equal = np.zeros((len(task.graph.edges) if task.world.is_root else 0, task.p), dtype=bool)
-        for edges, part in task.world.gather((task.block.edges, own)):
-            equal[edges] = part
+        equal = np.zeros((len(edges), problem.task.p), dtype=bool)
+        for numbers, part in problem.world.gather((problem.block.edges, own)):
+            equal[numbers] = part
         return equal
 
     def if_diverged(self) -> str:
+        if self.exact:
+            look = "Drop --rho" if self.settings.rho else "Look for extreme values in their rows"
+            return f"{look}, or add a --ridge."
         if self.settings.step:
             return "Give a smaller --step, or none."
         return "Add a --ridge, or try --solver exact."
@@ -166,44 +149,49 @@ class NodeStep(ABC):
         """After the last round, say what the user might otherwise misread. Collective."""
 
     def save(self, state: State) -> None:
-        """Add what is needed to continue."""
-        state.per_device["theta"] = self.problem.outward(self.theta)
-
-    def restore(self, state: State) -> None:  # noqa: B027
-        """Take back what `save` added besides θ."""
-
-
-class SolvingStep(NodeStep):
-    """Node steps that solve a linear system, and so leave the l1 term to a link of its own."""
-
-    system: DeviceSystems
-
-    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
-        super().__init__(links, presence, settings, theta)
-        l1 = self.problem.l1
-        self.sparsity = None if l1 is None else Sparsity(self.problem, l1, theta)
-
-    @property
-    def l1_rho(self) -> Floats | float:
-        return 0.0 if self.sparsity is None else self.sparsity.rho
-
-    def rhs(self) -> Floats:
-        rhs = self.links.rhs * self.problem.metric
-        return rhs if self.sparsity is None else rhs + self.sparsity.rhs()
-
-    def move(self, theta: Floats, who: Participants, relax: float) -> None:
-        super().move(theta, who, relax)
-        if self.sparsity is not None:
-            self.sparsity.step(self.theta, relax, who.moving)
-
-    def current(self) -> Floats:
-        return self.theta if self.sparsity is None else self.sparsity.sparse(self.theta)
-
-    def save(self, state: State) -> None:
-        super().save(state)
-        if self.sparsity is not None:  # then the solver's basis is the task's
+        for name in ("theta", *self.kept):
+            state.per_device[name] = self.problem.outward(getattr(self, name))
+        if self.sparsity:  # then the solver's basis is the task's
             state.per_device["sparsity"] = self.sparsity.saved()
 
     def restore(self, state: State) -> None:
-        if self.sparsity is not None:
+        for name in state.per_device.keys() & {"theta", *self.kept}:
+            setattr(self, name, self.problem.inward(state.per_device[name]))
+        if self.sparsity:
             self.sparsity.state[:] = state.per_device["sparsity"]
+
+
+class MinibatchStep(NodeStep):
+    """What sgd and saga share: their minibatches, and running many rounds in the compiled core."""
+
+    exact, stochastic, if_slow = False, True, "--batch-size"
+    refresh_rounds = np.inf
+    """How often `refresh` has work to do."""
+
+    def set_up(self) -> None:
+        self.risk = risk = self.terms.risk
+        self.keys = stream_keys(self.settings.seed, "minibatch", self.problem.block.devices)
+        rows, terms = risk.rows, self.terms
+        sample = Sample(rows.starts, rows.x, rows.y, rows.offset, risk.weight, risk.model)
+        self.compiled = type(risk) is LossRisks and self.links.edges.compiled and sample.compiled()
+        """The rows as the core takes them, unless the loss or the penalty needs Python."""
+        self._terms = {
+            "share": np.ascontiguousarray(terms.share),
+            "stiffness": np.ascontiguousarray(terms.stiffness()),
+            "offset": terms.shrinkage(np.zeros(self.theta.shape)),
+        }
+
+    @abstractmethod
+    def core_steps(self) -> tuple[Any, dict[str, Any]]:
+        """The core's function for a span of these steps, and their struct of kernels/rounds.h."""
+
+    def run_span(self, span: Span) -> None:
+        """The node steps, exchanges and edge steps of these rounds, in the compiled core."""
+        self.theta, links, settings = self.theta.copy(), self.links, self.settings
+        fields = span._asdict() | self._terms
+        fields.update(rows=self.compiled, keys=self.keys, theta=self.theta, count=len(self.theta))
+        fields.update(edges=vars(links.edges), interior=links.block.interior.stop, rhs=links.rhs)
+        fields.update(rounds=len(span.present), offline=self.presence.offline)
+        fields.update(batch=settings.batch_size, local_steps=settings.local_steps)
+        run, steps = self.core_steps()
+        run(fields, steps, lambda t: links.exchange(None if span.live is None else span.live[t]))

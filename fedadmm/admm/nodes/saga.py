@@ -1,24 +1,25 @@
 """The variance-reduced node step."""
 
+from typing import Any
+
 import numpy as np
 
-from fedadmm.admm.links import Links
-from fedadmm.admm.nodes.base import Settings, SolvingStep
-from fedadmm.admm.nodes.stochastic import compiled_rounds, minibatch_keys
+from fedadmm.admm.nodes.base import MinibatchStep
 from fedadmm.admm.nodes.systems import DeviceSystems
-from fedadmm.admm.presence import Participants, Presence, Span
+from fedadmm.admm.presence import Participants
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes
+from fedadmm.kernels import backend
 from fedadmm.kernels.dense import invert
+from fedadmm.model.quantile import QuantileRisks
 from fedadmm.model.risk import Batch
 from fedadmm.problem.task import Task
 
 _REFRESH_ROUNDS = 50
-_VECTORS = ("memory", "centre", "slope")
 
 
-class SagaStep(SolvingStep):
+class SagaStep(MinibatchStep):
     """θ_u minimises g_uᵀθ + ½‖θ − θ̄_u‖²_B + (ρ/2)·Σ_v ‖θ − β_uv − α_uv/ρ‖².
 
     Each row's last derivative is kept, and g_u is their mean gradient plus the change in a
@@ -30,51 +31,50 @@ class SagaStep(SolvingStep):
 
     B bounds the curvature of a minibatch. It is a multiple of the device's own Hessian and not of
     the identity, so that collinear predictors and outlying rows do not slow the rest.
+
+    For a risk with kinks, the table holds each row's dual variable.
     """
+
+    kept = ("memory", "centre", "slope")
 
     @classmethod
     def default_batch_size(cls, task: Task) -> int:
         """The table must be renewed often, so large devices get larger batches."""
         return max(10, -(-int(task.world.max(task.sizes.max(initial=0))) // 10))
 
-    def __init__(self, links: Links, presence: Presence, settings: Settings, theta: Floats) -> None:
-        super().__init__(links, presence, settings, theta)
-        self.terms, self.risk = self.problem.terms, self.problem.terms.risk
-        self.keys, self.compiled = minibatch_keys(self), compiled_rounds(self)
-        sizes = self.risk.sizes
-        self.fraction = np.minimum(settings.batch_size, sizes) / np.maximum(sizes, 1)
-        self.bounds = self.risk.row_bounds(theta)
-        self.table = self.risk.blank_table()
+    def set_up(self) -> None:
+        super().set_up()
+        theta, sizes = self.theta, self.risk.sizes
+        self.fraction = np.minimum(self.settings.batch_size, sizes) / np.maximum(sizes, 1)
+        self.bounds, self.table = self.risk.row_bounds(theta), self.risk.blank_table()
         self.memory = np.zeros_like(theta)
         """The mean of the remembered gradients."""
         self.centre, self.slope = theta.copy(), np.zeros_like(theta)
         """θ̄_u and g_u."""
-        self.staleness, self.system = presence.staleness(), DeviceSystems(links, self.l1_rho)
+        self.staleness = self.presence.staleness()
+        self.system = DeviceSystems(self.links, self.l1_rho)
+        self.refresh_rounds = np.inf if self.risk.quadratic else _REFRESH_ROUNDS
 
-    def step(self, who: Participants, relax: float) -> None:
+    def step(self, who: Participants) -> Floats:
         slope = self._loss_gradient(who.present) + self.terms.shrinkage(self.theta)
         present = who.present[:, None]
         self.slope = np.where(present, self.terms.share[:, None] * slope, self.slope)
         self.centre = np.where(present, self.theta, self.centre)
         descent = self.rhs() - self.slope - self.system.times(self.centre)
-        self.move(self.centre + self.system.solve(descent), who, relax)
+        return self.centre + self.system.solve(descent)
 
-    def run_span(self, span: Span) -> None:
-        self.theta, system, l1 = self.theta.copy(), self.system, self.sparsity
-        solve = self.problem.metric, system.diagonal, system.inverses
-        kept = self.fraction, self.table, self.memory, self.centre, self.slope
-        sparse = () if l1 is None else (l1.rho, l1.threshold, l1.state)
-        self.compiled.saga(span, self.theta, *solve, *kept, *sparse)
-
-    def next_refresh(self, round: int) -> float:
-        return np.inf if self.risk.quadratic else (round // _REFRESH_ROUNDS + 1) * _REFRESH_ROUNDS
+    def core_steps(self) -> tuple[Any, dict[str, Any]]:
+        l1 = self.sparsity
+        arrays = (l1.rho, l1.threshold, l1.state) if l1 else (None,) * 3
+        link = dict(zip(("l1_rho", "threshold", "l1_state"), arrays, strict=True))
+        return backend.core.saga_span, vars(self) | vars(self.system) | link
 
     def _loss_gradient(self, present: Flags) -> Floats:
         model = self.risk.model
         if model.vector_target or not model.minibatches:  # a mean's full gradient costs less
             return self.risk.evaluate(self.theta)[1]
-        batch = Batch(self.keys, self.batch, self.settings.batch_size, present)
-        change = self.risk.batch_gradients(self.theta, batch, self.table)
+        drawn = Batch(self.keys, self.batch, self.settings.batch_size, present)
+        change = self.risk.batch_gradients(self.theta, drawn, self.table)
         estimate = self.memory + change
         self.memory += self.fraction[:, None] * change
         return estimate
@@ -100,10 +100,16 @@ class SagaStep(SolvingStep):
 
     def refresh(self, round: int) -> None:
         """Let the curvature bounds follow the fit: up at once, and down by halves at most."""
-        if self.risk.quadratic or round % _REFRESH_ROUNDS:
-            return
-        self.bounds = np.maximum(self.risk.nearby_bounds(self.theta), self.bounds / 2)
-        self.follow_rho()
+        if round % self.refresh_rounds == 0:
+            self.bounds = np.maximum(self.risk.nearby_bounds(self.theta), self.bounds / 2)
+            self.follow_rho()
+
+    def evaluate(self) -> tuple[Floats, Floats]:
+        (values, gradients), theta = super().evaluate(), self.current()
+        if isinstance(self.risk, QuantileRisks):
+            gradients = self.risk.subgradients(theta, self.table) + self.terms.shrinkage(theta)
+            gradients *= self.terms.share[:, None]
+        return values, gradients
 
     def caution(self, notes: Notes) -> None:
         if self.presence.options.ipw:
@@ -115,12 +121,8 @@ class SagaStep(SolvingStep):
 
     def save(self, state: State) -> None:
         super().save(state)
-        state.per_device |= {name: self.problem.outward(getattr(self, name)) for name in _VECTORS}
         state.per_row.update(table=self.table.copy(), bounds=self.bounds.copy())
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.memory, self.centre, self.slope = (
-            self.problem.inward(state.per_device[name]) for name in _VECTORS
-        )
         self.table, self.bounds = state.per_row["table"].copy(), state.per_row["bounds"]

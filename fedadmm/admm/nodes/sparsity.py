@@ -18,7 +18,7 @@ class Sparsity:
         self.first_rho, self.scale = self.rho.copy(), np.ones(theta.shape)
         self.threshold = l1 / np.where(self.rho > 0, self.rho, 1)
         self.state = theta + self.threshold * np.sign(theta)
-        self.norm, self.least = problem.norm, problem.least_scale
+        self.problem = problem
         self.seen: tuple[Floats, Floats] | None = None
 
     def copy(self) -> Floats:
@@ -36,11 +36,10 @@ class Sparsity:
         copy = self.copy()
         dual = (self.state - copy) * self.scale
         if self.seen is not None:
-            beta_moved, alpha_moved = (
-                (copy - self.seen[0]) ** 2,
-                ((dual - self.seen[1]) / self.scale) ** 2,
-            )
-            size = (np.sqrt(np.square(copy) @ self.norm)[:, None] + self.least) / np.sqrt(self.norm)
+            beta_moved = (copy - self.seen[0]) ** 2
+            alpha_moved = ((dual - self.seen[1]) / self.scale) ** 2
+            lengths = self.problem.lengths(copy)[:, None] + self.problem.least_scale
+            size = lengths / np.sqrt(self.problem.norm)
             noise = np.square(1e-14 * size)
             ratio = (alpha_moved + noise) / (beta_moved + noise)
             # A threshold far above θ would round θ away.

@@ -26,12 +26,7 @@ class DeviceSystems:
 
     def follow_rho(self) -> None:
         """Take note of the links' ρ. A `factor` must follow."""
-        self.diagonal = self._diagonal(self.links.edges.proximal * self.links.edges.rho)
-
-    def _diagonal(self, rho: Floats) -> Floats:
-        diagonal = np.einsum("u,j->uj", self.links.block.at_devices(rho), self.links.edges.metric)
-        diagonal += self.extra
-        return np.asarray(diagonal)
+        self.diagonal = self.links.load(self.links.edges.proximal) + self.extra
 
     def times(self, theta: Floats) -> Floats:
         """Aθ."""
@@ -102,7 +97,7 @@ class JointSystem(DeviceSystems):
 
     def factor(self, hessians: Floats, which: Ints | None = None) -> None:
         self.hessians = hessians
-        jitter = self.jitter(hessians, self._diagonal(self.links.edges.rho))
+        jitter = self.jitter(hessians, self.links.load() + self.extra)
         self.multigrid.factor(hessians, np.add(jitter, self.diagonal, out=jitter))
 
     def respond(self, rhs: Floats, base: Floats, origin: Floats, guess: Floats) -> Floats:
