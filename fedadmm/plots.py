@@ -4,43 +4,22 @@ Each function takes a fitted estimator or the path of a run folder, draws on `ax
 new pyplot figure) and returns the axis.
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from matplotlib.axes import Axes
 
-from fedadmm.report import comparison as _comparison
 from fedadmm.report import figures, maps
 from fedadmm.report import forest as _forest
-from fedadmm.report import network as _network
 from fedadmm.report.findings import Findings
 from fedadmm.report.style import styled
-
-__all__ = [
-    "attendance",
-    "caterpillar",
-    "coefficient_map",
-    "coefficients",
-    "comparison",
-    "convergence",
-    "edge_tests",
-    "effects",
-    "exceedance_map",
-    "forest",
-    "funnel",
-    "level_map",
-    "network",
-    "path",
-    "trace",
-    "uncertainty_map",
-    "validation",
-]
 
 
 class _Plot(Protocol):
     def __call__(self, run: Any, ax: Axes | None = None, **choices: str) -> Axes: ...
 
 
-def _public(plot: figures.Plot) -> _Plot:
+def _public(plot: Callable[..., None]) -> _Plot:
     """A figure of the report, under its own name and docstring."""
 
     def draw(run: Any, ax: Axes | None = None, **choices: str) -> Axes:
@@ -58,8 +37,8 @@ def _public(plot: figures.Plot) -> _Plot:
     return draw
 
 
-network = _public(_network.network)
-comparison = _public(_comparison.comparison)
+network = _public(maps.network)
+comparison = _public(_forest.comparison)
 coefficients = _public(figures.coefficients)
 effects = _public(figures.effects)
 edge_tests = _public(figures.edge_tests)

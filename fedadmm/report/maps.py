@@ -1,120 +1,244 @@
-"""The devices where they are: as areas if the graph came from polygons, or else as points."""
+"""The devices in colour: as areas, as points where they are, or on a drawing of their graph."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PathCollection
-from matplotlib.colors import BoundaryNorm
+from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.colors import BoundaryNorm, LogNorm, Normalize, to_rgba_array
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.path import Path
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError
-from fedadmm.report.colours import add_scale, diverging, gradient, read_values, shades
-from fedadmm.report.findings import Findings, Sheet
-from fedadmm.report.style import short
-from fedadmm.report.wording import as_compared, label_of, level_label, ratio_of, term_of_interest
+from fedadmm.report.findings import Findings, Quantity, evenly, largest_first, short
+from fedadmm.report.layout import layout
+from fedadmm.report.style import CROWD, FAINT, MUTED, PALETTE, RED
+
+MOST_EDGES = 6000
+"""Of each kind. With more, an even sample is drawn."""
+MOST_DEVICES = 40_000
+"""With more, a random sample is drawn: an even one would put stripes on a grid."""
+_NAMED = 64
+_SET_APART = 2000  # so many of the largest clusters are kept from sharing a colour with a neighbour
+_COLOURS = to_rgba_array([*PALETTE, FAINT])  # the last is for a lone device, or a missing value
+_KEY_BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 3}
 
 
-def has_map(found: Findings) -> bool:
-    return found.has("outlines") or found.has("places")
+def network(ax: Axes, found: Findings) -> None:
+    """The graph coloured by cluster, with its fused and dropped edges; for areas, their map."""
+    places = _draw(ax, found, keyed_colours(ax, found))
+    if found.has("outlines"):
+        return
+    kept, fused = (found["edges"][name] > 0 for name in ("kept", "fused"))
+    dropped = "dropped" if found.has("edges", "p_value") else "between clusters"
+    apart = "not fused" if (kept & fused).any() else "edges"
+    _edges(ax, places, found.ends, kept & fused, "fused", 1.4, color=MUTED, zorder=2.5)
+    _edges(ax, places, found.ends, kept & ~fused, apart, 1.0, color=FAINT)
+    _edges(ax, places, found.ends, ~kept, dropped, 0.5, color=RED, linestyle="--")
+    if len(kept):
+        ax.legend(**_KEY_BELOW)
+    below: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "top"}
+    below["bbox"] = {"color": "white", "alpha": 0.8, "pad": 0}
+    radius = _diameter(ax, len(places)) / 2
+    for u, (x, y) in enumerate(places if len(places) <= _NAMED else ()):
+        ax.annotate(found.name(u, 18), (x, y), (0, -radius - 1), size=radius, **below)
 
 
-def height_over_width(found: Findings) -> float:
-    width, height = np.ptp(_projected(found["outlines" if found.has("outlines") else "places"]), 0)
-    return float(np.clip(height / (width or 1), 0.3, 1))
+def term_clusters(ax: Axes, found: Findings, term: str) -> None:
+    """One coefficient's clusters, with its value in the largest."""
+    one = found.term(term)
+    colours = _cluster_colours(one.clusters, found.ends)[one.clusters]
+    places = _draw(ax, found, colours)
+    if not found.has("outlines"):
+        _edges(ax, places, found.ends, np.equal(*one.clusters[found.ends.T]), "", 0.5, color=FAINT)
+    firsts = [(one.clusters == k).argmax() for k in largest_first(one.clusters)[: len(PALETTE)]]
+    texts = [f"{value:.3g}" for value in one.read(one.values[firsts])]
+    ax.legend(_dots(colours[firsts]), texts, title=one.label, **_KEY_BELOW)
 
 
 def coefficient_map(ax: Axes, found: Findings, term: str | None = None) -> None:
     """Each device where it is, coloured by its coefficient of `term`, or of the most telling."""
-    j = term_of_interest(found) if term is None else found.column(term)
-    if found.has("levels") and not found.is_slope[j] and (term is None or found.slopes.size):
+    one = found.term(term)
+    if found.has("levels") and not one.is_slope and (term is None or one.at_zero):
         return level_map(ax, found)
-    values, is_ratio = read_values(found, j), bool(found.ratio_name and found.is_slope[j])
-    scale = diverging(values, True) if is_ratio else gradient(values)
-    return _map(ax, found, values, scale, label_of(found, j))
+    values = one.read(one.values)
+    scale = _diverging(one) if one.ratio and one.is_slope else _gradient(values)
+    return _map(ax, found, values, scale, one.label)
 
 
 def level_map(ax: Axes, found: Findings) -> None:
     """Each device where it is, coloured by its level against the average device."""
-    values = as_compared(found, np.where(found.regular, found["levels"].numbers("level"), np.nan))
-    _map(ax, found, values, diverging(values, bool(found.ratio_name)), level_label(found))
+    levels = found.levels
+    _map(ax, found, levels.read(levels.values), _diverging(levels), levels.label)
 
 
 def exceedance_map(ax: Axes, found: Findings) -> None:
     """Each device where it is, coloured by the chance that its level is above the average."""
     scale = ScalarMappable(BoundaryNorm([0, 0.05, 0.2, 0.8, 0.95, 1], 256), "PuOr_r")
-    _map(ax, found, found["levels"].numbers("p_above"), scale, "chance of being above average")
+    _map(ax, found, found["levels"]["p_above"], scale, "chance of being above average")
 
 
 def uncertainty_map(ax: Axes, found: Findings, term: str | None = None) -> None:
     """Each device where it is, coloured by the standard error of that coefficient."""
-    j = term_of_interest(found) if term is None else found.column(term)
-    errors = np.where(found.regular, found.by_device("std_error")[:, j], np.nan)
+    one = found.term(term)
+    errors = np.where(found.regular, one.by_device("intervals", "std_error")[0], np.nan)
     if np.isnan(errors).all():
         raise InputError("This run has no standard errors. Fit with --lam auto.")
-    what = f"the log {ratio}" if (ratio := ratio_of(found, j)) else short(found.columns[j])
-    _map(ax, found, errors, gradient(errors, "magma_r"), f"standard error of {what}")
+    what = f"the log {one.ratio}" if one.ratio else short(one.name)
+    _map(ax, found, errors, _gradient(errors, "magma_r"), f"standard error of {what}")
 
 
 def _map(ax: Axes, found: Findings, values: Floats, scale: ScalarMappable, label: str) -> None:
-    if found.has("outlines"):
-        fill_areas(ax, found, shades(values, scale))
-    elif found.has("places"):
-        width = float(np.clip(90 / np.sqrt(len(values)), 1.2, 14))
-        look: dict[str, Any] = {"edgecolors": "#0003", "linewidths": width / 20}
-        x, y = points(found).T
-        ax.scatter(x, y, width**2, shades(values, scale), rasterized=len(x) > 1500, **look)
-        _frame(ax)
-    else:
-        raise InputError(
-            "This run does not know where its devices are. Fit with --coordinates, or with "
-            "polygons as the --graph."
-        )
-    add_scale(ax, scale, label, location="bottom", aspect=30)
+    geography(found)  # without which the graph would be drawn
+    _draw(ax, found, _shades(ax, values, scale, label, location="bottom", aspect=30))
 
 
-def points(found: Findings) -> Floats:
-    """(V, 2) on the page."""
-    placed = np.full((len(found.names), 2), np.nan)
-    placed[found.devices("places")] = _projected(found["places"])
-    return placed
+def geography(found: Findings) -> Floats:
+    """The corners of the areas, or else the places, on the page.
 
-
-def fill_areas(ax: Axes, found: Findings, colours: Floats) -> None:
-    """A hole runs against its exterior, so one path per device leaves it unfilled."""
-    device = found.devices("outlines")
-    order = np.argsort(device, kind="stable")
-    device, ring = device[order], found["outlines"].numbers("ring")[order]
-    corners = _projected(found["outlines"])[order]
-    codes = np.where(np.diff(ring, prepend=np.nan) != 0, Path.MOVETO, Path.LINETO)
-    drawn, starts = np.unique(device, return_index=True)
-    areas = PathCollection(
-        list(map(Path, np.split(corners, starts[1:]), np.split(codes, starts[1:]))),
-        facecolors=colours[drawn],
-        edgecolors="#0004",
-        linewidths=float(np.clip(5 / np.sqrt(len(drawn)), 0.05, 0.6)),
-        rasterized=len(corners) > 10_000,
-    )
-    ax.add_collection(areas, autolim=False)
-    ax.update_datalim(corners)
-    _frame(ax)
-
-
-def _projected(table: Sheet) -> Floats:
-    """Degrees become equirectangular about the middle, which may be on the date line."""
-    if "longitude" not in table.columns:
-        return np.column_stack([table.numbers("x"), table.numbers("y")])
-    east, north = table.numbers("longitude"), table.numbers("latitude")
+    Degrees become equirectangular about the middle, which may be on the date line.
+    """
+    table = found["outlines" if found.has("outlines") else "places"]
+    if "longitude" not in table:
+        return np.column_stack([table["x"], table["y"]])
+    east, north = table["longitude"], table["latitude"]
     middle = np.degrees(np.angle(np.exp(1j * np.radians(east)).mean()))
     around = (east - middle + 180) % 360 - 180
     east = around if np.ptp(around) < np.ptp(east) - 10 else east
     return np.column_stack([east * np.cos(np.radians(north.mean())), north])
 
 
-def _frame(ax: Axes) -> None:
+def _draw(ax: Axes, found: Findings, colours: Floats) -> Floats:
+    """The devices as areas or as dots. Returns their corners or their places."""
+    size = len(colours)
+    if found.has("outlines"):
+        places, room = geography(found), 0.02
+        ax.add_collection(_areas(found, places, colours), autolim=False)
+    else:
+        places, room = _places(found), 0.16 if size <= 8 else 0.06 if size <= _NAMED else 0.01
+        shown = np.sort(np.random.default_rng(0).permutation(size)[:MOST_DEVICES])
+        width, (x, y) = _diameter(ax, len(shown)), places[shown].T
+        rim: dict[str, Any] = {"edgecolors": "#0003", "linewidths": width / 20 * (size <= CROWD)}
+        ax.scatter(x, y, width**2, colours[shown], zorder=3, rasterized=size > CROWD, **rim)
+    low, high = np.nanmin(places, axis=0), np.nanmax(places, axis=0)
+    ax.update_datalim([low - room * (high - low), high + room * (high - low)])
     ax.set_aspect("equal", adjustable="datalim")
-    ax.margins(0.04)
-    ax.autoscale_view()
+    ax.margins(0.02)  # the equal aspect may take these back, but never the room
     ax.set_axis_off()
+    return places
+
+
+def _diameter(ax: Axes, count: int) -> float:
+    """Of a device's dot, in points."""
+    return float(np.clip(130 * np.sqrt(ax.get_position().width / count), 1.5, 16))
+
+
+def _places(found: Findings) -> Floats:
+    """If they are unknown, fused edges are short and others long, the more so where edges abound."""
+    size, edges = len(found.clusters), found["edges"]
+    if found.has("places"):
+        places = np.full((size, 2), np.nan)
+        places[found.devices("places")] = geography(found)
+        return places
+    stretch = np.clip(0.8 * len(found.ends) / size, 1.3, 3.2) if size <= CROWD else 1.0
+    return layout(size, found.ends, np.where(edges["fused"] * edges["kept"] > 0, 1.0, stretch))
+
+
+def _areas(found: Findings, corners: Floats, colours: Floats) -> PathCollection:
+    """A hole runs against its exterior, so one path per device leaves it unfilled."""
+    order = np.argsort(found.devices("outlines"), kind="stable")
+    ring = found["outlines"]["ring"][order]
+    codes = np.where(np.diff(ring, prepend=np.nan) != 0, Path.MOVETO, Path.LINETO)
+    drawn, starts = np.unique(found.devices("outlines")[order], return_index=True)
+    return PathCollection(
+        list(map(Path, np.split(corners[order], starts[1:]), np.split(codes, starts[1:]))),
+        facecolors=colours[drawn],
+        edgecolors="#0004",
+        linewidths=float(np.clip(5 / np.sqrt(len(drawn)), 0.05, 0.6)),
+        rasterized=len(corners) > 10_000,
+    )
+
+
+def _edges(
+    ax: Axes, places: Floats, ends: Ints, which: Any, kind: str, width: float, **look: Any
+) -> None:
+    """One `kind` of edge, counted in the key."""
+    if which.any():
+        lines = list(places[evenly(ends[which], MOST_EDGES)])
+        look |= {"label": f"{which.sum():,} {kind}", "rasterized": len(ends) > CROWD}
+        width *= np.clip(14 / np.sqrt(len(ends)), 0.25, 1.0)
+        ax.add_collection(LineCollection(lines, linewidths=width, **look))
+
+
+def by_cluster(found: Findings) -> bool:
+    """If few devices are in a cluster that is large enough to see, a gradient says more."""
+    visible = np.bincount(found.clusters)[found.clusters] > max(1, len(found.clusters) / 500)
+    return found.is_network or bool(visible.mean() >= 0.3)
+
+
+def keyed_colours(ax: Axes, found: Findings) -> Floats:
+    """(V, 4) by cluster, or else by the most telling coefficient. Their key is set beside `ax`."""
+    if not by_cluster(found):
+        term = found.term()
+        return _shades(ax, term.read(term.values), _gradient(term.read(term.values)), term.label)
+    sizes, joint = np.bincount(found.clusters), largest_first(found.clusters)
+    colours = _cluster_colours(found.clusters, found.ends)
+    keys = {f"{k} ({sizes[k]:,})": colours[k] for k in joint[: len(PALETTE)]}
+    if more := len(joint) - len(keys):
+        keys[f"{more:,} smaller ones\nreuse the colours"] = np.zeros(4)
+    if alone := len(sizes) - len(joint):
+        keys[f"{alone:,} alone"] = _COLOURS[-1]
+    how: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "title_fontsize": 8}
+    key = Legend(ax, _dots(keys.values()), keys, title=f"cluster ({found.many})", **how)
+    ax.add_artist(key).set_clip_on(False)
+    return colours[found.clusters]
+
+
+def _dots(colours: Any) -> list[Line2D]:
+    return [Line2D([], [], marker="o", markersize=7, linestyle="", color=c) for c in colours]
+
+
+def _cluster_colours(clusters: Ints, ends: Ints) -> Floats:
+    """Per cluster, from the largest: the colours in turn, skipping those that neighbours have."""
+    joint, count, index = largest_first(clusters), len(PALETTE), np.full(clusters.max() + 1, -1)
+    index[joint[_SET_APART:]] = np.arange(len(joint[_SET_APART:])) % count
+    pairs = clusters[ends]
+    pairs = evenly(pairs[pairs[:, 0] != pairs[:, 1]], 100_000)
+    own, other = np.vstack([pairs, pairs[:, ::-1]]).T
+    for turn, k in enumerate(joint[:_SET_APART]):
+        clashes = np.bincount(index[other[own == k]] + 1, minlength=count + 1)[1:]
+        index[k] = (turn + np.roll(clashes, -turn).argmin()) % count
+    return np.asarray(_COLOURS[index])
+
+
+def _gradient(values: Floats, colours: str = "viridis") -> ScalarMappable:
+    """It spans all but the extreme hundredths, which would leave the rest one colour."""
+    finite = values[np.isfinite(values)]
+    low, high = np.quantile(finite, [0.01, 0.99], method="nearest") if len(finite) else (0, 1)
+    room = 0.0 if high > low else abs(low) / 100 or 1.0
+    return ScalarMappable(Normalize(low - room, high + room), colours)
+
+
+def _diverging(quantity: Quantity) -> ScalarMappable:
+    """White at no difference, and as far in both directions."""
+    reach = _gradient(np.abs(quantity.values)).get_clim()[1]
+    ratios = LogNorm(*np.exp(np.clip([-reach, reach], -50, 50)))
+    return ScalarMappable(ratios if quantity.ratio else Normalize(-reach, reach), "RdBu_r")
+
+
+def _shades(ax: Axes, values: Floats, scale: ScalarMappable, label: str, **how: Any) -> Floats:
+    """Their colours, with the `scale` set beside `ax`."""
+    add_scale(ax, scale, label, **how)
+    return np.where(np.isnan(values)[:, None], _COLOURS[-1], scale.to_rgba(values))
+
+
+def add_scale(ax: Axes, scale: ScalarMappable, label: str, **how: Any) -> None:
+    bar = ax.figure.colorbar(scale, ax=ax, shrink=0.8, pad=0.015, label=label, **how)
+    bar.outline.set_visible(False)
+    if isinstance(scale.norm, LogNorm):
+        ends = np.geomspace(*scale.get_clim(), 5)
+        bar.set_ticks(list(ends), labels=[f"{ratio:.3g}" for ratio in ends])
+        bar.minorticks_off()

@@ -3,12 +3,13 @@
 import base64
 from collections.abc import Iterable, Sequence
 from html import escape
-from importlib import resources
 from math import inf
+from pathlib import Path
 from typing import Any
 
 from fedadmm import __version__
 from fedadmm.errors import Notes
+from fedadmm.store.write import atomic
 
 # The page runs no script and fetches nothing, whatever the names in it may be.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -28,19 +29,21 @@ def tag(name: str, *content: Any, **attributes: str) -> Html:
     return Html(f"<{name}{listed}>{inner}</{name}>")
 
 
-def document(title: str, *body: Html) -> bytes:
-    style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
-    page = tag("main", *body, tag("footer", f"Made by fedadmm {__version__}"))
-    return (
+def write_page(path: Path, name: str, body: Iterable[Html]) -> None:
+    style = Path(__file__).with_name("page.css").read_text("utf-8")
+    main = tag("main", *body, tag("footer", f"Made by fedadmm {__version__}"))
+    page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f"{tag('title', title)}<style>{style}</style></head><body>{page}</body></html>\n"
-    ).encode(errors="replace")
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
+        f"{tag('title', name, ' · fedadmm')}</head><body>{main}</body></html>\n"
+    )
+    with atomic(path) as file:
+        file.write(page.encode(errors="replace"))
 
 
 def header(command: str, title: str, texts: Iterable[str], notes: Notes, tone: str = "") -> Html:
-    """The top of a page. Its `tone` is good, plain, caution or bad."""
+    """The top of a page. Its `tone` is good, bad or none."""
     return tag(
         "header",
         tag("p", command, kind="eyebrow"),
@@ -52,8 +55,8 @@ def header(command: str, title: str, texts: Iterable[str], notes: Notes, tone: s
     )
 
 
-def section(title: str, *content: Html) -> Html:
-    return tag("section", tag("h2", title), *content)
+def aside(text: str) -> Html:
+    return tag("p", text, kind="aside")
 
 
 def figure(svg: bytes, description: str) -> Html:
@@ -62,24 +65,22 @@ def figure(svg: bytes, description: str) -> Html:
     return tag("figure", image, tag("figcaption", description))
 
 
-def bullets(lines: list[str], kind: str) -> Html:
-    items = [tag("li", line) for line in lines]
+def bullets(lines: list[str], kind: str, most: int = 30) -> Html:
+    items = [tag("li", line[:2000]) for line in lines[:most]]
+    items += [tag("li", f"There are {len(lines) - most:,} more.")] * (len(lines) > most)
     return tag("ul", *items, kind=kind) if items else Html()
 
 
-def table(head: Sequence[str], rows: Sequence[Sequence[Any]], numbers_from: float = inf) -> Html:
-    """Columns of numbers, as those from `numbers_from` on are, are set to the right."""
-    kinds = [
-        "number" if j >= numbers_from or any(_is_number(row[j]) for row in rows) else "text"
-        for j in range(len(head))
-    ]
+def table(lines: Sequence[Sequence[Any]], numbers_from: float = inf) -> Html:
+    """The head comes first. Numbers, and all columns from `numbers_from` on, are set to the right."""
 
     def line(cell: str, values: Sequence[Any]) -> Html:
-        cells = zip(map(shown, values), kinds, strict=True)
-        return tag("tr", *(tag(cell, value, kind=kind) for value, kind in cells))
+        return tag("tr", *(tag(cell, _shown(x), kind=kinds[j]) for j, x in enumerate(values)))
 
-    body = tag("tbody", *(line("td", row) for row in rows))
-    return tag("div", tag("table", tag("thead", line("th", head)), body), kind="scroll")
+    numeric = [j >= numbers_from or isinstance(x, int | float) for j, x in enumerate(lines[-1])]
+    kinds = ["number" if right else "text" for right in numeric]
+    body = tag("tbody", *(line("td", row) for row in lines[1:]))
+    return tag("div", tag("table", tag("thead", line("th", lines[0])), body), kind="scroll")
 
 
 def folded(title: str, *content: Html) -> Html:
@@ -88,23 +89,15 @@ def folded(title: str, *content: Html) -> Html:
 
 def listing(title: str, values: dict[str, Any]) -> Html:
     """A folded table of the values that are set."""
-    rows = [[name, shown(x)[:500]] for name, x in values.items() if x not in (None, [])]
-    return folded(title, table(["Name", "Value"], rows))
+    rows = ([name, _shown(x)[:500]] for name, x in values.items() if x not in (None, []))
+    return folded(title, table([["Name", "Value"], *rows]))
 
 
-def shown(value: Any) -> str:
+def _shown(value: Any) -> str:
     """A value for reading: four significant digits, and nothing for a missing one."""
-    if isinstance(value, str):
-        return value
-    if value is None or value != value:
-        return ""
     if isinstance(value, list):
-        return ", ".join(map(shown, value))
-    if not _is_number(value):
+        return ", ".join(map(_shown, value))
+    if isinstance(value, bool) or not isinstance(value, int | float):
         return str(value)
-    whole = abs(value) < 1e12 and (abs(value) >= 1000 or value == int(value))
-    return (f"{round(value):,}" if whole else f"{value:.4g}").replace("-", "−")
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.4g}"
+    return text.replace("-", "−").replace("nan", "")

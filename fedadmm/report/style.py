@@ -1,23 +1,27 @@
-"""The look that all figures share. Importing it does not load matplotlib."""
-
-from __future__ import annotations
+"""The look that all figures share."""
 
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import Any
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from matplotlib import cycler, rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 INK, MUTED, FAINT, GRID = "#1d2733", "#5b6775", "#aab3bd", "#e8ebef"
 # Okabe and Ito's colours, then three of Paul Tol's: both sets are made for colour-blind readers.
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
 RED, SKY, INDIGO, SAND, WINE = "#d55e00", "#56b4e9", "#332288", "#bbaa44", "#882255"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, RED, SKY, INDIGO, SAND, WINE)
+RULE: dict[str, Any] = {"color": MUTED, "linewidth": 0.8}
+GUIDE: dict[str, Any] = {"color": INK, "linestyle": ":", "linewidth": 1.2}
+KEY_ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 3}
+UNDATED = {"CreationDate": None}
+CROWD = 1500
+"""More marks than this are drawn as pixels, which keeps the page small."""
 
 _SETTINGS: dict[Any, Any] = {
     "font.family": "sans-serif",
@@ -38,6 +42,7 @@ _SETTINGS: dict[Any, Any] = {
     "axes.titleweight": "bold",
     "axes.axisbelow": True,
     "axes.grid": True,
+    "axes.prop_cycle": cycler(color=PALETTE),
     "grid.color": GRID,
     "xtick.color": FAINT,
     "ytick.color": FAINT,
@@ -53,63 +58,41 @@ _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser sets the text, in any script
     "svg.hashsalt": "fedadmm",
     "pdf.fonttype": 42,
+    "savefig.dpi": 150,
 }
 
 
 @contextmanager
 def styled() -> Iterator[None]:
-    import matplotlib
-
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+    with rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
 
-def new_figure(width: float, height: float) -> Figure:
-    """In inches. It belongs to no window, so it needs no display and no closing."""
-    from matplotlib.figure import Figure
-
-    return Figure((width, height), layout="constrained")
-
-
-def rendered(figure: Figure, form: Literal["svg", "png", "pdf"], dpi: int = 150) -> bytes:
-    """The same bytes for the same figure: they hold no date."""
-    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": None}[form]
+def rendered(figure: Figure, form: str) -> bytes:
+    """The same bytes for the same figure: they hold no date. The layout is then kept."""
     file = io.BytesIO()
-    figure.savefig(file, format=form, dpi=dpi, metadata=undated)
+    figure.savefig(file, format=form, metadata={"svg": {"Date": None}, "pdf": UNDATED}.get(form))
+    figure.set_layout_engine(None)
     return file.getvalue()
 
 
-def write_pdf(figures: list[Figure], file: BinaryIO) -> None:
-    """A page for each."""
-    from matplotlib.backends.backend_pdf import PdfPages
-
-    with PdfPages(file, metadata={"CreationDate": None}) as pages:
-        for figure in figures or [new_figure(1, 1)]:
-            pages.savefig(figure, dpi=150)
-
-
-def short(name: str, most: int = 24) -> str:
-    """A user's name as a label: printable, on one line, and cut in the middle if long."""
-    if not name.isprintable():
-        name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= most else f"{name[: most - 7]}…{name[-6:]}"
-
-
-def log_scale(ax: Axes, which: Literal["x", "y"]) -> None:
-    """A logarithmic axis, labelled in plain text. Call it once the data are drawn."""
-    from matplotlib import ticker
-
+def log_scale(ax: Axes, which: str) -> None:
+    """A logarithmic "x" or "y" axis, labelled in plain text. Call it once the data are drawn."""
     axis = ax.xaxis if which == "x" else ax.yaxis
-    (ax.set_xscale if which == "x" else ax.set_yscale)("log")
+    ax.set(**{f"{which}scale": "log"})
     ax.autoscale_view()
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
-    if decades < 0.7:
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    else:
-        axis.set_major_locator(
-            ticker.LogLocator(subs=(1, 2, 5) if decades < 2.3 else (1,), numticks=8)
-        )
+    marks = ticker.LogLocator(subs=(1, 2, 5) if decades < 2.3 else (1,), numticks=8)
+    axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]) if decades < 0.7 else marks)
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter("{x:,g}")
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
+    """For marks at y = 0, 1, 2, ..., from the top down."""
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(len(names) - 0.3, -0.7)
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
