@@ -5,7 +5,7 @@ new pyplot figure) and returns the axis.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -15,11 +15,7 @@ from fedadmm.report.findings import Findings
 from fedadmm.report.style import styled
 
 
-class _Plot(Protocol):
-    def __call__(self, run: Any, ax: Axes | None = None, **choices: str) -> Axes: ...
-
-
-def _public(plot: Callable[..., None]) -> _Plot:
+def _public(plot: Callable[..., None]) -> Callable[..., Axes]:
     """A figure of the report, under its own name and docstring."""
 
     def draw(run: Any, ax: Axes | None = None, **choices: str) -> Axes:

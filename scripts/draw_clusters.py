@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import Delaunay
 from scipy.stats import qmc
@@ -62,7 +63,7 @@ def main():
     alone = LocalModels().fit(x, y, devices=site)
     fused = NetworkFusion().fit(x, y, devices=site, graph=nx.Graph(edges.tolist()))
     with style.styled():
-        figure = style.new_figure(10, 4.4)
+        figure = Figure((10, 4.4), layout="constrained")
         left, right = figure.subplots(1, 2)
         draw(left, places, edges, alone, truth, "Each site alone")
         draw(right, places, edges, fused, truth, "Fused over the graph")

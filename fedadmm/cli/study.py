@@ -25,8 +25,6 @@ examples:
 """
 
 import argparse
-import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +37,14 @@ from fedadmm.network.world import Solo, World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.studies import FolderOptions, ProblemFlags
 from fedadmm.store.run_folder import REPORT
-from fedadmm.studies.base import CodedStudy
 from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.digits import Digits
 from fedadmm.studies.election import Election
 from fedadmm.studies.experiment import Experiment
-from fedadmm.studies.runner import Runner, seed_of, tabulate_closed
+from fedadmm.studies.runner import Journal, Study, seed_of, work
 
-CODED: dict[str, type[CodedStudy[Any]]] = {"election": Election, "digits": Digits}
+CODED: dict[str, Any] = {"election": Election, "digits": Digits}
+"""The studies that no file can describe. Each has a `group` of flags, and `sizes` that set them."""
 STUDIES = [*SHIPPED, *CODED]
 _FILE = "FILE.toml"
 
@@ -96,27 +94,26 @@ def run(args: argparse.Namespace, world: World) -> int:
     if folder.resume and folder.overwrite:
         raise InputError("--resume keeps what --overwrite would discard. Drop one of them.")
     with holding(world, folder.out):
-        if closed := world.from_root(lambda: tabulate_closed(args.study, folder)):
-            world.from_root(lambda: print(closed))
+        journal = world.from_root(lambda: Journal(folder))
+        if journal.head.get("closed"):
+            world.from_root(lambda: print(journal.tabulate_closed(args.study)))
             return 0
-        make = _coded if args.study in CODED else _described
-        runner = make(world, args.study, folder.size, given, notes)
+        study, folder = _study(world, args.study, folder.size, given, notes)
         for warning in notes.warnings if world.is_root else ():
             tell(f"warning: {warning}")
-        progress = Progress(world, folder.quiet)
-        runner.work(progress.show)
-        world.from_root(lambda: _present(runner, notes))
+        earlier = sum(replicate < folder.replicates for _, replicate in journal.done)
+        results = work(world, study, journal, folder, Progress(world, folder.quiet).show)
+        world.from_root(lambda: _present(study, results, folder, notes, earlier))
     return 0
 
 
-def _coded(world: World, name: str, size: str, given: dict[str, Any], notes: Notes) -> Runner:
-    kind = CODED[name]
-    given = kind.sizes[size] | given
-    study = world.from_root(lambda: kind(checked(kind.group, given), notes))
-    return Runner(world, study, checked(FolderOptions, given))
-
-
-def _described(world: World, name: str, size: str, given: dict[str, Any], notes: Notes) -> Runner:
+def _study(
+    world: World, name: str, size: str, given: dict[str, Any], notes: Notes
+) -> tuple[Study, FolderOptions]:
+    if kind := CODED.get(name):
+        given = kind.sizes[size] | given
+        study = world.from_root(lambda: kind(checked(kind.group, given), notes))
+        return study, checked(FolderOptions, given)
     problem = checked(ProblemFlags, given)
     flags = {key: getattr(problem, key) for key in declarations(problem) if key in given}
     flags |= {"availability": list(problem.availability)} if problem.availability else {}
@@ -125,23 +122,16 @@ def _described(world: World, name: str, size: str, given: dict[str, Any], notes:
     folder = checked(FolderOptions, {"replicates": top.replicates, "seed": top.seed} | given)
     seed = seed_of(folder, 0)
     if top.layout == "devices":
-        return Runner(world, Experiment(design, seed, notes, world), folder)
-    return Runner(world, world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder)
+        return Experiment(design, seed, notes, world), folder
+    return world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder
 
 
-def _present(runner: Runner, notes: Notes) -> None:
-    listings = runner.write(notes)
-    if runner.run.quiet:
-        return
-    for caption, head, rows in listings:
-        print(f"{textwrap.fill(caption, 100)}:\n\n{_aligned([head, *rows])}\n")
-    earlier = len(runner.jobs) - len(runner.pending)
-    resumed = f" ({earlier:,} of {counted(len(runner.jobs), 'job')} from before)" * bool(earlier)
-    page = Path(str(runner.run.out), REPORT)
-    print(f"{counted(runner.run.replicates, 'replicate')}{resumed}; the figures are in {page}")
+def _present(study: Study, results: Any, run: FolderOptions, notes: Notes, earlier: int) -> None:
+    from fedadmm.studies.page import write_study
 
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return textwrap.indent("\n".join(lines), "  ")
+    tables = write_study(study, results, run, notes)
+    jobs, page = counted(len(study.cells) * run.replicates, "job"), Path(str(run.out), REPORT)
+    resumed = f" ({earlier:,} of {jobs} from before)" * bool(earlier)
+    end = f"{counted(run.replicates, 'replicate')}{resumed}; the figures are in {page}"
+    if not run.quiet:
+        print(*tables, end, sep="\n")

@@ -380,7 +380,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """A fit is held as a run folder holds it, with the user's own `objects` beside it."""
         self._record, self._reading, self.tables_ = record, reading, tables
         self._models = models = Models(record, tables, objects)
-        self._found = Findings.held(record, tables, models.loss, reading.device)
+        self._found = Findings(record, tables, models.loss, reading.device)
         first = int(models.scaling.intercept)
         plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
         self.devices_: NDArray[Any] = np.array(labels) if plain else np.fromiter(labels, object)

@@ -68,7 +68,7 @@ class NetworkFusion(keywords.Fusion, DeviceEstimator):
         `truth` is a mapping or a pandas Series by device, or a sequence in the order of `devices_`.
         """
         check_is_fitted(self)
-        graph = Graph(self._found.names, self._found.ends, self._found["edges"].numbers("weight"))
+        graph = Graph(self._found.names, self._found.ends, self._found["edges"]["weight"])
         if isinstance(truth, Mapping) or hasattr(truth, "iloc"):
             by_name = {name_of(device): cluster for device, cluster in truth.items()}
             if absent := [name for name in graph.names if name not in by_name]:

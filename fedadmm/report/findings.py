@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -19,7 +18,7 @@ from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.read.tables.table import Table
-from fedadmm.store.run_folder import open_run
+from fedadmm.store.run_folder import RunFolder, open_run
 
 Arrays = dict[str, NDArray[Any]]
 """A table. A missing number is NaN."""
@@ -39,25 +38,30 @@ class Findings:
     """The record of a run (run.json) and its tables, each read when first wanted."""
 
     def __init__(
-        self, record: dict[str, Any], tables: Iterable[str], read: Callable[[str], Columns | Table]
+        self, record: dict[str, Any], source: Any, model: Model | None = None, device: object = None
     ) -> None:
-        self.record, self.tables = record, list(tables)
+        """The tables' `source` is a `RunFolder`, or a dict of them.
+
+        `device` names the column that held the devices, if the record does not.
+        """
+        stored = isinstance(source, RunFolder)
+        self.record, self.tables = record, record["tables"] if stored else list(source)
+        read = source.table if stored else source.get
         self._read = cache(lambda name: _arrays(name, read(name)))
         self._positions: dict[tuple[str, str], Ints] = {}
         self.settings: dict[str, Any] = record.get("settings", {})
         self.alpha = 1 - float(self.settings.get("confidence") or 0.95)
         self.interval = f"{100 - 100 * self.alpha:g}% interval"
-        # A run folder does not hold a user's own model.
-        self.model = model_of(record["model"]) if record.get("model") in MODELS else None
-        column = self.settings.get("device") or record.get("schema", {}).get("device")
+        built_in = record.get("model") in MODELS  # a run folder does not hold a user's own model
+        self.model = model or (model_of(record["model"]) if built_in else None)
+        column = device or self.settings.get("device") or record.get("schema", {}).get("device")
         self.one, self.many = nouns(str(column or ""))
 
     @classmethod
     def of(cls, source: Any) -> "Findings":
         """From the path of a run folder, or from a fitted estimator."""
         if isinstance(source, str | os.PathLike):
-            run = open_run(source)
-            return cls(run.record, run.record["tables"], run.table)
+            return cls((run := open_run(source)).record, run)
         if not hasattr(source, "tables_"):
             raise InputError(
                 f"Nothing can be drawn from this {type(source).__name__}. Give a fitted estimator "
@@ -67,17 +71,7 @@ class Findings:
 
     @classmethod
     def in_memory(cls, result: Result, device: object = None) -> "Findings":
-        return cls.held(result.record(), result.tables(), result.loss, device)
-
-    @classmethod
-    def held(
-        cls, record: dict[str, Any], tables: dict[str, Columns], model: Model, device: object
-    ) -> "Findings":
-        """`device` is the name of the column that held the devices, if one did."""
-        record = record | {"settings": record["settings"] | {"device": device}}
-        found = cls(record, tables, tables.__getitem__)
-        found.model = model
-        return found
+        return cls(result.record(), result.tables(), result.loss, device)
 
     def has(self, table: str, column: str | None = None) -> bool:
         return table in self.tables and (column is None or column in self[table])
@@ -271,7 +265,7 @@ class Term(Quantity):
     @cached_property
     def clusters(self) -> Ints:
         """Each device's label in this coefficient alone."""
-        return np.nan_to_num(self.by_device("intervals", "cluster")[0]).astype(np.int64)
+        return np.nan_to_num(self.by_device("intervals", "cluster")).astype(np.int64).ravel()
 
 
 def _arrays(name: str, table: Columns | Table) -> Arrays:

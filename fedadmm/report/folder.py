@@ -13,11 +13,16 @@ def write_folder(
     output: OutputOptions, tables: dict[str, Columns], record: dict[str, Any]
 ) -> list[str]:
     """Write the tables, run.json and the report. Returns warnings."""
-    record |= {"settings": record["settings"] | settings(output), "versions": _versions()}
-    return write_run(str(output.out), tables, record, draw_report if output.report else None)
+    import platform
+    from importlib import metadata
+
+    versions = {"fedadmm": __version__, "python": platform.python_version()}
+    versions |= {name: metadata.version(name) for name in ("numpy", "scipy", "pyarrow", "mpi4py")}
+    record |= {"settings": record["settings"] | settings(output), "versions": versions}
+    return write_run(str(output.out), tables, record, _draw if output.report else None)
 
 
-def draw_report(run: RunFolder) -> list[str]:
+def _draw(run: RunFolder) -> list[str]:
     """Write report.html, and return a warning for whatever could not be drawn."""
     try:
         from fedadmm.report.page import write_report
@@ -28,11 +33,3 @@ def draw_report(run: RunFolder) -> list[str]:
             f"{REPORT} could not be drawn ({error}). The results are whole; try again with: "
             f"fedadmm report {run.path}"
         ]
-
-
-def _versions() -> dict[str, Any]:
-    import platform
-    from importlib import metadata
-
-    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "pyarrow", "mpi4py")}
-    return {"fedadmm": __version__, "python": platform.python_version(), **libraries}

@@ -44,9 +44,9 @@ def _place(graph: csr_array, pivots: int) -> Floats:
     if size <= _SMALL:
         distances = dijkstra(graph)
         return _upright(_majorized(_scaled(distances) + 0.2 * nudge, distances))
-    hops = [dijkstra(graph, indices=0)]
+    hops = [dijkstra(graph, indices=[0])[0]]
     for _ in range(pivots - 1):  # the next pivot is the furthest node
-        hops.append(dijkstra(graph, indices=int(np.min(hops, axis=0).argmax())))
+        hops.append(dijkstra(graph, indices=[np.min(hops, axis=0).argmax()])[0])
     return _upright(_scaled(np.column_stack(hops)) + nudge)
 
 

@@ -137,7 +137,7 @@ def _diameter(ax: Axes, count: int) -> float:
 
 
 def _places(found: Findings) -> Floats:
-    """If they are unknown, fused edges are short and others long, the more so where edges abound."""
+    """Unless they are known, fused edges are short and others long, more so if edges abound."""
     size, edges = len(found.clusters), found["edges"]
     if found.has("places"):
         places = np.full((size, 2), np.nan)

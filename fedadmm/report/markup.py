@@ -72,7 +72,7 @@ def bullets(lines: list[str], kind: str, most: int = 30) -> Html:
 
 
 def table(lines: Sequence[Sequence[Any]], numbers_from: float = inf) -> Html:
-    """The head comes first. Numbers, and all columns from `numbers_from` on, are set to the right."""
+    """The head comes first. Numbers, and the columns from `numbers_from` on, are set right."""
 
     def line(cell: str, values: Sequence[Any]) -> Html:
         return tag("tr", *(tag(cell, _shown(x), kind=kinds[j]) for j, x in enumerate(values)))

@@ -87,7 +87,7 @@ def _of_fit(found: Findings, name: str) -> tuple[Html, Sections]:
     title, *sentences = wording.finding(found)
     tone = "good" if found.record["status"] == "converged" else "bad" * found.stopped_short
     warnings = Notes([], found.record["warnings"])
-    sections = {
+    sections: Sections = {
         "Effects": _effects,
         "Levels": _levels,
         "Maps": _maps,
@@ -102,7 +102,7 @@ def _of_fit(found: Findings, name: str) -> tuple[Html, Sections]:
     if found.is_network:  # whose single parameters mean nothing
         del sections["Effects"], sections["Maps"], sections["Coefficients"]
     elif wording.levels_lead(found):
-        sections = {"Maps": _maps, "Levels": _levels} | sections
+        sections = {"Maps": _maps, "Levels": _levels, **sections}
     return markup.header(f"fedadmm · {name}", title, sentences, warnings, tone), sections
 
 
@@ -127,7 +127,7 @@ def _excerpt(found: Findings, name: str, title: str, order: Ints | None = None) 
 
 
 def _pictured(found: Findings) -> list[Term]:
-    """The terms worth a picture by device: of interest, found to differ, or else the most telling."""
+    """The terms worth a picture by device: of interest, differing, or else the most telling."""
     terms = [term for term in found.leading if term.differs] or [found.term()]
     terms = [term for term in terms if term.varies and (term.is_slope or not found.has("levels"))]
     return list(dict.fromkeys(found.effect + terms))[:_MOST_FORESTS]
@@ -169,9 +169,7 @@ def _levels(found: Findings) -> Parts:
     text = f"Each {one}'s level. Where intervals overlap, the order is uncertain."
     yield Picture([forest.caterpillar], _height(found), text)
     if len(forest.in_funnel(found)):
-        text = (
-            f"If all {found.many} were alike, 95% and 99.8% of them would lie within these limits."
-        )
+        text = f"If all {found.many} were alike, 95% and 99.8% would lie within these limits."
         yield Picture([forest.funnel], 3.6, text)
 
 

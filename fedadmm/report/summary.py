@@ -24,9 +24,8 @@ _STRUCTURES = {
     None: "{penalty} fusion with λ = {lam:.4g}",
     "independent": "shrinkage toward the average {one}",
     "smooth": "shrinkage toward the neighbours (λ = {lam:.4g}) and the average {one}",
-} | dict.fromkeys(
-    ["alike", "clusters", "by-term"], "{penalty} fusion into clusters, with λ = {lam:.4g}"
-)
+}
+_CLUSTERED = "{penalty} fusion into clusters, with λ = {lam:.4g}"
 
 
 def summary(found: Findings, most_terms: int = 15) -> str:
@@ -152,7 +151,8 @@ def _method(found: Findings) -> str:
     settings = found.settings
     match settings["method"]:
         case "fusion":
-            text = _STRUCTURES[settings.get("structure")].format(one=found.one, **settings)
+            text = _STRUCTURES.get(settings.get("structure"), _CLUSTERED)
+            text = text.format(one=found.one, **settings)
             if settings["intercept"] in ("smooth", "free"):
                 text += f", {settings['intercept']} intercepts"
             pulled = settings.get("mixed_pull")  # only a stored run can have one
@@ -171,14 +171,14 @@ def _method(found: Findings) -> str:
 
 
 def _result(found: Findings) -> str:
-    record, method = found.record, found.record["method"]
+    record, method, exchange = found.record, found.record["method"], found.record.get("exchange")
     unit = "round" if method in ("fusion", "fedavg") or found.is_network else "Newton round"
     rounds = counted(record["rounds"], unit)
     rounds += f" of the {found.settings['solver']} solver" if method == "fusion" else ""
     text = {
         "converged": "converged" + f" in {rounds}" * bool(record["rounds"]),
         "stopped": f"ended by the callback after {rounds}",
-        "exchange_needed": f"PROVISIONAL after exchange {record.get('exchange')}; another is needed",
+        "exchange_needed": f"PROVISIONAL after exchange {exchange}; another is needed",
     }.get(record["status"], f"ran {rounds}")
     if found.stopped_short:
         text = "NOT converged" + f" after {rounds}" * bool(record["rounds"])

@@ -23,8 +23,12 @@ Settings = dict[str, Any]
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("examples/*.toml"))}
 _OF_A_FIT = declarations(ReadingOptions) | declarations(FitOptions) | declarations(ArmOptions)
 _KNOWN = declarations(Scenario) | _OF_A_FIT
+_OF_THE_TOP = declarations(FileOptions)
 _LISTS = {f.name for one in (ReadingOptions, FitOptions) for f in fields(one) if f.default == ()}
 """The flags that take several values, so that only a list of lists is a grid."""
+_BOTH = declarations(Scenario).keys() & _OF_A_FIT.keys() - {"seed"}
+"""Flags of both simulate and fit. In an arm they are the fit's, and leave the data as it is."""
+_DRAWN = declarations(Scenario).keys() - _OF_A_FIT.keys()
 _MOST_CELLS = 10_000
 
 
@@ -84,19 +88,11 @@ class Design:
             yield
 
 
-_BOTH = declarations(Scenario).keys() & _OF_A_FIT.keys() - {"seed"}
-"""Flags of both simulate and fit. In an arm they are the fit's, and leave the data as it is."""
-_DRAWN = declarations(Scenario).keys() - _OF_A_FIT.keys()
-
-
 def _left_by(given: Settings, problem: Settings) -> Settings:
     """The `problem` without what is simulated only where no data or graph is `given`."""
     generated = {"devices", "topology", "corruption", "centres", "centre_weight"}
-    replaced = generated if "graph" in given else set()
-    if given.get("graph") == "complete":
-        replaced.remove("devices")
-    if "data" in given:
-        replaced = _DRAWN | {"noise"}
+    generated -= {"devices"} if given.get("graph") == "complete" else set()
+    replaced = _DRAWN | {"noise"} if "data" in given else generated if "graph" in given else ()
     return {key: value for key, value in problem.items() if key not in replaced}
 
 
@@ -114,27 +110,21 @@ def read_design(name: str, notes: Notes, size: str = "quick", **flags: Any) -> D
             f"{path} is not valid TOML: {error}. Put text in straight quotes, write 0.5 and not "
             ".5 or 0,5, use / in paths, and begin each arm with [[arm]]."
         ) from None
-    problem, listed = top.pop("problem", {}), top.pop("arm", [])
-    listed = [listed] if isinstance(listed, dict) else listed
-    if not isinstance(listed, list) or not all(isinstance(t, dict) for t in [problem, *listed]):
-        raise InputError(f"{path}: write one [problem], and begin each arm with [[arm]].")
-    sizes = top.pop("size", {})
-    if not isinstance(sizes, dict) or not all(
-        key in SIZES and isinstance(table, dict) for key, table in sizes.items()
-    ):
-        raise InputError(f"{path}: begin a size with [size.smoke] or [size.published].")
-    if size != "quick" and size not in sizes:
-        raise InputError(f"{path} has no [size.{size}]. Add that, or drop --size.")
-    sized = sizes.get(size, {})
-    top |= {key: sized.pop(key) for key in list(sized) if key in declarations(FileOptions)}
+    problem, listed, sizes = top.pop("problem", {}), top.pop("arm", []), top.pop("size", {})
     with _naming(path):
+        listed = listed if isinstance(listed, list) else [listed]
+        known_sizes = isinstance(sizes, dict) and sizes.keys() <= {*SIZES}
+        if not (known_sizes and all(type(t) is dict for t in [problem, *listed, *sizes.values()])):
+            raise InputError(
+                "write one [problem], begin each arm with [[arm]], and begin a size with "
+                "[size.smoke] or [size.published]."
+            )
+        if size != "quick" and size not in sizes:
+            raise InputError(f"there is no [size.{size}]. Add that, or drop --size.")
+        sized = sizes.get(size, {})
+        top |= {key: sized.pop(key) for key in list(sized) if key in _OF_THE_TOP}
         for key, value in top.items():
-            if key in _KNOWN and key != "seed":
-                raise InputError(f"{key} stands above [problem]. Move it there, or into an arm.")
-            if key not in declarations(FileOptions):
-                raise _unknown(key, [*declarations(FileOptions), "problem", "arm", "size"])
-            if isinstance(value, bool | list | dict):
-                raise InputError(f"{key} is {value!r}; give one number or text.")
+            _value(key, value, "", _OF_THE_TOP)
         options = checked(FileOptions, top)
         if not listed:
             raise InputError('there is no arm. Add one, such as [[arm]] and then name = "exact".')
@@ -161,9 +151,14 @@ def _naming(place: str) -> Iterator[None]:
 
 
 def _unknown(key: str, known: list[str]) -> InputError:
-    if key.startswith("no_") and key[3:] in known:
-        return InputError(f"there is no setting {key}; write {key[3:]} = false.")
-    close = difflib.get_close_matches(key.lower(), known, 1, 0.7)
+    if key in _KNOWN:
+        return InputError(f"{key} stands above [problem]. Move it there, or into an arm.")
+    if key in _OF_THE_TOP:
+        return InputError(f"{key} belongs to the whole study. Move it to the top of the file.")
+    if key in declarations(OutputOptions) | declarations(FaultOptions):
+        return InputError(f"{key} is about a run folder, and a study's fits write none. Drop it.")
+    close = difflib.get_close_matches(key.lower(), [*known, "problem", "arm", "size"], 1, 0.7)
+    close = [f"{key[3:]} = false"] if key.startswith("no_") and key[3:] in known else close
     advice = f"; try {close[0]}." if close else ". See fedadmm study --help."
     return InputError(f"there is no setting {key!r}{advice}")
 
@@ -173,14 +168,6 @@ def _settings(table: Settings, folder: str) -> Settings:
     settings = {}
     for typed, given in table.items():
         key = typed.lstrip("-").replace("-", "_")
-        if key in declarations(FileOptions) and key not in _KNOWN:
-            raise InputError(f"{key} belongs to the whole study. Move it to the top of the file.")
-        if key in declarations(OutputOptions) | declarations(FaultOptions):
-            raise InputError(
-                f"{key} is about a run folder, and a study's fits write none. Drop it."
-            )
-        if key not in _KNOWN:
-            raise _unknown(key, list(_KNOWN))
         if key in settings:
             raise InputError(f"{key} is given twice. Drop one.")
         given = [given] if isinstance(given, dict) and key in BASES else given
@@ -205,9 +192,10 @@ def _values(key: str, given: Any, folder: str) -> list[Any]:
     return [replace(own, arguments=point) for point in points]
 
 
-def _value(key: str, given: Any, folder: str) -> Any:
+def _value(key: str, given: Any, folder: str, known: Settings = _KNOWN) -> Any:
     """A path is taken from the study file's folder, if it is found there."""
-    declared = _KNOWN[key]
+    if not (declared := known.get(key)):
+        raise _unknown(key, list(known))
     if isinstance(given, list) and key in _LISTS:
         return tuple(given)
     switch = declared.kind is SWITCH or declared.bare is not None or key == "intercept"

@@ -8,11 +8,10 @@ import numpy as np
 
 from fedadmm.arrays import Ints
 from fedadmm.errors import Notes
+from fedadmm.options.declare import settings
 from fedadmm.options.studies import DigitsOptions
-from fedadmm.studies import figures
-from fedadmm.studies.base import CodedStudy, quietly
-from fedadmm.studies.figures import Part
-from fedadmm.studies.results import Results, Row
+from fedadmm.studies.results import Row
+from fedadmm.studies.runner import Study, quietly
 
 CLIENTS, TURNS, DIGITS, PIXELS, HIDDEN = 20, 4, 10, 64, 32
 SKEW = 0.3
@@ -38,10 +37,8 @@ class Clients:
             shares = rng.dirichlet(np.full(CLIENTS, SKEW), DIGITS)
             self.client = np.array([rng.choice(CLIENTS, p=shares[digit]) for digit in self.y])
         coarse = images.reshape(-1, side, 8 // side, side, 8 // side).mean(axis=(2, 4))
-        self.x, self.held_out = (
-            coarse.reshape(len(images), -1),
-            rng.permutation(len(images)) % 3 == 0,
-        )
+        self.x = coarse.reshape(len(images), -1)
+        self.held_out = rng.permutation(len(images)) % 3 == 0
 
     def fused_accuracy(self, fusion: Any, device_of: Ints, group_of: Ints) -> float:
         """Fit with each client's rows on the device that `device_of` names, and with edges between
@@ -69,12 +66,11 @@ class Clients:
         return right / int(self.held_out.sum())
 
 
-class Digits(CodedStudy[DigitsOptions]):
+class Digits(Study):
     """scikit-learn's digits on 20 clients: multinomial regression, and a small neural network."""
 
     name, title = "digits", "Handwritten digits on unlike clients"
-    group = DigitsOptions
-    keys = ("split", "model", "method")
+    group, keys = DigitsOptions, ("split", "model", "method")
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
         "smoke": {"replicates": 1, "rounds": 20, "split": ("rotations",)},
         "quick": {"replicates": 1},
@@ -82,10 +78,21 @@ class Digits(CodedStudy[DigitsOptions]):
     }
 
     def __init__(self, options: DigitsOptions, notes: Notes) -> None:
-        super().__init__(options, notes)
+        self.options, self.settings = options, settings(options)
         self.cells = [{"split": split} for split in options.split]
         self.networks = find_spec("torch") is not None
-        self.identity["input"] = "with networks" * self.networks
+        self.identity = self.settings | {"input": "with networks" * self.networks}
+        self.about = [
+            f"scikit-learn's 1,797 digits of 8×8 pixels are dealt to {CLIENTS} clients, and a "
+            "third are held out. Under rotations, each client's images are turned by 0, 1, 2 or 3 "
+            f"right angles. Under skew, each digit is shared out by a Dirichlet({SKEW}) draw.",
+            f"The multinomial models see each image as {options.side}×{options.side} pixels, and "
+            "the networks see all 64. Multinomial fusion has default flags and a complete graph. "
+            "Its rivals are scikit-learn's, at the best of three ridges in hindsight. The network "
+            f"has {HIDDEN} hidden units, and takes {options.rounds:,} rounds of sgd. It is fused "
+            f"at λ = {NETWORK_LAM}: under rotations within the clusters that multinomial fusion "
+            "found, and under skew on the complete graph, with its last layer free.",
+        ]
         if not self.networks:
             notes.warn("PyTorch is not installed, so no network is fitted. Install fedadmm[torch].")
 
@@ -120,24 +127,6 @@ class Digits(CodedStudy[DigitsOptions]):
         fusion = NetworkFusion(model=network, lam=NETWORK_LAM, **steps)
         accuracy = clients.fused_accuracy(fusion, each, found if rotated else together)
         yield {"model": "network", "method": "fusion", "accuracy": accuracy}
-
-    def page(self, results: Results) -> Iterator[Part]:
-        yield (
-            f"scikit-learn's 1,797 digits of 8×8 pixels are dealt to {CLIENTS} clients, and a "
-            "third are held out. Under rotations, each client's images are turned by 0, 1, 2 or 3 "
-            f"right angles. Under skew, each digit is shared out by a Dirichlet({SKEW}) draw."
-        )
-        yield (
-            f"The multinomial models see each image as {self.options.side}×{self.options.side} "
-            "pixels, and the networks see all 64. "
-            "Multinomial fusion has default flags and a complete graph. Its rivals are "
-            "scikit-learn's, at the best of three ridges in hindsight. The network has "
-            f"{HIDDEN} hidden units, and takes {self.options.rounds:,} rounds of sgd. It is fused "
-            f"at λ = {NETWORK_LAM}: under rotations within the clusters that multinomial fusion "
-            "found, and under skew on the complete graph, with its last layer free."
-        )
-        yield figures.scores_table(results, ["accuracy", "clusters", "adjusted_rand"])
-        yield figures.scores(results, "accuracy")
 
 
 def _network(seed: int, free: tuple[str, ...] = ()) -> Any:

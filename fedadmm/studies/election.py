@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.options.declare import settings
 from fedadmm.options.studies import ElectionOptions
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.read.tables.table import Table, read_table
-from fedadmm.studies import figures
-from fedadmm.studies.base import CodedStudy, quietly
-from fedadmm.studies.figures import Part
-from fedadmm.studies.results import Results, Row
+from fedadmm.studies.results import Row
+from fedadmm.studies.runner import Study, quietly
 
 _LEANINGS = {
     "Republican": "AK AL AR AZ GA ID KS KY LA MO MS MT ND NE OK SC SD TN TX UT WV WY",
@@ -103,12 +102,11 @@ PUBLISHED = {"folds": 5, "penalty": "l2", "weighting": "device", "intercept": "f
 _PULL = 1e-6  # too weak to matter, except that a state with one class and no edge then has a fit
 
 
-class Election(CodedStudy[ElectionOptions]):
+class Election(Study):
     """The talk's table: predicting the winner of each US county in 2020."""
 
     name, title = "election", "The 2020 election, county by county"
-    group = ElectionOptions
-    keys = ("method",)
+    group, keys = ElectionOptions, ("method",)
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
         "smoke": {"replicates": 2, "predictors": 3},
         "quick": {"replicates": 4},
@@ -116,12 +114,24 @@ class Election(CodedStudy[ElectionOptions]):
     }
 
     def __init__(self, options: ElectionOptions, notes: Notes) -> None:
-        super().__init__(options, notes)
         self.counties, self.cells = read_counties(options, notes), [{"method": m} for m in METHODS]
         self.states = sorted(set(self.counties.state.tolist()))
         self.edges = self._among(_own_edges(options.graph, notes) if options.graph else BORDERS)
         content = [repr(self.edges).encode(), *(part.tobytes() for part in self.counties)]
-        self.identity["input"] = hashlib.sha256(b"".join(content)).hexdigest()[:32]
+        self.settings, (count, predictors) = settings(options), self.counties.x.shape
+        self.identity = self.settings | {
+            "input": hashlib.sha256(b"".join(content)).hexdigest()[:32]
+        }
+        self.about = [
+            f"Logistic regression on {counted(predictors, 'predictor')}, for {count:,} counties in "
+            f"{len(self.states)} states. Each replicate trains on two thirds of every state's "
+            "counties, tunes on those alone, and scores on the rest.",
+            "ES selects from the complete graph by the published test; Hist joins states that "
+            f"voted alike from 2000 to 2016; Border uses {options.graph or 'shared borders'}. "
+            "These three use the l2 penalty, with λ and a ridge cross-validated. Defaults is "
+            "fedadmm fit on Border's graph with nothing set.",
+            "The talk's accuracies are 0.741 for Local, 0.752 Global, 0.793 ES and 0.742 Hist.",
+        ]
 
     def measure(self, cell: Row, seed: int) -> Iterator[Row]:
         """Train on two thirds of each state's counties, and score on the others."""
@@ -136,48 +146,22 @@ class Election(CodedStudy[ElectionOptions]):
             quietly(model, x[~test], y[~test], devices=state[~test])
             chance = model.predict(x[test], devices=state[test])
         of_the_truth = np.where(y[test], chance, 1 - chance).clip(np.finfo(float).eps)
-        yield {
-            "accuracy": np.mean((chance > 0.5) == y[test]),
-            "log_loss": -np.log(of_the_truth).mean(),
-        }
+        right = (chance > 0.5) == y[test]
+        yield {"accuracy": right.mean(), "log_loss": -np.log(of_the_truth).mean()}
 
     def _estimator(self, method: str, common: Row) -> Any:
         """Every state alone is separable, so each method gets a cross-validated ridge."""
         from fedadmm.estimators.methods import GlobalModel, LocalModels, NetworkFusion
 
+        if method in ("Local", "Global"):
+            return (LocalModels if method == "Local" else GlobalModel)(ridge="auto", **common)
+        if method == "Defaults":
+            return NetworkFusion(graph=self.edges, **common)
         fusion: Row = common | PUBLISHED | {"ridge": "auto", "pull": _PULL}
-        match method:
-            case "Local":
-                return LocalModels(ridge="auto", **common)
-            case "Global":
-                return GlobalModel(ridge="auto", **common)
-            case "FedADMM-ES":
-                return NetworkFusion(
-                    graph="complete", select_edges=0.05, edge_test="published", **fusion
-                )
-            case "FedADMM-Hist":
-                return NetworkFusion(graph=self._among(HISTORY), **fusion)
-            case "FedADMM-Border":
-                return NetworkFusion(graph=self.edges, **fusion)
-        return NetworkFusion(graph=self.edges, **common)
+        if method == "FedADMM-ES":
+            fusion |= {"select_edges": 0.05, "edge_test": "published"}
+        graphs: Row = {"FedADMM-Hist": self._among(HISTORY), "FedADMM-Border": self.edges}
+        return NetworkFusion(graph=graphs.get(method, "complete"), **fusion)
 
     def _among(self, edges: Edges) -> Edges:
         return [edge for edge in edges if edge[0] in self.states and edge[1] in self.states]
-
-    def page(self, results: Results) -> Iterator[Part]:
-        count, predictors = self.counties.x.shape
-        yield (
-            f"Logistic regression on {counted(predictors, 'predictor')}, for {count:,} counties in "
-            f"{len(self.states)} states. Each replicate trains on two thirds of every state's "
-            "counties, tunes on those alone, and scores on the rest."
-        )
-        yield (
-            "ES selects from the complete graph by the published test; Hist joins states that "
-            f"voted alike from 2000 to 2016; Border uses {self.options.graph or 'shared borders'}. "
-            "These three use the l2 penalty, with λ and a ridge cross-validated. Defaults is "
-            "fedadmm fit on Border's graph with nothing set."
-        )
-        yield "The talk's accuracies are 0.741 for Local, 0.752 Global, 0.793 ES and 0.742 Hist."
-        yield figures.scores_table(results, ["accuracy", "log_loss"])
-        yield figures.scores(results, "accuracy")
-        yield figures.scores(results, "log_loss")

@@ -10,32 +10,41 @@ import numpy as np
 from fedadmm.arrays import Columns, Floats
 
 Row = dict[str, Any]
+ARRIVED = 1e-10
+FLOOR = 1e-14
+"""A distance below this is near the solvers' tolerance, and tells nothing of their rate."""
+_GEOMETRIC = 1e4
+"""A fall in one decade of rounds that no start-up of a power law was seen to reach."""
+_STRAIGHT = 0.3
+"""How far the slopes of a settled curve's half decades may differ, which allows for their noise."""
+_STEEPEST = -1.15
+"""With noisy gradients nothing beats 1/T for long, so a steeper fall is suspect."""
 
 
 class Average(NamedTuple):
-    value: float
-    error: float
+    value: float = math.nan
+    error: float = math.nan
     """The standard error over replicates; NaN if there is only one."""
 
     def text(self, form: str = ".3g") -> str:
         """``0.51 ± 0.02``."""
-        if math.isnan(self.value):
-            return ""
-        error = "" if math.isnan(self.error) else f" ± {self.error:{_coarser(form)}}"
-        return f"{self.value:{form}}{error}".replace("-", "−")
+        error = "" if math.isnan(self.error) else f" ± {self.error:{form.replace('3', '2')}}"
+        return "" if math.isnan(self.value) else f"{self.value:{form}}{error}".replace("-", "−")
 
 
-class Results:
+class Results(NamedTuple):
     """Tidy rows: a replicate, the `keys`, and measurements, which a row may lack."""
 
-    def __init__(self, rows: list[Row], keys: Sequence[str]) -> None:
-        self.rows, self.keys = rows, keys
+    rows: list[Row]
+    keys: Sequence[str]
 
     def where(self, **wanted: Any) -> "Results":
-        rows = self.rows
-        for name, value in wanted.items():
-            rows = [row for row in rows if row.get(name) == value]
-        return Results(rows, self.keys)
+        return Results([row for row in self.rows if wanted.items() <= row.items()], self.keys)
+
+    def without_arms(self, bad: Callable[[Row], Any]) -> "Results":
+        """Without those in which any row is `bad`."""
+        dropped = {row[self.keys[0]] for row in self.rows if bad(row)}
+        return Results([row for row in self.rows if row[self.keys[0]] not in dropped], self.keys)
 
     def levels(self, name: str) -> list[Any]:
         """The distinct values of a column, as they first appear."""
@@ -51,9 +60,16 @@ class Results:
             grouped[tuple(row.get(key) for key in keys)].append(row)
         return {at: Results(rows, self.keys) for at, rows in grouped.items()}
 
+    def arms(self) -> dict[str, "Results"]:
+        return {name: own for (name,), own in self.split(self.keys[0]).items()}
+
     def varying(self) -> list[str]:
         """The keys, other than the round, that have several values."""
         return [key for key in self.keys if key != "round" and len(self.split(key)) > 1]
+
+    def measured(self) -> list[str]:
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        return [name for name in names if name != "replicate" and name not in self.keys]
 
     def final(self) -> "Results":
         """Each fit's last row."""
@@ -70,54 +86,31 @@ class Results:
 
         A replicate that took fewer rounds keeps its last value.
         """
-        replicates: dict[int, Row] = defaultdict(dict)
-        for row in self.rows:
-            if name in row:
-                replicates[row["replicate"]][row[key]] = row[name]
-        levels = sorted({level for own in replicates.values() for level in own})
-        values = [
-            [own.get(min(at, max(own)), math.nan) for at in levels] for own in replicates.values()
-        ]
-        shape = len(replicates), len(levels)
-        return np.array(levels, dtype=float), np.array(values, dtype=float).reshape(shape)
-
-    def slope(self, key: str, name: str, start: float = 0.0) -> Average:
-        """Of log(mean of `name`) against log(`key`), from `start` on, by least squares."""
-        x, values = self.curves(key, name)
-        x, values = x[x >= start], values[:, x >= start]
-        if len(x) < 2 or not (values > 0).all():
-            return Average(math.nan, math.nan)
-        return _jackknife(lambda mean: log_slope(x, mean), values)
+        lines: dict[int, Row] = defaultdict(dict)
+        for row in (row for row in self.rows if name in row):
+            lines[row["replicate"]][row[key]] = row[name]
+        levels = sorted({level for own in lines.values() for level in own})
+        values = [[own.get(min(at, max(own)), math.nan) for at in levels] for own in lines.values()]
+        return np.array(levels, float), np.array(values, float).reshape(len(lines), len(levels))
 
     def tables(self) -> dict[str, Columns]:
-        names = ["replicate", *self.keys, *self.measured()]
-        every: Columns = {name: [row.get(name) for row in self.rows] for name in names}
-        return {"results.csv": every, "summary.csv": self.summary()}
-
-    def summary(self) -> Columns:
-        """A row per combination of keys, with each measurement's mean and its standard error."""
-        grouped = self.split(*self.keys)
-        table: Columns = {key: [at[j] for at in grouped] for j, key in enumerate(self.keys)}
-        table["replicates"] = [len(own.rows) for own in grouped.values()]
-        for name in self.measured():
-            means = [own.mean(name) for own in grouped.values()]
-            table[name], table[f"{name}_se"] = map(list, zip(*means, strict=True))
-        return table
-
-    def measured(self) -> list[str]:
-        names = dict.fromkeys(name for row in self.rows for name in row)
-        return [name for name in names if name != "replicate" and name not in self.keys]
+        """All rows; for each combination of keys, the means and their errors; and any rates."""
+        measured, means = self.measured(), []
+        for at, own in self.split(*self.keys).items():
+            means.append(dict(zip(self.keys, at, strict=True), replicates=len(own.rows)))
+            for name in measured:
+                means[-1][name], means[-1][f"{name}_se"] = own.mean(name)
+        every = _columns(self.rows, ["replicate", *self.keys, *measured])
+        tables = {"results.csv": every, "summary.csv": _columns(means, means[0] if means else ())}
+        if "arm" in self.keys and self.has("distance"):
+            cells = self.split(*(keys := self.final().keys)).items()
+            rows = [dict(zip(keys, at, strict=True)) | rates(own) for at, own in cells]
+            tables["rates.csv"] = _columns(rows, rows[0])
+        return tables
 
 
-ARRIVED = 1e-10
-FLOOR = 1e-14
-"""A distance below this is near the solvers' tolerance, and tells nothing of their rate."""
-_GEOMETRIC = 1e4
-"""A fall in one decade of rounds that no start-up of a power law was seen to reach."""
-_STRAIGHT = 0.3
-"""How far the slopes of a settled curve's half decades may differ, which allows for their noise."""
-_STEEPEST = -1.15
-"""With noisy gradients nothing beats 1/T for long, so a steeper fall is suspect."""
+def _columns(rows: list[Row], names: Any) -> Columns:
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def rates(results: Results) -> Row:
@@ -128,7 +121,7 @@ def rates(results: Results) -> Row:
     has settled.
     """
     rounds, distances = results.curves("round", "distance")
-    mean, exponent, factor = distances.mean(axis=0), Average(math.nan, math.nan), math.nan
+    mean, exponent, factor = distances.mean(axis=0), Average(), math.nan
     moving = (mean > FLOOR) & np.isfinite(mean) & np.r_[True, np.diff(mean) != 0]
     late = moving & (rounds >= rounds[moving].max(initial=0) / 10)
     if late.sum() >= 3 and np.isfinite(mean).all():
@@ -137,17 +130,15 @@ def rates(results: Results) -> Row:
         if geometric[1] < power[1] and logs[0] - logs[-1] > math.log(_GEOMETRIC):
             factor = math.exp(geometric[0][0])
         elif has_settled(rounds[moving], mean[moving]):
-            window = Results([row for row in results.rows if row["round"] in t], results.keys)
-            exponent = window.slope("round", "distance")
-    counts = [name for name in ("edge_bytes", "control_bytes") if results.levels(name)]
-    arrived = dict(zip(["round", *counts], arrival(results, *counts), strict=True))
-    return {
-        "distance": results.final().mean("distance").value,
-        "exponent": exponent.value,
-        "exponent_se": exponent.error,
-        "factor": factor,
-        "settled": int(mean[-1] < ARRIVED or not np.isnan([exponent.value, factor]).all()),
-    } | {f"arrival_{k}": arrived.get(k, math.nan) for k in ("round", "edge_bytes", "control_bytes")}
+            exponent = log_slope(t, distances[:, late])
+    found = {"distance": mean[-1], "exponent": exponent.value, "exponent_se": exponent.error}
+    settled = mean[-1] < ARRIVED or not np.isnan([exponent.value, factor]).all()
+    found |= {"factor": factor, "settled": int(settled)}
+    found["arrival_round"] = at = arrival(rounds, mean)
+    for name in ("edge_bytes", "control_bytes"):
+        marks, sent = results.curves("round", name)
+        found[f"arrival_{name}"] = np.interp(at, marks, sent.mean(0)) if len(marks) else math.nan
+    return found
 
 
 def has_settled(rounds: Floats, distances: Floats) -> bool:
@@ -163,42 +154,34 @@ def has_settled(rounds: Floats, distances: Floats) -> bool:
     return bool(np.ptp(slopes[:2] if begun else slopes) <= _STRAIGHT)
 
 
-def arrival(results: Results, *counts: str) -> tuple[float, ...]:
-    """The round from which the mean distance stays below ARRIVED, and the `counts` by then.
-
-    Between marks, the distance is taken to fall geometrically. All are NaN if it never arrives.
-    """
-    rounds, distances = results.curves("round", "distance")
-    logs = np.log(np.maximum(distances.mean(axis=0), 1e-30) / ARRIVED)
+def arrival(rounds: Floats, distances: Floats) -> float:
+    """The round from which they stay below ARRIVED, or NaN. Between marks it is interpolated."""
+    logs = np.log(np.maximum(distances, 1e-30) / ARRIVED)
     first = np.flatnonzero(np.r_[True, ~(logs <= 0)])[-1]
-    if first == len(rounds):
-        return (math.nan,) * (1 + len(counts))
     span = slice(max(first - 1, 0), first + 1)
-    at = float(np.interp(0, -logs[span], rounds[span]))
-    means = (results.curves("round", name)[1].mean(axis=0) for name in counts)
-    return at, *(float(np.interp(at, rounds, mean)) for mean in means)
+    return float(np.interp(0, -logs[span], rounds[span])) if first < len(rounds) else math.nan
 
 
-def standard_errors(values: Floats) -> Floats:
+def standard_errors(values: Floats) -> Any:
     """Of the means down the first axis."""
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)
-    errors: Floats = values.std(axis=0, ddof=1) / math.sqrt(len(values))
-    return errors
+    return values.std(axis=0, ddof=1) / math.sqrt(len(values))
 
 
-def log_slope(x: Floats, y: Floats) -> float:
-    return float(np.polyfit(np.log(x), np.log(y), 1)[0])
+def log_slope(x: Floats, values: Floats) -> Average:
+    """Of the mean of (replicates, x) `values` on log–log axes, with the jackknife's error."""
+    count, means = len(values), [values.mean(axis=0)]
+    means += [np.delete(values, k, axis=0).mean(axis=0) for k in range(count) if count > 1]
+    whole, *others = np.polyfit(np.log(x), np.log(means).T, 1)[0].tolist()
+    return Average(whole, float(np.std(others)) * math.sqrt(count - 1) if others else math.nan)
 
 
-def _jackknife(statistic: Callable[[Floats], float], values: Floats) -> Average:
-    """A function of the mean over replicates, with its error from leaving out one at a time."""
-    count, whole = len(values), statistic(values.mean(axis=0))
-    if count < 2:
-        return Average(whole, math.nan)
-    others = [statistic(np.delete(values, k, axis=0).mean(axis=0)) for k in range(count)]
-    return Average(whole, float(np.std(others) * math.sqrt(count - 1)))
-
-
-def _coarser(form: str) -> str:
-    return {"g": ".2g", "e": ".0e"}.get(form[-1], form)
+def power_law(x: Floats, values: Floats) -> Average:
+    """The `log_slope`, if the mean stays within a tenth, and two standard errors, of that line."""
+    mean = values.mean(axis=0)
+    if len(x) < 3 or x[0] <= 0 or not (np.isfinite(mean) & (mean > ARRIVED)).all():
+        return Average()
+    slope, noise = log_slope(x, values), np.nan_to_num(standard_errors(values)) / mean
+    residuals = np.log(mean) - slope.value * np.log(x)
+    return slope if (np.abs(residuals - residuals.mean()) < 0.1 + 2 * noise).all() else Average()

@@ -32,7 +32,7 @@ def vaccine(table, **keywords):
 
 @pytest.fixture(scope="module")
 def bcg():
-    return pd.read_csv(ROOT / "examples" / "bcg.csv")
+    return pd.read_csv(ROOT / "docs" / "data" / "bcg.csv")
 
 
 def test_the_trials_of_a_vaccine_give_what_glm_and_metafor_give(bcg):
@@ -90,7 +90,7 @@ def test_pairs_get_no_common_odds_ratio_since_it_would_be_squared():
 
 
 def test_schools_are_ranked_as_by_lme4():
-    exam = pd.read_csv(ROOT / "examples" / "exam.csv")
+    exam = pd.read_csv(ROOT / "docs" / "data" / "exam.csv")
     model = NetworkFusion(device="school", graph="complete", shared_columns=["intake", "sex"])
     levels = pd.DataFrame(model.fit(exam.drop(columns="score"), exam.score).levels_)
     assert np.corrcoef(levels.level, np.array(SCHOOLS.split(), float))[0, 1] > 0.99

@@ -3,12 +3,12 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedadmm.cli.main import main
-from fedadmm.report import network
-from fedadmm.report.findings import Findings
-from fedadmm.report.page import coefficient_parts, write_report
+from fedadmm.report import maps
+from fedadmm.report.page import write_report
 from fedadmm.store.run_folder import write_run
 from fedadmm.studies.simulation.graphs import square_grid
 from tests.runs import fit_here, problem
@@ -65,7 +65,7 @@ def test_other_methods_get_a_whole_page(run_on_five, flags, words):
 
 
 def test_a_failure_to_draw_costs_one_section_and_not_the_fit(run_on_five, monkeypatch):
-    monkeypatch.setattr(network, "layout", lambda *_: 1 / 0)
+    monkeypatch.setattr(maps, "layout", lambda *_: 1 / 0)
     page = run_on_five("fit", "--lam", 0.01, "--select-edges", "--quiet")
     record = json.loads((page.folder / "run.json").read_text("utf-8"))
     assert record["status"] == "converged"
@@ -103,7 +103,6 @@ def test_the_page_of_100000_devices_is_small(full, page_of, tmp_path):
 def test_a_long_key_fits_beside_few_coefficients(tmp_path, recwarn):
     data = problem(tmp_path / "in", devices=400, topology="grid", rows=10, predictors=2)
     assert fit_here(*data, "--lam", 0.001, "--no-report", "--out", tmp_path / "run") == 0
-    found = Findings.of(tmp_path / "run")
-    assert (found.sizes > 1).sum() > 9
-    assert len(list(coefficient_parts(found))) > 1
+    assert (pd.read_csv(tmp_path / "run" / "devices.csv").cluster.value_counts() > 1).sum() > 9
+    assert write_report(tmp_path / "run") == []
     assert not [one for one in recwarn if "collapsed" in str(one.message)]

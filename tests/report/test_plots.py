@@ -2,11 +2,11 @@ import csv
 
 import numpy as np
 import pytest
+from fedadmm.report.layout import layout
 from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist
 
 from fedadmm import InputError, NetworkFusion, plots
-from fedadmm.report.network import layout
 from fedadmm.studies.simulation.graphs import grid
 
 
@@ -23,7 +23,7 @@ def column(page, table, name):
 
 def test_the_network_colours_devices_by_cluster_and_counts_its_edges(full):
     ax = drawn(plots.network, full.folder)
-    colours, clusters = ax.collections[-1].get_facecolors(), column(full, "devices", "cluster")
+    colours, clusters = ax.collections[0].get_facecolors(), column(full, "devices", "cluster")
     assert ((pdist(colours) == 0) == (pdist(clusters[:, None]) == 0)).all()
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["4 fused", "6 dropped"]
 
@@ -32,7 +32,7 @@ def test_the_network_colours_devices_by_cluster_and_counts_its_edges(full):
 def test_no_device_of_a_small_graph_is_cut_off(full):
     ax = plots.network(full.folder, Figure((9, 3.6), dpi=72, layout="constrained").add_subplot())
     ax.figure.draw_without_rendering()
-    dots = ax.collections[-1]
+    dots = ax.collections[0]
     inner = ax.bbox.padded(-(dots.get_sizes()[0] ** 0.5) / 2)
     assert all(inner.contains(*place) for place in ax.transData.transform(dots.get_offsets()))
 

@@ -12,9 +12,9 @@ from scipy import stats
 
 from fedadmm import InputError, NetworkFusion, plots
 from fedadmm.cli.main import main
-from fedadmm.report.findings import Findings
+from fedadmm.report.findings import Findings, nouns
 from fedadmm.report.page import write_report
-from fedadmm.report.wording import differing, finding, noun, rounded
+from fedadmm.report.wording import finding, rounded
 from fedadmm.store.run_folder import write_run
 
 CENTRES = ["Leeds", "Oslo", "Suva", "York"]
@@ -69,7 +69,7 @@ def test_python_the_command_and_the_page_open_with_one_finding(tmp_path, capsys,
 
 
 def test_an_effect_that_differs_is_given_with_its_extremes(varied):
-    title, sentences = finding(Findings.of(varied))
+    title, *sentences = finding(Findings.of(varied))
     low, high = np.exp(varied.coef_[[0, 3], 1])
     assert "do not differ" not in title
     assert re.match(
@@ -91,15 +91,14 @@ def test_a_given_lambda_claims_no_test():
             drawn(plot, fit)
 
 
-def test_one_small_p_value_among_many_is_no_finding(varied, monkeypatch):
-    found = Findings.of(varied)
+def test_one_small_p_value_among_many_is_no_finding(varied):
     for p, expected in [
         ([0.02, 0.5, 0.9], [False, False, False]),
         ([0.02, np.nan, 0.9], [True, False, False]),
         ([0.04, 0.01, 0.02], [True, True, True]),
     ]:
-        monkeypatch.setattr(found, "by_term", lambda _, p=p: np.array(p))
-        assert differing(found).tolist() == expected
+        tables = varied.tables_ | {"terms": varied.terms_ | {"p_varies": p}}
+        assert [term.differs for term in Findings(varied._record, tables).terms] == expected
 
 
 @pytest.mark.parametrize(
@@ -143,7 +142,7 @@ def test_devices_stand_where_they_are_even_across_the_date_line(varied):
         (plots.uncertainty_map, "standard error of the log odds ratio"),
     ]:
         ax = drawn(plot, varied)
-        x, y = ax.collections[-1].get_offsets().T
+        x, y = ax.collections[0].get_offsets().T
         assert_allclose(x - x[0], np.array([0, 3, 1, 4]) * np.cos(np.radians(17.5)), atol=1e-9)
         assert_allclose(y, WHERE.lat)
         assert ax.figure.axes[1].get_xlabel() + ax.figure.axes[1].get_ylabel() == label
@@ -189,7 +188,7 @@ def test_a_disease_map_speaks_of_rates():
     births, deaths = np.full(4, 1e5), np.array([100, 210, 400, 790])
     fit = NetworkFusion(model="poisson", graph="complete")
     fit.fit(np.empty((4, 0)), deaths, devices=CENTRES, offset=np.log(births))
-    title, (average, levels) = finding(Findings.of(fit))
+    title, average, levels = finding(Findings.of(fit))
     assert title == "The 4 devices differ in the rate" and average.startswith("The rate is 0.0029")
     ends = re.search(
         r"against the average device runs from (\S+) in Leeds to (\S+) in York", levels
@@ -238,7 +237,7 @@ def test_the_other_models_are_worded_in_their_own_terms(keywords, words, tmp_pat
     ],
 )
 def test_one_model_that_was_imposed_is_not_passed_off_as_a_finding(keywords, rest):
-    title = finding(Findings.of(fitted([-2.5, -0.8, 0.8, 2.5], **keywords))).title
+    title = finding(Findings.of(fitted([-2.5, -0.8, 0.8, 2.5], **keywords)))[0]
     assert title == f"All 4 centres share one model{rest}"
 
 
@@ -291,6 +290,16 @@ def test_sites_are_not_ranked_where_the_predictors_are_zero(keywords):
         ("id", "devices"),
     ],
 )
-def test_the_word_for_a_site_is_the_users(varied, column, words):
-    found = Findings(varied._record | {"settings": {"device": column}}, [], None)
-    assert noun(found) == words
+def test_the_word_for_a_site_is_the_users(column, words):
+    assert nouns(column)[1] == words
+
+
+@pytest.mark.parametrize("keywords", [{}, {"lam": 1e-4}, {"effect": "spline(x, 3)"}])
+def test_the_finding_names_a_spline_and_none_of_its_columns(keywords):
+    frame, y = sites([0.0, 1.0, 2.0, 3.0] * 2)
+    fit, text = said(frame, y + 2 * frame.x**2, formula="spline(x, 3)", **keywords)
+    opening = " ".join(fit.summary().split("\n\n")[0].split())
+    assert "[" not in opening and opening.count("The effect of spline(x, 3) is") == 1
+    assert "spline(x, 3)[2]" in text  # in the table
+    if "lam" not in keywords:
+        assert "is not flat on average (joint p < 0.001). It differs between the wards." in opening

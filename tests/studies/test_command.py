@@ -6,8 +6,8 @@ import time
 import pytest
 
 from fedadmm.cli.main import main
+from fedadmm.report import style
 from fedadmm.report.style import rendered
-from fedadmm.studies import runner
 from tests.launch import ROOT, fedadmm, python, started
 
 SMOKE = ["--size", "smoke", "--quiet"]
@@ -42,7 +42,7 @@ def finished(tmp_path_factory):
 )
 def test_a_study_writes_tables_figures_and_a_page(name, figures, tmp_path, capsys, monkeypatch):
     drawn = set()
-    monkeypatch.setattr(runner, "rendered", lambda f, form: drawn.add(f) or rendered(f, form))
+    monkeypatch.setattr(style, "rendered", lambda f, form: drawn.add(f) or rendered(f, form))
     assert run("study", name, "--size", "smoke", "--out", tmp_path) == 0
     assert "2 replicates; the figures are in" in capsys.readouterr().out
     for figure in figures:

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from fedadmm.studies.experiment import Experiment
 
 from fedadmm.cli.main import main
 from fedadmm.errors import Notes
@@ -12,7 +13,6 @@ from fedadmm.network.world import Solo
 from fedadmm.options.studies import SIZES
 from fedadmm.studies.course import marks_until
 from fedadmm.studies.design import SHIPPED, read_design
-from fedadmm.studies.fits import Fits
 from fedadmm.studies.results import rates
 from tests.launch import fedadmm
 from tests.studies.test_results import results_of
@@ -126,8 +126,8 @@ def test_an_arms_flags_change_the_fit_and_not_the_simulation(tmp_path):
 def test_an_arm_that_diverges_or_has_no_rounds_is_still_measured(tmp_path):
     text = "[problem]\ndevices = 6\nlam = 1e-9\nrounds = 300\n[[arm]]\nmethod = 'local'\n"
     text += "[[arm]]\nsolver = 'saga'\nstep = 1000\nrho = 0.001"
-    fits = Fits(read_design(str(written(tmp_path, text)), Notes()), Solo())
-    (local,), wild = (list(fits.measure(cell, 0)) for cell in fits.cells)
+    study = Experiment(read_design(str(written(tmp_path, text)), Notes()), 0, Notes(), Solo())
+    (local,), wild = (list(study.measure(cell, 0)) for cell in study.cells)
     assert local["distance"] < 1e-12
     assert wild[0]["distance"] > 1
     assert np.isnan(wild[-1]["distance"])
@@ -155,7 +155,7 @@ def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
     notes, copy = Notes(), str(written(tmp_path, SHIPPED[name].read_text(encoding="utf-8")))
     for size in SIZES:
         assert read_design(copy, notes, size).cells() == read_design(name, notes, size).cells()
-    Fits(read_design(copy, notes, "smoke"), Solo()).check(0, notes)
+    Experiment(read_design(copy, notes, "smoke"), 0, notes, Solo())
     intended = {"dropout": ["Arm 'sgd, unweighted'"], "rates": ["Arm 'estimated ranking'"]}
     assert [warning.split(":")[0] for warning in notes.warnings] == intended.get(name, [])
 

@@ -28,14 +28,12 @@ def test_the_rough_curve_has_its_smoothness(beta):
     curve = rough_curve(30_000, beta, np.random.default_rng(0))
     steps = np.array([3, 10, 30, 100, 300])
     gaps = np.array([np.std(curve[j:] - curve[:-j]) for j in steps])
-    assert log_slope(steps, gaps) == pytest.approx(beta, abs=0.03)
+    assert log_slope(steps, gaps[None]).value == pytest.approx(beta, abs=0.03)
 
 
 def test_fedknn_improves_at_the_minimax_rate_and_the_others_do_not():
     results = measured(shipped("rates", devices=[32, 256], roughness=0.5), range(4))
-    exponents = {
-        arm: -results.where(arm=arm).slope("devices", "error").value
-        for arm in results.levels("arm")
-    }
+    arms = results.arms().items()
+    exponents = {arm: -log_slope(*own.curves("devices", "error")).value for arm, own in arms}
     assert exponents.pop("FedKNN, auto") == pytest.approx(0.5, abs=0.12)
     assert len(exponents) == 3 and max(exponents.values()) < 0.15

@@ -91,11 +91,12 @@ def test_each_class_and_argument_has_its_own_curve(home):
 def test_in_either_layout_ranks_give_the_results_of_one_process(home):
     script = """
 from mpi4py import MPI
-from fedadmm.cli.study import Notes, _described
+from fedadmm.cli.study import Journal, Notes, _study, work
 from fedadmm.network.launch import world_of
 with world_of(MPI.COMM_WORLD) as world:
     for out in "devices", "replicates":
-        _described(world, out + ".toml", "quick", {"out": out}, Notes()).work(print)
+        study, run = _study(world, out + ".toml", "quick", {"out": out}, Notes())
+        work(world, study, Journal(run), run, print)
 """
     for layout in ("devices", "replicates"):
         written(home, f'layout = "{layout}"\n' + PROBLEM + ARMS, f"{layout}.toml")

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedadmm.studies.figures import profile_table
-from fedadmm.studies.results import Average, Results, arrival
+from fedadmm.studies.results import Average, Results, arrival, log_slope, power_law, rates
 
 
 def results_of(rounds, distances):
@@ -19,19 +18,15 @@ def results_of(rounds, distances):
 
 def test_the_summary_has_means_and_standard_errors():
     values = np.random.default_rng(0).random((7, 3))
-    summary = results_of([1, 2, 3], values).summary()
+    summary = results_of([1, 2, 3], values).tables()["summary.csv"]
     assert summary["replicates"] == [7, 7, 7]
     assert summary["distance"] == pytest.approx(values.mean(axis=0))
     assert summary["distance_se"] == pytest.approx(stats.sem(values))
 
 
 def test_a_slope_has_the_standard_error_that_repetition_shows():
-    rng, rounds = np.random.default_rng(1), np.array([1, 10, 100, 1000])
-    law = np.where(rounds < 10, 99, rounds**-0.7)
-    slopes = [
-        results_of(rounds, law * rng.uniform(0.5, 1.5, (12, 4))).slope("round", "distance", 10)
-        for _ in range(150)
-    ]
+    rng, rounds = np.random.default_rng(1), np.array([10, 100, 1000])
+    slopes = [log_slope(rounds, rounds**-0.7 * rng.uniform(0.5, 1.5, (12, 3))) for _ in range(150)]
     values, errors = np.array(slopes).T
     assert values.mean() == pytest.approx(-0.7, abs=0.01)
     assert errors.mean() == pytest.approx(values.std(), rel=0.2)
@@ -44,18 +39,12 @@ def test_one_replicate_claims_no_error():
 
 def test_arrival_is_exact_for_a_geometric_fall_and_ignores_an_early_dip():
     rounds = np.array([1, 10, 80, 130])
-    assert arrival(results_of(rounds, [10 ** (-rounds / 10)]), "edge_bytes") == pytest.approx(
-        (100, 800)
-    )
-    assert math.isnan(arrival(results_of(rounds, [[1, 1e-12, 1, 1]]))[0])
+    found = rates(results_of(rounds, [10 ** (-rounds / 10)]))
+    assert (found["arrival_round"], found["arrival_edge_bytes"]) == pytest.approx((100, 800))
+    assert math.isnan(arrival(rounds, np.array([1, 1e-12, 1, 1])))
 
 
-def test_a_table_gives_a_slope_only_where_a_power_law_fits():
-    errors = {"power": [8, 2, 0.5], "valley": [8, 0.5, 32]}
-    rows = [
-        {"replicate": 0, "arm": arm, "rows": n, "error": error}
-        for arm, line in errors.items()
-        for n, error in zip([10, 20, 40], line, strict=True)
-    ]
-    table = profile_table(Results(rows, ["arm", "rows"]), "error", "rows")
-    assert [row[-1] for row in table.rows] == ["−2.00", ""]
+def test_a_slope_is_given_only_where_a_power_law_fits():
+    rows = np.array([10, 20, 40])
+    assert power_law(rows, np.array([[8, 2, 0.5]])).text("z.2f") == "−2.00"
+    assert power_law(rows, np.array([[8, 0.5, 32]])).text("z.2f") == ""

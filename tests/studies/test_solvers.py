@@ -5,10 +5,11 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+from fedadmm.studies.course import tuned
+from fedadmm.studies.results import log_slope
 
 from fedadmm.errors import Notes
 from fedadmm.model.side_inputs import Reference
-from fedadmm.studies.hindsight import tuned
 from tests.studies.support import measured, shipped
 
 SMALL = {"devices": 10, "predictors": 4, "lam": 0.004, "standardize": False}
@@ -16,15 +17,15 @@ SMALL = {"devices": 10, "predictors": 4, "lam": 0.004, "standardize": False}
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_tuned_descent_approaches_cvxpys_minimiser(penalty):
-    fits = shipped("convergence", penalty=penalty, rounds=300, ridge=0.1, **SMALL).fits
-    fit = fits.fit(fits.cells[0], 1, Notes())
+    study = shipped("convergence", penalty=penalty, rounds=300, ridge=0.1, **SMALL)
+    fit = study.fit(study.fits[0], 1, Notes())
     rows, theta = fit.task.rows, cp.Variable((10, 4))
     losses = [cp.sum_squares(rows.x[rows.of(u)] @ theta[u] - rows.y[rows.of(u)]) for u in range(10)]
     gaps = [cp.norm(theta[u] - theta[v], int(penalty[1])) for u, v in fit.task.graph.edges]
     total = sum(losses) / 2000 + 0.005 * cp.sum_squares(theta) + 0.004 * sum(gaps)
     cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
     side = replace(fit.side, reference=Reference(None, theta.value))
-    assert list(tuned("subgradient", fit.task, fit.options, side))[-1]["distance"] < 1e-5
+    assert list(tuned(fit._replace(side=side), "subgradient"))[-1]["distance"] < 1e-5
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,8 @@ def test_weighting_removes_the_bias_and_saga_arrives(dropout):
     assert last("sgd, unweighted") > 5 * max(last("sgd, known π"), last("sgd, estimated π"))
     assert last("sgd, all at π_min") > last("sgd, known π")
     assert max(last("saga"), last("saga, offline"), last("exact, offline")) < 1e-9
-    assert -1.6 < dropout.where(arm="sgd, known π").slope("round", "distance", 200).value < -0.7
+    rounds, distances = dropout.where(arm="sgd, known π").curves("round", "distance")
+    assert -1.6 < log_slope(rounds[rounds >= 200], distances[:, rounds >= 200]).value < -0.7
 
 
 def test_an_offline_edge_sends_only_when_both_its_ends_are_present(dropout):

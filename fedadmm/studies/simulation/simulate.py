@@ -6,9 +6,10 @@ cluster coefficients N(0, p^(−1/2)·I), on cliques with a tenth of the pairs f
 
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,10 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
-from fedadmm.options.declare import checked, declarations
+from fedadmm.options.declare import checked
 from fedadmm.options.studies import Scenario
 from fedadmm.store.write import write_graph, write_table
 from fedadmm.studies.simulation import graphs
-from fedadmm.studies.simulation.graphs import drifting_weights, regions
 
 _OUTLIER_FACTOR = 10.0
 _OCTAVES = 30  # of a rough curve: finer than any number of devices can resolve
@@ -65,8 +65,6 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     The draw depends on the settings alone, so every rank that makes it gets the same problem.
     The truth does not change with the number of rows.
     """
-    if unknown := settings.keys() - declarations(Scenario).keys():
-        raise TypeError(f"simulate() has no setting {', '.join(sorted(unknown))}")
     scenario = checked(Scenario, settings)
     size = scenario.devices if graph is None else graph.size
     hubs = scenario.centres if graph is None and scenario.topology == "centres" else 0
@@ -80,7 +78,7 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
     centres = for_truth.normal(0, scenario.signal * p**-0.25, (count, 1 + p))
     clusters = np.arange(size)
     if scenario.pattern == "smooth":
-        theta = drifting_weights(graph, count) @ centres
+        theta = graphs.drifting_weights(graph, count) @ centres
     elif scenario.pattern == "trend":
         theta = np.linspace(np.zeros(1 + p), scenario.signal, size)
     elif scenario.pattern == "rough":
@@ -90,7 +88,7 @@ def simulate(graph: Graph | None = None, **settings: Any) -> Simulation:
         clusters = graphs.blocks(hubs, count)[np.r_[graphs.blocks(served, hubs), np.arange(hubs)]]
         theta = centres[clusters]
     else:
-        clusters = graphs.blocks(size, count) if planted else regions(graph, count)
+        clusters = graphs.blocks(size, count) if planted else graphs.regions(graph, count)
         theta = centres[clusters]
     intercepts = theta[:, 0].copy() if scenario.intercept else np.zeros(size)
     truth = theta[:, 1:].copy()
@@ -129,19 +127,17 @@ def _check(scenario: Scenario, size: int, count: int, hubs: int) -> None:
 
 def _generated(scenario: Scenario, count: int) -> Graph:
     size, seed = scenario.devices, scenario.seed
-    if scenario.topology == "cliques":
-        return graphs.cliques(graphs.blocks(size, count), scenario.corruption, seed)
-    if scenario.topology == "centres":
-        return graphs.centres(size, scenario.centres, scenario.centre_weight)
-    if scenario.topology == "hubs":
-        return graphs.hubs(size, seed=seed)
-    return {
+    makers: dict[str, Callable[[int], Graph]] = {
+        "cliques": lambda n: graphs.cliques(graphs.blocks(n, count), scenario.corruption, seed),
+        "centres": lambda n: graphs.centres(n, scenario.centres, scenario.centre_weight),
+        "hubs": lambda n: graphs.hubs(n, seed=seed),
         "ring": graphs.ring,
         "chain": graphs.chain,
         "grid": graphs.square_grid,
         "bridge": graphs.two_cliques,
         "complete": graphs.complete,
-    }[scenario.topology](size)
+    }
+    return makers[scenario.topology](size)
 
 
 def _drawn_rows(
@@ -179,11 +175,7 @@ def _responses(scenario: Scenario, eta: Floats, noise: Floats, rng: np.random.Ge
     return eta + errors
 
 
-_TRUTH_HEADER = b"device,cluster,"
-
-
-@dataclass(frozen=True)
-class SimulatedFiles:
+class SimulatedFiles(NamedTuple):
     data: Path
     graph: Path
     truth: Path
@@ -194,33 +186,21 @@ def write_simulation(
 ) -> SimulatedFiles:
     """Write the data, the graph and the truth into the folder `out`."""
     folder, names = Path(out), np.array(drawn.graph.names, dtype=object)
-    files = SimulatedFiles(
-        folder / ("data" if per_device else "data.csv"),
-        folder / "graph.edgelist",
-        folder / "truth.csv",
-    )
+    data = folder / ("data" if per_device else "data.csv")
+    files = SimulatedFiles(data, folder / "graph.edgelist", folder / "truth.csv")
     for name in names if per_device else ():
         if "/" in name or "\0" in name or name.startswith("."):
             raise InputError(f"No table can be named after the device {name!r}. Drop --per-device.")
-    try:
-        _make_room(files, overwrite)
-        (files.data if per_device else folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{out} cannot be written: {error.strerror}. Name another --out."
-        ) from None
-
+    _make_room(files, overwrite)
     intercepts = {"intercept": drawn.intercepts} if drawn.scenario.intercept else {}
     slopes = dict(zip(drawn.features, drawn.truth.T, strict=True))
     write_table(files.truth, {"device": names, "cluster": drawn.clusters, **intercepts, **slopes})
     write_graph(files.graph, drawn.graph)
     if per_device:
         for u in np.flatnonzero(drawn.rows.sizes).tolist():
-            write_table(files.data / f"{names[u]}.csv", _columns(drawn, drawn.rows.of(u)))
+            write_table(data / f"{names[u]}.csv", _columns(drawn, drawn.rows.of(u)))
     else:
-        write_table(
-            files.data, {"device": names[drawn.rows.device], **_columns(drawn, slice(None))}
-        )
+        write_table(data, {"device": names[drawn.rows.device], **_columns(drawn, slice(None))})
     return files
 
 
@@ -236,20 +216,17 @@ def _columns(drawn: Simulation, which: slice) -> Columns:
 def _make_room(files: SimulatedFiles, overwrite: bool) -> None:
     """Remove an earlier simulation's data if allowed; never a user's own files of those names."""
     folder = files.truth.parent
-    ours = (folder / "data", folder / "data.csv", files.graph, files.truth)
-    if not (present := [path for path in ours if os.path.lexists(path)]):
-        return
-    if not _is_truth(files.truth):
-        raise InputError(f"{present[0]} exists and is no simulation. Name another --out.")
-    if not overwrite:
-        raise InputError(f"{folder} holds a simulation. Add --overwrite, or name another --out.")
-    (folder / "data.csv").unlink(missing_ok=True)
-    if (folder / "data").exists():
-        shutil.rmtree(folder / "data")
-
-
-def _is_truth(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_TRUTH_HEADER)) == _TRUTH_HEADER
+    present = [p for p in (folder / "data", folder / "data.csv", *files) if os.path.lexists(p)]
+    try:
+        head = files.truth.read_bytes()[:15] if files.truth.is_file() else b""
+        if present and head != b"device,cluster,":
+            raise InputError(f"{present[0]} exists and is no simulation. Name another --out.")
+        if present and not overwrite:
+            raise InputError(f"{folder} holds a simulation. Give --overwrite, or another --out.")
+        (folder / "data.csv").unlink(missing_ok=True)
+        if (folder / "data").exists():
+            shutil.rmtree(folder / "data")
+        (folder if files.data.suffix else files.data).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        problem = f"{folder} cannot be written: {error.strerror}"
+        raise InputError(f"{problem}. Name another --out.") from None
