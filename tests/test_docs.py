@@ -1,4 +1,4 @@
-"""Every ```sh and ```python block of the manual runs, in page order, beside graphs/ and examples/.
+"""Every ```sh and ```python block of the manual runs, in page order, in a copy of its folders.
 
 The Python blocks of a page share their variables. Commands that install are left out. What an
 ```output block shows must have been printed, and a ```console block is a session on public data.
@@ -8,33 +8,24 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+import textwrap
 
 import pytest
 
-from fedadmm.cli.main import COMMANDS
+from fedadmm.cli.main import COMMANDS, main
 from fedadmm.options.declare import declarations, flag
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.kinds import SWITCH
 from fedadmm.options.reading import ReadingOptions
-from tests.launch import ENV, ROOT, fedadmm, mpirun, python, shared
+from tests.launch import ENV, ROOT, mpirun, shared
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(sh|python)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 INSTALLS = re.compile(r"^.*(scripts/demo|scripts/test|pip install).*$", re.MULTILINE)
 OUTPUT = re.compile(r"^```output\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-RUNNER = """
-import ast, os, subprocess, sys, textwrap
-page, blocks, names, env = sys.argv[1], sys.argv[2], {"__name__": "__main__"}, dict(os.environ)
-for line, language, code in ast.literal_eval(blocks):
-    print(f"--- {page}, line {line}", flush=True)
-    code = textwrap.dedent(code)
-    if language == "sh":
-        subprocess.run(["bash", "-e", "-o", "pipefail", "-c", code], check=True, env=env)
-    else:
-        exec(compile("\\n" * line + code, page, "exec"), names)
-"""
+OF_THE_SHELL = re.compile(r"[$|&;<>*#]")
 
 
 def blocks_of(text):
@@ -50,37 +41,60 @@ def shows(printed, shown):
     return re.search(".*".join(parts), " ".join(printed.split())) is not None
 
 
-def run_page(name, text, folder):
-    blocks = blocks_of(text)
-    commands = {"python": [sys.executable], "fedadmm": [sys.executable, "-m", "fedadmm"]}
-    if any("mpirun" in code for _, _, code in blocks):
-        commands["mpirun"] = mpirun(1)[:-2]
-    (folder / "bin").mkdir()
-    for command, words in commands.items():
-        (folder / "bin" / command).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
-        (folder / "bin" / command).chmod(0o755)
-    for files in ("graphs", "examples"):
-        shutil.copytree(ROOT / files, folder / "page" / files)
-    env = {"PATH": f"{folder / 'bin'}:{ENV['PATH']}", "MPLBACKEND": "agg"}
-    return python("-c", RUNNER, name, repr(blocks), cwd=folder / "page", env=env, seconds=600)
+def run_in_shell(code, env):
+    """A plain fedadmm command runs in this process, which spares it the imports."""
+    lines = code.replace("\\\n", " ").splitlines()
+    for command in [code] if re.search(r"\$|<<|^cd ", code, re.MULTILINE) else lines:
+        if command.startswith("fedadmm ") and not OF_THE_SHELL.search(command):
+            assert main(shlex.split(command)[1:]) == 0, command
+        elif command.strip():
+            shell = ["timeout", "300", "bash", "-e", "-o", "pipefail", "-c", command]
+            subprocess.run(shell, check=True, env=env, stdin=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def run_page(tmp_path, monkeypatch):
+    for files in ("graphs", "docs/data"):
+        shutil.copytree(ROOT / files, tmp_path / "page" / files)
+    monkeypatch.chdir(tmp_path / "page")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+    def run(name, text):
+        blocks, names = blocks_of(text), {"__name__": "__main__"}
+        commands = {"python": [sys.executable], "fedadmm": [sys.executable, "-m", "fedadmm"]}
+        if any("mpirun" in code for _, _, code in blocks):
+            commands["mpirun"] = mpirun(1)[:-2]
+        for command, words in commands.items():
+            (tmp_path / command).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+            (tmp_path / command).chmod(0o755)
+        for line, language, code in blocks:
+            print(f"--- {name}, line {line}", flush=True)
+            if language == "sh":
+                run_in_shell(textwrap.dedent(code), ENV | {"PATH": f"{tmp_path}:{ENV['PATH']}"})
+            else:
+                exec(compile("\n" * line + textwrap.dedent(code), name, "exec"), names)
+
+    return run
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks_of(page.read_text())], ids=lambda page: page.name
 )
-def test_the_examples_of_a_page_run(page, tmp_path):
+def test_the_examples_of_a_page_run(page, run_page, capfd):
     if "from torch import" in page.read_text():
         pytest.importorskip("torch")
-    done = run_page(page.name, page.read_text(), tmp_path)
+    run_page(page.name, page.read_text())
+    out, err = capfd.readouterr()
     for shown in OUTPUT.findall(page.read_text()):
-        assert shows(done.stdout, shown) or shows(done.stderr, shown), done.stdout + done.stderr
+        assert shows(out, shown) or shows(err, shown), out + err
 
 
-def test_the_comparison_on_radon_prints_what_its_page_shows():
+def test_the_comparison_on_radon_prints_what_its_page_shows(monkeypatch, capsys):
     text = (ROOT / "docs" / "compare.md").read_text().replace("\\\n", "")
     command, shown = re.search(r"(?s)```console\n\$ fedadmm (.*?)\n(.*?)```", text).groups()
-    done = fedadmm(*shlex.split(command), cwd=shared("radon"))
-    assert shows(done.stdout, shown), done.stdout
+    monkeypatch.chdir(shared("radon"))
+    assert main(shlex.split(command)) == 0
+    assert shows(capsys.readouterr().out, shown)
 
 
 def test_shown_output_may_be_wrapped_and_shortened_but_not_changed():
@@ -90,15 +104,18 @@ def test_shown_output_may_be_wrapped_and_shortened_but_not_changed():
     assert not shows(printed, "last ... first")
 
 
-def test_blocks_run_in_order_and_a_failing_one_fails_its_page(tmp_path):
+def test_blocks_run_in_order_and_a_failing_one_fails_its_page(run_page, capfd):
     page = (
         "```python\nword = 'first'\n```\n```text\nnot run\n```\n"
         "```sh\nscripts/test\nls graphs/ring.edgelist > found\n```\n"
         "```python\nprint(word, open('found').read())\n```\n"
         "1. In a list:\n   ```sh\n   false | true\n   true\n   ```\n"
     )
-    with pytest.raises(AssertionError, match=r"first graphs/ring.edgelist\s+--- page, line 15"):
-        run_page("page", page, tmp_path)
+    with pytest.raises(subprocess.CalledProcessError):
+        run_page("page", page)
+    assert re.search(r"first graphs/ring.edgelist\s+--- page, line 15", capfd.readouterr().out)
+    with pytest.raises(AssertionError, match="--no-such-flag"):
+        run_page("page", "```sh\nfedadmm fit \\\n  --no-such-flag\n```")
 
 
 def test_the_command_line_page_gets_every_flag_and_its_check_finds_a_missing_one(tmp_path):

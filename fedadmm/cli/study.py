@@ -102,8 +102,8 @@ def run(args: argparse.Namespace, world: World) -> int:
         for warning in notes.warnings if world.is_root else ():
             tell(f"warning: {warning}")
         earlier = sum(replicate < folder.replicates for _, replicate in journal.done)
-        results = work(world, study, journal, folder, Progress(world, folder.quiet).show)
-        world.from_root(lambda: _present(study, results, folder, notes, earlier))
+        work(world, study, journal, folder, Progress(world, folder.quiet).show)
+        world.from_root(lambda: _present(study, journal, folder, notes, earlier))
     return 0
 
 
@@ -126,10 +126,11 @@ def _study(
     return world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder
 
 
-def _present(study: Study, results: Any, run: FolderOptions, notes: Notes, earlier: int) -> None:
-    from fedadmm.studies.page import write_study
+def _present(study: Study, journal: Journal, run: FolderOptions, notes: Notes, earlier: int) -> None:
+    results = journal.tabulate(study.cells, study.keys, run.replicates)  # before any drawing
+    from fedadmm.studies.page import write_page
 
-    tables = write_study(study, results, run, notes)
+    tables = write_page(study, results, run, notes)
     jobs, page = counted(len(study.cells) * run.replicates, "job"), Path(str(run.out), REPORT)
     resumed = f" ({earlier:,} of {jobs} from before)" * bool(earlier)
     end = f"{counted(run.replicates, 'replicate')}{resumed}; the figures are in {page}"

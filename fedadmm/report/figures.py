@@ -29,7 +29,7 @@ def coefficients(ax: Axes, found: Findings) -> None:
     image = ax.imshow(cells, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
     ax.set_yticks(range(len(terms)), [short(term.name) for term in terms])
     _as_cells(ax, ax.xaxis, found, shown, 64)
-    add_scale(ax, image, f"departure from the mean {found.one}", aspect=25)
+    add_scale(ax, image, f"departure from\nthe mean {found.one}", aspect=25)
 
 
 def effects(ax: Axes, found: Findings) -> None:

@@ -133,7 +133,7 @@ def _draw(ax: Axes, found: Findings, colours: Floats) -> Floats:
 
 def _diameter(ax: Axes, count: int) -> float:
     """Of a device's dot, in points."""
-    return float(np.clip(130 * np.sqrt(ax.get_position().width / count), 1.5, 16))
+    return float(np.clip(130 * np.sqrt(ax.get_position().width / count), 2, 16))
 
 
 def _places(found: Findings) -> Floats:

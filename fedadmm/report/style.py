@@ -38,6 +38,7 @@ _SETTINGS: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,  # which spares a search for room
     "axes.titlesize": 10,
     "axes.titleweight": "bold",
     "axes.axisbelow": True,
@@ -57,7 +58,6 @@ _SETTINGS: dict[Any, Any] = {
     "figure.facecolor": "white",
     "svg.fonttype": "none",  # the browser sets the text, in any script
     "svg.hashsalt": "fedadmm",
-    "pdf.fonttype": 42,
     "savefig.dpi": 150,
 }
 
@@ -70,10 +70,12 @@ def styled() -> Iterator[None]:
 
 
 def rendered(figure: Figure, form: str) -> bytes:
-    """The same bytes for the same figure: they hold no date. The layout is then kept."""
+    """The same bytes for the same figure: they hold no date. It is laid out only once."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     file = io.BytesIO()
     figure.savefig(file, format=form, metadata={"svg": {"Date": None}, "pdf": UNDATED}.get(form))
-    figure.set_layout_engine(None)
     return file.getvalue()
 
 

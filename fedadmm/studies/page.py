@@ -1,4 +1,4 @@
-"""A study's folder: its tables, its figures and report.html. The first key, the arm, names a line.
+"""A study's figures and its report.html. The first key, the arm, names a line.
 
 Only the root imports this, since it loads matplotlib.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -24,7 +25,7 @@ from fedadmm.report.markup import Html, tag
 from fedadmm.report.style import GUIDE, INDIGO, PALETTE, SKY, log_scale
 from fedadmm.report.summary import aligned
 from fedadmm.store.run_folder import REPORT
-from fedadmm.store.write import atomic, write_table
+from fedadmm.store.write import atomic
 from fedadmm.studies.results import (
     ARRIVED,
     FLOOR,
@@ -83,12 +84,10 @@ class Page:
                 file.write(style.rendered(figure, form))
 
 
-def write_study(study: Study, results: Results, run: FolderOptions, notes: Notes) -> list[str]:
-    """Returns the page's tables as text. The CSV files come first: a failure to draw loses none."""
+def write_page(study: Study, results: Results, run: FolderOptions, notes: Notes) -> list[str]:
+    """Returns the page's tables as text."""
     page = Page(Path(str(run.out)), study.about)
-    for name, table in results.tables().items():
-        write_table(page.folder / name, table)
-    with style.styled():
+    with style.styled(), rc_context({"pdf.fonttype": 42}):  # slow, but publishers ask for it
         _rounds(page, results, study.sgd)
         if results.has("accuracy"):
             scores(page, results, results.measured())

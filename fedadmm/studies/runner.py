@@ -111,23 +111,26 @@ class Journal:
                 f"{self.path} cannot be written: {error.strerror}. Make room, then --resume."
             ) from None
 
-    def results(self, cells: list[Row], keys: tuple[str, ...], jobs: list[Job]) -> Results:
+    def tabulate(self, cells: list[Row], keys: tuple[str, ...], replicates: float) -> Results:
+        """Write those of the tables that are missing."""
+        jobs = sorted((cell, replicate) for cell, replicate in self.done if replicate < replicates)
         rows = [{"replicate": r, **cells[c], **row} for c, r in jobs for row in self.done[c, r]]
-        return Results(rows, keys)
+        for name, table in (results := Results(rows, keys)).tables().items():
+            if not self.path.with_name(name).is_file():
+                write_table(self.path.with_name(name), table)
+        return results
 
     def tabulate_closed(self, name: str) -> str:
         """For an earlier release's study that takes no more jobs. Returns what to tell the user."""
-        (cells, keys), jobs, held = self.head["closed"], sorted(self.done), self.head["study"]
+        (cells, keys), jobs, held = self.head["closed"], len(self.done), self.head["study"]
         said = (
-            f"{self.run.out} holds {counted(len(jobs), 'job')} from before, of an earlier "
+            f"{self.run.out} holds {counted(jobs, 'job')} from before, of an earlier "
             f"release's {held} study, whose results cannot be mixed with today's. They are in "
             "results.csv and summary.csv, and no job was added. To finish or extend that study, "
             "resume it with the release that began it; for today's, choose another --out."
         )
-        for file, table in self.results(cells, keys, jobs).tables().items():
-            if not self.path.with_name(file).exists():
-                write_table(self.path.with_name(file), table)
-        if name != held or len(cells) * (self.run.replicates or 0) > len(jobs):
+        self.tabulate(cells, keys, np.inf)
+        if name != held or len(cells) * (self.run.replicates or 0) > jobs:
             raise InputError(said)
         return said
 
@@ -157,8 +160,8 @@ def _line(entry: Row) -> bytes:
 
 def work(
     world: World, study: Study, journal: Journal, run: FolderOptions, show: Callable[..., None]
-) -> Results | None:
-    """Collective, and the root gets the results. Ranks take neighbouring jobs, of a like length."""
+) -> None:
+    """Fill the root's journal. Collective: ranks take neighbouring jobs, of about one length."""
     jobs = list(itertools.product(range(len(study.cells)), range(run.replicates)))
     world.from_root(lambda: journal.begin({"study": study.name, "seed": run.seed} | study.identity))
     pending = [job for job in jobs if job not in journal.done]
@@ -180,4 +183,3 @@ def work(
                 journal.add(finished)
                 done = len(jobs) - len(pending) + first + len(wave)
                 show(done / len(jobs), f"{study.name}: {done:,} of {len(jobs):,} jobs")
-    return journal.results(study.cells, study.keys, jobs) if world.is_root else None

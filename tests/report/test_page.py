@@ -8,6 +8,7 @@ import pytest
 
 from fedadmm.cli.main import main
 from fedadmm.report import maps
+from fedadmm.report.findings import Findings
 from fedadmm.report.page import write_report
 from fedadmm.store.run_folder import write_run
 from fedadmm.studies.simulation.graphs import square_grid
@@ -71,6 +72,16 @@ def test_a_failure_to_draw_costs_one_section_and_not_the_fit(run_on_five, monkey
     assert record["status"] == "converged"
     assert any("'The graph' could not be drawn" in warning for warning in record["warnings"])
     assert len(page.figures) >= 2
+
+
+def test_a_networks_weights_are_neither_drawn_nor_listed(full, page_of, tmp_path):
+    record = json.loads((full.folder / "run.json").read_text("utf-8"))
+    tables = {name: Findings.of(full.folder)[name] for name in ("devices", "coefficients", "edges")}
+    write_run(str(tmp_path), tables, record | {"model": "<TorchRisk>"})
+    assert write_report(tmp_path) == []
+    page = page_of(tmp_path)
+    assert "2 networks for 5 sites" in page.text and "The graph" in page.sections
+    assert "dose" not in page.text and not any(b"dose" in svg for svg in page.figures)
 
 
 def test_a_folder_without_a_run_is_bad_input(tmp_path, capsys):

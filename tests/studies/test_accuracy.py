@@ -31,7 +31,7 @@ def test_errors_and_fidelity_are_those_of_the_draw():
     assert sorted(order, key=lambda method: found[0.3, method]["error"]) == order
 
 
-def test_a_file_has_grids_over_the_simulation_and_the_error_at_each_round(tmp_path):
+def test_a_file_has_grids_over_the_simulation_and_the_error_at_each_round(tmp_path, undrawn):
     """Least squares with q coefficients errs by about q/(n − q), the intercept included."""
     text = "replicates = 4\n[problem]\ndevices = 30\npredictors = 2\nintercept = true\n"
     text += (

@@ -8,7 +8,7 @@ import pytest
 from fedadmm.cli.main import main
 from fedadmm.report import style
 from fedadmm.report.style import rendered
-from tests.launch import ROOT, fedadmm, python, started
+from tests.launch import ROOT, python, started
 
 SMOKE = ["--size", "smoke", "--quiet"]
 SMALL = ["study", str(ROOT / "tests" / "studies" / "small.toml"), "--quiet"]
@@ -42,8 +42,16 @@ def finished(tmp_path_factory):
 )
 def test_a_study_writes_tables_figures_and_a_page(name, figures, tmp_path, capsys, monkeypatch):
     drawn = set()
-    monkeypatch.setattr(style, "rendered", lambda f, form: drawn.add(f) or rendered(f, form))
-    assert run("study", name, "--size", "smoke", "--out", tmp_path) == 0
+
+    def noted(figure, form):  # one study shows that every format is written
+        drawn.add(figure)
+        if name == "rates":
+            return rendered(figure, form)
+        return {"png": b"\x89PNG", "pdf": b"%PDF"}.get(form) or rendered(figure, form)
+
+    monkeypatch.setattr(style, "rendered", noted)
+    untuned = ["--lam", 0.003] * (name in ("growth", "corruption"))
+    assert run("study", name, "--size", "smoke", *untuned, "--out", tmp_path) == 0
     assert "2 replicates; the figures are in" in capsys.readouterr().out
     for figure in figures:
         assert (tmp_path / f"{figure}.png").read_bytes().startswith(b"\x89PNG")
@@ -66,7 +74,7 @@ def test_ranks_give_the_same_files_and_only_the_root_imports_matplotlib(finished
         assert (tmp_path / name).read_bytes() == (finished / name).read_bytes()
 
 
-def test_a_killed_study_resumes_to_the_same_results(finished, tmp_path):
+def test_a_killed_study_resumes_to_the_same_results(finished, tmp_path, capsys, undrawn):
     journal = tmp_path / "journal.jsonl"
     with started("-m", "fedadmm", *SMALL, "--replicates", 10**4, "--out", tmp_path) as job:
         while not journal.exists() or journal.read_bytes().count(b"\n") < 4:
@@ -76,8 +84,8 @@ def test_a_killed_study_resumes_to_the_same_results(finished, tmp_path):
     lines = journal.read_bytes().splitlines(keepends=True)
     journal.write_bytes(b"".join(lines[:3]) + lines[3][:50])  # as if killed within a write
     loud = [word for word in SMALL if word != "--quiet"]
-    said = fedadmm(*loud, "--replicates", 5, "--resume", "--out", tmp_path).stdout
-    assert "2 of 10 jobs from before" in said
+    assert run(*loud, "--replicates", 5, "--resume", "--out", tmp_path) == 0
+    assert "2 of 10 jobs from before" in capsys.readouterr().out
     assert (tmp_path / "results.csv").read_bytes() == (finished / "results.csv").read_bytes()
     assert len([json.loads(line) for line in journal.read_bytes().splitlines()]) == 11
 
@@ -105,7 +113,7 @@ def test_a_users_own_file_is_not_replaced(tmp_path, capsys):
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
-def test_a_study_runs_on_own_data_and_notices_a_change_in_it(tmp_path, capsys):
+def test_a_study_runs_on_own_data_and_notices_a_change_in_it(tmp_path, capsys, undrawn):
     ring, data = ROOT / "graphs" / "ring.edgelist", tmp_path / "sim" / "data.csv"
     simulation = ["simulate", "--model", "logistic", "--predictors", 2, "--out", data.parent]
     assert run(*simulation, "--graph", ring) == 0

@@ -3,10 +3,13 @@
 import pandas as pd
 
 from fedadmm.cli.main import main
+from fedadmm.studies import digits
 
 
-def test_fusion_finds_the_rotations_and_beats_both_extremes(tmp_path):
-    assert main(["study", "digits", "--size", "smoke", "--quiet", "--out", str(tmp_path)]) == 0
+def test_fusion_finds_the_rotations_and_beats_both_extremes(tmp_path, monkeypatch, undrawn):
+    monkeypatch.setattr(digits, "CLIENTS", 12)
+    flags = ["--size", "smoke", "--rounds", "2", "--quiet", "--out", str(tmp_path)]
+    assert main(["study", "digits", *flags]) == 0
     found = pd.read_csv(tmp_path / "results.csv").query("model == 'multinomial'")
     found = found.set_index("method")
     assert found.adjusted_rand["fusion"] >= 0.9

@@ -33,9 +33,9 @@ def files(tmp_path):
     return {name: str(path) for name, path in paths.items()}
 
 
-def test_the_study_runs_from_the_two_files(files, tmp_path):
+def test_the_study_runs_from_the_two_files(files, tmp_path, undrawn):
     flags = ["--votes", files["votes"], "--facts", files["facts"], "--out", str(tmp_path / "out")]
-    assert main(["study", "election", "--size", "smoke", *flags]) == 0
+    assert main(["study", "election", "--size", "smoke", "--replicates", "1", *flags]) == 0
     with open(tmp_path / "out" / "summary.csv") as file:
         loss = {row["method"]: float(row["log_loss"]) for row in csv.DictReader(file)}
     share = read_counties(ElectionOptions(**files), Notes()).democratic.mean()

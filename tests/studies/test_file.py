@@ -14,7 +14,7 @@ from fedadmm.options.studies import SIZES
 from fedadmm.studies.course import marks_until
 from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.results import rates
-from tests.launch import fedadmm
+from tests.launch import fedadmm, python
 from tests.studies.test_results import results_of
 
 PROBLEM = """
@@ -35,6 +35,12 @@ availability = [0.3, 0.6]
 [[arm]]
 name = "=exact"
 test-data = "sim/data.csv"
+"""
+WITHOUT_A_PAGE = """
+import sys, types
+from fedadmm.__main__ import main
+sys.modules["fedadmm.studies.page"] = types.SimpleNamespace(write_page=lambda *_: [])
+sys.exit(main())
 """
 
 
@@ -102,7 +108,7 @@ def test_either_layout_resumes_to_the_results_of_one_process(home, layout, ranks
     (home / layout / "journal.jsonl").write_text("".join(lines[:2]))
     written(home, f'layout = "{layout}"' + PROBLEM + ARMS)
     flags = ["--replicates", 2, "--resume", "--out", layout]
-    said = fedadmm("study", "study.toml", *flags, ranks=ranks, cwd=home).stdout
+    said = python("-c", WITHOUT_A_PAGE, "study", "study.toml", *flags, ranks=ranks, cwd=home).stdout
     assert "1 of 6 jobs from before" in said
     found, alone = (pd.read_csv(home / out / "results.csv") for out in (layout, "alone"))
     np.testing.assert_allclose(found.distance, alone.distance, rtol=1e-4, atol=1e-13)

@@ -10,7 +10,7 @@ from fedadmm.studies.simulation.simulate import rough_curve
 from tests.studies.support import measured, shipped
 
 
-def test_the_measured_errors_follow_the_closed_form(tmp_path):
+def test_the_measured_errors_follow_the_closed_form(tmp_path, undrawn):
     """Each device's squared bias, and the variance 1/(mn)."""
     words = ["study", "tradeoff", "--size", "smoke", "--replicates", "25"]
     assert main([*words, "--out", str(tmp_path)]) == 0

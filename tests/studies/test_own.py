@@ -1,6 +1,7 @@
 """A study file that names classes of the researcher's own."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 from fedadmm.errors import Notes
 from fedadmm.network.world import Solo
+from fedadmm.report import style
 from fedadmm.studies.design import read_design
 from fedadmm.studies.experiment import Experiment
 from tests.launch import python
@@ -76,7 +78,8 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("own")
     written(home, CODE, "mine.py")
     written(home, "def broken(:", "broken.py")
-    assert run("study", written(home, PROBLEM + ARMS, "own.toml"), "--out", home / "alone") == 0
+    with mock.patch.object(style, "rendered", return_value=b""):
+        assert run("study", written(home, PROBLEM + ARMS, "own.toml"), "--out", home / "alone") == 0
     return home
 
 
@@ -143,7 +146,7 @@ def test_a_faulty_class_is_named_with_its_arm_before_the_study(home, line, messa
     assert not (home / "out").exists()
 
 
-def test_a_network_is_followed_by_its_held_out_loss(home, capsys):
+def test_a_network_is_followed_by_its_held_out_loss(home, capsys, undrawn):
     pytest.importorskip("torch")
     code = "from torch import nn\nfrom fedadmm import TorchRisk\ndef net(rate):\n"
     code += "    return TorchRisk(nn.Linear(2, 1), nn.MSELoss(), learning_rate=rate)"
