@@ -126,7 +126,9 @@ def _study(
     return world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder
 
 
-def _present(study: Study, journal: Journal, run: FolderOptions, notes: Notes, earlier: int) -> None:
+def _present(
+    study: Study, journal: Journal, run: FolderOptions, notes: Notes, earlier: int
+) -> None:
     results = journal.tabulate(study.cells, study.keys, run.replicates)  # before any drawing
     from fedadmm.studies.page import write_page
 

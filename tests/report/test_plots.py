@@ -2,11 +2,11 @@ import csv
 
 import numpy as np
 import pytest
-from fedadmm.report.layout import layout
 from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist
 
 from fedadmm import InputError, NetworkFusion, plots
+from fedadmm.report.layout import layout
 from fedadmm.studies.simulation.graphs import grid
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
-from fedadmm.studies.course import tuned
-from fedadmm.studies.results import log_slope
 
 from fedadmm.errors import Notes
 from fedadmm.model.side_inputs import Reference
+from fedadmm.studies.course import tuned
+from fedadmm.studies.results import log_slope
 from tests.studies.support import measured, shipped
 
 SMALL = {"devices": 10, "predictors": 4, "lam": 0.004, "standardize": False}
