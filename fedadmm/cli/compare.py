@@ -10,14 +10,16 @@ examples:
 """
 
 import argparse
+from typing import Any
 
+from fedadmm.arrays import Columns
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import claimed, paths_in
 from fedadmm.cli.progress import Progress, print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods.compare import compare
-from fedadmm.methods.outcome import Outcome
+from fedadmm.methods.outcome import as_text
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, settings
 from fedadmm.options.fit import CompareOptions
@@ -43,8 +45,10 @@ def run(args: argparse.Namespace, world: World) -> int:
         world.from_root(lambda: _spare(output.out))
         federation, _ = load(world, reading, options.model, notes)
         side = read_side_inputs(federation, options, notes)
-        outcome = compare(federation, options, notes, Progress(world, output.quiet).show, side=side)
-        world.from_root(lambda: _conclude(outcome, reading, output))
+        show = Progress(world, output.quiet).show
+        record, tables = compare(federation, options, notes, show, side)
+        record["settings"] |= settings(reading)
+        world.from_root(lambda: _conclude(record, tables, output))
     return 0
 
 
@@ -54,14 +58,12 @@ def _spare(out: str | None) -> None:
             raise InputError(f"The results would overwrite {out}/{name}.csv. Choose another --out.")
 
 
-def _conclude(outcome: Outcome, reading: ReadingOptions, output: OutputOptions) -> None:
+def _conclude(record: dict[str, Any], tables: dict[str, Columns], output: OutputOptions) -> None:
     """The table is printed first, so that a full disk does not cost it."""
-    print_notes(outcome.notes, output.quiet)
+    print_notes(Notes(record["notes"], record["warnings"]), output.quiet)
     if not output.quiet:
-        print(f"\n{outcome}", flush=True)
+        print(f"\n{as_text(tables['comparison'], record)}", flush=True)
     if output.out:
-        record = outcome.record()
-        record["settings"] |= settings(reading)
-        print_notes(Notes(warnings=write_folder(output, outcome.tables(), record)))
+        print_notes(Notes(warnings=write_folder(output, tables, record)))
         if not output.quiet:
             print(f"\nwritten to {output.out}")

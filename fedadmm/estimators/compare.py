@@ -77,7 +77,7 @@ def compare_methods(
         require_same_options(world, options)
         federation, *_ = federate(world, given, model, notes, graph, ignore_weights)
         side = read_side_inputs(federation, options, notes)
-        outcome = world.broadcast(compare(federation, options, notes, lambda *_: None, side))
+        record, tables = world.broadcast(compare(federation, options, notes, lambda *_: None, side))
     if world.is_root:
-        issue_warnings(outcome.notes)
-    return Comparison(outcome.record(), outcome.tables())
+        issue_warnings(notes)
+    return Comparison(record, tables)

@@ -235,18 +235,11 @@ def _coding(pair: tuple[str, ...]) -> str:
     return " and ".join(f"{shown(label)} for {k}" for k, label in enumerate(pair) if label)
 
 
-@dataclass(frozen=True, eq=False)
 class Placement:
     """At one site, the `common` features are ``means + z @ loadings``, for its standardized z."""
 
-    common: Setup
-    site: Setup
-    means: Floats
-    variances: Floats
-    loadings: Floats
-
-    @classmethod
-    def of(cls, common: Setup, site: Setup, means: Floats, spreads: Floats) -> "Placement":
+    def __init__(self, common: Setup, site: Setup, means: Floats, spreads: Floats) -> None:
+        self.common, self.site = common, site
         count, at = len(common.features), np.arange(len(means))
         constant, weights = np.zeros(count), np.zeros((len(means), count))
         own = {loose_column(one.column): (one, at[span]) for one, span in site.spans()}
@@ -259,11 +252,13 @@ class Placement:
             indicators = _matches(local.levels, predictor.indicated)
             constant[span], labelled[span] = indicators[0], True
             weights[rows, span] = indicators[-len(rows) :] - indicators[0]
-        if common.built.vector_target:  # θ is then in the units of the columns
-            return cls(common, site, means @ weights, spreads**2 @ weights, weights)
-        centre, loadings = constant + means @ weights, spreads[:, None] * weights
-        variances = np.where(labelled, centre * (1 - centre), np.square(loadings).sum(axis=0))
-        return cls(common, site, centre, np.maximum(variances, 0), loadings)
+        self.means: Floats = constant + means @ weights
+        # The θ of a mean is in the units of the columns.
+        self.loadings: Floats = weights * (1 if common.built.vector_target else spreads[:, None])
+        shares = np.maximum(self.means * (1 - self.means), 0)
+        self.variances = np.where(labelled, shares, spreads**2 @ weights**2)
+        self._classes = _matches(site.class_keys, common.class_keys)
+        """1 where one of the site's classes is one of the common ones."""
 
     def matrix(self, scaling: Scaling) -> Floats:
         """A, for which A·θ are the site's coefficients when θ are those of `scaling`'s design."""
@@ -285,11 +280,6 @@ class Placement:
         if common.formula and not same:
             return False
         return not common.built.multiclass or self._classes.sum() == max(self._classes.shape)
-
-    @cached_property
-    def _classes(self) -> Floats:
-        """1 where one of the site's classes is one of the common ones."""
-        return _matches(self.site.class_keys, self.common.class_keys)
 
 
 def _matches(rows: Sequence[str], columns: Sequence[str]) -> Floats:

@@ -211,27 +211,23 @@ def _sites(inbox: Inbox, graph: Graph, options: FitOptions) -> tuple[dict[int, _
     setup, summaries = inbox.setup, inbox.summaries
     remedy = "Have the sites leave columns out, above all those with many levels."
     check_memory(100 * graph.size * setup.size**2, f"A fit of {setup.size:,} coefficients", remedy)
-    places = [Placement.of(setup, one.setup, one.means, one.spreads) for one in summaries.values()]
+    places = [Placement(setup, one.setup, one.means, one.spreads) for one in summaries.values()]
     intercept = setup.intercept and options.intercept != "none"
     if not (intercept or setup.features):
         raise InputError("The model has no predictor and no intercept. Drop --intercept none.")
     scaling = Scaling.identity(len(setup.features), intercept)
     if options.standardize and not setup.built.vector_target:
         shares = np.array([one.weight * (name not in inbox.odd) for name, one in summaries.items()])
-        scaling = _pooled_scaling(places, shares / shares.sum(), intercept)
+        shares, means = shares / shares.sum(), np.array([at.means for at in places])
+        centre = means[0] + shares @ (means - means[0])
+        scale = np.sqrt(shares @ ([at.variances for at in places] + (means - centre) ** 2))
+        scale[scale <= 1e-15 * np.abs(centre)] = 1.0
+        scaling = Scaling(centre * intercept, scale, intercept)
     if setup.built.multiclass:
         scaling = ClassScaling(scaling.centre, scaling.scale, intercept)
     both = zip(summaries.items(), places, strict=True)
     sites = {graph.index[name]: _Site(one, at, at.matrix(scaling)) for (name, one), at in both}
     return sites, scaling
-
-
-def _pooled_scaling(places: list[Placement], shares: Floats, intercept: bool) -> Scaling:
-    means = np.array([one.means for one in places])
-    centre = means[0] + shares @ (means - means[0])
-    scale = np.sqrt(shares @ (np.array([one.variances for one in places]) + (means - centre) ** 2))
-    scale[scale <= 1e-15 * np.abs(centre)] = 1.0
-    return Scaling(centre * intercept, scale, intercept)
 
 
 def _task(

@@ -162,7 +162,7 @@ def _asked_point(
         )
         return None
     units = Scaling.identity(len(common.features), common.intercept)
-    matrix = Placement.of(common, setup, means, spreads).matrix(units)
+    matrix = Placement(common, setup, means, spreads).matrix(units)
     return matrix @ request.coefficients[names[at]]
 
 

@@ -150,7 +150,7 @@ def fusion_bound(
     kappa: float,
     penalty: str = "l2",
 ) -> FusionBound:
-    """The deterministic result, at the true `coefficients` Θ*:
+    """The deterministic result for plain fusion, unstandardized, at the true `coefficients` Θ*:
 
         ‖Θ̂ − Θ*‖²/V ≤ 2κ²·(ρ² + 4|S|·λ²/κ_S²),  ρ = ‖Π_Ker(D) Ψ‖_F/√V,  λ = R*((D⁺)ᵀΨ)/√V
 

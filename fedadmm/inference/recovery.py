@@ -13,12 +13,12 @@ def graph_fidelity(graph: Graph, truth: Ints) -> float:
 
     It is at most 1, and is 1 if the graph's components are the true clusters.
     """
-    wrong = int((~_true_edges(graph, truth)).sum())
+    wrong = int((np.not_equal(*truth[graph.edges.T])).sum())
     return len(np.unique(truth)) / (int(graph.components.max()) + 1 + wrong)
 
 
 def edge_recovery(graph: Graph, kept: Flags, truth: Ints) -> dict[str, Any]:
-    true = _true_edges(graph, truth)
+    true = np.equal(*truth[graph.edges.T])
     return {
         "true_edges": int(true.sum()),
         "true_edges_lost": int((true & ~kept).sum()),
@@ -39,7 +39,3 @@ def cluster_recovery(found: Ints, truth: Ints) -> dict[str, Any]:
         "adjusted_rand": rand,
         "exact": rand == 1,
     }
-
-
-def _true_edges(graph: Graph, truth: Ints) -> Flags:
-    return np.asarray(truth[graph.edges[:, 0]] == truth[graph.edges[:, 1]])

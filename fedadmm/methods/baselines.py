@@ -4,20 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.kernels.dense import invert
+from fedadmm.inference.diagnostics import parameter_variance, smoothness
+from fedadmm.inference.sandwich import ranks
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.options.fit import FitOptions
+from fedadmm.problem import fits
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
-from fedadmm.problem.fits import (
-    Pooled,
-    device_terms,
-    local_fits,
-    minimize_terms,
-    null_fit,
-    pooled_fit,
-)
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
@@ -37,12 +31,12 @@ def plain_objective(options: FitOptions) -> Objective:
 def fit_local(task: Task, objective: Objective, notes: Notes) -> Estimate:
     """θ_u = argmin M_u, with the objective's ridge, l1 and pull."""
     require_minimiser(task, objective)
-    minimum, filled = local_fits(task, objective), task.sizes > 0
+    minimum, filled = fits.local_fits(task, objective), task.sizes > 0
     if empty := task.names_where(~filled):
         notes.say(f"Devices without rows get the pooled fit: {some(empty)}.")
     if not objective.l1:
-        hessians = device_terms(task, objective).hessians(minimum.theta)
-        warn_undetermined(task, filled & singular(hessians), notes)
+        hessians = fits.device_terms(task, objective).hessians(minimum.theta)
+        warn_undetermined(task, filled & (ranks(hessians) < task.p), notes)
     estimate = Estimate(minimum.theta, objective=value_at(task, objective, minimum.theta))
     return judged(task, estimate, minimum.converged, notes)
 
@@ -51,9 +45,10 @@ def fit_global(task: Task, objective: Objective, notes: Notes) -> Estimate:
     """One θ = argmin Σ c_u·M_u for all devices, by Newton rounds."""
     require_pooled_minimiser(task, objective)
     objective = replace(objective, pull=0.0)  # toward its own minimiser, it would not move that
-    terms, l1 = device_terms(task, objective), np.where(task.slopes, objective.l1, 0.0)
-    minimum = minimize_terms(terms, null_fit(task)[None], l1, task.world)
-    if not objective.l1 and singular(Pooled(task.world, terms).hessians(minimum.theta))[0]:
+    terms, l1 = fits.device_terms(task, objective), np.where(task.slopes, objective.l1, 0.0)
+    minimum = fits.minimize_terms(terms, fits.null_fit(task)[None], l1, task.world)
+    pooled = fits.Pooled(task.world, terms)
+    if not objective.l1 and ranks(pooled.hessians(minimum.theta))[0] < task.p:
         notes.warn(
             "The predictors are collinear, so these coefficients are one answer among many. "
             "Drop a predictor, or add a --ridge."
@@ -70,7 +65,8 @@ def ridge_search(task: Task, options: FitOptions) -> Search:
 
     def fit(split: Split, setting: Setting) -> Floats:
         tried = replace(replace(objective, **setting), ridge=split.scaled(setting["ridge"]))
-        return local_fits(split.train, tried).theta if alone else global_theta(split.train, tried)
+        train = split.train
+        return fits.local_fits(train, tried).theta if alone else global_theta(train, tried)
 
     search = Search(task, options, fit)
     guess = {"ridge": on_grid(search.scales.ridge * (task.filled if alone else 1))}
@@ -87,6 +83,30 @@ def weak_pull(task: Task, objective: Objective, options: FitOptions, search: Sea
     return {}
 
 
+def heterogeneity(
+    task: Task, given: Objective, ranking: Ints | None, notes: Notes
+) -> dict[str, float | None]:
+    """Γ and R of the local fits, and with a `ranking` β and C.
+
+    Γ = min Σ_u M_u(θ)/V − Σ_u min M_u/V is what one shared model loses on the training rows.
+    """
+    if (objective := determining(task, given)) is not given:
+        notes.warn(
+            "Some devices have no finite, unique fit of their own, so the diagnostics are those of "
+            f"local fits with a ridge of {objective.ridge:g} and a pull of {objective.pull:g}."
+        )
+    theta, shared = fits.local_fits(task, objective).theta, global_theta(task, objective)
+    gamma = max(value_at(task, objective, shared) - value_at(task, objective, theta), 0.0)
+    theta, filled = task.federation.allgather(theta), task.federation.allgather(task.sizes > 0)
+    found: dict[str, float | None] = {"gamma": gamma, "r": parameter_variance(theta[filled])}
+    if ranking is not None:
+        among = np.where((ranking >= 0) & filled[ranking] & filled[:, None], ranking, -1)
+        among[:, 0] = ranking[:, 0]
+        beta, constant = smoothness(theta, among)
+        found |= {"beta": beta if beta < np.inf else None, "constant": constant}
+    return found
+
+
 def determining(task: Task, objective: Objective) -> Objective:
     """With a ridge and a weak pull, if some device's own fit is not finite and unique without."""
     undetermined = task.world.max(undetermined_alone(task, objective).any())
@@ -98,12 +118,12 @@ def determining(task: Task, objective: Objective) -> Objective:
 
 
 def global_theta(task: Task, objective: Objective) -> Floats:
-    return task.everywhere(pooled_fit(task, objective))
+    return task.everywhere(fits.pooled_fit(task, objective))
 
 
 def value_at(task: Task, objective: Objective, theta: Floats) -> float:
     """F without any edges."""
-    terms = device_terms(task, objective)
+    terms = fits.device_terms(task, objective)
     own = terms.evaluate(theta)[0].sum() + terms.share @ l1_terms(task, objective, theta)
     return float(task.world.sum(own))
 
@@ -124,20 +144,12 @@ def require_pooled_minimiser(task: Task, objective: Objective) -> None:
     raise InputError("No model can be fitted to a constant target: check --target.")
 
 
-def singular(hessians: Floats) -> Flags:
-    """Whether some column is, to nine digits, a combination of the others."""
-    diagonal = np.einsum("ujj->uj", hessians)
-    inverses = invert(hessians, np.where(diagonal > 0, 1e-12 * diagonal, 1.0))
-    inflation = np.einsum("ujj->uj", inverses) * diagonal
-    return np.asarray(~((inflation > 0) & (inflation < 1e9)).all(axis=1))
-
-
 def undetermined_alone(task: Task, objective: Objective) -> Flags:
     """The own devices that have rows, but too few or too similar for a unique fit."""
     if objective.ridge or objective.pull:
         return np.zeros(task.count, dtype=bool)
     hessians = task.risk.hessians(np.zeros((task.count, task.p)))
-    return singular(hessians) & (task.sizes > 0)
+    return (ranks(hessians) < task.p) & (task.sizes > 0)
 
 
 def warn_undetermined(task: Task, undetermined: Flags, notes: Notes) -> None:

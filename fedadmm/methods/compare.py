@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedadmm.admm.plan import Plan
-from fedadmm.arrays import Flags
+from fedadmm.arrays import Columns, Flags
 from fedadmm.errors import InputError, Notes, RunError, counted, some
 from fedadmm.methods.baselines import global_theta
 from fedadmm.methods.choice import Show
@@ -18,7 +18,7 @@ from fedadmm.model.catalog import model_of
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.options.declare import changed, declarations, flag
+from fedadmm.options.declare import changed, declarations, flag, settings
 from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions, check_method
 from fedadmm.options.solver import AbsenceOptions
 from fedadmm.options.tuning import DEFAULT_LEVEL
@@ -33,8 +33,8 @@ _TOL = 1e-6  # of fusion's last solve: a tighter one changes no printed digit
 
 def compare(
     data: Federation, options: CompareOptions, notes: Notes, show: Show, side: SideInputs
-) -> Outcome:
-    """The notes are whole on the root."""
+) -> tuple[dict[str, Any], dict[str, Columns]]:
+    """The content of run.json, and the tables. The notes are whole on the root."""
     began, task = time.perf_counter(), prepare(data, options, Notes())
     trials: dict[str, list[Trial]] = {name: [] for name in _entrants(task, options, notes, side)}
     if "knn" in trials:
@@ -63,8 +63,12 @@ def compare(
             f"{counted(lone, 'device')} never had both training and held-out rows. Without "
             "training rows, Local predicts by the pooled fit."
         )
-    ran = task.world.size, time.perf_counter() - began
-    return Outcome(task.graph, sizes, task.model, trials, scored, held_share, options, notes, *ran)
+    outcome = Outcome(task.model, trials, task.graph.names, sizes, scored, held_share)
+    in_force = settings(options, {"methods": tuple(trials)})
+    record = {"kind": "comparison", "model": in_force["model"], **outcome.record()}
+    record |= {"edges": len(task.graph.edges), "ranks": task.world.size}
+    record |= {"seconds": round(time.perf_counter() - began, 4), "settings": in_force}
+    return record | {"warnings": notes.warnings, "notes": notes.facts}, outcome.tables()
 
 
 def _entrants(task: Task, options: CompareOptions, notes: Notes, side: SideInputs) -> list[str]:

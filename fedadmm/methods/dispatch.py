@@ -11,6 +11,7 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.kernels import backend
 from fedadmm.methods import baselines, fedavg
 from fedadmm.methods.fusion import fit_fusion
+from fedadmm.methods.knn.ranking import ranking_of
 from fedadmm.methods.nuisance import add_baselines, with_dispersion
 from fedadmm.methods.result import Result
 from fedadmm.model.base import Model, Risk
@@ -18,14 +19,14 @@ from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import places
 from fedadmm.model.losses import Loss
 from fedadmm.model.quantile import Quantile
-from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import FitOptions, check_method
 from fedadmm.options.privacy import check_privacy
 from fedadmm.options.solver import without_objects
 from fedadmm.privacy.rounds import fit_private
 from fedadmm.privacy.task import PrivateTask
-from fedadmm.problem.objective import effect_columns
+from fedadmm.problem.objective import Objective, effect_columns
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 
@@ -115,9 +116,11 @@ def estimate_of(
         for name in ("lam", "ridge", "pull", "weighting"):
             estimate.chosen.setdefault(name, plain[name])
     if options.diagnostics:
-        from fedadmm.methods.heterogeneity import heterogeneity
-
-        found = heterogeneity(task, options, notes, side, estimate)
+        ridge, pull = estimate.chosen["ridge"], estimate.chosen["pull"]
+        given, ranking = Objective(ridge=ridge, l1=Objective.of(options).l1, pull=pull), None
+        if options.method == "knn" or len(task.graph.edges):
+            ranking = ranking_of(task, options, Notes(), side, ranking_depth(task.graph.size))
+        found = baselines.heterogeneity(task, given, ranking, notes)
         estimate.details["heterogeneity"] = found
         estimate.tables["heterogeneity"] = {name: [value] for name, value in found.items()}
     return estimate

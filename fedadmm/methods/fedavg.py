@@ -12,7 +12,6 @@ from fedadmm.kernels.streams import stream_keys
 from fedadmm.methods.baselines import require_pooled_minimiser
 from fedadmm.model.attendance import Attendance
 from fedadmm.model.estimate import Estimate, Status
-from fedadmm.model.protocols import RoundState
 from fedadmm.model.risk import Batch
 from fedadmm.model.side_inputs import SideInputs
 from fedadmm.options.fit import FitOptions
@@ -91,9 +90,11 @@ class Server:
 
     def advance(self) -> tuple[float, int]:
         """One round. Returns its step size and the number of devices present."""
-        self.who = self.presence.next(self._state)
-        options, who = self.options, self.who
-        step = self.descend(local := self.task.everywhere(self.theta))
+        options, presence, local = self.options, self.presence, self.task.everywhere(self.theta)
+        self.who = who = presence.next(
+            lambda: round_state(self.task, presence.round, local.copy(), self.who)
+        )
+        step = self.descend(local)
         weight = self.pooled.parts.share * who.gain
         own = np.append(weight @ (local - self.theta), [weight.sum(), who.present.sum()])
         *move, total, present = self.task.world.sum(own)
@@ -111,10 +112,6 @@ class Server:
             self.steps += 1
             local -= step * self._gradients(local, self.who.present)
         return step
-
-    def _state(self) -> RoundState:
-        task = self.task
-        return round_state(task, self.presence.round, task.everywhere(self.theta), self.who)
 
     def _gradients(self, theta: Floats, present: Flags) -> Floats:
         risk, batch = self.task.risk, self.options.batch_size

@@ -9,17 +9,20 @@ import numpy as np
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
+from fedadmm.kernels.components import components
 from fedadmm.kernels.risk import leverages
-from fedadmm.methods.prediction import settle
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.cox import TIED
 from fedadmm.model.graph import Graph
+from fedadmm.model.penalties import Penalty
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.rows import Rows
 from fedadmm.problem.objective import Objective, is_named
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.names import match_names
+
+_MOST_ROUNDS = 2000
 
 
 class Models:
@@ -167,7 +170,7 @@ class Models:
             return self
         standardized = self.scaling.standardized(self.coefficients)
         phi = Objective(penalty=self.settings["penalty"] or "squared").phi
-        added = self.scaling.user_units(settle(graph, standardized, phi, self._inside_phi()))
+        added = self.scaling.user_units(_settled(graph, standardized, phi, self._inside_phi()))
         notes.say(
             f"{counted(len(added), 'new device')} took coefficients from neighbours: "
             f"{some(graph.names[count:])}."
@@ -201,3 +204,50 @@ def _errors(at: Ints, gradients: Floats, covariances: Floats) -> Floats:
     errors = np.empty(len(at))
     errors[np.argsort(at, kind="stable")] = leverages(rows.starts, rows.x, covariances)
     return np.sqrt(np.maximum(errors, 0))
+
+
+def _settled(graph: Graph, known: Floats, phi: Penalty, inside: Flags) -> Floats:
+    """θ for the devices after the first ``len(known)``; each must have a path to a known one.
+
+    They minimise Σ w_uv·φ(θ_u − θ_v) with the known devices held still, as a node without rows does
+    in a fit: a geometric median under l2, a median by column under l1, a mean under squared.
+    Columns outside φ get the weighted mean of their neighbours. ADMM starts from such means, so
+    among several medians it finds a central one.
+    """
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    count = len(known)
+    graph = graph.keeping_edges(graph.edges[:, 1] >= count)
+    edges = np.arange(len(graph.edges))
+    incidence = sparse.csc_array(
+        (np.tile([1.0, -1.0], len(edges)), (edges.repeat(2), graph.edges.ravel())),
+        shape=(len(edges), graph.size),
+    )
+    fixed, free = incidence[:, :count] @ known, incidence[:, count:]
+    weighted = free.T @ sparse.diags_array(graph.weights)
+    laplacian = splu(sparse.csc_array(weighted @ free))
+    theta: Floats = laplacian.solve(weighted @ -fixed)
+    if not inside.any():
+        return theta
+    fixed = fixed[:, inside]
+    split, dual = fixed + free @ theta[:, inside], np.zeros_like(fixed)
+    scale = _typical_lengths(graph, count, split)
+    steps = np.ones_like(fixed) * (scale if phi.fuses else 1.0)
+    for done in range(_MOST_ROUNDS):
+        theta[:, inside] = laplacian.solve(weighted @ (split - dual - fixed))
+        shifted = fixed + free @ theta[:, inside] + dual
+        before, split = split + dual, phi.prox(shifted, steps)
+        dual = shifted - split
+        if done and (np.abs(shifted - before) <= 1e-10 * scale).all():
+            break
+    return theta
+
+
+def _typical_lengths(graph: Graph, count: int, differences: Floats) -> Floats:
+    """(E, 1): the root mean square difference around each connected group of new devices."""
+    among_new = graph.edges[graph.edges[:, 0] >= count]
+    group = components(graph.size, among_new)[graph.edges[:, 1]]
+    total = np.bincount(group, np.square(differences).mean(axis=1) * graph.weights)[group]
+    typical = np.sqrt(total / np.bincount(group, graph.weights)[group])
+    return np.where(typical > 1e-12, typical, 1.0)[:, None]

@@ -2,17 +2,14 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats, Ints
-from fedadmm.errors import Notes, counted
+from fedadmm.errors import counted
 from fedadmm.model.base import Model
-from fedadmm.model.graph import Graph
-from fedadmm.options.declare import settings
-from fedadmm.options.fit import CompareOptions
 
 _LABELS = {
     "local": "Local",
@@ -23,6 +20,7 @@ _LABELS = {
     "fusion": "FedADMM",
     "fusion-es": "FedADMM-ES",
 }
+_PER_SPLIT = ("seconds", "bytes_sent", "status", "settings")
 _ALIKE = 1e-4  # losses that differ by a smaller share are the same but for tolerances
 
 
@@ -45,146 +43,108 @@ class Trial(NamedTuple):
     settings: str
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """The trials of all methods. Python's users get its `record` and `tables`, as a Comparison."""
+class Outcome(NamedTuple):
+    """The trials of all methods."""
 
-    graph: Graph
-    sizes: Ints
-    loss: Model
+    model: Model
     trials: dict[str, list[Trial]]
     """For each method, the simplest first, its trial on each split."""
+    names: Sequence[str]
+    sizes: Ints
     scored: Flags
     """The devices that had both training and held-out rows in some split."""
     held_share: float
-    options: CompareOptions
-    notes: Notes
-    ranks: int
-    seconds: float
+
+    def record(self) -> dict[str, Any]:
+        """For run.json."""
+        return {
+            "measure": self.model.measure.name,
+            "splits": len(self.trials["local"]),
+            "devices": len(self.names),
+            "rows": int(self.sizes.sum()),
+            "best": self._best(*self.trials),
+            "verdict": self._verdict(),
+        }
 
     def tables(self) -> dict[str, Columns]:
-        """``comparison``, ``splits`` and ``devices``, each a dict of columns."""
-        devices: Columns = {"device": list(self.graph.names), "rows": self.sizes}
-        devices |= {method: self._device_losses(method) for method in self.trials}
-        score = self.loss.score_name
-        splits = [
-            {"split": number, "method": method, "loss": trial.loss}
-            | ({score: trial.accuracy} if score else {})
-            | {key: getattr(trial, key) for key in ("seconds", "bytes_sent", "status", "settings")}
-            for method, trials in self.trials.items()
-            for number, trial in enumerate(trials, 1)
-        ]
-        rows = [self._row(method) for method in self.trials]
+        with np.errstate(invalid="ignore"):
+            each = {method: self._each(method, "device_losses") for method in self.trials}
+            by_device = {m: np.nansum(v, axis=0) / (~np.isnan(v)).sum(0) for m, v in each.items()}
+        score, best, rows, splits = self.model.score_name, self._best(*self.trials), [], []
+        for method, trials in self.trials.items():
+            row: dict[str, Any] = {"method": method, "label": label_of(method, self.model)}
+            row["loss"], row["loss_se"] = self._mean(self._each(method))
+            row["excess"], row["excess_se"] = self._gap(method, best)
+            if score:
+                row[score], row[f"{score}_se"] = self._mean(self._each(method, "accuracy"))
+            worse = self.scored & (by_device[method] > by_device["local"] * (1 + _ALIKE))
+            row |= {"worse_than_alone": int(worse.sum()), "devices_scored": int(self.scored.sum())}
+            row["seconds"] = float(self._each(method, "seconds").mean())
+            rows.append(row | {"bytes_sent": round(self._each(method, "bytes_sent").mean())})
+            for number, trial in enumerate(trials, 1):
+                split = {"split": number, "method": method, "loss": trial.loss}
+                split |= {score: trial.accuracy} if score else {}
+                splits.append(split | {name: getattr(trial, name) for name in _PER_SPLIT})
+        devices = {"device": list(self.names), "rows": self.sizes, **by_device}
         return {"comparison": _columns(rows), "splits": _columns(splits), "devices": devices}
 
-    def verdict(self) -> list[str]:
+    def _verdict(self) -> list[str]:
         """A difference counts as clear when it exceeds twice its standard error."""
         federated = [method for method in self.trials if method not in ("constant", "local")]
         if not federated:
             return []
-        best = self._best_of(federated)
-        labels = {method: label_of(method, self.loss) for method in federated}
-        said, worth_it = [self._against_local(best)], self._beats(best, "local")
+        best, labels = self._best(*federated), {m: label_of(m, self.model) for m in federated}
+        gain = 1 - self._each(best).mean() / (self._each("local").mean() or math.nan)
+        if worth_it := self._beats(best, "local"):
+            said = [
+                f"Federation is worth it here: the {self.model.measure.name} of {labels[best]} is "
+                f"{100 * gain:.3g}% below that of devices alone ({self._by('local', best)})."
+            ]
+        elif self._each(best).mean() < self._each("local").mean() * (1 - _ALIKE):
+            said = [
+                f"Federation may help, but not clearly: {labels[best]} is ahead of devices alone "
+                f"{self._by('local', best)}, which is under two standard errors."
+            ]
+        else:
+            said = ["Federation is not worth it here: no method did better than devices alone."]
         simplest = next(m for m in federated if m == best or not self._beats(best, m, errors=1))
-        if "constant" in self.trials and not self._beats(self._best_of(), "constant"):
+        if "constant" in self.trials and not self._beats(self._best(*self.trials), "constant"):
             said.append("No method is clearly better than predicting the same for every row.")
         elif worth_it and simplest != best:
             said.append(f"{labels[simplest]} is simpler, and within a standard error of it.")
         elif worth_it and len(federated) > 1:
-            rival = self._best_of(federated[: federated.index(best)] or federated[1:])
+            rival = self._best(*federated[: federated.index(best)] or federated[1:])
             how = "clearly ahead of" if self._beats(best, rival) else "not clearly ahead of"
-            said.append(f"It is {how} {labels[rival]} ({self._difference(rival, best)}).")
+            said.append(f"It is {how} {labels[rival]} ({self._by(rival, best)}).")
         if "global" in federated and self._beats("local", "global"):
-            gap = self._difference("global", "local")
+            gap = self._by("global", "local")
             said.append(f"One model for all is clearly worse than devices alone ({gap}).")
         return said
 
-    def record(self) -> dict[str, Any]:
-        """The content of run.json."""
-        in_force = settings(self.options, {"methods": tuple(self.trials)})
-        return {
-            "kind": "comparison",
-            "model": in_force["model"],
-            "measure": self.loss.measure.name,
-            "splits": self.options.splits,
-            "devices": self.graph.size,
-            "edges": len(self.graph.edges),
-            "rows": int(self.sizes.sum()),
-            "ranks": self.ranks,
-            "seconds": round(self.seconds, 4),
-            "best": self._best_of(),
-            "verdict": self.verdict(),
-            "warnings": self.notes.warnings,
-            "notes": self.notes.facts,
-            "settings": in_force,
-        }
-
-    def __str__(self) -> str:
-        return as_text(self.tables()["comparison"], self.record())
-
-    def _row(self, method: str) -> dict[str, Any]:
-        row: dict[str, Any] = {"method": method, "label": label_of(method, self.loss)}
-        figures = {"loss": self._each(method), "excess": self._gaps(method, self._best_of())}
-        if self.loss.score_name:
-            figures[self.loss.score_name] = self._each(method, "accuracy")
-        for name, values in figures.items():
-            row |= {name: float(values.mean()), f"{name}_se": self._standard_error(values)}
-        worse = self._device_losses(method) > self._device_losses("local") * (1 + _ALIKE)
-        return row | {
-            "worse_than_alone": int((worse & self.scored).sum()),
-            "devices_scored": int(self.scored.sum()),
-            "seconds": float(self._each(method, "seconds").mean()),
-            "bytes_sent": round(self._each(method, "bytes_sent").mean()),
-        }
-
-    def _standard_error(self, values: Floats) -> float:
-        """Nadeau and Bengio's, since splits share rows: more splits do not take it to zero."""
-        if not np.isfinite(values).all():
-            return math.nan
-        overlap = self.held_share / (1 - self.held_share)
-        return math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap))
-
-    def _against_local(self, best: str) -> str:
-        label, alone = label_of(best, self.loss), self._each("local").mean()
-        if self._beats(best, "local"):
-            measure, share = self.loss.measure.name, 1 - self._each(best).mean() / alone
-            return (
-                f"Federation is worth it here: the {measure} of {label} is {100 * share:.3g}% "
-                f"below that of devices alone ({self._difference('local', best)})."
-            )
-        if self._each(best).mean() < alone * (1 - _ALIKE):
-            return (
-                f"Federation may help, but not clearly: {label} is ahead of devices alone "
-                f"{self._difference('local', best)}, which is under two standard errors."
-            )
-        return "Federation is not worth it here: no method did better than devices alone."
-
-    def _beats(self, method: str, other: str, errors: float = 2) -> bool:
-        gaps = self._gaps(other, method)
-        margin = max(_ALIKE * abs(self._each(method).mean()), errors * self._standard_error(gaps))
-        return bool(gaps.mean() > margin)
-
-    def _best_of(self, methods: list[str] | None = None) -> str:
-        """The method with the lowest held-out loss; of those that tie, the simplest."""
-        methods = methods or list(self.trials)
+    def _best(self, *methods: str) -> str:
+        """The one with the lowest held-out loss; of those that tie, the simplest."""
         losses = np.array([self._each(method).mean() for method in methods])
         return methods[np.argmax(losses <= losses.min() + _ALIKE * abs(losses.min()))]
 
-    def _difference(self, method: str, other: str) -> str:
-        gaps = self._gaps(method, other)
-        return f"by {gaps.mean():.2g} ± {self._standard_error(gaps):.2g}"
+    def _beats(self, method: str, other: str, errors: float = 2) -> bool:
+        gap, error = self._gap(other, method)
+        return bool(gap > max(_ALIKE * abs(self._each(method).mean()), errors * error))
 
-    def _gaps(self, method: str, other: str) -> Floats:
-        with np.errstate(invalid="ignore"):
-            return self._each(method) - self._each(other)
+    def _by(self, method: str, other: str) -> str:
+        return "by {:.2g} ± {:.2g}".format(*self._gap(method, other))
+
+    @np.errstate(invalid="ignore")
+    def _gap(self, method: str, other: str) -> tuple[float, float]:
+        return self._mean(self._each(method) - self._each(other))
+
+    @np.errstate(invalid="ignore")
+    def _mean(self, values: Floats) -> tuple[float, float]:
+        """With Nadeau and Bengio's standard error: splits share rows, so it never falls to zero."""
+        overlap = self.held_share / (1 - self.held_share)
+        return float(values.mean()), math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap))
 
     def _each(self, method: str, figure: str = "loss") -> Floats:
         return np.array([getattr(trial, figure) for trial in self.trials[method]], np.float64)
-
-    def _device_losses(self, method: str) -> Floats:
-        losses = self._each(method, "device_losses")
-        with np.errstate(invalid="ignore"):
-            return np.asarray(np.nansum(losses, axis=0) / (~np.isnan(losses)).sum(axis=0))
 
 
 def _columns(rows: list[dict[str, Any]]) -> Columns:

@@ -84,7 +84,8 @@ class Validation(Search):
             return [plain]
         smooth = plain | {"penalty": "squared", "weighting": "sample", "pull": scales.pull}
         if not self.task.slopes.all() and options.intercept in (None, "smooth"):
-            smooth |= {"intercept": "smooth", "intercept_lam": scales.intercept_lam(graph)}
+            tie = scales.per_edge(scales.level / 10, graph)
+            smooth |= {"intercept": "smooth", "intercept_lam": tie}
         guesses = [smooth] if options.penalty == "squared" else [plain]
         # Each penalty has its own scale of λ, and a refit needs clusters.
         if options.penalty is None and len(graph.edges) and not (options.lam_path or options.refit):

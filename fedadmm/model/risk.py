@@ -295,11 +295,6 @@ class LossRisks(RegressionRisks):
         """The unweighted loss of each row under its own device's coefficients."""
         return self.loss.value(self.predictors(theta), self.targets)
 
-    def row_gradients(self, u: int, scores: Floats) -> Floats:
-        """(n_u, p): the gradient of each of device u's rows, from every row's ∂ℓ/∂η."""
-        own = self.rows.of(u)
-        return self.rows.x[own] * scores[own, None]
-
     def dispersion_terms(self, theta: Floats) -> Floats:
         eta, y = self.predictors(theta), self.targets
         return np.array(
@@ -349,9 +344,6 @@ class MeanRisks(LossRisks):
 
     def row_losses(self, theta: Floats) -> Floats:
         return np.asarray(super().row_losses(theta).sum(axis=1))
-
-    def row_gradients(self, u: int, scores: Floats) -> Floats:
-        return scores[self.rows.of(u)]
 
     def row_scores(self, theta: Floats) -> Floats:
         return self.predictors(theta) - self.targets

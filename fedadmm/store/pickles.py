@@ -4,15 +4,13 @@ The releases 459327b and d59e0e4 pickled their inner objects instead. Those are 
 fields, and never through their classes, which may have changed or be gone (see `store.released`).
 """
 
-from collections.abc import Mapping
 from typing import Any
 
-from fedadmm.errors import InputError, Notes
+from fedadmm.errors import InputError
 from fedadmm.methods.outcome import Outcome, Trial
 from fedadmm.model.catalog import MODELS, model_of
-from fedadmm.model.graph import Graph
 from fedadmm.options.declare import changed, declarations, settings
-from fedadmm.options.fit import CompareOptions, FitOptions
+from fedadmm.options.fit import FitOptions
 
 FORMAT = 1
 State = dict[str, Any]
@@ -43,17 +41,13 @@ def comparison_state(state: State) -> State:
     """In the present format: the `record` and the `tables` of a comparison's folder."""
     if "format" in state:
         return _checked(state)
-    graph, notes, options = (vars(state[name]) for name in ("graph", "notes", "options"))
-    built_in = isinstance(options["model"], str) and options["model"] in MODELS
-    found = Outcome(
-        graph=Graph(list(graph["names"]), graph["edges"], graph["weights"]),
-        loss=model_of(options["model"]) if built_in else state["loss"],
-        trials={m: [Trial(**vars(one)) for one in each] for m, each in state["trials"].items()},
-        options=_known(CompareOptions, options),
-        notes=Notes(notes["facts"], notes["warnings"]),
-        **{n: state[n] for n in ("sizes", "scored", "held_share", "ranks", "seconds")},
-    )
-    return {"format": FORMAT, "record": found.record(), "tables": found.tables()}
+    name = vars(state["options"])["model"]
+    model = model_of(name) if isinstance(name, str) and name in MODELS else state["loss"]
+    trials = {m: [Trial(**vars(one)) for one in each] for m, each in state["trials"].items()}
+    devices = vars(state["graph"])["names"], state["sizes"], state["scored"]
+    found = Outcome(model, trials, *devices, state["held_share"])
+    record = found.record() | {"ranks": state["ranks"]}
+    return {"format": FORMAT, "record": record, "tables": found.tables()}
 
 
 def _checked(state: State) -> State:
@@ -65,15 +59,11 @@ def _checked(state: State) -> State:
     return state
 
 
-def _known(group: Any, options: Mapping[str, Any]) -> Any:
-    """The group, without the options that no longer exist."""
-    return group(**{name: options[name] for name in options.keys() & declarations(group)})
-
-
 def _record(state: State) -> dict[str, Any]:
     result, in_force = vars(state["_result"]), state["settings_"]
     estimate, notes, scaling = (vars(result[name]) for name in ("estimate", "notes", "scaling"))
-    options = _known(FitOptions, vars(result["options"]))
+    given = vars(result["options"])  # some of which no longer exist
+    options = FitOptions(**{name: given[name] for name in given.keys() & declarations(FitOptions)})
     asked = settings(options)
     return {
         "status": state["status_"],

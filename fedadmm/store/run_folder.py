@@ -56,14 +56,7 @@ class RunFolder:
         return table in self.record["tables"]
 
     def table(self, name: str) -> Table:
-        table = read_table(self.path / f"{name}.csv")
-        if "digests" not in self.record and name in _ROWS:  # the release wrote none
-            rows, expected = len(table), self.record.get(_ROWS[name])
-            if expected not in (None, rows):
-                raise InputError(
-                    f"{table.path} is damaged: it has {rows:,} of its {expected:,} rows. {_REMEDY}"
-                )
-        return table
+        return read_table(self.path / f"{name}.csv")
 
     def fitted(self, names: Iterable[str]) -> dict[str, Columns]:
         """Those of these tables that the fit has, with the types that it gave their columns."""
@@ -144,7 +137,8 @@ def write_run(
 
     `draw` is called once the tables are there. All warnings are recorded and returned.
     """
-    folder, staged = Path(out), _staged(Path(out))
+    folder = Path(out)
+    staged = folder / _STAGED / (folder.resolve().name or "run")  # the report shows this name
     spared = [name for name in tables if is_users(out, name)]
     warnings = [f"{name}.csv was not written: you have a {name}.csv in {out}." for name in spared]
     tables = {name: tables[name] for name in tables if name not in spared}
@@ -170,11 +164,6 @@ def write_run(
         _move_in(folder)  # if that fails, the staged run is kept
         shutil.rmtree(staged.parent, ignore_errors=True)
     return warnings
-
-
-def _staged(folder: Path) -> Path:
-    """It has the folder's name, which the report shows."""
-    return folder / _STAGED / (folder.resolve().name or "run")
 
 
 def _move_in(folder: Path) -> None:
@@ -210,7 +199,8 @@ def open_run(path: str | os.PathLike[str]) -> RunFolder:
             data = file.read_bytes()
         except OSError:
             continue
-        if not data.endswith(b"\n"):
+        rows = 0 if digests or name not in _ROWS else record.get(_ROWS[name], 0)
+        if not data.endswith(b"\n") or data.count(b"\n") <= rows:  # the releases wrote no digests
             raise InputError(f"{file} is damaged: it is cut short. {_REMEDY}")
         if digests is not None and digests[name] != _digest(data):
             raise InputError(f"{file} is damaged, or was changed after the fit. {_REMEDY}")

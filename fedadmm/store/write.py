@@ -19,7 +19,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.read.names import escaped
 
 _BAD_PLACE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
-_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBADF)
+_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBADF, errno.EEXIST)
 _NEEDS_QUOTES = re.compile(r"""[",;|\t\n\r]|^[\s`'(\[]|\s$|(^|\s)[#%]""")
 _PLAIN = re.compile(r"[0-9A-Za-z_.]*")
 _BATCH_CELLS = 1 << 20
@@ -27,10 +27,7 @@ _BATCH_CELLS = 1 << 20
 
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` once the block has ended and it is on disk.
-
-    A place that cannot be written is an InputError; a full or failing disk is a RunError.
-    """
+    """A binary file that takes the place of `path` once the block has ended and it is on disk."""
     try:
         stream = standard_stream(path)
         if stream or (os.path.exists(path) and not os.path.isfile(path)):  # a pipe or a terminal
@@ -52,10 +49,15 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        failure = f"{os.fspath(path)} cannot be written: {error.strerror or error}."
-        if error.errno in _BAD_PLACE + _FORBIDDEN:
-            raise InputError(f"{failure} Name a file in a folder that you may write to.") from None
-        raise RunError(f"{failure} Free some space, or write to another disk.") from None
+        raise _unwritable(os.fspath(path), error) from None
+
+
+def _unwritable(place: str, error: OSError) -> Exception:
+    """A full or failing disk is a RunError, and a place that cannot be written an InputError."""
+    failure = f"{place} cannot be written: {error.strerror or error}."
+    if error.errno in _BAD_PLACE + _FORBIDDEN:
+        return InputError(f"{failure} Name a place that you may write to.")
+    return RunError(f"{failure} Free some space, or write to another disk.")
 
 
 def standard_stream(path: str | os.PathLike[str]) -> int | None:
@@ -86,13 +88,10 @@ def write_table(path: str | os.PathLike[str], columns: Columns) -> None:
 
     Text that a spreadsheet would evaluate gets an apostrophe in front, which `read_table` removes.
     """
-    lengths = {len(values) for values in columns.values()}
-    if len(lengths) != 1:
-        raise ValueError(f"The columns have lengths {sorted(lengths)}.")
     step = max(_BATCH_CELLS // len(columns), 1)
     with atomic(path) as file:
         file.write(",".join(map(_field, columns)).encode() + b"\n")
-        for start in range(0, lengths.pop(), step):
+        for start in range(0, max(map(len, columns.values())), step):
             file.write(_lines([values[start : start + step] for values in columns.values()]))
 
 
@@ -181,10 +180,7 @@ def held(out: str) -> Iterator[None]:
                 probe.write(bytes(512))
             descriptor = os.open(folder, os.O_RDONLY)
         except OSError as error:
-            failure = f"--out {out} cannot be written: {error.strerror}."
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise RunError(f"{failure} Free some space, or write to another disk.") from None
-            raise InputError(f"{failure} Name a folder that you may write to.") from None
+            raise _unwritable(f"--out {out}", error) from None
         stack.callback(os.close, descriptor)
         _lock(descriptor, out)
         for draft in folder.glob(_DRAFTS):

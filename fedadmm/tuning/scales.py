@@ -66,9 +66,6 @@ class Scales:
         columns = self.task.p if objective.phi.coordinatewise else 1
         return self.per_edge(self.gradient / np.sqrt(columns) / 3, graph)
 
-    def intercept_lam(self, graph: Graph) -> float:
-        return self.per_edge(self.level / 10, graph)
-
     def per_edge(self, strength: float, graph: Graph) -> float:
         """The λ at which a typical device's edges add up to `strength`, beside its mean loss."""
         degree = 2 * graph.weights.sum() / max(np.count_nonzero(graph.degrees), 1)

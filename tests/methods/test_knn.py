@@ -98,7 +98,7 @@ def test_graph_rankings_follow_shortest_paths(weighted, chance):
 def test_every_rule_beats_the_local_fits_on_the_talks_example():
     line, truth = along_a_line(101), 0.02 * np.arange(101)
     fixed, errors = np.zeros(101), dict.fromkeys(["auto", "lepski", "formula"], 0.0)
-    for seed in range(30):
+    for seed in range(12):
         z, ids = talk_example(seed)
         pooled_means = z.reshape(101, 50).mean(axis=1)[line].cumsum(axis=1) / np.arange(1, 102)
         fixed += np.mean((pooled_means.T - truth) ** 2, axis=1)

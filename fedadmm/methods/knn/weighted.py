@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.errors import InputError, Notes, some
+from fedadmm.inference.sandwich import ranks
 from fedadmm.kernels.dense import apply
 from fedadmm.methods import baselines
 from fedadmm.methods.knn.risks import Consulted, centre_of, quadratics, taylor_terms
@@ -85,25 +86,22 @@ class Weighted:
         minimum = self.solve(objective)
         rounds = int(task.world.max(minimum.steps))
         if rounds > _USUAL_STEPS and not has_local_minimisers(task, objective):
-            self._require_minimiser(objective, minimum.theta)
+            # At a minimiser Newton's next step is nil. On the way to infinity it stays large.
+            step = self.solve(objective, minimum.theta, steps=1).theta - minimum.theta
+            settled = inner(step, apply(self.taylor.curvatures, step)) < 1e-10
+            if names := task.names_where(~settled):
+                raise InputError(
+                    f"There is no finite minimiser for {some(names, 8)}: the rows that they pool "
+                    "are all of one class, or perfectly separated by the predictors. Pool more "
+                    "devices, or add --ridge 0.01 and a weak --pull, such as 0.001."
+                )
         if starved := task.names_where(~self.fed):
             notes.say(f"Devices none of whose donors has rows get the pooled fit: {some(starved)}.")
         if not (objective.ridge or objective.pull or objective.l1):
-            undetermined = self.fed & baselines.singular(self.taylor.curvatures)
+            undetermined = self.fed & (ranks(self.taylor.curvatures) < task.p)
             baselines.warn_undetermined(task, undetermined, notes)
         estimate = Estimate(minimum.theta, rounds=0 if task.risk.quadratic else rounds)
         return baselines.judged(task, estimate, minimum.converged, notes)
-
-    def _require_minimiser(self, objective: Objective, theta: Floats) -> None:
-        """At a minimiser Newton's next step is nil. On the way to infinity it stays large."""
-        step = self.solve(objective, theta, steps=1).theta - theta
-        running = ~(inner(step, apply(self.taylor.curvatures, step)) < 1e-10)
-        if names := self.task.names_where(running):
-            raise InputError(
-                f"There is no finite minimiser for {some(names, 8)}: the rows that they pool are "
-                "all of one class, or perfectly separated by the predictors. Pool more devices, "
-                "or add --ridge 0.01 and a weak --pull, such as 0.001."
-            )
 
 
 class Neighborhoods:
