@@ -45,7 +45,6 @@ from fedadmm.studies.runner import Journal, Study, seed_of, work
 
 CODED: dict[str, Any] = {"election": Election, "digits": Digits}
 """The studies that no file can describe. Each has a `group` of flags, and `sizes` that set them."""
-STUDIES = [*SHIPPED, *CODED]
 _FILE = "FILE.toml"
 
 
@@ -55,20 +54,12 @@ class _Names(dict[str, argparse.ArgumentParser]):
     def __contains__(self, word: object) -> bool:
         return super().__contains__(word) or "." in str(word)
 
-
-class _StudyOrFile(argparse._SubParsersAction):  # type: ignore[type-arg]
-    """Subcommands, of which a file's name chooses FILE.toml."""
-
-    def __call__(self, parser: Any, args: Any, values: Any, option_string: Any = None) -> None:
-        name = values[0] if values[0] in STUDIES else _FILE
-        super().__call__(parser, args, [name, *values[1:]], option_string)
-        args.study = values[0]
+    def __missing__(self, word: str) -> argparse.ArgumentParser:
+        return self[_FILE]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    choices = parser.add_subparsers(
-        dest="study", metavar="STUDY", title="studies", action=_StudyOrFile
-    )
+    choices = parser.add_subparsers(dest="study", metavar="STUDY", title="studies")
     about = {_FILE: "Your own problem, arms and grids: see fedadmm study --help."}
     about |= {name: f"Runs {path}, which you can copy." for name, path in SHIPPED.items()}
     about |= {name: str(kind.__doc__) for name, kind in CODED.items()}
@@ -79,14 +70,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         one.usage = "%(prog)s --out DIR [--size smoke|quick|published] [FLAGS]"
         add_options(one, FolderOptions)
         add_options(one, CODED[name].group if name in CODED else ProblemFlags)
-    choices.choices = _Names(choices.choices)
+    choices.choices = choices._name_parser_map = _Names(choices.choices)
 
 
 def run(args: argparse.Namespace, world: World) -> int:
     if args.study is None:
-        raise InputError(
-            f"Name a TOML file, or one of {', '.join(STUDIES)}. See fedadmm study --help."
-        )
+        names = ", ".join([*SHIPPED, *CODED])
+        raise InputError(f"Name a TOML file, or one of {names}. See fedadmm study --help.")
     given = {name: value for name, value in vars(args).items() if value is not None}
     folder, notes = checked(FolderOptions, given), Notes()
     if not folder.out:
@@ -101,9 +91,8 @@ def run(args: argparse.Namespace, world: World) -> int:
         study, folder = _study(world, args.study, folder.size, given, notes)
         for warning in notes.warnings if world.is_root else ():
             tell(f"warning: {warning}")
-        earlier = sum(replicate < folder.replicates for _, replicate in journal.done)
         work(world, study, journal, folder, Progress(world, folder.quiet).show)
-        world.from_root(lambda: _present(study, journal, folder, notes, earlier))
+        world.from_root(lambda: _present(study, journal, folder, notes))
     return 0
 
 
@@ -126,14 +115,13 @@ def _study(
     return world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder
 
 
-def _present(
-    study: Study, journal: Journal, run: FolderOptions, notes: Notes, earlier: int
-) -> None:
+def _present(study: Study, journal: Journal, run: FolderOptions, notes: Notes) -> None:
     results = journal.tabulate(study.cells, study.keys, run.replicates)  # before any drawing
     from fedadmm.studies.page import write_page
 
     tables = write_page(study, results, run, notes)
     jobs, page = counted(len(study.cells) * run.replicates, "job"), Path(str(run.out), REPORT)
+    earlier = sum(replicate < run.replicates for _, replicate in journal.recalled)
     resumed = f" ({earlier:,} of {jobs} from before)" * bool(earlier)
     end = f"{counted(run.replicates, 'replicate')}{resumed}; the figures are in {page}"
     if not run.quiet:

@@ -144,7 +144,7 @@ class Findings:
     @cached_property
     def by_variation(self) -> list["Term"]:
         """From the term in which the devices differ most; if they are alike, from the largest."""
-        return sorted(self.terms, key=lambda term: (not term.known, -term.spread, -term.size))
+        return sorted(self.terms, key=lambda t: (not t.known, -t.variation, -t.size))
 
     @cached_property
     def leading(self) -> list["Term"]:
@@ -233,7 +233,7 @@ class Term(Quantity):
             slopes = zip(names[j + 1 : j + width], scaling["centre"], strict=True)
             values = values + sum(table[name] * centre for name, centre in slopes)
         effects = self.scale * values[found.regular]
-        self.size, self.spread = np.abs(effects).mean(), effects.std().round(12)
+        self.size, self.variation = np.abs(effects).mean(), effects.std().round(12)
         self.varies = np.ptp(effects) > 1e-6 * np.abs(effects).max()
 
         ratio = found.model.ratio_name if found.model and not self.at_zero else None

@@ -259,7 +259,7 @@ def _tuning(found: Findings) -> Parts:
         search, evidence = found["search"], found["search"]["log_evidence"]
         rows = [[f"The {found.many} are", "Log evidence, less the best", "Probability"]]
         for row in rows_of(search, np.argsort(-evidence, kind="stable")):
-            words = _STRUCTURES[row["structure"]].format(row["clusters"])
+            words = _STRUCTURES.get(row["structure"], row["structure"]).format(row["clusters"])
             behind = row["log_evidence"] - np.nanmax(evidence)
             rows.append([words, f"{behind:z,.1f}", f"{row['probability']:.0%}"])
         yield tag("p", f"How well each way for the {found.many} to differ explains the data.")

@@ -42,10 +42,11 @@ def finding(found: Findings) -> list[str]:
 
 def levels_lead(found: Findings) -> bool:
     """Whether the finding is one about the devices' levels, and not about an effect."""
-    slopes = [term for term in found.terms if term.is_slope]
-    if found.effect or any(term.differs for term in slopes) or not found.has("levels"):
+    if not found.has("levels") or found.effect:
         return False
-    return found.levels.p < found.alpha or not slopes
+    if any(term.is_slope and term.differs for term in found.terms):
+        return False
+    return found.levels.p < found.alpha or not found.terms[-1].is_slope
 
 
 def clustered_terms(found: Findings) -> list[Term]:
@@ -168,7 +169,7 @@ def _figures(found: Findings, term: Term, column: str, p: float = math.nan, word
 
 def _tested(found: Findings) -> list[str]:
     """The leading terms, each with its value first and its variation second, and the levels."""
-    has_slopes, has_levels = any(term.is_slope for term in found.terms), found.has("levels")
+    has_slopes, has_levels = found.terms[-1].is_slope, found.has("levels")
     told = [
         term
         for term in found.leading
@@ -189,7 +190,8 @@ def _of_term(found: Findings, term: Term) -> list[str]:
         varies += f", {span}"
     if term.at_zero:
         return [f"{_measure(found, term)} {varies}."]
-    p, average = term["p_value"] if term.is_slope else math.nan, term.p >= 0 or term.varies
+    p = term["p_value"] if term.is_slope else math.nan
+    average = math.isfinite(term.p) or term.varies
     if alone:
         said = "that is the average over the" if average else "it is one for all"
         said += f" {found.many}" + f" (p {p_value(p, '= ')})" * math.isfinite(p)
@@ -282,7 +284,7 @@ def _described(found: Findings) -> list[str]:
 
 
 def _ranks_nothing(found: Findings, quantity: Quantity) -> bool:
-    """An intercept at predictors of 0 does not, and only a run that centred them can move it."""
+    """True of an intercept at predictors of 0, in a run that did not record their means."""
     at_zero = isinstance(quantity, Term) and quantity.at_zero
     return at_zero and not any(found.record["scaling"]["centre"])
 

@@ -85,6 +85,7 @@ class Journal:
             )
         elif present and not run.overwrite:
             raise InputError(f"{run.out} has a {present[0]}. Choose another --out, or --overwrite.")
+        self.recalled = list(self.done)
 
     def begin(self, identity: Row) -> None:
         """Refuses to mix results of different settings."""
