@@ -169,7 +169,8 @@ def _panels(results: Results, along: str) -> dict[str, dict[str, Results]]:
     """
     every, arms = _lines(results, along), results.arms()
     keys = [key for key, count in _grids(results).items() if count > 1 and key != along]
-    if len(every) <= len(PALETTE) * (1 if along == "round" else 0 if keys else 2):
+    few = len(every) <= len(PALETTE) * (1 if along == "round" else 2)
+    if few and (along == "round" or not keys):
         return {"": every}
     gridded = [own for own in arms.values() if {*keys} <= {*own.varying()}]
     points = dict.fromkeys(at for own in gridded for at in own.split(*keys))
@@ -197,17 +198,18 @@ def _bands(
         axes.pop().remove()
     for ax, (title, named) in zip(axes, panels.items(), strict=True):
         ax.set_title(short(title, 36))
-        for name, (x, values) in ((name, curve_of(line)) for name, line in named.items()):
+        for name, line in named.items():
+            x, values = curve_of(line)
             if not values.size:
                 continue
             turn, colour = divmod(names.index(name), len(PALETTE))
             values = np.maximum(values, 1e-30) if log else values
             mean, margin = values.mean(axis=0), np.outer([-2, 2], standard_errors(values))
             low, high = mean * np.exp(margin / mean) if log else mean + margin
-            ax.plot(x, mean, _DASHES[turn % 4], color=PALETTE[colour], label=short(name, 60))
-            ax.fill_between(x, low, high, color=PALETTE[colour], alpha=0.16, linewidth=0)
-            if len(x) == 1:
-                ax.plot([x[0]] * 3, [*low, *mean, *high], "-o", markevery=[1], c=PALETTE[colour])
+            marked = len(x) == 1 or bool("round" not in line.keys and line.varying())
+            form = _DASHES[turn % 4] + "o" * marked
+            ax.plot(x, mean, form, color=PALETTE[colour], label=short(name, 60))
+            ax.fill_between(x, low, high, color=PALETTE[colour], alpha=0.16, lw=3 * (len(x) == 1))
     return axes
 
 
@@ -255,9 +257,9 @@ def _range(curves: list[Any]) -> tuple[float, float]:
     """A curve that diverges leaves through the top, and one that outruns the slow ones, which fall
     less than a thousandfold in their last decade, through the floor.
     """
-    low, first = min(np.nanmin(y) for y in curves), np.nanmedian([y[0] for y in curves])
+    low, first = min(y.min() for y in curves), np.median([y[0] for y in curves])
     starts = (y[0] for y in curves if y[-1] <= y[0])
-    high = min(max(np.nanmax(y) for y in curves), max([100 * abs(first), *starts]))
+    high = min(max(y.max() for y in curves), max([100 * abs(first), *starts]))
     slow = (y[-1] for y in curves if y[-1] > max(y[-11:][0] / 1000, ARRIVED))
     return min(max(low / 2, FLOOR, min(slow, default=0) / 30), high / 2), 2 * high
 
@@ -272,8 +274,6 @@ def profile(page: Page, results: Results, measure: str, along: str, slope: Any =
     levels = np.array(_axis(results, along), float)
     axes = _bands(_panels(results, along), curve_of)
     for ax in axes if any(ax.lines for ax in axes) else ():
-        for line in ax.lines:
-            line.set_marker("o" if np.size(line.get_xdata()) == len(levels) else "")
         log_scale(ax, "y")
         if slope is not None and levels[0] > 0:
             curves = [np.array(line.get_data(), float) for line in ax.lines]
