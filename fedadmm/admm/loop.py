@@ -8,7 +8,6 @@ import numpy as np
 
 from fedadmm.admm.accelerate import Accelerator
 from fedadmm.admm.channels import Delivery
-from fedadmm.admm.direct import direct_start
 from fedadmm.admm.ends import Ends
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.base import MinibatchStep
@@ -17,18 +16,16 @@ from fedadmm.admm.plan import Plan
 from fedadmm.admm.presence import Presence, round_state
 from fedadmm.admm.problem import Problem
 from fedadmm.admm.rho import Adapter, EdgeAdapter, LevelAdapter, first_rho
+from fedadmm.admm.start import direct_start, earlier_theta, go_on, plain_theta
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import Monitor, check
 from fedadmm.admm.trace import Trace
-from fedadmm.admm.warm import earlier_theta, go_on
 from fedadmm.arrays import Floats
-from fedadmm.errors import InputError, RunError, some
+from fedadmm.errors import RunError
 from fedadmm.model.protocols import RoundState
-from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Reference
 from fedadmm.network.world import World
 from fedadmm.problem.existence import require_minimiser
-from fedadmm.problem.fits import null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 
@@ -84,12 +81,15 @@ class Run:
         resumed = start if start and start.round else None
         solved = direct_start(problem) if plan.accelerated and plan.joint and not resumed else None
         start, settings = (solved, replace(plan, joint=False)) if solved else (start, plan)
-        theta = problem.inward(start.per_device["theta"]) if start else self._first_theta()
-        warm = earlier_theta(problem, plan.earlier, theta) if plan.earlier and not start else None
+        if start:
+            theta, warm = problem.inward(start.per_device["theta"]), None
+        else:
+            theta = plain_theta(problem, plan.start, kind.exact)
+            warm = earlier_theta(problem, plan.earlier, theta) if plan.earlier else None
         theta, due = (theta, 10) if warm is None else (warm, 4)
         self.nodes = kind(links, self.presence, settings, theta)
         self.monitor = Monitor(self.nodes, due=1 if solved else due)
-        self.trace = Trace(self.nodes, self._reference(), _test_task(task, plan.test_data))
+        self.trace = Trace(self.nodes, self._reference(), plan.test_data)
         self.stop_asked = self.stopped = False
         """Whether this rank's callback has returned True, and whether that has ended the run."""
         # Only a resumed run keeps its ρ: one that suited the end of another solve can be slow here.
@@ -205,21 +205,10 @@ class Run:
     def _round_state(self) -> RoundState:
         return round_state(self.task, self.round, self.theta(), self.participants)
 
-    def _first_theta(self) -> Floats:
-        problem, task = self.problem, self.task
-        if self.plan.start is None and self.plan.node_step.exact:
-            return problem.start()
-        pooled = self.plan.start == "pooled" and task.model.smoothness is None
-        first = pooled_fit(task, self.objective) if pooled else null_fit(task)
-        return task.everywhere(problem.inward(first))
-
-    def _reference(self) -> Floats | None:
-        """Per own device, in the user's units."""
+    def _reference(self) -> Reference | None:
         task, given = self.task, self.plan.reference
-        if isinstance(given, Reference):
-            return _in_order(given, task.columns)
-        if given is None:
-            return None
+        if given is None or isinstance(given, Reference):
+            return given
         with _uncounted(task.world):
             exact = solve(task, self.objective, Plan(tol=_EXACT))
         if not exact.converged:
@@ -227,7 +216,7 @@ class Run:
                 "--reference exact could not find the minimiser precisely enough. Add a --ridge, "
                 "or name a run folder."
             )
-        return task.scaling.user_units(exact.theta())
+        return Reference(None, task.scaling.user_units(exact.theta()))
 
     @property
     def converged(self) -> bool:
@@ -256,9 +245,7 @@ class Run:
 
     def warm_start(self) -> State:
         """A start for another objective or other rows, on the same graph."""
-        state = self.state()
-        state.round = 0
-        return state
+        return replace(self.state(), round=0)
 
 
 @contextmanager
@@ -267,25 +254,3 @@ def _uncounted(world: World) -> Iterator[None]:
     sent = world.bytes_sent
     yield
     world.bytes_sent = sent
-
-
-def _in_order(reference: Reference, columns: tuple[str, ...]) -> Floats:
-    given, values = reference
-    if values.shape[1] != len(columns) or set(given or columns) != set(columns):
-        raise InputError(
-            f"--reference has {some(given, 12) if given else f'{values.shape[1]} columns'}, but "
-            f"this fit has {some(columns, 12)}. Give a reference with the same coefficients."
-        )
-    return values[:, [given.index(name) for name in columns]] if given else values
-
-
-def _test_task(task: Task, rows: Rows | None) -> Task | None:
-    if rows is None:
-        return None
-    with task.world.together():
-        if len(rows.y) and (reason := task.model.objection(rows.y)):
-            raise InputError(f"--test-data: {reason}. Correct its target.")
-    test = task.with_rows(replace(rows, x=task.scaling.design(rows.x)))
-    if not test.filled:
-        raise InputError("--test-data has no rows. Give some, or drop the flag.")
-    return test

@@ -53,9 +53,7 @@ class Presence:
         edge_schedule: EdgeSchedule | None = None,
     ) -> None:
         block, self.task, self.options = task.block, task, options
-        self.attendance = attendance
-        self.round: int = 0
-        count = len(block.devices)
+        self.attendance, self.round, count = attendance, 0, task.count
         self.everyone = Participants(np.ones(count, dtype=bool), np.ones(count))
         self.offline = attendance is not None and options.absence == "offline"
         self.idle = attendance is not None and not self.offline
@@ -110,35 +108,26 @@ class Presence:
             return self.everyone
         if self.attendance and self.attendance.process and state:
             self._ask(self.attendance.process, state())
-        self._pass(1)
+        self.take(1)
         return self.latest()
 
     def take(self, most: int) -> Span:
         """Go on by at least one round, and by no more than `most`."""
-        rounds = self._pass(most)
+        if self.round - self._drawn.before >= len(self._drawn.present):
+            self._draw()
         before, present, propensity, live = self._drawn
-        live = None if live is None else live[rounds]
-        return Span(before + rounds.start, present[rounds], propensity[rounds], live)
+        rows = slice(self.round - before, min(self.round - before + most, len(present)))
+        self.round = before + rows.stop
+        if self.attendance is not None:
+            self._mark()
+        live = None if live is None else live[rows]
+        return Span(before + rows.start, present[rows], propensity[rows], live)
 
     def latest(self) -> Participants:
         before, everyone, propensity, live = self._drawn
         present = everyone[(row := self.round - before - 1)]
-        moving = present if self.offline else None
-        return Participants(
-            present, present / propensity[row], moving, None if live is None else live[row]
-        )
-
-    def _pass(self, most: int) -> slice:
-        """Returns the rows, among those drawn, of the rounds that it passes."""
-        first = self.round - self._drawn.before
-        if first >= len(self._drawn.present):
-            self._draw()
-            first = 0
-        last = min(first + most, len(self._drawn.present))
-        self.round += last - first
-        if self.attendance is not None:
-            self._mark()
-        return slice(first, last)
+        moving, live = present if self.offline else None, None if live is None else live[row]
+        return Participants(present, present / propensity[row], moving, live)
 
     def _ask(self, process: Availability, state: RoundState) -> None:
         """Take this round's chances. Offline, neighbours on other ranks must learn them."""
@@ -182,7 +171,7 @@ class Presence:
         if not self._uneven:
             self.round = max(self.round, state.round)
         while self.round < state.round:
-            self._pass(state.round - self.round)
+            self.take(state.round - self.round)
 
     def propensity(self) -> Floats | float:
         """The π_u by which gradients are divided: known, estimated, or 1 without weighting."""
@@ -197,10 +186,8 @@ class Presence:
             return np.zeros(count)
         if self.attendance.process:  # nothing limits its absences
             return np.full(count, np.inf)
-        if self.attendance.schedule is not None:
-            return np.array(
-                [_mean_age(self.attendance.schedule[:, u]) for u in self._watched[:count]]
-            )
+        if (schedule := self.attendance.schedule) is not None:
+            return np.array([_mean_age(schedule[:, u]) for u in self._watched[:count]])
         returns = self._pi if self.options.burst is None else self._returns[:count]
         return (1 - self._pi) / returns
 
@@ -208,18 +195,12 @@ class Presence:
         """After a run that did not converge: name the devices that hardly took part. Collective."""
         if self.attendance is None:
             return
-        rounds, filled = counted(self.round, "round"), self.task.sizes > 0
-        remedy = "Raise their --availability, or --rounds."
-        if never := self.task.names_where(filled & (self.attended == 0)):
+        rare = (self.attended == 0) | (self.attended < min(_SELDOM, self.round / 20))
+        if names := self.task.names_where(rare & (self.task.sizes > 0)):
             notes.warn(
-                f"Never present in {rounds}: {some(never)}. Their coefficients owe nothing to "
-                f"their own rows. {remedy}"
-            )
-        rare = (self.attended > 0) & (self.attended < min(_SELDOM, self.round / 20))
-        if seldom := self.task.names_where(filled & rare):
-            notes.warn(
-                f"Present in fewer than {_SELDOM} of {rounds}: {some(seldom)}. Their rows have "
-                f"hardly been used. {remedy}"
+                f"Never or hardly ever present in {counted(self.round, 'round')}: {some(names)}. "
+                "Their coefficients owe little or nothing to their own rows. Raise their "
+                "--availability, or --rounds."
             )
 
     def history(self) -> Columns:

@@ -1,11 +1,16 @@
 """The rows of trace.csv."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep
 from fedadmm.admm.state import State
 from fedadmm.admm.stopping import Check
 from fedadmm.arrays import Columns, Floats
+from fedadmm.errors import InputError, some
+from fedadmm.model.rows import Rows
+from fedadmm.model.side_inputs import Reference
 from fedadmm.problem.task import Task
 
 _CHECKS = ("round", "primal_residual", "dual_residual", "objective", "rho", "present")
@@ -20,14 +25,12 @@ def next_mark(round: int) -> int:
 
 
 class Trace:
-    """A row for each check. With a `reference` or a `test` task, also one for each early mark.
+    """A row for each check. With a `reference` or `test` rows, also one for each early mark."""
 
-    `reference` is per own device, in the user's units.
-    """
-
-    def __init__(self, nodes: NodeStep, reference: Floats | None, test: Task | None) -> None:
+    def __init__(self, nodes: NodeStep, reference: Reference | None, test: Rows | None) -> None:
         self.nodes, self.task = nodes, nodes.problem.task
-        self.reference, self.test = reference, test
+        self.reference = _in_order(reference, self.task.columns) if reference else None
+        self.test = None if test is None else _test_task(self.task, test)
         measured = {"distance": reference, "test_loss": test}
         self.measured = [name for name, given in measured.items() if given is not None]
         self.columns = (*_CHECKS, "edge_bytes", *self.measured)
@@ -72,3 +75,23 @@ class Trace:
         if self.test is not None:
             own.append(self.test.risk.excess(theta) @ self.test.shares("sample"))
         return list(task.world.sum(own))
+
+
+def _in_order(reference: Reference, columns: tuple[str, ...]) -> Floats:
+    given, values = reference
+    if values.shape[1] != len(columns) or set(given or columns) != set(columns):
+        raise InputError(
+            f"--reference has {some(given, 12) if given else f'{values.shape[1]} columns'}, but "
+            f"this fit has {some(columns, 12)}. Give a reference with the same coefficients."
+        )
+    return values[:, [given.index(name) for name in columns]] if given else values
+
+
+def _test_task(task: Task, rows: Rows) -> Task:
+    with task.world.together():
+        if len(rows.y) and (reason := task.model.objection(rows.y)):
+            raise InputError(f"--test-data: {reason}. Correct its target.")
+    test = task.with_rows(replace(rows, x=task.scaling.design(rows.x)))
+    if not test.filled:
+        raise InputError("--test-data has no rows. Give some, or drop the flag.")
+    return test

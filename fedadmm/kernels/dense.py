@@ -20,29 +20,23 @@ def apply(matrices: Floats, vectors: Floats) -> Floats:
     return out
 
 
-def invert(matrices: Floats, diagonals: Floats) -> Floats:
-    """(A_u + diag(d_u))⁻¹ for each u. Each sum must be positive definite."""
-    p = diagonals.shape[1]
+def invert(matrices: Floats, diagonals: Floats, stored: bool = False) -> Floats:
+    """(A_u + diag(d_u))⁻¹ for each u. Each sum must be positive definite.
+
+    A `stored` inverse is one row, in a form that only `respond` reads.
+    """
+    count, p = diagonals.shape
     if backend.core and p < _LAPACK_WINS:
-        out = np.empty(matrices.shape)
-        backend.core.invert(*diagonals.shape, matrices, np.ascontiguousarray(diagonals), False, out)
+        out = np.empty((count, backend.core.stored(p)) if stored else matrices.shape)
+        backend.core.invert(count, p, matrices, np.ascontiguousarray(diagonals), stored, out)
         return out
     inverses = np.linalg.inv(matrices + diagonals[:, :, None] * np.eye(p))
-    return np.ascontiguousarray((inverses + inverses.transpose(0, 2, 1)) / 2)
-
-
-def stored_inverses(matrices: Floats, diagonals: Floats) -> Floats:
-    """As `invert`, with each inverse as one row in a form that only `respond` reads."""
-    count, p = diagonals.shape
-    if not backend.core or backend.core.stored(p) == p * p:
-        return invert(matrices, diagonals).reshape(count, p * p)
-    out = np.empty((count, backend.core.stored(p)))
-    backend.core.invert(count, p, matrices, np.ascontiguousarray(diagonals), True, out)
-    return out
+    inverses = np.ascontiguousarray((inverses + inverses.mT) / 2)
+    return inverses.reshape(count, p * p) if stored else inverses
 
 
 def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin: Floats) -> Floats:
-    """origin_u + A_u (metric∘rhs_u − base_u) for each of the `stored_inverses`, in one pass."""
+    """origin_u + A_u (metric∘rhs_u − base_u) for each of the stored `inverses`, in one pass."""
     if not backend.core:
         matrices = inverses.reshape(*rhs.shape, len(metric))
         return origin + apply(matrices, metric * rhs - base)
@@ -56,9 +50,8 @@ def pivots(matrices: Floats, least: float) -> Floats:
     count, p, _ = matrices.shape
     if p >= _LAPACK_WINS:
         with suppress(np.linalg.LinAlgError):  # LAPACK refuses a pivot that is not positive
-            return np.asarray(
-                np.fmax(np.einsum("ujj->uj", np.linalg.cholesky(matrices)) ** 2, least)
-            )
+            roots: Floats = np.einsum("ujj->uj", np.linalg.cholesky(matrices))
+            return np.fmax(roots**2, least)
     out = np.empty((count, p))
     if backend.core:
         backend.core.pivots(count, p, np.ascontiguousarray(matrices), least, out)

@@ -1,6 +1,6 @@
 """A spanning forest of a graph."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +8,7 @@ from fedadmm.arrays import Ints
 from fedadmm.kernels import backend
 
 
-@dataclass(frozen=True, eq=False)
-class Forest:
+class Forest(NamedTuple):
     """A breadth-first spanning forest, with each tree rooted at its first device."""
 
     order: Ints  # (V,) by number, except that parents come before their children

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels import backend
+from fedadmm.kernels.sparse import sparse_product
 from fedadmm.kernels.streams import mix, sample
 
 BLAS_WINS = 128  # from this many columns on
@@ -57,9 +58,9 @@ def gradients(data: Sample, devices: Ints, theta: Floats) -> tuple[Floats, Float
     sizes = np.diff(data.starts)[devices]
     k, rows = runs(data.starts[devices], sizes)
     at = theta[k]
-    np.add.at(values, k, data.term("value", rows, at) / sizes[k])
-    _add_rows(out, k, data.x[rows], data.term("derivative", rows, at) / sizes[k])
-    return values, out
+    losses, slopes = (data.term(name, rows, at) / sizes[k] for name in ("value", "derivative"))
+    np.add.at(values, k, losses)
+    return values, sparse_product(len(theta), k, rows, slopes, data.x)
 
 
 def hessians(data: Sample, devices: Ints, theta: Floats) -> Floats:
@@ -134,18 +135,10 @@ def batch_gradients(
     slopes = data.term("derivative", rows, theta[device])
     if table is not None:
         slopes, table[rows] = slopes - table[rows], slopes
-    _add_rows(out, device, data.x[rows], slopes / np.bincount(device)[device])
-    return out
+    return sparse_product(len(theta), device, rows, slopes / np.bincount(device)[device], data.x)
 
 
 def runs(firsts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     """Lay the ranges firsts[k] .. firsts[k] + sizes[k] end to end: each entry's k and its value."""
     k = np.repeat(np.arange(len(sizes)), sizes)
     return k, np.arange(len(k)) + (firsts + sizes - np.cumsum(sizes))[k]
-
-
-def _add_rows(out: Floats, k: Ints, x: Floats, factors: Floats) -> None:
-    """out[k] += factors · x, for ascending k."""
-    if len(k):
-        firsts = np.flatnonzero(np.diff(k, prepend=-1))
-        out[k[firsts]] += np.add.reduceat(x * factors[:, None], firsts)

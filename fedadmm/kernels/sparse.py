@@ -16,7 +16,8 @@ def sparse_product(count: int, to: Ints, source: Ints, weights: Floats, rows: Fl
         entries = map(np.ascontiguousarray, (to, source, weights))
         backend.core.sparse_product(len(to), flat.shape[1], *entries, flat, into)
     else:
-        np.add.at(into, to, weights[:, None] * flat[source])
+        cells = to[:, None] * flat.shape[1] + np.arange(flat.shape[1])
+        np.add.at(out.reshape(-1), cells.ravel(), (weights[:, None] * flat[source]).ravel())
     return out
 
 

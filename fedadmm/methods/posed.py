@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.admm.direct import JACOBI_STEPS, diffused
+from fedadmm.admm.start import JACOBI_STEPS, diffused
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.methods.choice import Choice

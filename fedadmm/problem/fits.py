@@ -39,9 +39,9 @@ def device_terms(task: Task, objective: Objective, share: Floats | None = None) 
     centre = pooled_fit(task, objective) if objective.pull else np.zeros(task.p)
     centre = objective.prior.centres if objective.prior else centre
     share = objective.shares(task) if share is None else share
-    return Regularized(
-        task.risk, share, np.where(task.slopes, objective.ridge, 0.0), objective.pulls(task), centre
-    )
+    prior, ridge = objective.prior, np.where(task.slopes, objective.ridge, 0.0)
+    pull = prior.pulls / prior.shares[:, None] if prior else objective.pull
+    return Regularized(task.risk, share, ridge, pull, centre)
 
 
 def null_fit(task: Task) -> Floats:

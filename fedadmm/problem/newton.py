@@ -127,9 +127,15 @@ def minimize(
 
     def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
         step, hessians = np.zeros(theta.shape), smooth.hessians(theta[todo], np.flatnonzero(todo))
-        step[todo] = _newton_step(
-            hessians, gradients[todo], theta[todo], weights[todo], next(jitters)
-        )
+        diagonal = np.einsum("ujj->uj", hessians)
+        # A column with no curvature at all borrows the scale of the others.
+        borrowed = diagonal.max(axis=1, keepdims=True)
+        diagonal = np.where(diagonal > 0, diagonal, np.where(borrowed > 0, borrowed, 1.0))
+        jitter = next(jitters) * diagonal
+        if (own := weights[todo]).any():
+            step[todo] = _lasso_step(hessians, gradients[todo], theta[todo], own, diagonal)
+        else:
+            step[todo] = -apply(invert(hessians, jitter), gradients[todo])
         gain = inner(weights, np.abs(theta) - np.abs(theta + step)) - inner(gradients, step)
         return (step, gain) if world is None else world.broadcast((step, gain))
 
@@ -138,18 +144,6 @@ def minimize(
 
 def _any(flags: Flags, world: World | None) -> bool:
     return bool(flags.any() if world is None else world.max(flags.any()))
-
-
-def _newton_step(
-    hessians: Floats, gradients: Floats, theta: Floats, l1: Floats, jitter: float
-) -> Floats:
-    diagonal = np.einsum("ujj->uj", hessians)
-    # A column with no curvature at all borrows the scale of the others.
-    borrowed = diagonal.max(axis=1, keepdims=True)
-    diagonal = np.where(diagonal > 0, diagonal, np.where(borrowed > 0, borrowed, 1.0))
-    if not l1.any():
-        return -apply(invert(hessians, jitter * diagonal), gradients)
-    return _lasso_step(hessians, gradients, theta, l1, diagonal)
 
 
 def _lasso_step(

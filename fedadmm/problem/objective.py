@@ -94,10 +94,6 @@ class Objective:
         """c_u per own device, times `total`."""
         return self.prior.shares * total if self.prior else task.shares(self.weighting, total)
 
-    def pulls(self, task: Task) -> float | Floats:
-        """The pull; or a prior in its terms, per own device and column."""
-        return self.prior.pulls / self.prior.shares[:, None] if self.prior else self.pull
-
     def ties(self, task: Task) -> tuple[Flags, Floats]:
         """How an edge ties each column: whether it is inside φ, and if not, its stiffness.
 
@@ -135,9 +131,8 @@ class Objective:
         differences = differences if joined is None else differences * np.where(inside, joined, 1)
         if inside.all():
             return self.lam * self.phi.value(differences)
-        smooth = (
-            differences[:, ~inside] ** 2 @ np.where(stiffness < np.inf, stiffness, 0)[~inside] / 2
-        )
+        springs = np.where(stiffness < np.inf, stiffness, 0)[~inside]
+        smooth = differences[:, ~inside] ** 2 @ springs / 2
         return self.lam * self.phi.value(differences[:, inside]) + smooth
 
 

@@ -39,24 +39,21 @@ class Regularized:
         return np.broadcast_to(self.ridge + self.pull, (len(self.share), len(self.ridge)))
 
     def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
-        share = self.share if which is None else self.share[which]
+        at = slice(None) if which is None else which
         values, gradients = self.risk.evaluate(theta, which)
         values += np.square(theta) @ self.ridge / 2
         gradients += self.ridge * theta
         if self._pulled:
-            own = self.centre.ndim > 1 and which is not None
-            away = theta - (self.centre[which] if own else self.centre)
-            whole = which is None or not isinstance(self.pull, np.ndarray)
-            force = (self.pull if whole else np.asarray(self.pull)[which]) * away
+            away = theta - (self.centre[at] if self.centre.ndim > 1 else self.centre)
+            force = (self.pull[at] if isinstance(self.pull, np.ndarray) else self.pull) * away
             values += inner(force, away) / 2
             gradients += force
-        return share * values, share[:, None] * gradients
+        return self.share[at] * values, self.share[at, None] * gradients
 
     def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
-        share = self.share if which is None else self.share[which]
-        hessians = self.risk.hessians(theta, which) * share[:, None, None]
-        stiffness = self.stiffness() if which is None else self.stiffness()[which]
-        np.einsum("ujj->uj", hessians)[...] += share[:, None] * stiffness
+        at = slice(None) if which is None else which
+        hessians = self.risk.hessians(theta, which) * self.share[at, None, None]
+        np.einsum("ujj->uj", hessians)[...] += self.share[at, None] * self.stiffness()[at]
         return hessians
 
     def rotated(self, basis: Floats) -> "Regularized":

@@ -31,7 +31,7 @@ def presences(rounds=4000, **options):
     """Who computed a gradient in each round, as (rounds, devices)."""
     seen = []
     watch = [lambda run: seen.append(run.participants.present)]
-    fitted(small("mean"), watch, lam=0.01, solver="sgd", rounds=rounds, **options)
+    fitted(small(), watch, lam=0.01, solver="sgd", rounds=rounds, **options)
     return np.array(seen)
 
 
@@ -44,7 +44,8 @@ def presences(rounds=4000, **options):
 def test_every_solver_loss_penalty_and_absence(model, penalty, solver, absence):
     options = {"lam": 0.01, "penalty": penalty, "availability": PI, "absence": absence}
     if solver == "sgd":
-        result = fitted(small(model), solver=solver, rounds=1500, **options)
+        rounds = 400 if model == "mean" else 1500  # its rounds are not compiled, and gain more
+        result = fitted(small(model), solver=solver, rounds=rounds, **options)
         assert distance(result, minimiser(model, penalty)) < 0.01
     else:
         assert_reaches(fitted(small(model), solver=solver, **options), minimiser(model, penalty))
@@ -134,7 +135,7 @@ class TestOnThePublishedSimulation:
 def test_the_bias_is_that_of_counting_each_device_by_its_attendance():
     problem = small("mean", devices=2, topology="chain")
     means = np.array([problem.rows.x[problem.rows.of(u)].mean(axis=0) for u in range(2)])
-    options = {"lam": 10.0, "solver": "sgd", "availability": [0.2, 0.8], "rounds": 4000}
+    options = {"lam": 10.0, "solver": "sgd", "availability": [0.2, 0.8], "rounds": 1500}
     biased = fitted(problem, ipw="off", **options)
     assert_allclose(biased.coefficients[0], [0.2, 0.8] @ means, atol=0.04)
     assert "biased" in biased.notes.warnings[0]

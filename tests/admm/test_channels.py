@@ -237,4 +237,7 @@ def test_a_faulty_part_is_named(given, message):
 def test_a_device_that_never_came_is_named():
     chances = [1e-9, 1, 1, 1, 1, 1]
     result = fitted(small(), lam=LAM, solver="sgd", rounds=50, availability=chances)
-    assert any(text.startswith("Never present in 50 rounds: 0.") for text in result.notes.warnings)
+    assert any(
+        text.startswith("Never or hardly ever present in 50 rounds: 0.")
+        for text in result.notes.warnings
+    )

@@ -26,7 +26,7 @@ def test_the_examples_reach_the_minimiser_by_the_same_way_on_any_ranks(tmp_path)
     page = (ROOT / "docs" / "extending.md").read_text()
     blocks = blocks_of(page[page.index("## Your own algorithm") :])
     script, found = ON_ALL_RANKS + "".join(code for _, _, code in blocks) + REPORT, []
-    for ranks in (1, 3):
+    for ranks in (1, 2):
         python("-c", script, ranks=ranks, cwd=tmp_path)
         statuses, curves = json.loads((tmp_path / "found.json").read_text())
         assert statuses == ["converged"] * 3

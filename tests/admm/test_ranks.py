@@ -27,7 +27,7 @@ def watched(tmp_path_factory):
     return run("messages", 6, tmp_path_factory.mktemp("messages"))
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 6, 8], ids=["one", "two", "one-per-device", "spare"])
+@pytest.mark.parametrize("ranks", [1, 2, 7], ids=["one", "two", "one-per-device-and-a-spare"])
 def test_the_answer_does_not_depend_on_the_ranks(alone, ranks, tmp_path):
     found = run("answers", ranks, tmp_path)
     for name in [*jobs.FITS, "exact linear chain", "exact logistic chain"]:

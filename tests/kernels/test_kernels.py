@@ -116,7 +116,7 @@ def test_small_matrices(same, p):
             dense.apply(matrices, vectors),
             dense.invert(matrices, diagonals),
             dense.respond(
-                dense.stored_inverses(matrices, diagonals),
+                dense.invert(matrices, diagonals, stored=True),
                 diagonals[0],
                 vectors,
                 vectors**2,

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedadmm.admm.links import Links
 from fedadmm.arrays import Floats, Ints
-from fedadmm.kernels.dense import apply, respond, stored_inverses
+from fedadmm.kernels.dense import apply, invert, respond
 from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.problem.newton import JITTER
 
@@ -41,9 +41,9 @@ class DeviceSystems:
         diagonal = diagonal + self.jitter(hessians, diagonal)
         if which is None:
             vars(self).pop("inverses", None)  # so that old and new are never held together
-            self.inverses = stored_inverses(hessians, diagonal)
+            self.inverses = invert(hessians, diagonal, stored=True)
         else:
-            self.inverses[which] = stored_inverses(hessians, diagonal)
+            self.inverses[which] = invert(hessians, diagonal, stored=True)
 
     def solve(self, b: Floats) -> Floats:
         nothing = np.zeros(b.shape)
