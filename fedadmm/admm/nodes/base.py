@@ -175,10 +175,19 @@ class MinibatchStep(NodeStep):
         sample = Sample(rows.starts, rows.x, rows.y, rows.offset, risk.weight, risk.model)
         self.compiled = type(risk) is LossRisks and self.links.edges.compiled and sample.compiled()
         """The rows as the core takes them, unless the loss or the penalty needs Python."""
-        self._terms = {
+        self._fixed = {  # the fields of a Span in kernels/rounds.h that never change
+            "rows": self.compiled,
+            "edges": vars(self.links.edges),
+            "count": len(self.theta),
+            "interior": self.problem.block.interior.stop,
+            "local_steps": self.settings.local_steps,
+            "batch": self.settings.batch_size,
+            "offline": self.presence.offline,
+            "keys": self.keys,
             "share": np.ascontiguousarray(terms.share),
             "stiffness": np.ascontiguousarray(terms.stiffness()),
             "offset": terms.shrinkage(np.zeros(self.theta.shape)),
+            "rhs": self.links.rhs,
         }
 
     @abstractmethod
@@ -187,11 +196,7 @@ class MinibatchStep(NodeStep):
 
     def run_span(self, span: Span) -> None:
         """The node steps, exchanges and edge steps of these rounds, in the compiled core."""
-        self.theta, links, settings = self.theta.copy(), self.links, self.settings
-        fields = span._asdict() | self._terms
-        fields.update(rows=self.compiled, keys=self.keys, theta=self.theta, count=len(self.theta))
-        fields.update(edges=vars(links.edges), interior=links.block.interior.stop, rhs=links.rhs)
-        fields.update(rounds=len(span.present), offline=self.presence.offline)
-        fields.update(batch=settings.batch_size, local_steps=settings.local_steps)
+        self.theta, links = self.theta.copy(), self.links
+        fields = dict(self._fixed, **span._asdict(), rounds=len(span.present), theta=self.theta)
         run, steps = self.core_steps()
         run(fields, steps, lambda t: links.exchange(None if span.live is None else span.live[t]))
