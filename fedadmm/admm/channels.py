@@ -11,7 +11,7 @@ from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.protocols import Channel, Messages
-from fedadmm.options.solver import ChannelOptions
+from fedadmm.options.fit import ChannelOptions
 
 _SCALE_BYTES = 4
 _LARGEST_QUEUE = 2**29  # numbers on their way, on all ranks

@@ -12,12 +12,11 @@ from fedadmm.admm.nodes.saga import SagaStep
 from fedadmm.admm.nodes.sgd import SgdStep
 from fedadmm.admm.presence import weighting
 from fedadmm.errors import InputError
-from fedadmm.model.attendance import Attendance
 from fedadmm.model.protocols import Algorithm, Solver
 from fedadmm.model.rivals import RIVALS
-from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Reference, SideInputs
+from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Attendance, Reference, SideInputs
 from fedadmm.options.declare import declarations, flag
-from fedadmm.options.solver import AbsenceOptions
+from fedadmm.options.fit import AbsenceOptions
 from fedadmm.problem.task import Task
 
 NODE_STEPS: dict[str, type[NodeStep]] = {

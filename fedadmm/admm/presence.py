@@ -13,9 +13,9 @@ from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.kernels.streams import draw, stream_keys
-from fedadmm.model.attendance import Attendance, EdgeSchedule
 from fedadmm.model.protocols import Availability, RoundState
-from fedadmm.options.solver import AbsenceOptions
+from fedadmm.model.side_inputs import Attendance, EdgeSchedule
+from fedadmm.options.fit import AbsenceOptions
 from fedadmm.problem.task import Task
 
 _SHOWN_DEVICES, _SHOWN_SPANS = 200, 128

@@ -16,8 +16,7 @@ from typing import Any, NoReturn
 
 from fedadmm import __version__
 from fedadmm.errors import InputError
-from fedadmm.network.agreement import require_same
-from fedadmm.network.launch import run_on_every_rank
+from fedadmm.network.launch import require_same, run_on_every_rank
 from fedadmm.network.launcher import TO_RUN_ALONE
 from fedadmm.network.world import World
 from fedadmm.store.write import standard_stream

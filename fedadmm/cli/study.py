@@ -30,9 +30,8 @@ from typing import Any
 
 from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import holding
-from fedadmm.cli.progress import Progress
+from fedadmm.cli.progress import Progress, print_notes
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.network.faults import tell
 from fedadmm.network.world import Solo, World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.studies import FolderOptions, ProblemFlags
@@ -68,8 +67,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             name, help=text.replace("%", "%%"), description=text, allow_abbrev=False
         )
         one.usage = "%(prog)s --out DIR [--size smoke|quick|published] [FLAGS]"
-        add_options(one, FolderOptions)
-        add_options(one, CODED[name].group if name in CODED else ProblemFlags)
+        add_options(one, FolderOptions, CODED[name].group if name in CODED else ProblemFlags)
     choices.choices = choices._name_parser_map = _Names(choices.choices)
 
 
@@ -77,8 +75,7 @@ def run(args: argparse.Namespace, world: World) -> int:
     if args.study is None:
         names = ", ".join([*SHIPPED, *CODED])
         raise InputError(f"Name a TOML file, or one of {names}. See fedadmm study --help.")
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    folder, notes = checked(FolderOptions, given), Notes()
+    given, folder, notes = vars(args), checked(FolderOptions, vars(args)), Notes()
     if not folder.out:
         raise InputError("Say where the results go: --out DIR.")
     if folder.resume and folder.overwrite:
@@ -89,8 +86,8 @@ def run(args: argparse.Namespace, world: World) -> int:
             world.from_root(lambda: print(journal.tabulate_closed(args.study)))
             return 0
         study, folder = _study(world, args.study, folder.size, given, notes)
-        for warning in notes.warnings if world.is_root else ():
-            tell(f"warning: {warning}")
+        if world.is_root:
+            print_notes(notes, quiet=True)
         work(world, study, journal, folder, Progress(world, folder.quiet).show)
         world.from_root(lambda: _present(study, journal, folder, notes))
     return 0

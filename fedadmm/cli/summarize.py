@@ -30,7 +30,7 @@ from fedadmm.exchange.files import read_request, site_of
 from fedadmm.exchange.guard import check_asked_labels
 from fedadmm.exchange.site import summarize
 from fedadmm.options.declare import checked
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.names import shown
 from fedadmm.store.write import write_json

@@ -31,8 +31,7 @@ from fedadmm.model.cox import concordance_terms
 from fedadmm.model.graph import Graph
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.rows import Rows
-from fedadmm.network.agreement import require_same_options
-from fedadmm.network.launch import world_of
+from fedadmm.network.launch import require_same_options, world_of
 from fedadmm.network.world import World
 from fedadmm.options.declare import changed, checked
 from fedadmm.options.fit import FitOptions

@@ -10,8 +10,7 @@ from fedadmm.estimators.federate import federate
 from fedadmm.methods.compare import compare
 from fedadmm.methods.outcome import as_text
 from fedadmm.model.catalog import model_of
-from fedadmm.network.agreement import require_same_options
-from fedadmm.network.launch import world_of
+from fedadmm.network.launch import require_same_options, world_of
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import CompareOptions
 from fedadmm.side_inputs.read import read_side_inputs

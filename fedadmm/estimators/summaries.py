@@ -22,8 +22,7 @@ from fedadmm.methods.result import Result
 from fedadmm.model.graph import are_plain_numbers
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import FitOptions, ModelOptions
 from fedadmm.options.reading import MIN_COUNT
 
 

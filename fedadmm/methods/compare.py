@@ -19,9 +19,15 @@ from fedadmm.model.estimate import Estimate
 from fedadmm.model.side_inputs import SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.declare import changed, declarations, flag, settings
-from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions, check_method
-from fedadmm.options.solver import AbsenceOptions
-from fedadmm.options.tuning import DEFAULT_LEVEL
+from fedadmm.options.fit import (
+    DEFAULT_LEVEL,
+    METHODS,
+    OPTIONS_OF,
+    AbsenceOptions,
+    CompareOptions,
+    FitOptions,
+    check_method,
+)
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.scaling import Scaling

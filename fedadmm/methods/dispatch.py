@@ -21,11 +21,9 @@ from fedadmm.model.losses import Loss
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
-from fedadmm.options.fit import FitOptions, check_method
+from fedadmm.options.fit import FitOptions, check_method, without_objects
 from fedadmm.options.privacy import check_privacy
-from fedadmm.options.solver import without_objects
-from fedadmm.privacy.rounds import fit_private
-from fedadmm.privacy.task import PrivateTask
+from fedadmm.privacy.fit import PrivateTask, fit_private
 from fedadmm.problem.objective import Objective, effect_columns
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task

@@ -10,12 +10,10 @@ from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.errors import Notes, RunError
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.methods.baselines import require_pooled_minimiser
-from fedadmm.model.attendance import Attendance
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.model.risk import Batch
-from fedadmm.model.side_inputs import SideInputs
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.methods import FedAvgOptions
+from fedadmm.model.side_inputs import Attendance, SideInputs
+from fedadmm.options.fit import FedAvgOptions, FitOptions
 from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task

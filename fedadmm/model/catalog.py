@@ -12,13 +12,8 @@ from fedadmm.model.quantile import Quantile, QuantileRisks
 from fedadmm.model.risk import CustomRisks, LossRisks, MeanRisks, RegressionRisks, Risks
 from fedadmm.model.rows import Rows
 
-MODELS: dict[str, type[Model]] = {
-    **LOSSES,
-    "negbin": NegativeBinomial,
-    "multinomial": Multinomial,
-    "cox": Cox,
-    "quantile": Quantile,
-}
+_KINDS: list[type[Model]] = [*LOSSES.values(), NegativeBinomial, Multinomial, Cox, Quantile]
+MODELS = {kind().name: kind for kind in _KINDS}
 _RISKS: dict[type, type[RegressionRisks]] = {
     Multinomial: MultinomialRisks,
     Cox: CoxRisks,

@@ -183,10 +183,4 @@ class Huber(Loss):
         return 2 * self.delta / np.maximum(np.abs(eta - y), 2 * self.delta)
 
 
-LOSSES: dict[str, type[Loss]] = {
-    "linear": Linear,
-    "logistic": Logistic,
-    "poisson": Poisson,
-    "huber": Huber,
-    "mean": Mean,
-}
+LOSSES = {kind().name: kind for kind in (Linear, Logistic, Poisson, Huber, Mean)}

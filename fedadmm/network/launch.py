@@ -1,16 +1,17 @@
-"""Join the ranks that mpirun started, if any, and end them all together."""
+"""Join the ranks that mpirun started, if any, see that they agree, and end them all together."""
 
 import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedadmm.errors import InputError, RunError, tell
 from fedadmm.network.launcher import Launcher
 from fedadmm.network.world import Abandoned, Solo, World, failed
+from fedadmm.options.declare import settings
 from fedadmm.options.output import FaultOptions
 
 if TYPE_CHECKING:
@@ -88,6 +89,31 @@ def world_of(comm: "MPI.Intracomm | None") -> Iterator[World]:
     for failure in outcomes:
         if isinstance(failure, Exception):
             raise failure
+
+
+def require_same_options(world: World, options: Any) -> None:
+    """Collective. A user's own model or penalty is known by its type and its public floats."""
+    if world.size == 1:
+        return
+    own = settings(options)
+    for name in ("model", "penalty"):
+        attributes = getattr(getattr(options, name, None), "__dict__", {})
+        floats = {k: v for k, v in attributes.items() if isinstance(v, float) and k[0] != "_"}
+        own |= {f"{name}.{key}": repr(float(value)) for key, value in floats.items()}
+    ranks = world.allgather({name: value for name, value in own.items() if value is not None})
+    require_same(ranks, "Pass the same keywords on every rank, or fit separately with comm=None.")
+
+
+def require_same(ranks: Sequence[Mapping[str, object]], remedy: str) -> None:
+    """`ranks` holds each rank's settings. If they differed, the fit would be a mixture."""
+    for rank, own in enumerate(ranks):
+        for name in {**ranks[0], **own}:
+            if own.get(name) != ranks[0].get(name):
+                first, other = (one.get(name, "not given") for one in (ranks[0], own))
+                raise InputError(
+                    f"The ranks disagree: {name} is {first} on rank 0, and {other} on rank {rank}. "
+                    f"{remedy}"
+                )
 
 
 def _outcome(job: Job, world: World) -> Outcome:

@@ -10,7 +10,6 @@ from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from fedadmm.errors import InputError
-from fedadmm.options.kinds import SWITCH as SWITCH
 from fedadmm.options.kinds import Declaration
 
 Group = TypeVar("Group")

@@ -14,7 +14,7 @@ from fedadmm.model.quantile import Quantile
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import ModelOptions
 from fedadmm.problem.dispersion import within_devices
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective

@@ -11,10 +11,10 @@ import numpy as np
 from fedadmm.arrays import Flags, Ints
 from fedadmm.data.values import names_of, numbers
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.model.attendance import Attendance, EdgeSchedule, edge_positions
 from fedadmm.model.graph import Graph
 from fedadmm.model.protocols import Availability
-from fedadmm.options.solver import AbsenceOptions
+from fedadmm.model.side_inputs import Attendance, EdgeSchedule, edge_positions
+from fedadmm.options.fit import AbsenceOptions
 from fedadmm.read.names import MISSING_LABELS, match_names
 from fedadmm.read.tables.table import Table, frame_table, given_table, read_table
 from fedadmm.side_inputs.neighbors import rows_of

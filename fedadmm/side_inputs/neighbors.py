@@ -16,7 +16,7 @@ from fedadmm.data.values import names_of, numbers
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order, on_sphere
 from fedadmm.model.side_inputs import ranking_depth
-from fedadmm.options.methods import KnnOptions
+from fedadmm.options.fit import KnnOptions
 from fedadmm.options.reading import NearestOptions
 from fedadmm.read.names import match_names, shown, warn_of_lookalikes
 from fedadmm.read.tables.table import Table, frame_table, given_table, read_table

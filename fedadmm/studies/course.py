@@ -20,8 +20,7 @@ from fedadmm.model.rivals import Subgradient
 from fedadmm.model.side_inputs import Reference, SideInputs
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.model import FusionOptions, ModelOptions
+from fedadmm.options.fit import FitOptions, FusionOptions, ModelOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.studies.results import Row

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fedadmm.errors import InputError, Notes, RunError
-from fedadmm.options.declare import SWITCH, checked, declarations
+from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import FitOptions
+from fedadmm.options.kinds import SWITCH
 from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.options.studies import SIZES, ArmOptions, FileOptions, Scenario, refuse_idle_scenario

@@ -12,15 +12,15 @@ from fedadmm.data.load import load
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.methods.dispatch import estimate_of
-from fedadmm.model.attendance import Attendance
 from fedadmm.model.catalog import model_of
+from fedadmm.model.side_inputs import Attendance
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, bearing
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.studies import ArmOptions, Scenario
-from fedadmm.privacy.task import PrivateTask
+from fedadmm.privacy.fit import PrivateTask
 from fedadmm.problem.prepare import prepare
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs

@@ -10,8 +10,7 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes, counted
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.declare import flag
-from fedadmm.options.fit import NetworkFusionOptions
-from fedadmm.options.tuning import FOLDS
+from fedadmm.options.fit import FOLDS, NetworkFusionOptions
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split, folds
 from fedadmm.tuning.scales import Scales, on_grid

@@ -17,7 +17,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare

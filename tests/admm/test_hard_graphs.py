@@ -11,7 +11,7 @@ from fedadmm.admm.plan import Plan
 from fedadmm.admm.stopping import check
 from fedadmm.errors import Notes
 from fedadmm.network.world import Solo
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import ModelOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from tests.admm.support import small

@@ -6,7 +6,7 @@ import pytest
 
 from fedadmm.errors import InputError, Notes
 from fedadmm.options.declare import checked
-from fedadmm.options.solver import AbsenceOptions
+from fedadmm.options.fit import AbsenceOptions
 from fedadmm.side_inputs.attendance import read_attendance
 
 NAMES = ["7", "north", "south"]

@@ -8,8 +8,7 @@ import time
 import numpy as np
 
 from fedadmm.errors import InputError, RunError
-from fedadmm.network.agreement import require_same_options
-from fedadmm.network.launch import run_on_every_rank, world_of
+from fedadmm.network.launch import require_same_options, run_on_every_rank, world_of
 
 
 def primitives(world):

@@ -12,9 +12,8 @@ from fedadmm.model.side_inputs import Bounds, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
+from fedadmm.privacy.fit import PrivateTask, fit_private
 from fedadmm.privacy.mechanism import Mechanism, delta_of, mu_of
-from fedadmm.privacy.rounds import fit_private
-from fedadmm.privacy.task import PrivateTask
 
 LIMITS = np.array([[-4.0, 4.0]])
 

@@ -10,7 +10,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
-from fedadmm.options.model import ModelOptions
+from fedadmm.options.fit import ModelOptions
 from fedadmm.problem.prepare import prepare
 from tests.launch import fedadmm, shared
 

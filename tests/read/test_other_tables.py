@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fedadmm.errors import InputError, Notes
-from fedadmm.options.methods import KnnOptions
-from fedadmm.options.solver import AbsenceOptions
+from fedadmm.options.fit import AbsenceOptions, KnnOptions
 from fedadmm.side_inputs.attendance import read_attendance
 from fedadmm.side_inputs.neighbors import read_coordinates, read_ranking, read_weights
 from tests.read.test_table import saved, workbook

@@ -15,7 +15,7 @@ from fedadmm.kernels.risk import Sample
 from fedadmm.kernels.streams import stream_keys
 from fedadmm.model.protocols import Channel
 from fedadmm.model.risk import LossRisks
-from fedadmm.options.solver import SolverOptions
+from fedadmm.options.fit import SolverOptions
 from fedadmm.problem.task import Task
 
 

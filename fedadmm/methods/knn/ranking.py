@@ -15,7 +15,7 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.methods.baselines import determining
 from fedadmm.model.graph import Graph, nearest_neighbors
 from fedadmm.model.side_inputs import SideInputs
-from fedadmm.options.methods import KnnOptions
+from fedadmm.options.fit import KnnOptions
 from fedadmm.problem.fits import local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
