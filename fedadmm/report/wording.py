@@ -264,7 +264,7 @@ def _by_term(found: Findings) -> list[str]:
     ways = {1: "alike everywhere", int(found.regular.sum()): f"different in each {found.one}"}
     names_by_way: dict[str, list[str]] = {}
     for term in _once_each(sorted(others, key=lambda term: -_count(found, term))):
-        names_by_way.setdefault(ways.get(_count(found, term), "in clusters"), []).append(term.name)
+        names_by_way.setdefault(ways.get(_count(found, term), "clustered"), []).append(term.name)
     return said + [f"the effect of {_listed(n, 8)} is {way}." for way, n in names_by_way.items()]
 
 
