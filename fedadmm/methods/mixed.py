@@ -79,7 +79,7 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
         search.record(estimate, notes)
     describe(population, [fit], estimate, notes)
     if findings and has_posterior(task):
-        add_findings(Variation(population), fit, [(1.0, fit)], None, estimate, options, notes)
+        add_findings(Variation(population), fit, [(1.0, fit, 0.0)], estimate, options, notes)
     return estimate
 
 

@@ -80,7 +80,9 @@ def _in_terms_of_risks(fit: Posterior) -> tuple[Floats, Floats, Floats]:
     total = float(task.world.sum(weight @ regular))
     both = task.world.sum([np.einsum("ujj->j", one.hessians[regular]) for one in (corrected, raw)])
     unit = total * np.where(both.all(axis=0), both[0] / (both[1] + 1e-300), 1.0)
-    forces = (fit.forces + corrected.gradients) / unit - raw.gradients / total
+    forces = -raw.gradients / total
+    if task.model.kinked:  # the mode is at a kink, where only the prior knows the subgradient
+        forces += (fit.forces + corrected.gradients) / unit
     return np.where(weight > 0, weight / total, 1 / task.filled), unit, forces
 
 

@@ -11,9 +11,10 @@ from fedadmm.methods.posed import FUSING, posed
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.posterior.by_term import TermClusters, labels_by_term
+from fedadmm.posterior.constants import NEGLIGIBLE_CHANCE
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Clusters, Posterior
-from fedadmm.posterior.mode import at_mode
+from fedadmm.posterior.mode import reported
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.structures import Structures
 from fedadmm.problem.objective import Objective
@@ -34,8 +35,8 @@ class Evidence:
         columns = replace(self.given, intercept="fused") if smooth else self.given
         ridge = None if options.ridge is None else options.ridge == "auto"
         self.population = Population(task, columns, ridge)
-        own_levels, by_term = options.intercept in (None, "smooth"), options.structure == "by-term"
-        self.structures = Structures(self.population, own_levels, show, by_term)
+        own_levels = options.intercept in (None, "smooth")
+        self.structures = Structures(self.population, own_levels, show, options.structure)
         odds = self.structures.log_odds
         self.name = max(filter(self._admits, odds), key=odds.__getitem__)
         self._final: dict[str, Posterior] = {}
@@ -63,7 +64,7 @@ class Evidence:
 
     def final(self, name: str) -> Posterior:
         if name not in self._final:
-            self._final[name] = at_mode(self.structures.fits[name])
+            self._final[name] = reported(self.structures.fits[name])
         return self._final[name]
 
     def describe(self, estimate: Estimate, notes: Notes) -> None:
@@ -76,13 +77,14 @@ class Evidence:
 
     def add_findings(self, estimate: Estimate, notes: Notes) -> None:
         structures, chances = self.structures, self.structures.probabilities()
-        fits = structures.fits | self._final
+        fits = structures.fits
         chances["independent"] += chances.pop("alike")
-        answers = [(chance, fits[name]) for name, chance in chances.items()]
-        potts = structures.potts
-        add_findings(
-            structures.variation, fits[self.name], answers, potts, estimate, self.options, notes
-        )
+        answers = [
+            (chance, fits[name], structures.misplacement(fits[name]))
+            for name, chance in chances.items()
+            if chance > NEGLIGIBLE_CHANCE
+        ]
+        add_findings(structures.variation, fits[self.name], answers, estimate, self.options, notes)
         labels = labels_by_term(fits[self.name])
         if self.task.world.is_root:
             estimate.tables["intervals"]["cluster"] = labels.ravel()

@@ -49,6 +49,11 @@ class Graph:
         return len(self.names)
 
     @cached_property
+    def is_complete(self) -> bool:
+        """Whether all devices are neighbours, and none nearer than another."""
+        return 0 < 2 * len(self.edges) == self.size * (self.size - 1) and not np.ptp(self.weights)
+
+    @cached_property
     def index(self) -> dict[str, int]:
         return {name: u for u, name in enumerate(self.names)}
 

@@ -11,10 +11,10 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.posterior import constants
-from fedadmm.posterior.clusters import ClusterSearch
+from fedadmm.posterior.clusters import ClusterSearch, search_of, whole_search
 from fedadmm.posterior.design import Design
 from fedadmm.posterior.gaussian import Clusters, Integral, Posterior, Slopes, evaluate
-from fedadmm.posterior.partitions import Potts, log_mean
+from fedadmm.posterior.partitions import Exchangeable, Partitions, log_mean, numbered
 from fedadmm.posterior.variances import Unknowns, estimate
 from fedadmm.problem.task import Groups, Task
 
@@ -70,20 +70,14 @@ def labels_by_term(fit: Posterior) -> Ints:
     labels = np.where(alone, len(labels) + np.arange(len(labels))[:, None], labels)
     # The user's intercept is taken at 0, and so differs wherever a slope does.
     parts = (labels[:, row != 0] for row in task.scaling.to_user_units(task.p))
-    return np.column_stack([_numbered(part) for part in parts])
-
-
-def _numbered(keys: Ints) -> Ints:
-    """The distinct rows, in the order in which they first appear."""
-    _, first, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[labels.ravel()]
+    return np.column_stack([numbered(part) for part in parts])
 
 
 class OneTerm:
     """The likelihood of one coefficient's departures from its average, with the others held."""
 
-    def __init__(self, task: Task, fit: Posterior, j: int, potts: Potts) -> None:
-        self.task, self.potts, prior = task, potts, fit.prior
+    def __init__(self, task: Task, fit: Posterior, j: int, partitions: Partitions) -> None:
+        self.task, self.partitions, prior = task, partitions, fit.prior
         reduced = fit.reduced[:, j, j] * prior.regular
         self.information = reduced / np.maximum(1 - prior.own[j] * reduced, 1e-12)
         gaps = fit.mean[:, j] - fit.beta[j] - prior.case_mix[:, j] @ fit.beta[task.p :]
@@ -107,18 +101,19 @@ class OneTerm:
         task, h = self.task, self.information
         sums = Groups(task, labels).sums(np.column_stack([h, self.scores])) + 1e-300
         z = (self.scores - h * sums[:, 1] / sums[:, 0]) / np.sqrt(h + 1e-300) * (h > 0)
-        left, near = (h > 0) * (1 - h / sums[:, 0]), task.block.neighbour_sums(z[:, None])[:, 0]
-        squares, freedom, along = task.world.sum([z @ z, left.sum(), z @ near])
-        excess = (squares - freedom) / np.sqrt(2 * freedom + 1e-9)
-        moran = along / 2 / np.linalg.norm(task.graph.weights)
+        squares, freedom = task.world.sum([z @ z, (h > 0) @ (1 - h / sums[:, 0])])
+        excess, moran = (squares - freedom) / np.sqrt(2 * freedom + 1e-9), 0.0
+        if not isinstance(self.partitions, Exchangeable):
+            along = task.world.sum(z @ task.block.neighbour_sums(z[:, None])[:, 0])
+            moran = float(along / 2 / np.linalg.norm(task.graph.weights))
         return bool(max(excess, moran) > constants.SEARCH_Z)
 
     def search(self, variance: float) -> ClusterSearch:
         hessians, scores = variance * self.information, np.sqrt(variance) * self.scores
-        return ClusterSearch(self.task, hessians[:, None, None], scores[:, None], self.potts)
+        return search_of(self.task, hessians[:, None, None], scores[:, None], self.partitions)
 
 
-def suffices(task: Task, whole: Posterior, potts: Potts) -> bool:
+def suffices(task: Task, whole: Posterior, partitions: Partitions) -> bool:
     """Whether clusters of whole models differ at most borders in most terms, and none inside."""
     assert isinstance(whole.prior.shared, Clusters)
     labels, errors = whole.prior.shared.labels, np.einsum("ujj->uj", whole.covariances(True))
@@ -126,22 +121,26 @@ def suffices(task: Task, whole: Posterior, potts: Potts) -> bool:
     columns = np.flatnonzero((whole.prior.variances > 0) & (whole.prior.own == 0))
 
     def flat_share() -> float:
-        ends = task.graph.edges[np.not_equal(*labels[task.graph.edges.T])].T
+        pairs = task.graph.edges
+        if isinstance(partitions, Exchangeable):  # a sample of the pairs will do
+            pairs = np.argsort(partitions.turns)[np.add.outer(np.arange(len(labels)), [-1, 0])]
+        ends = pairs[np.not_equal(*labels[pairs.T])].T
         flat = np.subtract(*mean[ends]) ** 2 < constants.FLAT_Z**2 * errors[ends].sum(axis=0)
         return float(flat[:, columns].sum() / max(flat[:, columns].size, 1))
 
     if task.world.from_root(flat_share) > constants.FLAT_SHARE:
         return False
-    return not any(OneTerm(task, whole, j, potts).varies_within(labels) for j in columns.tolist())
+    terms = (OneTerm(task, whole, j, partitions) for j in columns.tolist())
+    return not any(term.varies_within(labels) for term in terms)
 
 
 class TermSearch:
     """`plain` is the fit with independent departures, and `known` a partition of whole models."""
 
     def __init__(
-        self, task: Task, plain: Posterior, design: Design, potts: Potts, known: Ints | None
+        self, task: Task, plain: Posterior, design: Design, prior: Partitions, known: Ints | None
     ) -> None:
-        self.task, self.design, self.potts, self.plain = task, design, potts, plain.prior
+        self.task, self.design, self.partitions, self.plain = task, design, prior, plain.prior
         self.regular = task.federation.allgather(plain.prior.regular)
         self.one, self.each = np.zeros(task.graph.size, np.int64), np.arange(task.graph.size)
         self.known = [] if known is None or known.max() >= _MOST_CLUSTERS else [known]
@@ -174,7 +173,7 @@ class TermSearch:
 
     def _update(self, j: int, afresh: bool) -> bool:
         """Make the coefficient shared, clustered or own, and say whether its clusters changed."""
-        term = OneTerm(self.task, self.fit, j, self.potts)
+        term = OneTerm(self.task, self.fit, j, self.partitions)
 
         def weighed(labels: Ints) -> tuple[float, float, Ints]:
             gain, variance = term.evidence(labels) if labels.any() else (0.0, 0.0)
@@ -192,7 +191,7 @@ class TermSearch:
         elif afresh and starts:  # the first search knew less of the other coefficients
             starts.append(self.each)
         for labels in starts:
-            labels = term.search(variance).best(labels)
+            labels = term.search(variance).best(labels)[0]
             most = min(constants.MOST_CLUSTERS * self.regular.sum(), _MOST_CLUSTERS)
             if 1 < len(np.unique(labels[self.regular])) <= most:
                 found.append(weighed(labels))
@@ -220,7 +219,7 @@ class TermSearch:
         choices = max(count - 1, 0) * np.log(2)
         choices += (count - len(partitions)) * np.log(max(len(partitions), 1))
         kinds = np.log(chances[self.design.shareable]).sum()
-        return float(self.potts.price(*partitions) + choices - kinds)
+        return float(self.partitions.price(*partitions) + choices - kinds)
 
 
 def partitions_of(fit: Posterior) -> list[Ints]:
@@ -234,15 +233,14 @@ def _distinct(labels: Ints) -> list[Ints]:
     return list({column.tobytes(): column for column in labels.T if column.any()}.values())
 
 
-def misplacement(fit: Posterior, potts: Potts) -> Floats:
+def misplacement(task: Task, fit: Posterior, partitions: Partitions) -> Floats:
     """Each own device's squared error from the chance that it belongs to an adjacent cluster."""
-    task, shared = fit.likelihood.task.with_graph(potts.graph), fit.prior.shared
-    if isinstance(shared, Clusters):
-        search = ClusterSearch.of(task, fit, fit.prior, shared.variances, potts)
+    if isinstance(shared := fit.prior.shared, Clusters):
+        search = whole_search(task, fit, fit.prior, shared.variances, partitions)
         return search.misplacement(shared.labels, fit.mean * (shared.variances > 0))
     errors = np.zeros((task.count, task.p, task.p))
     if isinstance(shared, TermClusters):
         for j in np.flatnonzero(shared.variances).tolist():
-            search = OneTerm(task, fit, j, potts).search(shared.variances[j])
+            search = OneTerm(task, fit, j, partitions).search(shared.variances[j])
             errors[:, j, j] = search.misplacement(shared.labels[:, j], fit.mean[:, [j]])[:, 0, 0]
     return errors

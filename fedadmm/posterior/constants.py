@@ -14,7 +14,7 @@ CORRELATIONS = (0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98)
 noise cannot be told from a device's level."""
 SHARES = (0.3, 0.65, 0.85, 1.0)
 """The same for a series' share. The rest of its noise is independent, as that of counts is."""
-OUTLASTING = 0.5
+OUTLASTING = 1.0
 """A series that is worth fewer independent rows has noise that never returns to its mean."""
 SORTED = 0.05
 """A file is sorted by its target if fewer than this share of the steps go the other way. A few
@@ -35,6 +35,14 @@ LEAST_FREEDOM = 5
 """Of a device's t distribution: the fewest degrees at which it has a fourth moment."""
 GARROTE = 2.0
 """A design effect is believed as far as its squared z exceeds this, which is Akaike's threshold."""
+STRAY_FREEDOM, STRAY_Z = 2.0, 1.5
+"""A device of few rows may hold a stray one that its own fit hides. So its noise is believed to so
+many degrees beyond its own residuals, once its misfit exceeds chance by so many standard errors."""
+STRAY_FACTOR = 1.25
+"""If that raises no dispersion by so much, it is not worth another fit."""
+SANDWICH_BIAS = 0.2
+"""The relative error of a design effect from one block of rows in each device. It falls with the
+root of the blocks, but not with the devices, thousands of which would make a finding of it."""
 
 # --- Priors
 

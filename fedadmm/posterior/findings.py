@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from fedadmm.arrays import Flags
+from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import Notes, some
 from fedadmm.model.cox import CoxRisks
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
-from fedadmm.posterior import constants
 from fedadmm.posterior.effect import common_effects, own_effects
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.hazards import hazard_levels
 from fedadmm.posterior.intervals import interval_tables, squared_errors, squares
 from fedadmm.posterior.levels import levels_of
-from fedadmm.posterior.partitions import Potts
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.terms import terms_of, unidentified
 from fedadmm.posterior.variation import Variation
@@ -31,24 +29,25 @@ _DEPENDENCE = {
 def add_findings(
     variation: Variation,
     chosen: Posterior,
-    answers: list[tuple[float, Posterior]],
-    potts: Potts | None,
+    answers: list[tuple[float, Posterior, Floats | float]],
     estimate: Estimate,
     options: NetworkFusionOptions,
     notes: Notes,
 ) -> None:
-    """`answers` are the posteriors that the intervals mix, with their probabilities. Collective."""
+    """`answers` are the posteriors that the intervals mix. Collective.
+
+    Each has its probability before it, and after it the squared errors of misplaced devices.
+    """
     task, theta, population = variation.task, estimate.theta, variation.population
     noise, units = population.fit.likelihood.noise, task.scaling.to_user_units(task.p)
     confidence, effect = options.confidence, effect_columns(task, options.effect)
-    answers = [answer for answer in answers if answer[0] > constants.NEGLIGIBLE_CHANCE]
     biases, errors = np.zeros(theta.shape), np.zeros((task.count, task.p, task.p))
-    total = sum(chance for chance, _ in answers)
-    for chance, fit in answers:
-        bias, error = squared_errors(variation, population.cautious(fit), theta, potts)
+    total = sum(chance for chance, *_ in answers)
+    for chance, fit, misplaced in answers:
+        bias, error = squared_errors(variation, population.cautious(fit), theta)
         biases += chance / total * bias
-        errors += chance / total * error
-    freedom = 1 / (1 / noise.freedom + 1 / noise.curvature_freedom + 1e-9)
+        errors += chance / total * (error + misplaced)
+    freedom = noise.joint_freedom
     posterior = theta - biases, errors - squares(biases)
     estimate.tables |= levels_of(population, *posterior, freedom[0], confidence)
     if isinstance(task.risk, CoxRisks) and task.filled > 1:

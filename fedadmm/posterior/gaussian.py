@@ -40,6 +40,36 @@ class Integral(NamedTuple):
     converged: bool = True
 
 
+class Departures(NamedTuple):
+    """Normal ones in some of the `columns`, each given the information of its device or cluster."""
+
+    columns: Ints
+    covariances: Floats
+    log_determinants: Floats
+    """log det(I + prior covariance × information)."""
+
+    @classmethod
+    def of(cls, hessians: Floats, variances: Floats, correlation: Floats | None = None) -> Self:
+        """`variances` has one row for all, or one for each."""
+        columns = np.flatnonzero(variances.any(axis=0))
+        roots = np.sqrt(variances[:, columns])
+        scales = roots[:, :, None] * roots[:, None, :]
+        inside = hessians.take(columns, axis=1).take(columns, axis=2) * scales
+        if not inside.size:
+            return cls(columns, inside, np.zeros(len(inside)))
+        if correlation is not None:
+            correlation = correlation[np.ix_(columns, columns)]
+            inside = correlation.T @ inside @ correlation
+        inverses = invert(inside, 1 + 1e-13 * np.einsum("ujj->uj", inside))
+        inverses = inverses if correlation is None else correlation @ inverses @ correlation.T
+        return cls(columns, inverses * scales, log_determinants(inside))
+
+    def padded(self, p: int) -> Floats:
+        covariances = np.zeros((len(self.covariances), p, p))
+        covariances[:, self.columns[:, None], self.columns] = self.covariances
+        return covariances
+
+
 class Shared(Protocol):
     @property
     def variances(self) -> Floats:
@@ -72,17 +102,16 @@ class Prior:
 
     @property
     def root(self) -> Floats:
-        """Of the covariance of d, without columns of zeros."""
+        """Of the covariance of d."""
         root = np.diag(np.sqrt(self.own))
-        root = root if self.correlation is None else root @ self.correlation
-        return np.ascontiguousarray(root[:, root.any(axis=0)])
+        return root if self.correlation is None else root @ self.correlation
 
     @property
     def variances(self) -> Floats:
         """Of d + s."""
         return self.own + (self.shared.variances[: len(self.own)] if self.shared else 0)
 
-    @property
+    @cached_property
     def regular(self) -> Flags:
         return np.asarray(~self.apart.any(axis=1))
 
@@ -109,6 +138,7 @@ class Posterior:
     """How the forces move with the errors of β."""
     reduced: Floats
     """Each device's information with its own departure integrated out."""
+    own: Departures
     integral: Integral | None
     slopes: Slopes
     """In the own variances, and then in the shared departures' parameters."""
@@ -121,6 +151,13 @@ class Posterior:
     def evidence(self) -> float:
         return self.log_likelihood - self.price
 
+    @property
+    def warm(self) -> Prior:
+        """The prior, from which an iterative integral starts where this one ended."""
+        if shared := self.prior.shared:
+            shared = shared.with_variances(shared.variances, self.integral)
+        return replace(self.prior, shared=shared)
+
     @cached_property
     def precisions(self) -> Floats:
         """The covariance of each device's force before its rows are seen, given β."""
@@ -131,8 +168,7 @@ class Posterior:
     @cached_property
     def own_covariances(self) -> Floats:
         """Of each device's own departure, given all else, over `scale`."""
-        roots = _own_roots(self.prior)
-        return np.asarray(roots @ _absorbed(self.likelihood.hessians, roots)[0] @ roots.mT)
+        return self.own.padded(len(self.prior.own))
 
     def case_mix_test(self) -> tuple[float, float]:
         """Wald's χ² for γ = 0, and its effective degrees of freedom."""
@@ -144,6 +180,8 @@ class Posterior:
     def covariances(self, given_beta: bool = False) -> Floats:
         """Of each own device's coefficients."""
         prior, hessians, own = self.prior, self.likelihood.hessians, self.own_covariances
+        if given_beta and not self.integral:
+            return self.scale * own
         count, p = self.mean.shape
         errors = self.beta_root[:p] + prior.case_mix @ self.beta_root[p:]
         shared = np.zeros((count, p, p))
@@ -160,47 +198,44 @@ class Posterior:
 def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
     task, hessians = likelihood.task, likelihood.hessians
     world, p, mix = task.world, task.p, prior.case_mix
-    origin, gradients = (
-        np.append(likelihood.origin, np.zeros(mix.shape[2])),
-        likelihood.at_origin[1],
-    )
+    origin, gradients = np.zeros(len(prior.ridge)), likelihood.at_origin[1]
+    origin[:p] = likelihood.origin
     terms = np.concatenate([-gradients[:, :, None], hessians, hessians @ mix], axis=2)
 
-    roots = _own_roots(prior)
-    inverses, determinants = _absorbed(hessians, roots)
-    own = inverses @ (roots.mT @ terms)
-    terms -= (hessians @ roots) @ own
-    reduced, determinant = np.ascontiguousarray(terms[:, :, 1 : p + 1]), determinants.sum()
+    variances = prior.own[None]
+    if not prior.regular.all():
+        variances = np.where(prior.regular[:, None], prior.own, prior.apart)
+    own = Departures.of(hessians, variances, prior.correlation)
+    solved = own.covariances @ terms.take(own.columns, axis=1)
+    terms -= hessians.take(own.columns, axis=2) @ solved
+    reduced, determinant = np.ascontiguousarray(terms[:, :, 1 : p + 1]), own.log_determinants.sum()
 
-    integral = prior.shared.integrate(terms) if prior.shared else None
-    if integral:
-        terms, determinant = (
-            terms - reduced @ integral.solved,
-            determinant + integral.log_determinant,
-        )
+    if integral := prior.shared.integrate(terms) if prior.shared else None:
+        terms = terms - reduced @ integral.solved
+        determinant += integral.log_determinant
 
-    sums = world.sum(np.vstack([terms.sum(axis=0), np.tensordot(mix, terms, ([0, 1], [0, 1]))]))
+    flat = terms.reshape(-1, terms.shape[2])
+    of_mix = mix.reshape(len(flat), mix.shape[2]).T @ flat
+    sums = world.sum(np.concatenate([terms.sum(axis=0), of_mix]))
     root, beta_determinant = _covariance_root(sums[:, 1:] + prior.ridge)
     move = root @ (root.T @ (sums[:, 0] - prior.ridge @ origin))
-    beta, mixing = (
-        origin + move,
-        np.vstack([np.eye(1, len(move) + 1), np.column_stack([-move, root])]),
-    )
+    beta, mixing = origin + move, np.eye(len(move) + 1)
+    mixing[1:, 0], mixing[1:, 1:] = -move, root
 
-    mean, departures = beta[:p] + mix @ beta[p:], own @ mixing[:, 0]
+    mean, departures = beta[:p] + mix @ beta[p:], solved @ mixing[:, 0]
     if integral:
         shared = integral.solved @ mixing[:, 0]
         mean += shared
-        departures -= np.einsum("ukj,uj->uk", own[:, :, 1 : p + 1], shared)
-    mean += (roots @ departures[:, :, None])[:, :, 0]
-    terms = (terms.reshape(-1, len(mixing)) @ mixing).reshape(terms.shape)
+        departures -= np.einsum("ukj,uj->uk", solved[:, :, 1 : p + 1], shared)
+    mean[:, own.columns] += departures
+    terms = (flat @ mixing).reshape(terms.shape)
 
-    misfit = 2 * likelihood.evaluate(mean)[0].sum() + np.square(departures).sum()
     forces, loadings, traces = terms[:, :, 0], terms[:, :, 1:], np.einsum("ujj->uj", reduced)
+    misfit = 2 * likelihood.evaluate(mean)[0].sum() + np.vdot(departures, forces[:, own.columns])
     if integral:
         traces = traces - np.einsum("ujk,ujk->uj", reduced @ integral.covariances, reduced)
-    slopes = _slopes(prior.regular.astype(float), forces, traces - np.square(loadings).sum(axis=2))
-    every = np.hstack([slopes, integral.slopes(mixing)]) if integral else np.array(slopes)
+    slopes = _slopes(prior.regular.astype(float), forces, traces - _squares(loadings))
+    every = np.concatenate([slopes, integral.slopes(mixing)], axis=1) if integral else slopes
     total = world.sum(np.append([misfit, determinant], every))
     (misfit, determinant), slopes = total[:2], Slopes(*total[2:].reshape(3, -1))
     misfit += beta @ prior.ridge @ beta
@@ -224,6 +259,7 @@ def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
         forces,
         loadings,
         reduced,
+        own,
         integral,
         slopes,
         () if integral is None or integral.converged else ("the smooth field",),
@@ -243,20 +279,19 @@ class Clusters:
         return replace(self, variances=variances)
 
     def integrate(self, terms: Floats) -> Integral:
-        groups, root = self.groups, np.diag(np.sqrt(self.variances))[:, self.variances > 0]
-        totals = groups.totals(terms)
-        hessians = np.ascontiguousarray(totals[:, :, 1 : len(root) + 1])
-        inverses, determinants = _absorbed(hessians, root)
-        covariances = root @ inverses @ root.T
+        groups, p, totals = self.groups, len(self.variances), self.groups.totals(terms)
+        hessians = np.ascontiguousarray(totals[:, :, 1 : p + 1])
+        departures = Departures.of(hessians, self.variances[None])
+        covariances = departures.padded(p)
         solved = covariances @ totals
 
         def slopes(mixing: Floats) -> Slopes:
             left = totals - hessians @ solved
             mixed = left @ mixing
-            traces = np.einsum("ujj->uj", left[:, :, 1 : len(root) + 1])
-            return _slopes(groups.share, mixed[:, :, 0], traces - np.square(mixed[:, :, 1:]).sum(2))
+            traces = np.einsum("ujj->uj", left[:, :, 1 : p + 1])
+            return _slopes(groups.share, mixed[:, :, 0], traces - _squares(mixed[:, :, 1:]))
 
-        determinant = float(groups.share @ determinants)
+        determinant = float(groups.share @ departures.log_determinants)
         return Integral(solved[groups.of], covariances[groups.of], determinant, slopes)
 
 
@@ -268,22 +303,8 @@ def log_determinants(matrices: Floats) -> Floats:
     return np.asarray(np.log(pivots(shifted, 1.0)).sum(axis=1))
 
 
-def _own_roots(prior: Prior) -> Floats:
-    """One root for all own devices or, if any is apart, one for each."""
-    root, regular = prior.root, prior.regular
-    if regular.all():
-        return root
-    padded = np.pad(root, [(0, 0), (0, len(root) - root.shape[1])])
-    wide = np.sqrt(prior.apart)[:, :, None] * np.eye(len(root))
-    return np.where(regular[:, None, None], padded, wide)
-
-
-def _absorbed(hessians: Floats, roots: Floats) -> tuple[Floats, Floats]:
-    """(I + RᵀHR)⁻¹, and the log-determinant of what is inverted."""
-    inside = roots.mT @ hessians @ roots
-    if not inside.size:
-        return inside, np.zeros(len(inside))
-    return invert(inside, 1 + 1e-13 * np.einsum("ujj->uj", inside)), log_determinants(inside)
+def _squares(loadings: Floats) -> Floats:
+    return np.asarray(np.einsum("ujk,ujk->uj", loadings, loadings))
 
 
 def _slopes(weights: Floats, forces: Floats, traces: Floats) -> Slopes:

@@ -46,7 +46,7 @@ def hazard_levels(population: Population, confidence: float) -> tuple[Columns, f
     federation = replace(task.federation, rows=counts, features=())
     counted = Population(Task(federation, Poisson(), Scaling.identity(0, True)), Objective())
     variation, mean = Variation(counted), counted.fit.mean
-    biases, errors = squared_errors(variation, counted.fit, mean, None)
+    biases, errors = squared_errors(variation, counted.fit, mean)
     average, level, error = departures(counted, mean - biases, errors - squares(biases))
 
     # An error in the slopes moves a level as far as the device's case mix is unusual.

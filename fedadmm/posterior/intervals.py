@@ -12,9 +12,7 @@ import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.posterior import constants
-from fedadmm.posterior.by_term import misplacement
 from fedadmm.posterior.gaussian import Posterior, evaluate
-from fedadmm.posterior.partitions import Potts
 from fedadmm.posterior.spreads import Spreads, spreads_of
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.task import Task
@@ -37,20 +35,14 @@ def over_spreads(
 
     Each term's spread is judged by itself, so that unrelated columns have no say in its interval.
     """
-    task, prior = fit.likelihood.task, fit.prior
+    task, prior = fit.likelihood.task, fit.warm
     few = task.filled < constants.MANY_DEVICES and columns.any()
-    if prior.shared:
-        prior = replace(
-            prior, shared=prior.shared.with_variances(prior.shared.variances, fit.integral)
-        )
     for chance, weight in _FIVE_NODES if few else _ONE_NODE:
         own = np.where(columns, spreads.quantiles(chance)[: task.p] / fit.scale, prior.own)
         yield weight, replace(evaluate(fit.likelihood, replace(prior, own=own)), scale=fit.scale)
 
 
-def squared_errors(
-    variation: Variation, fit: Posterior, theta: Floats, potts: Potts | None
-) -> tuple[Floats, Floats]:
+def squared_errors(variation: Variation, fit: Posterior, theta: Floats) -> tuple[Floats, Floats]:
     """For each own device under one structure, θ's expected error and its square. Collective."""
     task, spreads, design = variation.task, variation.spreads, variation.population.design
     if fit.prior.shared or task.world.max((~fit.prior.regular & design.used).any()):
@@ -59,7 +51,7 @@ def squared_errors(
     for weight, part in over_spreads(fit, spreads, design.estimated):
         biases += weight * (theta - part.mean)
         errors += weight * (part.covariances() + squares(part.mean - theta))
-    return biases, errors + misplacement(fit, potts) if potts else errors
+    return biases, errors
 
 
 def interval_table(

@@ -27,9 +27,6 @@ class Likelihood:
     hessians: Floats
     weights: Floats
     """Roughly, the multiple of the device's summed loss that this is."""
-    departures: Floats | None = None
-    """By how much the covariance of the device's gradient exceeds its Hessian, by its own rows.
-    Each is far too noisy to use, but their sums are not."""
     skew: Floats | float = 0.0
     """The part of the `gradients` that takes the posterior from its mode to its mean."""
 
@@ -51,17 +48,12 @@ class Likelihood:
             whitening = inverse_roots(effects * np.outer(unit, unit), 0.0) * unit
         deviations = np.sqrt(noise.dispersions)[:, None, None]
         response, design = whitening @ response / deviations, whitening @ design / deviations
-        back = design.mT @ whitening
-        # The diagonal of the matrix that turns the loss's gradient into this one.
-        factors = np.einsum("ujk,ukj->uj", back / deviations, standardizers).max(axis=1)
-        return cls(
-            *given,
-            np.square(response).sum(axis=(1, 2)) / 2,
-            (design.mT @ response)[:, :, 0],
-            design.mT @ design,
-            np.where(factors > 0, factors, weights) if task.model.robust else weights,
-            None if noise.departures is None else back @ noise.departures @ back.mT,
-        )
+        if task.model.robust:  # by the matrix that turns the loss's gradient into this one
+            back = design.mT @ whitening / deviations
+            factors = np.einsum("ujk,ukj->uj", back, standardizers).max(axis=1)
+            weights = np.where(factors > 0, factors, weights)
+        values, gradients = np.square(response).sum(axis=(1, 2)) / 2, design.mT @ response
+        return cls(*given, values, gradients[:, :, 0], design.mT @ design, weights)
 
     def at(self, point: Floats, safe: bool = False) -> "Likelihood":
         """Expanded elsewhere. A `safe` one has Hessians under which no step overshoots a kink."""
@@ -91,6 +83,17 @@ class Likelihood:
         hessians = self.hessians * roots[:, :, None] * roots[:, None, :]
         return replace(
             self, gradients=self.gradients - self.skew + skew, hessians=hessians, skew=skew
+        )
+
+    def widened(self, factors: Floats) -> "Likelihood":
+        """With each device's dispersion so many times larger."""
+        return replace(
+            self,
+            noise=replace(self.noise, dispersions=self.noise.dispersions * factors),
+            values=self.values / factors,
+            gradients=self.gradients / factors[:, None],
+            hessians=self.hessians / factors[:, None, None],
+            weights=self.weights / factors,
         )
 
     def uncorrected(self) -> "Likelihood":

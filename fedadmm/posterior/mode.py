@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import inner
 from fedadmm.kernels.dense import apply
-from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
+from fedadmm.posterior.gaussian import Posterior, evaluate
 
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
@@ -25,6 +25,18 @@ def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     found, converged = (_majorized if task.model.robust else _newton)(fit, tolerance)
     failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}
     return replace(found, price=fit.price, failures=tuple(sorted(failures)))
+
+
+def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
+    """`at_mode`; but for classes, each device's own departure is then moved from mean to mode.
+
+    A prediction takes the coefficients as certain, and at their mean it would be too bold.
+    """
+    fit = at_mode(fit, tolerance)
+    if not fit.likelihood.task.world.max(np.any(fit.likelihood.skew)):
+        return fit
+    step = apply(fit.own_covariances, np.broadcast_to(fit.likelihood.skew, fit.mean.shape))
+    return replace(fit, mean=fit.mean + step)
 
 
 def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
@@ -47,7 +59,7 @@ def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
                 averaged = fit.prior.regular & (tolerance >= NEAR)
                 covariances = fit.covariances(True) * averaged[:, None, None]
             likelihood = likelihood.averaged(covariances)
-        fit, before, last = evaluate(likelihood, _continued(fit)), moved, step
+        fit, before, last = evaluate(likelihood, fit.warm), moved, step
         if moved < tolerance:
             return fit, True
     return fit, False
@@ -58,17 +70,11 @@ def _majorized(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
     task, likelihood, converged = fit.likelihood.task, fit.likelihood, False
     for _ in range(_MOST_STEPS):
         point = fit.mean
-        fit = evaluate(likelihood.at(point, safe=True), _continued(fit))
+        fit = evaluate(likelihood.at(point, safe=True), fit.warm)
         step = fit.mean - point
         moved = float(task.world.sum(inner(step, apply(likelihood.hessians, step)).sum()))
         if converged := moved < (tolerance / 2) ** 2 * np.sqrt(task.filled):
             break
     # At a kink, the gradient is that subgradient which the prior balances.
     balanced = replace(likelihood.at(fit.mean), gradients=-fit.forces)
-    return evaluate(balanced, _continued(fit)), converged
-
-
-def _continued(fit: Posterior) -> Prior:
-    if not (shared := fit.prior.shared):
-        return fit.prior
-    return replace(fit.prior, shared=shared.with_variances(shared.variances, fit.integral))
+    return evaluate(balanced, fit.warm), converged

@@ -58,6 +58,8 @@ class Noise:
     """(p,): the degrees of freedom behind each coefficient's sampling variance."""
     residual_freedom: float = 0.0
     """Those that the devices' own fits leave in all."""
+    own_freedom: Floats | float = np.inf
+    """Those behind each φ_u, where devices differ in it."""
     kurtosis: Floats | float = 3.0
     """Of a device's standardized error. It is above 3 where each has its own estimated φ_u."""
     dependence: Dependence | None = None
@@ -65,13 +67,16 @@ class Noise:
     """None if the working model needs no correction but φ_u."""
     design_effects: Floats | None = None
     """K."""
-    departures: Floats | None = None
-    """How each device's own sandwich departs from K, in the columns where K is believed."""
     curvatures: Floats | float = 1.0
     """a_u."""
     curvature_effects: Floats | None = None
     """B."""
     curvature_freedom: Floats | float = np.inf
+
+    @property
+    def joint_freedom(self) -> Floats:
+        """With the error of the curvatures, which a test of no difference does not need."""
+        return np.asarray(1 / (1 / self.freedom + 1 / self.curvature_freedom + 1e-9))
 
 
 def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence | None) -> Noise:
@@ -126,9 +131,9 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
         dispersions=dispersions,
         freedom=1 / (effects.variances / 2 + 1 / (total or rows) + 1e-300),
         residual_freedom=total,
+        own_freedom=freedom,
         kurtosis=3 + float(task.world.sum(used @ (6 / (freedom - 4)))) / task.filled,
         design_effects=effects.matrix,
-        departures=effects.departures,
     )
 
 
@@ -221,7 +226,6 @@ class _Effects(NamedTuple):
     matrix: Floats
     variances: Floats
     """Of its diagonal, relatively."""
-    departures: Floats
 
 
 def _effects(
@@ -259,9 +263,8 @@ def _effects(
     diagonal = np.maximum(diagonal, floor)
     correlations /= max(-np.linalg.eigvalsh(correlations)[0] / 0.95, 1)  # positive definite
     effects = (eye + correlations) * np.sqrt(np.outer(diagonal, diagonal))
-    root = np.linalg.cholesky(effects)
-    departures = (observed - root @ expected @ root.T) * np.maximum.outer(believed, believed)
-    return _Effects(effects, variances * believed, departures)
+    bias = constants.SANDWICH_BIAS**2 * task.filled / max(blocks, task.filled)
+    return _Effects(effects, (variances + bias) * believed)
 
 
 def _garrote(estimates: Floats, variances: Floats | float) -> Floats:

@@ -1,17 +1,19 @@
 """How probable a partition of the graph is beforehand. Nothing here depends on any rows."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.components import components
 from fedadmm.kernels.forest import spanning_forest
 from fedadmm.model.graph import Graph
 from fedadmm.posterior.constants import STRONGEST_DEVICE, STRONGEST_EDGE
 
 _ORDERS, _MANY_EDGES = 6, 5000  # over which a partition's prior is averaged, where that is cheap
+_CONCENTRATIONS = np.exp(np.arange(-2.0, 3))
 
 
 class Contacts(NamedTuple):
@@ -31,61 +33,86 @@ def contacts(source: Ints, cluster: Ints, weights: Floats) -> Contacts:
     return Contacts(*np.divmod(keys, count), total, first)
 
 
-class Potts:
+class Partitions(ABC):
+    """A prior whose own parameters are unknown, and mixed over a grid."""
+
+    def __init__(self, turns: Ints) -> None:
+        """`turns` numbers the devices afresh, so that their names play no part."""
+        self.turns = turns
+
+    @abstractmethod
+    def connected(self, labels: Ints) -> Ints:
+        """With each cluster split into its connected parts, and numbered afresh."""
+
+    @abstractmethod
+    def log_probabilities(self, labels: Ints, rough: bool) -> Floats:
+        """For each point of the grid. `rough` ones are enough to compare a search's partitions."""
+
+    def price(self, *partitions: Ints, rough: bool = False) -> float:
+        """Minus the log-probability of partitions that have the parameters in common."""
+        logs = sum((self.log_probabilities(labels, rough) for labels in partitions), np.zeros(1))
+        return -float(log_mean(logs))
+
+
+class Exchangeable(Partitions):
+    """On a complete graph, a device joins a cluster with odds of its size, and a new one with α.
+
+    That is the Chinese restaurant process. Devices that are not `regular` stay alone, for nothing.
+    """
+
+    def __init__(self, turns: Ints, regular: Flags) -> None:
+        super().__init__(turns)
+        self.regular = regular
+        steps = np.arange(regular.sum())
+        self._totals = np.array([np.log(alpha + steps).sum() for alpha in _CONCENTRATIONS])
+        self._log_factorials = np.log(np.maximum(steps, 1)).cumsum()
+
+    def connected(self, labels: Ints) -> Ints:
+        return numbered(labels)
+
+    def log_probabilities(self, labels: Ints, rough: bool) -> Floats:
+        sizes = np.bincount(labels[self.regular])
+        seatings = self._log_factorials[sizes[sizes > 0] - 1]
+        return np.asarray(len(seatings) * np.log(_CONCENTRATIONS) + seatings.sum() - self._totals)
+
+
+class Potts(Partitions):
     """A device joins a cluster with odds that grow by e^β for each edge that it has to it."""
 
-    def __init__(self, graph: Graph, turns: Ints) -> None:
-        """`turns` numbers the devices afresh, so that their names play no part."""
+    def __init__(self, turns: Ints, graph: Graph) -> None:
+        super().__init__(turns)
         self.graph, self.weights = graph, graph.weights / graph.weights.mean()
         degree = 2 * len(graph.edges) / np.count_nonzero(graph.degrees)
         self.couplings = min(STRONGEST_EDGE, STRONGEST_DEVICE / degree) * 0.5 ** np.arange(6)
-        self._turns, self._orders = turns, dict[int, Ints]()
-        self._priced: dict[bytes, Floats] = {}
+        self._orders, self._known = dict[int, Ints](), dict[tuple[int, int], Floats]()
 
     def connected(self, labels: Ints) -> Ints:
-        """With each cluster split into its connected parts, and numbered afresh."""
         edges = self.graph.edges
-        return components(len(labels), edges[labels[edges[:, 0]] == labels[edges[:, 1]]])
+        return components(len(labels), edges[np.equal(*labels[edges.T])])
 
-    def borders(self, labels: Ints) -> Contacts:
-        """The contacts of all devices that touch another cluster than their own."""
-        ends = self.graph.edges
-        on_border = np.zeros(len(labels), dtype=bool)
-        on_border[ends[labels[ends[:, 0]] != labels[ends[:, 1]]]] = True
-        which = on_border[source := ends.ravel()]
-        return contacts(
-            source[which], labels[ends[:, ::-1].ravel()[which]], self.weights.repeat(2)[which]
-        )
+    def moves(self, labels: Ints) -> tuple[Ints, Ints, Floats]:
+        """Each device that touches another cluster, that cluster, and the log-odds of going there.
 
-    def coupling(self, labels: Ints, borders: Contacts) -> float:
-        """The β under which the neighbours predict each device's cluster best."""
-        own = labels[borders.source] == borders.cluster
-        held = np.bincount(borders.source[own], borders.weight[own], len(labels))
-        lead = (borders.weight - held[borders.source])[~own]
-        with np.errstate(over="ignore"):
-            costs = [
-                np.log1p(np.bincount(borders.source[~own], np.exp(beta * lead))).sum()
-                for beta in self.couplings
-            ]
-        return float(self.couplings[np.argmin(costs)])
-
-    def price(self, *partitions: Ints) -> float:
-        """Minus the log-probability of partitions that have β and α in common.
-
-        Each one's is a mean over several orders, since a border costs more if it is crossed often.
+        They are taken at the β under which the neighbours predict each device's cluster best.
         """
-        orders = _ORDERS if len(self.weights) < _MANY_EDGES else 1
-        logs = np.zeros(1)
-        for labels in partitions:
-            if (key := labels.tobytes()) not in self._priced:
-                firsts = np.arange(orders) * self.graph.size // orders
-                self._priced[key] = log_mean([self._in_order(labels, k) for k in firsts.tolist()])
-            logs = logs + self._priced[key]
-        return -float(log_mean(logs))
+        ends, on_border = self.graph.edges, np.zeros(len(labels), bool)
+        on_border[ends[np.not_equal(*labels[ends.T])]] = True
+        halves = np.flatnonzero(on_border[near := ends.ravel()])
+        met = contacts(near[halves], labels[near[halves ^ 1]], self.weights[halves // 2])
+        own = labels[met.source] == met.cluster
+        held = np.bincount(met.source[own], met.weight[own], len(labels))
+        source, lead = met.source[~own], (met.weight - held[met.source])[~own]
+        odds = np.exp(np.minimum(np.outer(self.couplings, lead), 500))
+        costs = [np.log1p(np.bincount(source, row)).sum() for row in odds]
+        return source, met.cluster[~own], self.couplings[np.argmin(costs)] * lead
 
-    def log_probability(self, labels: Ints) -> float:
-        """In one order, which is enough to compare the partitions of a search."""
-        return float(log_mean(self._in_order(labels, 0)))
+    def log_probabilities(self, labels: Ints, rough: bool) -> Floats:
+        """A mean over several orders, since a border costs more if it is crossed often."""
+        orders = 1 if rough or len(self.weights) >= _MANY_EDGES else _ORDERS
+        if (key := (hash(labels.tobytes()), orders)) not in self._known:
+            firsts = np.arange(orders) * self.graph.size // orders
+            self._known[key] = log_mean([self._in_order(labels, k) for k in firsts.tolist()])
+        return self._known[key]
 
     def _in_order(self, labels: Ints, first: int) -> Floats:
         """Devices choose in turn, breadth first, among their earlier neighbours' clusters.
@@ -96,7 +123,7 @@ class Potts:
         """
         graph = self.graph
         if first not in self._orders:
-            turns = (self._turns - first) % graph.size
+            turns = (self.turns - first) % graph.size
             renumbered = Graph.from_pairs(graph.names, turns[graph.edges]).edges
             turns = np.argsort(spanning_forest(graph.size, renumbered).order)[turns]
             swap = np.diff(turns[graph.edges]) > 0
@@ -118,6 +145,12 @@ class Potts:
             chosen = exponents[own].sum() + others * np.log(alphas)
             odds += list(chosen - times @ np.log(totals[:, None] + alphas))
         return np.asarray(np.array(odds) - kinds)
+
+
+def numbered(keys: Ints) -> Ints:
+    """The distinct keys, or rows of keys, numbered in the order in which they first appear."""
+    _, first, labels = np.unique(keys, True, True, axis=0 if keys.ndim > 1 else None)
+    return np.argsort(np.argsort(first))[labels.ravel()]
 
 
 def log_mean(logs: ArrayLike) -> Floats:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Flags, Floats, inner
+from fedadmm.kernels.dense import apply, invert
 from fedadmm.posterior import constants
 from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.design import Design
@@ -57,8 +58,10 @@ class Population:
         if self.drifting:  # such noise is as much the device's own as its coefficients are
             self.start = self._fitted(moments, None)
         wald, freedom = self.start.case_mix_test()
+        likelihood, prior = without_strays(self.start), self.start.prior
         if wald / 2 < constants.LEAST_GAIN * freedom:  # Hausman's test: the means do not mislead
-            likelihood, prior = self.start.likelihood, self.start.prior.without_case_mix()
+            prior = prior.without_case_mix()
+        if likelihood is not self.start.likelihood or prior is not self.start.prior:
             self.start = self._estimated(likelihood, prior)
 
     def likelihood(self, moments: Moments, dependence: Dependence | None) -> Likelihood:
@@ -89,9 +92,14 @@ class Population:
         )
 
     def setting_apart(self, devices: Flags) -> Posterior:
-        """The fit in which these too are apart from the rest."""
-        likelihood, prior = self.start.likelihood, self.start.prior
-        prior = replace(prior, apart=self._apart(likelihood, prior.units, devices))
+        """The fit in which these too are apart, each with as wide a prior as its slopes ask for."""
+        fit, slopes = self.start, self.task.slopes
+        likelihood, prior, units = fit.likelihood, fit.prior, fit.prior.units * slopes
+        excess = (fit.forces**2 / fit.scale - np.einsum("ujj->uj", fit.reduced)) @ units
+        step = np.abs(excess) / (fit.reduced**2 @ units @ units + 1e-300)  # of Fisher's scoring
+        apart = self._apart(likelihood, prior.units, devices)
+        wanted = np.minimum(prior.own + np.outer(step, units), apart)
+        prior = replace(prior, apart=np.where(np.outer(devices, slopes), wanted, apart))
         return self._estimated(at_mode(self._estimated(likelihood, prior, True)).likelihood, prior)
 
     def _first_point(self) -> Floats:
@@ -165,3 +173,24 @@ class Population:
         own = task.sizes[:, None] / np.where(information > 0, information, np.inf)
         widest = self.widest(np.maximum(own * task.model.free_dispersion, units))
         return np.asarray((devices | self.design.odd)[:, None] * widest)
+
+
+def without_strays(fit: Posterior) -> Likelihood:
+    """With more noise on the devices that lie far from the fit, for the few rows that they have.
+
+    This is a step of EM for Student's t (Lange, Little and Taylor, Robust statistical modeling
+    using the t distribution, 1989). Without it, one stray row would pass for a slope that varies.
+    """
+    likelihood, task, noise = fit.likelihood, fit.likelihood.task, fit.likelihood.noise
+    if not (noise.basis and (task.model.free_dispersion or task.model.counts)) or task.model.robust:
+        return likelihood
+    hessians, gradients = likelihood.hessians, likelihood.evaluate(fit.mean)[1]
+    inverses = invert(hessians, 1e-9 * np.einsum("ujj->uj", hessians) + 1e-12 / fit.prior.units)
+    misfit = inner(gradients, apply(inverses, gradients)) / fit.scale
+    expected = np.abs(np.einsum("ujk,ujk->u", inverses - fit.own_covariances, hessians))
+    left = np.maximum(task.sizes - task.p, 0)
+    freedom = np.minimum(noise.own_freedom, constants.STRAY_FREEDOM + left)
+    factors = (freedom + misfit - constants.STRAY_Z * np.sqrt(2 * expected)) / (freedom + expected)
+    if task.world.max(factors.max(initial=0)) < constants.STRAY_FACTOR:
+        return likelihood
+    return likelihood.widened(np.maximum(factors, 1))

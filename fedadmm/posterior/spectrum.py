@@ -45,11 +45,6 @@ class Spectrum:
         """The `counts` without the constant, which belongs to μ."""
         return np.asarray(self.counts - (self.values == 0))
 
-    @property
-    def is_flat(self) -> bool:
-        """Whether the graph is complete, and so cannot tell near devices from far ones."""
-        return bool(self.counts[0] == 1 and np.ptp(self.values[1:]) < 1e-6 * self.values.max())
-
 
 def _laplacian(graph: Graph, degrees: Floats, x: Floats) -> Floats:
     to, source = graph.edges.ravel(), graph.edges[:, ::-1].ravel()

@@ -77,19 +77,6 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
     )
     estimates *= np.sqrt(np.maximum(1 - precisions / total, 0) / np.maximum(1 - leverages, 0.01))
     unit = np.where(count > 0, count / (informed + 1e-300), 1.0)
-    if (departures := fit.likelihood.departures) is not None:
-        # One design effect for all devices leaves an error of the order of one row in each, which
-        # many devices would add up to a finding. The sandwich of this very estimate removes it.
-        hessians, covariances = fit.likelihood.hessians[used], fit.own_covariances[used]
-        paths = (
-            (directions - directions @ hessians @ covariances)
-            * telling[:, :, None]
-            / precisions[:, :, None]
-        )
-        excess = np.einsum("ujk,ujk->uj", paths @ departures[used], paths) * information
-        weights = information / (information + 1 / unit)
-        above, whole_weight = world.sum([(weights * excess).sum(axis=0), weights.sum(axis=0)])
-        information /= 1 + np.maximum(above, 0) / (whole_weight + 1e-300)
 
     def profile(variances: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         parts = np.array_split(
@@ -106,12 +93,16 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
         grid = np.clip(np.outer(_STEPS, np.sqrt(2 / np.maximum(freedom[0], 1))), -centre, 25)
         variances = np.vstack([variances, unit * np.expm1(centre + grid)])
     ratios, freedom, precision, log_likelihood = profile(variances)
-    density = np.exp(log_likelihood - log_likelihood.max(axis=0))
+    # The sampling variances are estimates too, and their error blurs the likelihood.
+    shares, noise = precision / precision[0], fit.likelihood.noise
+    likeliest = log_likelihood.argmax(axis=0), np.arange(len(unit))
+    blur = 1 + (freedom * shares**2)[likeliest] / np.resize(noise.joint_freedom, len(unit))
+    density = np.exp((log_likelihood - log_likelihood[likeliest]) / blur)
     prior_below = np.log1p(variances / unit) ** constants.SPREAD_PRIOR
     masses = np.diff(prior_below, axis=0) * (density[1:] + density[:-1])
     weights = np.vstack([0 * centre, np.cumsum(masses, axis=0) / (masses.sum(axis=0) + 1e-300)])
-    freedom *= 2 / (np.resize(fit.likelihood.noise.kurtosis, len(unit)) - 1)
-    return Spreads(variances * (count > 1), ratios, freedom, precision / precision[0], weights)
+    freedom *= 2 / (np.resize(noise.kurtosis, len(unit)) - 1)
+    return Spreads(variances * (count > 1), ratios, freedom, shares, weights)
 
 
 def _sums(estimates: Floats, information: Floats, unit: Floats, variance: Floats) -> Floats:

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Ints
+from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.posterior import constants
-from fedadmm.posterior.by_term import TermSearch, suffices
-from fedadmm.posterior.clusters import ClusterSearch
+from fedadmm.posterior.by_term import TermSearch, misplacement, suffices
+from fedadmm.posterior.clusters import whole_search
 from fedadmm.posterior.field import Field
 from fedadmm.posterior.gaussian import Clusters, Posterior, evaluate
 from fedadmm.posterior.mode import at_mode
-from fedadmm.posterior.partitions import Potts
+from fedadmm.posterior.partitions import Exchangeable, Partitions, Potts
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.spectrum import Spectrum
 from fedadmm.posterior.variances import Unknowns, correlated, estimate
@@ -31,16 +31,17 @@ class Structures:
         population: Population,
         own_levels: bool,
         show: Callable[[float, str], None],
-        by_term: bool = False,
+        asked: str | None = None,
     ) -> None:
-        """With `own_levels`, clusters may be of the slopes alone. `by_term` insists on that fit."""
+        """With `own_levels`, clusters may be of the slopes alone. `asked` is a structure to insist on."""
         self.population, self.design, self.task = population, population.design, population.task
         self.variation, self._given = (
             Variation(population),
             population.fit.prior.own * self.design.free,
         )
         self.fits: dict[str, Posterior] = {}
-        self.potts: Potts | None = None
+        self.asked, self.complete = asked, self.task.graph.is_complete
+        self.partitions: Partitions | None = None
         self.kept: Flags | None = None
         """The edges between the devices that are not fitted apart, if any is."""
         unexplained = self._weigh(population.start, own_levels, show)
@@ -51,7 +52,7 @@ class Structures:
         prior = replace(plain.prior.without_case_mix(), own=self._given)
         self.fits = {"alike": evaluate(plain.likelihood, prior)} | self.fits
         show(0.8, "tuning: clusters by term")
-        if found := self._by_term(plain, by_term):
+        if found := self._by_term(plain, asked == "by-term"):
             self.fits["by-term"] = found
         odds = {name: fit.evidence + constants.LOG_ODDS[name] for name, fit in self.fits.items()}
         # The fit must not say that the devices are alike while its tests say that they differ.
@@ -63,6 +64,9 @@ class Structures:
         odds = np.array(list(self.log_odds.values()))
         chances = np.exp(odds - np.logaddexp.reduce(odds))
         return dict(zip(self.log_odds, chances.tolist(), strict=True))
+
+    def misplacement(self, fit: Posterior) -> Floats | float:
+        return misplacement(self.task, fit, self.partitions) if self.partitions else 0.0
 
     @property
     def _best(self) -> Posterior:
@@ -101,12 +105,10 @@ class Structures:
             first, second = task.federation.allgather(prior.regular)[task.graph.edges.T]
             self.kept = first & second
             task = self.task = task.with_graph(task.graph.keeping_edges(self.kept))
-        fits, turns, shares = {"independent": independent}, self._turns, self.design.shareable
-        if not (len(task.graph.edges) and shares.any()):
+        fits, shares = {"independent": independent}, self.design.shareable
+        if self.complete or not (len(task.graph.edges) and shares.any()):
             return fits
-        spectrum = task.world.from_root(lambda: Spectrum.of(task.graph, turns))
-        if spectrum.is_flat:
-            return fits
+        spectrum = task.world.from_root(lambda: Spectrum.of(task.graph, self._turns))
         # A field over many devices shows differences that none of them shows alone.
         unit = prior.units * np.sqrt(task.filled) / independent.likelihood.rows
         edge, longest = 1 / spectrum.degrees.mean(), 1 / spectrum.values[1:].min()
@@ -122,10 +124,14 @@ class Structures:
         return fits | {"smooth": _weighable(estimate(independent.likelihood, prior, unknowns))}
 
     def _clusters(self, own_levels: bool) -> Posterior | None:
-        task, start, design, self.potts = self.task, self._best, self.design, None
-        if not (len(task.graph.edges) and design.shareable.any()):
+        task, start, design, self.partitions = self.task, self._best, self.design, None
+        if not ((self.complete or len(task.graph.edges)) and design.shareable.any()):
             return None
-        self.potts = Potts(task.graph, self._turns)
+        if self.complete:
+            regular = task.federation.allgather(start.prior.regular)
+            self.partitions = Exchangeable(self._turns, regular)
+        else:
+            self.partitions = Potts(self._turns, task.graph)
         labels, levels = np.arange(task.graph.size), ~task.slopes & design.estimated
         found = [self._searched(start, levels & False, labels)]
         plain = self.fits["independent"]
@@ -142,11 +148,11 @@ class Structures:
         best, whole = self._best, self.fits.get("clusters")
         known = whole.prior.shared if whole else None
         labels = known.labels if isinstance(known, Clusters) else None
-        if not self.potts or not (asked or best.prior.variances[self.task.slopes].any()):
+        if not self.partitions or not (asked or best.prior.variances[self.task.slopes].any()):
             return None
-        if best is whole and not asked and suffices(self.task, best, self.potts):
+        if best is whole and not asked and suffices(self.task, best, self.partitions):
             return None
-        search = TermSearch(self.task, plain, self.design, self.potts, labels)
+        search = TermSearch(self.task, plain, self.design, self.partitions, labels)
         found = search.best(None if asked else best.evidence)
         return _weighable(found) if found else None
 
@@ -156,7 +162,7 @@ class Structures:
         The columns `own` stay each device's own.
         """
         task, plain, found = self.task, self.fits["independent"].prior, None
-        assert self.potts
+        assert self.partitions
         shares, unit = self.design.shareable & ~own, plain.units / fit.likelihood.rows
         own_variances = np.where(own, plain.own, self._given)
         prior = replace(plain, own=own_variances, correlation=None)
@@ -166,7 +172,9 @@ class Structures:
         regular = task.federation.allgather(prior.regular)
         for _ in range(_MOST_SEARCHES):
             before = labels
-            labels = ClusterSearch.of(task, fit, prior, variances, self.potts).best(labels)
+            labels, odds = whole_search(task, fit, prior, variances, self.partitions).best(labels)
+            if odds < -constants.HOPELESS and self.asked != "clusters":
+                break
             count = len(np.unique(labels[regular]))
             if not 1 < count <= constants.MOST_CLUSTERS * regular.sum():
                 break
@@ -182,7 +190,7 @@ class Structures:
         if not found:
             return None
         fit, labels = found
-        return replace(fit, price=fit.price + self.potts.price(labels))
+        return replace(fit, price=fit.price + self.partitions.price(labels))
 
 
 def _weighable(fit: Posterior) -> Posterior:

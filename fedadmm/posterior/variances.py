@@ -17,7 +17,7 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 from fedadmm.posterior.likelihood import Likelihood
 
 _WIDEST = 25.0  # in t; beyond it, rounding errors would outweigh the prior
-_SLOPE = 0.05  # at which the climb ends, per standard error
+_SLOPE, _STEP = 0.1, 0.01  # the climb ends within so many standard errors, and so much in t
 Point = tuple[Posterior, float, Floats]
 """A posterior, with the value that is to be maximised and its gradient."""
 
@@ -47,7 +47,7 @@ def estimate(
     slopes = estimated & slope & (layer < 2)
     if rough or not slopes.any():
         return fit
-    if slopes.sum() > 1:
+    if _unequal(fit, slopes):
         groups = _numbered(np.where(slopes, -1 - np.arange(len(layer)), families), estimated)
         # Beforehand about one slope varies, however many there are.
         odds = np.where(slopes, 1 / (1 + slopes.sum()), 0.5)
@@ -57,6 +57,14 @@ def estimate(
     values = _values(fit.prior) * np.where(slopes, chances, 1)
     found = evaluate(likelihood, _with_values(fit.prior, values, fit))
     return replace(found, price=found.log_likelihood - fit.evidence, failures=fit.failures)
+
+
+def _unequal(fit: Posterior, slopes: Flags) -> bool:
+    """Whether a score test finds any sign that these slopes' variances are not all one."""
+    squares, traces, information = (part[slopes] for part in fit.slopes)
+    roots, count = np.sqrt(information + 1e-300), slopes.sum()
+    z = np.maximum((squares / fit.scale - traces) / 2 / roots, -_values(fit.prior)[slopes] * roots)
+    return bool(count > 1 and (z @ z > 2 * (count - 1) or z.max() ** 2 > 2 * np.log(count) + 4))
 
 
 def correlated(fit: Posterior, estimated: Flags) -> Posterior:
@@ -170,7 +178,7 @@ def _maximised(
 ) -> Posterior:
     """By SciPy's L-BFGS-B on the root, in standard errors. The other ranks evaluate with it."""
     world, errors = likelihood.task.world, information**-0.5
-    enough = _SLOPE * (1 + np.sqrt(information.max()) / 20)  # large data need no such precision
+    enough = _SLOPE + _STEP * np.sqrt(information.max())
     best: list[tuple[Point, Floats]] = []
 
     def tried(x: Floats) -> tuple[float, Floats]:
@@ -183,7 +191,7 @@ def _maximised(
         from scipy.optimize import fmin_l_bfgs_b
 
         bounds = list(zip(lowest / errors, highest / errors, strict=True))
-        limits: dict[str, Any] = {"bounds": bounds, "pgtol": enough, "maxfun": 200, "maxls": 6}
+        limits: dict[str, Any] = {"bounds": bounds, "pgtol": enough, "maxfun": 100, "maxls": 6}
         fmin_l_bfgs_b(lambda x: tried(world.broadcast(x)), start / errors, **limits)
         world.broadcast(None)
     else:
@@ -194,7 +202,7 @@ def _maximised(
     (fit, _, gradient), x = best[0]
     # What a further step could gain. The field's gradient is approximate, and never quite 0.
     left = np.clip(x + gradient * errors, lowest / errors, highest / errors) - x
-    if not np.abs(left).max() < 30 * enough:
+    if not np.abs(left).max() < 15 * enough:
         return replace(fit, failures=(*fit.failures, "the variances"))
     return fit
 
