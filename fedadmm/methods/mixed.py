@@ -19,7 +19,7 @@ from fedadmm.options.fit import FitOptions
 from fedadmm.posterior.design import has_posterior
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Posterior
-from fedadmm.posterior.mode import NEAR, at_mode
+from fedadmm.posterior.mode import NEAR, reported
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.variances import correlated
 from fedadmm.posterior.variation import Variation
@@ -65,10 +65,8 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
         search.begin(setting | {name: on_grid(guesses[name]) for name in names}, floor)
         setting = search.descend(names)
     population = fitted(task, setting)
-    fit = at_mode(
-        correlated(population.start, population.design.estimated),
-        _PRECISE if population.fixed.all() else NEAR,
-    )
+    fit = correlated(population.start, population.design.estimated)
+    fit = reported(fit, _PRECISE if population.fixed.all() else NEAR)
     estimate = Estimate(fit.mean)
     estimate.status = Status.ROUND_LIMIT if fit.failures else Status.CONVERGED
     pooled = task.scaling.user_units(fit.beta[None, : task.p])[0]
@@ -84,9 +82,7 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
 
 
 def _objective(task: Task, objective: Objective, fit: Posterior, strengths: Floats) -> float:
-    mu, risks = (
-        fit.beta[: task.p],
-        task.shares(objective.weighting) @ task.risk.evaluate(fit.mean)[0],
-    )
+    mu = fit.beta[: task.p]
+    risks = task.shares(objective.weighting) @ task.risk.evaluate(fit.mean)[0]
     total = task.world.sum(risks + (np.square(fit.mean - mu) @ strengths).sum() / task.filled / 2)
     return float(total + objective.ridge * task.slopes @ mu**2 / 2)

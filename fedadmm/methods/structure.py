@@ -77,7 +77,7 @@ class Evidence:
 
     def add_findings(self, estimate: Estimate, notes: Notes) -> None:
         structures, chances = self.structures, self.structures.probabilities()
-        fits = structures.fits
+        fits = structures.fits | self._final
         chances["independent"] += chances.pop("alike")
         answers = [
             (chance, fits[name], structures.misplacement(fits[name]))

@@ -123,8 +123,9 @@ SPREAD_PRIOR = 0.75
 and a few devices leave the average all but unknown."""
 NEGLIGIBLE_CHANCE = 0.01
 """A structure that is less probable plays no part in the intervals."""
-MANY_DEVICES = 300
-"""From so many on, a spread is known well enough for one value to stand for its posterior."""
+MANY_DEVICES, MANY_SPREADS = 300, 100
+"""From so many devices on, a spread is known well enough for one value to stand for its posterior.
+With so many spreads, more values would cost too much."""
 UNIDENTIFIED = 0.01
 """A coefficient cannot be estimated if this share of its variance comes from the weak prior."""
 STRATA_BIAS = 0.5

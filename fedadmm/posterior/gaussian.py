@@ -111,6 +111,11 @@ class Prior:
         """Of d + s."""
         return self.own + (self.shared.variances[: len(self.own)] if self.shared else 0)
 
+    @property
+    def parameters(self) -> Floats:
+        """A copy of the own variances, and then of the shared departures' parameters."""
+        return np.append(self.own, self.shared.variances if self.shared else [])
+
     @cached_property
     def regular(self) -> Flags:
         return np.asarray(~self.apart.any(axis=1))
@@ -151,12 +156,14 @@ class Posterior:
     def evidence(self) -> float:
         return self.log_likelihood - self.price
 
-    @property
+    def with_parameters(self, values: Floats) -> Prior:
+        """A prior like this one's, from which an iterative integral starts where this one ended."""
+        p, shared = len(self.prior.own), self.prior.shared
+        shared = shared.with_variances(values[p:], self.integral) if shared else None
+        return replace(self.prior, own=values[:p], shared=shared)
+
     def warm(self) -> Prior:
-        """The prior, from which an iterative integral starts where this one ended."""
-        if shared := self.prior.shared:
-            shared = shared.with_variances(shared.variances, self.integral)
-        return replace(self.prior, shared=shared)
+        return self.with_parameters(self.prior.parameters)
 
     @cached_property
     def precisions(self) -> Floats:

@@ -35,8 +35,8 @@ def over_spreads(
 
     Each term's spread is judged by itself, so that unrelated columns have no say in its interval.
     """
-    task, prior = fit.likelihood.task, fit.warm
-    few = task.filled < constants.MANY_DEVICES and columns.any()
+    task, prior = fit.likelihood.task, fit.warm()
+    few = task.filled < constants.MANY_DEVICES and 0 < columns.sum() < constants.MANY_SPREADS
     for chance, weight in _FIVE_NODES if few else _ONE_NODE:
         own = np.where(columns, spreads.quantiles(chance)[: task.p] / fit.scale, prior.own)
         yield weight, replace(evaluate(fit.likelihood, replace(prior, own=own)), scale=fit.scale)

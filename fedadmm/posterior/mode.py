@@ -1,28 +1,33 @@
 """The posterior mode of a model that is not quadratic, by Gaussian approximations in turn."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.arrays import inner
 from fedadmm.kernels.dense import apply
-from fedadmm.posterior.gaussian import Posterior, evaluate
+from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
 _MOST_STEPS, _LONGEST_REACH = 300, 4.0
 _AVERAGINGS = 8  # steps that renew the covariances; renewed for ever, they can make the mean cycle
+Renewal = Callable[[Posterior], Prior]
 
 
-def at_mode(fit: Posterior, tolerance: float = NEAR) -> Posterior:
-    """Under the same prior and noise, with the likelihood expanded at the mean. Collective.
+def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal = Posterior.warm) -> Posterior:
+    """Under the same noise, with the likelihood expanded at the mean. Collective.
 
-    For classes that is the posterior mean, unless a finer `tolerance` asks for the mode itself.
+    For classes that is the posterior mean, unless a finer `tolerance` asks for the mode itself. The
+    prior of each step is `renewed` from the last, and by default the same.
     """
     task = fit.likelihood.task
     if task.risk.quadratic:
         return fit
-    found, converged = (_majorized if task.model.robust else _newton)(fit, tolerance)
+    found, converged = (
+        _majorized(fit, tolerance) if task.model.robust else _newton(fit, tolerance, renewed)
+    )
     failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}
     return replace(found, price=fit.price, failures=tuple(sorted(failures)))
 
@@ -39,7 +44,7 @@ def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     return replace(fit, mean=fit.mean + step)
 
 
-def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
+def _newton(fit: Posterior, tolerance: float, renewed: Renewal) -> tuple[Posterior, bool]:
     """Each device trusts its expansion only within a reach, which grows while the steps shrink.
 
     Steps that turn back without shrinking are damped.
@@ -59,7 +64,7 @@ def _newton(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
                 averaged = fit.prior.regular & (tolerance >= NEAR)
                 covariances = fit.covariances(True) * averaged[:, None, None]
             likelihood = likelihood.averaged(covariances)
-        fit, before, last = evaluate(likelihood, fit.warm), moved, step
+        fit, before, last = evaluate(likelihood, renewed(fit)), moved, step
         if moved < tolerance:
             return fit, True
     return fit, False
@@ -70,11 +75,11 @@ def _majorized(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
     task, likelihood, converged = fit.likelihood.task, fit.likelihood, False
     for _ in range(_MOST_STEPS):
         point = fit.mean
-        fit = evaluate(likelihood.at(point, safe=True), fit.warm)
+        fit = evaluate(likelihood.at(point, safe=True), fit.warm())
         step = fit.mean - point
         moved = float(task.world.sum(inner(step, apply(likelihood.hessians, step)).sum()))
         if converged := moved < (tolerance / 2) ** 2 * np.sqrt(task.filled):
             break
     # At a kink, the gradient is that subgradient which the prior balances.
     balanced = replace(likelihood.at(fit.mean), gradients=-fit.forces)
-    return evaluate(balanced, fit.warm), converged
+    return evaluate(balanced, fit.warm()), converged

@@ -15,7 +15,7 @@ from fedadmm.posterior.mode import NEAR, at_mode
 from fedadmm.posterior.moments import Moments
 from fedadmm.posterior.noise import dependence_of, noise_of, uniform
 from fedadmm.posterior.summarized import moments_of
-from fedadmm.posterior.variances import Unknowns, estimate, ridge_of
+from fedadmm.posterior.variances import Ties, Unknowns, estimate, ridge_of
 from fedadmm.problem.fits import device_terms, minimize_terms, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
@@ -48,6 +48,7 @@ class Population:
         self.design = Design.of(task, objective, self.fixed)
         ridge = self.design.scarce and not self.fixed.all() if ridge is None else ridge
         self._ridged = ridge and task.slopes.sum() > constants.UNSHRUNK and not model.vector_target
+        self._ridge = 0.0
         self._separable = not (task.risk.quadratic or model.robust)
         moments = moments_of(task.risk, self._first_point())
         dependence = dependence_of(task, moments, self.design.used)
@@ -114,21 +115,24 @@ class Population:
 
     def _fitted(self, moments: Moments, dependence: Dependence | None) -> Posterior:
         """The noise, the variances and the mode depend on each other, and are estimated in turn."""
-        task, fit, tolerance = self.task, None, NEAR if self.task.model.robust else _ROUGH
+        task, before, failures = self.task, None, tuple[str, ...]()
         for sweep in range(_MOST_SWEEPS):
             likelihood = self.likelihood(moments, dependence)
-            prior = self._prior(likelihood, fit.prior if fit else None)
-            prior = self._with_ridge(likelihood, prior) if self._ridged else prior
+            prior = self._prior(likelihood, before)
+            for _ in range(2 * (task.model.robust + self._ridged * (1 + task.risk.quadratic))):
+                prior = self._scored(evaluate(likelihood, prior))
             if task.risk.quadratic:
                 break
-            fit = at_mode(self._estimated(likelihood, prior, rough=True), tolerance)
-            likelihood, prior, step = fit.likelihood, fit.prior, fit.mean - moments.point
+            fit = evaluate(likelihood, prior)
+            fit = at_mode(fit, NEAR if task.model.robust else _ROUGH, self._scored)
+            likelihood, step, failures = fit.likelihood, fit.mean - moments.point, fit.failures
             moved = task.world.sum(np.einsum("uj,ujk,uk->", step, likelihood.hessians, step))
-            if sweep and moved < _SETTLED**2 * task.filled * task.p:
+            prior = before = fit.prior
+            if not likelihood.noise.basis or (sweep and moved < _SETTLED**2 * task.filled * task.p):
                 break
             moments = moments_of(task.risk, likelihood.point)
         found = self._estimated(likelihood, prior)
-        return replace(found, failures=found.failures + (fit.failures if fit else ()))
+        return replace(found, failures=found.failures + failures)
 
     def _prior(self, likelihood: Likelihood, before: Prior | None) -> Prior:
         task, design, typical = self.task, self.design, likelihood
@@ -139,27 +143,30 @@ class Population:
         units = likelihood.rows / np.where(information > 0, information, information.max() or 1.0)
         weight = float(task.world.sum(likelihood.weights @ task.risk.mass)) / task.mass
         own = np.where(self.fixed, 1 / self._shrinkage / weight, design.free * self.widest(units))
-        own = np.where(
-            design.estimated, before.own / before.units * units if before else units, own
-        )
+        shares = before.own / before.units if before else np.where(task.slopes, 1 / task.p, 1)
+        own = np.where(design.estimated, shares * units, own)
         row = units[0] if task.model.free_dispersion else max(units[0], 1)
         ridge = np.eye(task.p + design.case_mix.shape[2]) * constants.CASE_MIX_ROWS / row
-        given = np.diag(weight * self._given_ridge * task.slopes)
+        if self._ridged and not before:
+            self._ridge = float(np.mean(1 / units[task.slopes]))
+        given = np.diag((weight * self._given_ridge + self._ridge) * task.slopes)
         ridge[: task.p, : task.p] = self.weak(units) + given
         return Prior(units, own, ridge, design.case_mix, self._apart(likelihood, units, design.odd))
 
-    def _with_ridge(self, likelihood: Likelihood, prior: Prior) -> Prior:
-        slopes = np.pad(self.task.slopes, (0, len(prior.ridge) - self.task.p))
-        ridge, least = float(np.mean(1 / prior.units[self.task.slopes])), prior.ridge
-        for _ in range(2):
-            prior = replace(prior, ridge=least + np.diag(ridge * slopes))
-            fit = self._estimated(likelihood, prior, rough=True)
-            prior, ridge = fit.prior, ridge_of(fit, slopes, ridge)
-        return replace(prior, ridge=least + np.diag(ridge * slopes))
+    def _scored(self, fit: Posterior) -> Prior:
+        """One step toward the likeliest variances, and toward the ridge if there is one."""
+        prior = Ties.families(self._unknowns(fit.likelihood, fit.prior), self.task.slopes).scored(fit)
+        if not self._ridged:
+            return prior
+        slopes, before = np.pad(self.task.slopes, (0, len(prior.ridge) - self.task.p)), self._ridge
+        self._ridge = ridge_of(fit, slopes, before)
+        return replace(prior, ridge=prior.ridge + np.diag((self._ridge - before) * slopes))
 
     def _estimated(self, likelihood: Likelihood, prior: Prior, rough: bool = False) -> Posterior:
-        units = prior.units * self.task.filled / likelihood.rows
-        return estimate(likelihood, prior, Unknowns(self.design.estimated, units), rough)
+        return estimate(likelihood, prior, self._unknowns(likelihood, prior), rough)
+
+    def _unknowns(self, likelihood: Likelihood, prior: Prior) -> Unknowns:
+        return Unknowns(self.design.estimated, prior.units * self.task.filled / likelihood.rows)
 
     def widest(self, units: Floats) -> Floats:
         """Variances that leave coefficients to the rows."""

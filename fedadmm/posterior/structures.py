@@ -21,6 +21,7 @@ from fedadmm.posterior.variation import Variation, outlying
 from fedadmm.problem.task import Groups
 
 _MOST_SEARCHES = 3
+_MOST_TERMS = 40  # whose own clusters are sought unasked; each takes a search
 
 
 class Structures:
@@ -148,7 +149,8 @@ class Structures:
         best, whole = self._best, self.fits.get("clusters")
         known = whole.prior.shared if whole else None
         labels = known.labels if isinstance(known, Clusters) else None
-        if not self.partitions or not (asked or best.prior.variances[self.task.slopes].any()):
+        hopeful = best.prior.variances[self.task.slopes].any() and self.task.p <= _MOST_TERMS
+        if not self.partitions or not (asked or hopeful):
             return None
         if best is whole and not asked and suffices(self.task, best, self.partitions):
             return None

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Floats, Ints
-from fedadmm.kernels.sparse import group_sums
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 from fedadmm.posterior.likelihood import Likelihood
@@ -32,6 +32,52 @@ class Unknowns(NamedTuple):
     """The limits of t."""
 
 
+class Ties:
+    """Estimated variances in `groups`, each of which has one t."""
+
+    def __init__(self, unknowns: Unknowns, keys: Ints) -> None:
+        self.estimated, size = unknowns.estimated, len(keys)
+        _, self.first, self.groups = np.unique(keys[self.estimated], True, True)
+        self.units = unknowns.units[self.estimated]
+        limits = unknowns.lowest, unknowns.highest
+        self.lowest, self.highest = (self.one(np.broadcast_to(t, size)) for t in limits)
+
+    @classmethod
+    def families(cls, unknowns: Unknowns, slopes: Flags) -> "Ties":
+        """In each layer of the prior, the slopes have one, and the intercepts another."""
+        layer, column = np.divmod(np.arange(len(unknowns.estimated)), len(slopes))
+        return cls(unknowns, 2 * layer + slopes[column])
+
+    def one(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The entry of each group's first member."""
+        return values[self.estimated][self.first]
+
+    def sums(self, values: Floats) -> Floats:
+        return np.bincount(self.groups, values[self.estimated])
+
+    def t(self, prior: Prior) -> Floats:
+        each = np.log1p(prior.parameters[self.estimated] / self.units)
+        return np.bincount(self.groups, each) / np.bincount(self.groups)
+
+    def prior(self, fit: Posterior, t: Floats) -> Prior:
+        values = fit.prior.parameters
+        values[self.estimated] = self.units * np.expm1(t)[self.groups]
+        return fit.with_parameters(values)
+
+    def derivatives(self, fit: Posterior) -> tuple[Floats, Floats]:
+        """The log-likelihood's gradient in t, and Fisher's information."""
+        (squares, traces, information), change = fit.slopes, fit.prior.parameters
+        change[self.estimated] += self.units
+        gradient = self.sums(change * (squares / fit.scale - traces) / 2)
+        return gradient, self.sums(change**2 * information)
+
+    def scored(self, fit: Posterior) -> Prior:
+        """After a step of Fisher's scoring, which is exact in a balanced design."""
+        gradient, information = self.derivatives(fit)
+        t = self.t(fit.prior) + np.log(np.maximum(1 + gradient / (information + 0.1), 0.02))
+        return self.prior(fit, np.clip(t, self.lowest, self.highest))
+
+
 def estimate(
     likelihood: Likelihood, prior: Prior, unknowns: Unknowns, rough: bool = False
 ) -> Posterior:
@@ -40,22 +86,25 @@ def estimate(
     Each family of variances, and each single slope's, may also be 0. A `rough` estimate does not
     try single slopes.
     """
-    task, estimated = likelihood.task, unknowns.estimated
-    slope, layer = np.resize(task.slopes, len(estimated)), np.arange(len(estimated)) // task.p
-    families = _numbered(2 * layer + slope, estimated)
-    fit, chances = _priced(_climbed(likelihood, prior, unknowns, families, 2), families, 0.5)
-    slopes = estimated & slope & (layer < 2)
+    task, estimated, fit = likelihood.task, unknowns.estimated, evaluate(likelihood, prior)
+    if not estimated.any():
+        return fit
+    ties, layer = Ties.families(unknowns, task.slopes), np.arange(len(estimated)) // task.p
+    fit, chances = _priced(_climbed(fit, ties), ties, np.full(len(layer), 0.5))
+    slopes = estimated & np.resize(task.slopes, len(layer)) & (layer < 2)
     if rough or not slopes.any():
         return fit
     if _unequal(fit, slopes):
-        groups = _numbered(np.where(slopes, -1 - np.arange(len(layer)), families), estimated)
+        keys = 2 * layer + np.resize(task.slopes, len(layer))
+        ties = Ties(unknowns, np.where(slopes, -1 - np.arange(len(layer)), keys))
         # Beforehand about one slope varies, however many there are.
-        odds = np.where(slopes, 1 / (1 + slopes.sum()), 0.5)
-        single = _priced(_climbed(likelihood, fit.prior, unknowns, groups, 1), groups, odds)
+        single = _priced(_climbed(fit, ties), ties, np.where(slopes, 1 / (1 + slopes.sum()), 0.5))
         fit, chances = max((fit, chances), single, key=lambda one: one[0].evidence)
     # A slope's variance counts by the probability that it is not 0.
-    values = _values(fit.prior) * np.where(slopes, chances, 1)
-    found = evaluate(likelihood, _with_values(fit.prior, values, fit))
+    values = fit.prior.parameters
+    if not (values * (1 - chances) > _STEP * values)[slopes].any():
+        return fit
+    found = evaluate(likelihood, fit.with_parameters(values * np.where(slopes, chances, 1)))
     return replace(found, price=found.log_likelihood - fit.evidence, failures=fit.failures)
 
 
@@ -63,8 +112,9 @@ def _unequal(fit: Posterior, slopes: Flags) -> bool:
     """Whether a score test finds any sign that these slopes' variances are not all one."""
     squares, traces, information = (part[slopes] for part in fit.slopes)
     roots, count = np.sqrt(information + 1e-300), slopes.sum()
-    z = np.maximum((squares / fit.scale - traces) / 2 / roots, -_values(fit.prior)[slopes] * roots)
-    return bool(count > 1 and (z @ z > 2 * (count - 1) or z.max() ** 2 > 2 * np.log(count) + 4))
+    z = (squares / fit.scale - traces) / 2 / roots
+    z = np.maximum(z, -fit.prior.parameters[slopes] * roots)  # no variance can fall below 0
+    return bool(count > 1 and max(z @ z / count, z.max() ** 2 / 2 / np.log(count)) > 1.5)
 
 
 def correlated(fit: Posterior, estimated: Flags) -> Posterior:
@@ -88,15 +138,12 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
 
     shrinkage = np.einsum("ujj->uj", fit.precisions[prior.regular])[:, among] * deviations**2
     information = world.sum(shrinkage.T @ shrinkage)[lower] * (1 + diagonal) + 1
-    if (gradient(fit)[lower] ** 2 / information) @ ~diagonal < cost / 2:  # it understates the gain
+    slopes = gradient(fit)[lower]
+    if (slopes**2 / information) @ ~diagonal < cost / 2:  # it understates the gain
         return fit
 
-    def at(entries: Floats) -> Point:
-        root, own, correlation = (
-            np.zeros((len(among),) * 2),
-            prior.own.copy(),
-            np.eye(len(prior.own)),
-        )
+    def at(entries: Floats, near: Posterior) -> Point:
+        root, own, correlation = np.eye(len(among)), prior.own.copy(), np.eye(len(prior.own))
         root[lower] = entries
         lengths = np.linalg.norm(root, axis=1)
         own[among], correlation[block] = (deviations * lengths) ** 2, root / lengths[:, None]
@@ -106,7 +153,8 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
         return found, value, (gradient(found) @ root + slope)[lower]
 
     limits = np.where(diagonal, 1e-3, -1e3), np.full(len(diagonal), 1e3)
-    found = _maximised(fit.likelihood, at, diagonal * 1.0, information, *limits)
+    first = fit, fit.log_likelihood, slopes
+    found = _maximised(at, diagonal * 1.0, first, information, *limits)
     # Rows without noise can drive the search toward a singular matrix, which it never reaches.
     if found.failures or found.log_likelihood - cost <= fit.log_likelihood:
         return fit
@@ -118,122 +166,96 @@ def ridge_of(fit: Posterior, slopes: Flags, ridge: float) -> float:
 
     Wood and Fasiolo, A generalized Fellner–Schall method, 2017.
     """
-    task, root = fit.likelihood.task, np.linalg.inv(fit.beta_root)
-    precision, before = root.T @ root, ridge
-    score, row = precision @ fit.beta, float(np.mean(1 / fit.prior.units[task.slopes]))
-    most = 100 * fit.likelihood.rows * row
+    task, root = fit.likelihood.task, fit.beta_root[slopes]
+    variances, axes = np.linalg.eigh(root @ root.T)
+    # Along these axes, what the rows alone say.
+    precisions, scores = np.maximum(1 / variances - ridge, 0), fit.beta[slopes] @ axes / variances
+    most = 100 * fit.likelihood.rows * float(np.mean(1 / fit.prior.units[task.slopes]))
     for _ in range(20):
-        covariance = np.linalg.inv(
-            precision + np.diag(max(ridge - before, -0.999 * before) * slopes)
-        )
-        freedom = max(slopes @ (1 - ridge * np.diag(covariance)) - constants.UNSHRUNK, 1e-3)
-        size = slopes @ (covariance @ score) ** 2 / fit.scale
+        freedom = max((precisions / (precisions + ridge)).sum() - constants.UNSHRUNK, 1e-3)
+        size = np.square(scores / (precisions + ridge)).sum() / fit.scale
         ridge = min(float(np.sqrt(ridge * freedom / (size + 1e-300))), most)
-    return float(ridge)
+    return ridge
 
 
-def _climbed(
-    likelihood: Likelihood, prior: Prior, unknowns: Unknowns, groups: Ints, scoring: int
-) -> Posterior:
-    """The variances of one group have one t. Fisher's `scoring` steps find a start."""
-    fit, (estimated, units, lowest, highest) = evaluate(likelihood, prior), unknowns
-    if not estimated.any():
-        return fit
-    units, members, values = units[estimated], groups[estimated], _values(prior)
-    one = np.unique(members, return_index=True)[1]
-    lowest, highest = (np.broadcast_to(t, len(groups))[estimated][one] for t in (lowest, highest))
+def _climbed(fit: Posterior, ties: Ties) -> Posterior:
+    """Steps of Fisher's scoring find the start of the climb, and often its end."""
+    likelihood = fit.likelihood
+    for _ in range(2):
+        fit = evaluate(likelihood, ties.scored(fit))
 
-    def at(t: Floats) -> Point:
-        nonlocal fit
-        values[estimated] = units * np.expm1(t)[members]
-        fit = evaluate(likelihood, _with_values(prior, values.copy(), fit))
-        return fit, fit.log_likelihood, derivatives(fit)[0]
+    def point(fit: Posterior) -> Point:
+        return fit, fit.log_likelihood, ties.derivatives(fit)[0]
 
-    def derivatives(fit: Posterior) -> tuple[Floats, Floats]:
-        squares, traces, information = (part[estimated] for part in fit.slopes)
-        change = values[estimated] + units
-        gradient = change * (squares / fit.scale - traces) / 2
-        gradient, information = group_sums(
-            len(one), members, np.c_[gradient, change**2 * information]
-        ).T
-        return gradient, information
+    def at(t: Floats, near: Posterior) -> Point:
+        return point(evaluate(likelihood, ties.prior(near, t)))
 
-    t = np.bincount(members, np.log1p(values[estimated] / units)) / np.bincount(members)
-    for _ in range(scoring):
-        gradient, information = derivatives(fit)
-        t = np.clip(
-            t + np.log(np.maximum(1 + gradient / (information + 0.1), 0.02)), lowest, highest
-        )
-        at(t)
-    return _maximised(likelihood, at, t, derivatives(fit)[1] + 0.25, lowest, highest)
+    information = ties.derivatives(fit)[1] + 0.25
+    return _maximised(at, ties.t(fit.prior), point(fit), information, ties.lowest, ties.highest)
 
 
 def _maximised(
-    likelihood: Likelihood,
-    at: Callable[[Floats], Point],
+    at: Callable[[Floats, Posterior], Point],
     start: Floats,
+    first: Point,
     information: Floats,
     lowest: Floats,
     highest: Floats,
 ) -> Posterior:
     """By SciPy's L-BFGS-B on the root, in standard errors. The other ranks evaluate with it."""
-    world, errors = likelihood.task.world, information**-0.5
+    world, errors = first[0].likelihood.task.world, information**-0.5
     enough = _SLOPE + _STEP * np.sqrt(information.max())
-    best: list[tuple[Point, Floats]] = []
+    best, place = first, start / errors
 
     def tried(x: Floats) -> tuple[float, Floats]:
-        point = at(np.clip(x * errors, lowest, highest))
-        if not best or point[1] > best[0][0][1]:
-            best[:] = [(point, x.copy())]
+        nonlocal best, place
+        known = np.array_equal(x, place)
+        point = best if known else at(np.clip(x * errors, lowest, highest), best[0])
+        if point[1] > best[1]:
+            best, place = point, x.copy()
         return -point[1], -point[2] * errors
 
+    def left() -> float:
+        """What a further step could gain, in standard errors."""
+        reached = np.clip(place + best[2] * errors, lowest / errors, highest / errors)
+        return float(np.abs(reached - place).max())
+
+    if left() < enough:
+        return best[0]
     if world.is_root:
         from scipy.optimize import fmin_l_bfgs_b
 
         bounds = list(zip(lowest / errors, highest / errors, strict=True))
         limits: dict[str, Any] = {"bounds": bounds, "pgtol": enough, "maxfun": 100, "maxls": 6}
-        fmin_l_bfgs_b(lambda x: tried(world.broadcast(x)), start / errors, **limits)
+        fmin_l_bfgs_b(lambda x: tried(world.broadcast(x)), place.copy(), **limits)
         world.broadcast(None)
     else:
-        asked: Floats | None = world.broadcast(None)
-        while asked is not None:
+        while (asked := world.broadcast(None)) is not None:
             tried(asked)
-            asked = world.broadcast(None)
-    (fit, _, gradient), x = best[0]
-    # What a further step could gain. The field's gradient is approximate, and never quite 0.
-    left = np.clip(x + gradient * errors, lowest / errors, highest / errors) - x
-    if not np.abs(left).max() < 15 * enough:
-        return replace(fit, failures=(*fit.failures, "the variances"))
-    return fit
+    if not left() < 15 * enough:  # the field's gradient is approximate, and never quite 0
+        return replace(best[0], failures=(*best[0].failures, "the variances"))
+    return best[0]
 
 
-def _priced(fit: Posterior, groups: Ints, chances: Floats | float) -> tuple[Posterior, Floats]:
+def _priced(fit: Posterior, ties: Ties, chances: Floats) -> tuple[Posterior, Floats]:
     """With the price of its variances; and the probability that each is not 0.
 
     A group varies with its `chances`. Determinants, and the width of the likelihood's peak, are
     those of a balanced design that has the same shrinkage and the same degrees of freedom.
     """
-    if not (estimated := groups >= 0).any():
-        return fit, np.zeros(len(groups))
-    p, members, values = len(fit.prior.own), groups[estimated], _values(fit.prior)
-    _, traces, information = fit.slopes
-    sizes = values + 1e-12 * np.resize(fit.prior.units, len(values))
-    fitted, squares = (
-        np.bincount(members, part[estimated])
-        for part in (sizes * traces, 2 * sizes**2 * information)
-    )
+    size, (_, traces, information) = len(chances), fit.slopes
+    values = fit.prior.parameters + 1e-12 * np.resize(fit.prior.units, size)
+    fitted, squares = ties.sums(values * traces), ties.sums(2 * values**2 * information)
     shrinkage = np.clip(squares / np.maximum(fitted, 1e-300), 0, 1 - 1e-12)
     freedom = fitted**2 / np.maximum(squares, 1e-300)
-    explained = np.bincount(members, np.resize(_explained(fit), len(groups))[estimated])
+    explained = ties.sums(np.resize(_explained(fit), size))
     gains = np.maximum(explained + fitted + freedom * np.log1p(-shrinkage), 0) / 2
-    one = np.unique(members, return_index=True)[1]
-    chance = np.broadcast_to(chances, len(groups))[estimated][one]
-    varying = np.log(chance) - np.log1p(freedom) / 2
-    either = np.logaddexp(np.log1p(-chance) - gains, varying)
-    variance = np.flatnonzero(estimated)[one] < 2 * p  # and not the range of a field
-    return replace(fit, price=-either[variance].sum() - _case_mix_odds(fit)), np.exp(
-        varying - either
-    )[groups]
+    varying = np.log(ties.one(chances)) - np.log1p(freedom) / 2
+    either = np.logaddexp(np.log1p(-ties.one(chances)) - gains, varying)
+    variance = ties.one(np.arange(size)) < 2 * len(fit.prior.own)  # and not the range of a field
+    found = np.zeros(size)
+    found[ties.estimated] = np.exp(varying - either)[ties.groups]
+    return replace(fit, price=-either[variance].sum() - _case_mix_odds(fit)), found
 
 
 def _explained(fit: Posterior) -> Floats:
@@ -246,23 +268,8 @@ def _explained(fit: Posterior) -> Floats:
 
 def _case_mix_odds(fit: Posterior) -> float:
     """What the evidence gains if γ is as likely as not to be 0, by Savage and Dickey's ratio."""
-    p = len(fit.prior.own)
+    if (p := len(fit.prior.own)) == len(fit.beta):
+        return 0.0
     narrowing = np.linalg.slogdet(fit.beta_root[p:] @ fit.beta_root[p:].T @ fit.prior.ridge[p:, p:])
     without = -(narrowing[1] + fit.case_mix_test()[0]) / 2
     return float(np.logaddexp(0, without) - np.log(2))
-
-
-def _numbered(keys: Ints, estimated: Flags) -> Ints:
-    groups = np.full(len(keys), -1)
-    groups[estimated] = np.unique(keys[estimated], return_inverse=True)[1]
-    return groups
-
-
-def _values(prior: Prior) -> Floats:
-    return np.append(prior.own, prior.shared.variances if prior.shared else [])
-
-
-def _with_values(prior: Prior, values: Floats, like: Posterior) -> Prior:
-    p = len(prior.own)
-    shared = prior.shared.with_variances(values[p:], like.integral) if prior.shared else None
-    return replace(prior, own=values[:p], shared=shared)

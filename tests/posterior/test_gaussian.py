@@ -12,7 +12,7 @@ from scipy.optimize import approx_fprime
 
 from fedadmm.model.graph import Graph
 from fedadmm.posterior.gaussian import Clusters, evaluate
-from fedadmm.posterior.partitions import Potts
+from fedadmm.posterior.partitions import Exchangeable, Potts
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.spectrum import Spectrum
 from fedadmm.posterior.structures import Structures
@@ -134,7 +134,8 @@ def test_a_large_graph_has_about_the_right_spectrum():
 
 @pytest.mark.parametrize("network", [nx.path_graph(5), nx.complete_graph(5), nx.star_graph(4)])
 def test_the_probabilities_of_all_partitions_sum_to_at_most_one(network):
-    potts = Potts(Graph.from_pairs(list("abcde"), network.edges), np.array([3, 0, 4, 1, 2]))
-    partitions = {tuple(potts.connected(np.array(z))) for z in product(*map(range, range(1, 6)))}
-    total = sum(np.exp(-potts.price(np.array(z))) for z in partitions)
-    assert 0.3 < total <= 1
+    graph, turns = Graph.from_pairs(list("abcde"), network.edges), np.array([3, 0, 4, 1, 2])
+    prior = Exchangeable(turns, turns >= 0) if graph.is_complete else Potts(turns, graph)
+    partitions = {tuple(prior.connected(np.array(z))) for z in product(*map(range, range(1, 6)))}
+    total = sum(np.exp(-prior.price(np.array(z))) for z in partitions)
+    assert total == pytest.approx(1) if graph.is_complete else 0.3 < total <= 1
