@@ -9,7 +9,7 @@ from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels import multinomial as kernel
 from fedadmm.kernels.risk import leverages
 from fedadmm.model.base import Measure, Model, Parameters
-from fedadmm.model.risk import STRIDE, Batch, RegressionRisks, Risks, tempering
+from fedadmm.model.risk import STRIDE, Batch, RegressionRisks, Risks
 from fedadmm.model.rows import Rows
 
 _ANCHOR = 1e-4  # of the mean curvature
@@ -82,23 +82,16 @@ class MultinomialRisks(RegressionRisks):
         x, blocks = self.rows.x, steps.reshape(self.count, self._classes, self._width)
         return np.column_stack([inner(x, one[self.rows.device]) for one in blocks.swapaxes(0, 1)])
 
-    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-        eta, x, count = self.predictors(theta), self.rows.x, self._classes
-        blocks = covariances.reshape(self.count, *[count, self._width] * 2)
+    def _variances(self, covariances: Floats) -> Floats:
+        """On average over the pairs of classes."""
+        count, blocks = self._classes, covariances.reshape(-1, *[self._classes, self._width] * 2)
         centred = np.einsum("ukikj->uij", blocks) - np.einsum("ukilj->uij", blocks) / count
-        factor = tempering(2 * leverages(self.rows.starts, x, centred) / (count - 1))[:, None]
-        new, old = self.model.predictions(factor * eta), self.model.predictions(eta)
-        curvatures = factor * new * (1 - new), old * (1 - old)
-        after, before = (self.means(self._outer(one, x**2)) + 1e-300 for one in curvatures)
-        return self.means(self._outer(new - old, x)), after / before
-
-    def _outer(self, by_class: Floats, x: Floats) -> Floats:
-        return np.reshape(by_class[:, :, None] * x[:, None, :], (-1, self.p))
+        return super()._variances(centred) * 2 / (count - 1)
 
     def row_scores(self, theta: Floats) -> Floats:
         residuals = self.model.predictions(self.predictors(theta))
         residuals[self._observed] -= 1
-        return self._outer(residuals, self.rows.x)
+        return np.reshape(residuals[:, :, None] * self.rows.x[:, None, :], (-1, self.p))
 
     def strides(self, steps: Floats) -> Floats:
         eta = self.predictors(steps)

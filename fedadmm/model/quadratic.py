@@ -76,7 +76,7 @@ class QuadraticRisks(Risks):
         curvatures = np.einsum("ujj->uj", hessians)[:, ::step].sum(axis=1) + 1e-300
         variances = np.einsum("ujk,ujk->u", covariances, hessians) / curvatures
         factors = tempering(variances * (1 + self.model.multiclass))[:, None]
-        return (factors - 1) * apply(hessians, theta), factors * np.ones(self.p)
+        return (factors - 1) * apply(hessians, theta), factors[:, None] * self.hessians(theta)
 
     def step_lengths(self, steps: Floats) -> Floats:
         """No step changes the curvature."""

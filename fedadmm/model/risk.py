@@ -20,6 +20,7 @@ from fedadmm.model.negbin import NegativeBinomial
 from fedadmm.model.rows import Rows
 
 STRIDE = 0.3  # a change of η that no step makes near a finite minimiser
+_NORMAL_ODDS = 3.0  # log odds of a larger posterior variance are held on one side only, and skewed
 
 
 class Batch(NamedTuple):
@@ -110,7 +111,7 @@ class Risks(ABC):
 
     def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
         """For a model of classes, if θ is normal with these covariances: what the gradient gains on
-        average, and the factor on each diagonal entry of the Hessian."""
+        average, and the average Hessian."""
         raise NotImplementedError
 
     def row_scores(self, theta: Floats) -> Floats:
@@ -225,6 +226,20 @@ class RegressionRisks(Risks):
         """The root mean square change of η."""
         return np.sqrt(self.means(self.changes(steps) ** 2))
 
+    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        """They are those of the losses ℓ(f·η)/f, where f is each row's `tempering`."""
+        rows, factor = self.rows, tempering(self._variances(covariances))
+        offset = None if rows.offset is None else factor * rows.offset
+        rows = replace(rows, x=factor[:, None] * rows.x, offset=offset)
+        tempered = type(self)(replace(rows, weight=self._weighted(1 / factor)), self.model)
+        share = (tempered.mass / np.maximum(self.sizes, 1))[:, None]
+        gains = share * tempered.evaluate(theta)[1] - self.evaluate(theta)[1]
+        return gains, share[:, None] * tempered.hessians(theta)
+
+    def _variances(self, covariances: Floats) -> Floats:
+        """Of each row's log odds."""
+        return kernel.leverages(self.rows.starts, self.rows.x, covariances)
+
     def bounding_hessians(self, bounds: Floats) -> Floats:
         return grams(self.rows, self._weighted(bounds))
 
@@ -278,14 +293,6 @@ class LossRisks(RegressionRisks):
     def smooth_loss(self) -> Loss:
         """The loss, with any kink slightly rounded."""
         return self.loss
-
-    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-        eta, y, x = self.predictors(theta), self.targets, self.rows.x
-        factor = tempering(kernel.leverages(self.rows.starts, x, covariances))
-        gains = self.loss.derivative(factor * eta, y) - self.loss.derivative(eta, y)
-        curvatures = factor * self.loss.curvature(factor * eta, y), self.loss.curvature(eta, y)
-        after, before = (self.means(one[:, None] * x**2) + 1e-300 for one in curvatures)
-        return self.means(gains[:, None] * x), after / before
 
     def expected_curvatures(self, theta: Floats) -> Floats:
         """For each row, an estimate of the curvature that its loss has on average."""
@@ -447,4 +454,4 @@ def grams(rows: Rows, weight: Floats | None) -> Floats:
 
 def tempering(variances: Floats) -> Floats:
     """Log odds that are normal give the probability of their mean times this (MacKay, 1992)."""
-    return np.asarray((1 + np.pi / 8 * np.abs(variances)) ** -0.5)
+    return np.asarray((1 + np.pi / 8 * np.minimum(np.abs(variances), _NORMAL_ODDS)) ** -0.5)

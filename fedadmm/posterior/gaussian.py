@@ -173,6 +173,11 @@ class Posterior:
         return np.asarray(self.reduced - self.reduced @ self.integral.covariances @ self.reduced)
 
     @cached_property
+    def overlaps(self) -> Floats:
+        """Twice Fisher's information about each pair of own variances. Collective."""
+        return self.likelihood.task.world.sum(np.square(self.precisions[self.prior.regular]).sum(0))
+
+    @cached_property
     def own_covariances(self) -> Floats:
         """Of each device's own departure, given all else, over `scale`."""
         return self.own.padded(len(self.prior.own))

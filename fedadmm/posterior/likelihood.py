@@ -36,7 +36,8 @@ class Likelihood:
         weights, given = noise.curvatures / noise.dispersions, (task, noise, used, moments.point)
         if noise.basis is None:
             hessians = (weights * noise.curvatures)[:, None, None] * information
-            return cls(*given, 0 * weights, weights[:, None] * gradients, hessians, weights)
+            values = weights * task.risk.mass * task.risk.evaluate(moments.point)[0]
+            return cls(*given, values, weights[:, None] * gradients, hessians, weights)
         # The device is a regression of its standardized gradient on its coefficients.
         standardizers = noise.basis.standardizers(variances)
         response, design = standardizers @ gradients[:, :, None], standardizers @ information
@@ -61,14 +62,13 @@ class Likelihood:
         moved = Likelihood.of(self.task, self.noise, self.used, moments)
         if safe:
             return replace(moved, hessians=moved.weights[:, None, None] * moments.majorants())
-        if self.profiled:
+        if self.profiled or not self.noise.basis:
             return moved
         # A corrected gradient has no loss of its own, so the value is its integral along the step.
         step = point - self.point
         slopes = (self.gradients - self.skew + moved.gradients) / 2
         slopes += apply(self.hessians - moved.hessians, step) / 12
-        values, gradients = self.values + inner(step, slopes), moved.gradients + self.skew
-        return replace(moved, values=values, gradients=gradients, skew=self.skew)
+        return replace(moved, values=self.values + inner(step, slopes))
 
     def averaged(self, covariances: Floats) -> "Likelihood":
         """With gradients and Hessians that are averaged over a posterior of these covariances.
@@ -76,14 +76,17 @@ class Likelihood:
         Without that, few rows of classes give slopes and spreads that are too small (Breslow and
         Lin, Bias correction in generalised linear mixed models, 1995).
         """
-        risk, raw = self.task.risk, self.uncorrected() if self.noise.basis else self
-        worth = np.einsum("ujj->uj", self.hessians) / (np.einsum("ujj->uj", raw.hessians) + 1e-300)
-        gains, factors = risk.averaged(self.point, covariances)
-        skew, roots = worth * (self.weights * risk.mass)[:, None] * gains, np.sqrt(factors)
-        hessians = self.hessians * roots[:, :, None] * roots[:, None, :]
-        return replace(
-            self, gradients=self.gradients - self.skew + skew, hessians=hessians, skew=skew
-        )
+        risk, worth = self.task.risk, (self.weights * self.task.risk.mass)[:, None]
+        gains, hessians = risk.averaged(self.point, covariances)
+        if self.noise.basis:  # each coefficient keeps its design effect
+            every = hessians, self.hessians, risk.hessians(self.point)
+            after, corrected, before = (np.einsum("ujj->uj", one) + 1e-300 for one in every)
+            worth, roots = corrected / before, np.sqrt(after / before)
+            hessians = self.hessians * roots[:, :, None] * roots[:, None, :]
+        else:
+            hessians = worth[:, None] * hessians
+        gradients = self.gradients + worth * gains
+        return replace(self, gradients=gradients, hessians=hessians, skew=worth * gains)
 
     def widened(self, factors: Floats) -> "Likelihood":
         """With each device's dispersion so many times larger."""

@@ -11,12 +11,13 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
-_MOST_STEPS, _LONGEST_REACH = 300, 4.0
-_AVERAGINGS = 8  # steps that renew the covariances; renewed for ever, they can make the mean cycle
+_MOST_STEPS, _FIRST_REACH, _LONGEST_REACH = 300, 0.5, 4.0
 Renewal = Callable[[Posterior], Prior]
 
 
-def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal = Posterior.warm) -> Posterior:
+def at_mode(
+    fit: Posterior, tolerance: float = NEAR, renewed: Renewal = Posterior.warm
+) -> Posterior:
     """Under the same noise, with the likelihood expanded at the mean. Collective.
 
     For classes that is the posterior mean, unless a finer `tolerance` asks for the mode itself. The
@@ -45,28 +46,24 @@ def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
 
 
 def _newton(fit: Posterior, tolerance: float, renewed: Renewal) -> tuple[Posterior, bool]:
-    """Each device trusts its expansion only within a reach, which grows while the steps shrink.
-
-    Steps that turn back without shrinking are damped.
-    """
-    task, reach, damping, before, last = fit.likelihood.task, 1.0, 1.0, np.inf, 0 * fit.mean
-    for count in range(_MOST_STEPS):
+    """Each device trusts its expansion only within a reach, which grows while the steps shrink."""
+    task, reach, before = fit.likelihood.task, _FIRST_REACH, np.inf
+    averaged = (task.model.binary or task.model.multiclass) and tolerance >= NEAR
+    covariances = fit.covariances(True) if averaged else np.zeros(0)
+    for _ in range(_MOST_STEPS):
         step = fit.mean - fit.likelihood.point
         lengths = task.risk.step_lengths(step)
-        moved, turned = task.world.max([lengths.max(initial=0), (inner(step, last) < 0).any()])
-        if count:
-            reach = min(2 * reach, _LONGEST_REACH) if moved < before else max(reach / 2, 1.0)
-            damping = min(2 * damping, 8) if turned and moved >= before else max(0.8 * damping, 1)
-        point = fit.likelihood.point + step / np.maximum(lengths / reach, damping)[:, None]
+        moved = float(task.world.max(lengths.max(initial=0)))
+        reach = min(2 * reach, _LONGEST_REACH) if moved < before else max(reach / 2, _FIRST_REACH)
+        point = fit.likelihood.point + step / np.maximum(lengths / reach, 1)[:, None]
         likelihood = fit.likelihood.at(point)
-        if task.model.binary or task.model.multiclass:
-            if count < _AVERAGINGS:
-                averaged = fit.prior.regular & (tolerance >= NEAR)
-                covariances = fit.covariances(True) * averaged[:, None, None]
-            likelihood = likelihood.averaged(covariances)
-        fit, before, last = evaluate(likelihood, renewed(fit)), moved, step
+        if averaged:
+            likelihood = likelihood.averaged(covariances * fit.prior.regular[:, None, None])
+        fit, before = evaluate(likelihood, renewed(fit) if moved < reach else fit.warm()), moved
         if moved < tolerance:
             return fit, True
+        if averaged:  # halfway, or the mean and its covariance could chase each other
+            covariances = (covariances + fit.covariances(True)) / 2
     return fit, False
 
 

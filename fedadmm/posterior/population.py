@@ -155,7 +155,9 @@ class Population:
 
     def _scored(self, fit: Posterior) -> Prior:
         """One step toward the likeliest variances, and toward the ridge if there is one."""
-        prior = Ties.families(self._unknowns(fit.likelihood, fit.prior), self.task.slopes).scored(fit)
+        prior = Ties.families(self._unknowns(fit.likelihood, fit.prior), self.task.slopes).scored(
+            fit
+        )
         if not self._ridged:
             return prior
         slopes, before = np.pad(self.task.slopes, (0, len(prior.ridge) - self.task.p)), self._ridge

@@ -66,10 +66,18 @@ class Ties:
 
     def derivatives(self, fit: Posterior) -> tuple[Floats, Floats]:
         """The log-likelihood's gradient in t, and Fisher's information."""
-        (squares, traces, information), change = fit.slopes, fit.prior.parameters
+        (squares, traces, _), change = fit.slopes, fit.prior.parameters
         change[self.estimated] += self.units
         gradient = self.sums(change * (squares / fit.scale - traces) / 2)
-        return gradient, self.sums(change**2 * information)
+        return gradient, self.information(fit, change)
+
+    def information(self, fit: Posterior, changes: Floats) -> Floats:
+        """About each group, whose members make these `changes`. Alike columns tell it twice."""
+        own = np.flatnonzero(self.estimated[: len(fit.prior.own)])
+        groups, each = self.groups[: len(own)], changes * fit.slopes.information
+        if (together := (groups[:, None] == groups) & (own[:, None] != own)).any():
+            each[own] += (together * fit.overlaps[own][:, own]) @ changes[own] / 2
+        return self.sums(changes * each)
 
     def scored(self, fit: Posterior) -> Prior:
         """After a step of Fisher's scoring, which is exact in a balanced design."""
@@ -243,9 +251,9 @@ def _priced(fit: Posterior, ties: Ties, chances: Floats) -> tuple[Posterior, Flo
     A group varies with its `chances`. Determinants, and the width of the likelihood's peak, are
     those of a balanced design that has the same shrinkage and the same degrees of freedom.
     """
-    size, (_, traces, information) = len(chances), fit.slopes
+    size = len(chances)
     values = fit.prior.parameters + 1e-12 * np.resize(fit.prior.units, size)
-    fitted, squares = ties.sums(values * traces), ties.sums(2 * values**2 * information)
+    fitted, squares = ties.sums(values * fit.slopes.traces), 2 * ties.information(fit, values)
     shrinkage = np.clip(squares / np.maximum(fitted, 1e-300), 0, 1 - 1e-12)
     freedom = fitted**2 / np.maximum(squares, 1e-300)
     explained = ties.sums(np.resize(_explained(fit), size))
