@@ -70,13 +70,24 @@ class QuadraticRisks(Risks):
         variances = self.terms.dispersions if self.model.free_dispersion else 1.0
         return np.array([(self.mass * variances).sum(), self.mass.sum()])
 
-    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    def tempered(self, covariances: Floats) -> Risks:
         """As if all rows had the same variance of η: the mean, weighted by their curvatures."""
-        hessians, step = self.terms.hessians, self.p // len(getattr(self.model, "classes", [1]))
+        terms, sent = self.terms, dict(self.terms.moments)
+        hessians, step = terms.hessians, self.p // len(getattr(self.model, "classes", [1]))
         curvatures = np.einsum("ujj->uj", hessians)[:, ::step].sum(axis=1) + 1e-300
         variances = np.einsum("ujk,ujk->u", covariances, hessians) / curvatures
         factors = tempering(variances * (1 + self.model.multiclass))[:, None]
-        return (factors - 1) * apply(hessians, theta), factors[:, None] * self.hessians(theta)
+        sent["gradients"] = sent["gradients"] + (factors - 1) * apply(
+            sent["information"], terms.points
+        )
+        sent |= {name: factors[:, None] * sent[name] for name in ("information", "variances")}
+        terms = terms._replace(
+            gradients=terms.gradients + (factors - 1) * apply(hessians, terms.points),
+            hessians=factors[:, None] * hessians,
+            steering=factors[:, None] * terms.steering,
+            moments=sent,
+        )
+        return QuadraticRisks(terms, self.model, self.kind, self.dependence)
 
     def step_lengths(self, steps: Floats) -> Floats:
         """No step changes the curvature."""

@@ -109,9 +109,9 @@ class Risks(ABC):
         """How far each device's step goes, in lengths that may change its curvature e-fold."""
         return np.sqrt(inner(steps, steps))
 
-    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-        """For a model of classes, if θ is normal with these covariances: what the gradient gains on
-        average, and the average Hessian."""
+    def tempered(self, covariances: Floats) -> "Risks":
+        """For a model of classes: risks whose gradients and Hessians are these ones' averages, if
+        θ is normal with these covariances."""
         raise NotImplementedError
 
     def row_scores(self, theta: Floats) -> Floats:
@@ -226,15 +226,13 @@ class RegressionRisks(Risks):
         """The root mean square change of η."""
         return np.sqrt(self.means(self.changes(steps) ** 2))
 
-    def averaged(self, theta: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-        """They are those of the losses ℓ(f·η)/f, where f is each row's `tempering`."""
+    def tempered(self, covariances: Floats) -> Risks:
+        """Those of the losses ℓ(f·η)/f, where f is each row's `tempering`."""
         rows, factor = self.rows, tempering(self._variances(covariances))
         offset = None if rows.offset is None else factor * rows.offset
-        rows = replace(rows, x=factor[:, None] * rows.x, offset=offset)
-        tempered = type(self)(replace(rows, weight=self._weighted(1 / factor)), self.model)
-        share = (tempered.mass / np.maximum(self.sizes, 1))[:, None]
-        gains = share * tempered.evaluate(theta)[1] - self.evaluate(theta)[1]
-        return gains, share[:, None] * tempered.hessians(theta)
+        weight = (1 if rows.weight is None else rows.weight) / factor
+        rows = replace(rows, x=factor[:, None] * rows.x, offset=offset, weight=weight)
+        return type(self)(rows, self.model)
 
     def _variances(self, covariances: Floats) -> Floats:
         """Of each row's log odds."""

@@ -27,6 +27,9 @@ class Likelihood:
     hessians: Floats
     weights: Floats
     """Roughly, the multiple of the device's summed loss that this is."""
+    departures: Floats | None = None
+    """By how much the covariance of the device's gradient exceeds its Hessian, by its own rows.
+    Each is far too noisy to use, but their sums are not."""
     skew: Floats | float = 0.0
     """The part of the `gradients` that takes the posterior from its mode to its mean."""
 
@@ -49,12 +52,13 @@ class Likelihood:
             whitening = inverse_roots(effects * np.outer(unit, unit), 0.0) * unit
         deviations = np.sqrt(noise.dispersions)[:, None, None]
         response, design = whitening @ response / deviations, whitening @ design / deviations
+        back = design.mT @ whitening
         if task.model.robust:  # by the matrix that turns the loss's gradient into this one
-            back = design.mT @ whitening / deviations
-            factors = np.einsum("ujk,ukj->uj", back, standardizers).max(axis=1)
+            factors = np.einsum("ujk,ukj->uj", back / deviations, standardizers).max(axis=1)
             weights = np.where(factors > 0, factors, weights)
         values, gradients = np.square(response).sum(axis=(1, 2)) / 2, design.mT @ response
-        return cls(*given, values, gradients[:, :, 0], design.mT @ design, weights)
+        departures = None if noise.departures is None else back @ noise.departures @ back.mT
+        return cls(*given, values, gradients[:, :, 0], design.mT @ design, weights, departures)
 
     def at(self, point: Floats, safe: bool = False) -> "Likelihood":
         """Expanded elsewhere. A `safe` one has Hessians under which no step overshoots a kink."""
@@ -76,17 +80,9 @@ class Likelihood:
         Without that, few rows of classes give slopes and spreads that are too small (Breslow and
         Lin, Bias correction in generalised linear mixed models, 1995).
         """
-        risk, worth = self.task.risk, (self.weights * self.task.risk.mass)[:, None]
-        gains, hessians = risk.averaged(self.point, covariances)
-        if self.noise.basis:  # each coefficient keeps its design effect
-            every = hessians, self.hessians, risk.hessians(self.point)
-            after, corrected, before = (np.einsum("ujj->uj", one) + 1e-300 for one in every)
-            worth, roots = corrected / before, np.sqrt(after / before)
-            hessians = self.hessians * roots[:, :, None] * roots[:, None, :]
-        else:
-            hessians = worth[:, None] * hessians
-        gradients = self.gradients + worth * gains
-        return replace(self, gradients=gradients, hessians=hessians, skew=worth * gains)
+        moments = moments_of(self.task.risk.tempered(covariances), self.point)
+        found = Likelihood.of(self.task, self.noise, self.used, moments)
+        return replace(found, values=self.values, skew=found.gradients - self.gradients)
 
     def widened(self, factors: Floats) -> "Likelihood":
         """With each device's dispersion so many times larger."""
@@ -97,6 +93,7 @@ class Likelihood:
             gradients=self.gradients / factors[:, None],
             hessians=self.hessians / factors[:, None, None],
             weights=self.weights / factors,
+            departures=None,
         )
 
     def uncorrected(self) -> "Likelihood":

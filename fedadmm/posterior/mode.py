@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -12,16 +13,14 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
 _MOST_STEPS, _FIRST_REACH, _LONGEST_REACH = 300, 0.5, 4.0
-Renewal = Callable[[Posterior], Prior]
+Renewal = Callable[[Posterior, float], Prior]
 
 
-def at_mode(
-    fit: Posterior, tolerance: float = NEAR, renewed: Renewal = Posterior.warm
-) -> Posterior:
+def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal | None = None) -> Posterior:
     """Under the same noise, with the likelihood expanded at the mean. Collective.
 
     For classes that is the posterior mean, unless a finer `tolerance` asks for the mode itself. The
-    prior of each step is `renewed` from the last, and by default the same.
+    prior may be `renewed` on the way, by ever smaller shares of a step, so that it cannot cycle.
     """
     task = fit.likelihood.task
     if task.risk.quadratic:
@@ -45,21 +44,24 @@ def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     return replace(fit, mean=fit.mean + step)
 
 
-def _newton(fit: Posterior, tolerance: float, renewed: Renewal) -> tuple[Posterior, bool]:
-    """Each device trusts its expansion only within a reach, which grows while the steps shrink."""
-    task, reach, before = fit.likelihood.task, _FIRST_REACH, np.inf
+def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None) -> tuple[Posterior, bool]:
+    """Each device trusts its expansion only within a reach, which halves if its step turns back."""
+    task, last, shares = fit.likelihood.task, 0 * fit.mean, (min(2 / k, 1) for k in count(1))
     averaged = (task.model.binary or task.model.multiclass) and tolerance >= NEAR
     covariances = fit.covariances(True) if averaged else np.zeros(0)
+    reach, taken = np.full((2, task.count), _FIRST_REACH)
     for _ in range(_MOST_STEPS):
         step = fit.mean - fit.likelihood.point
         lengths = task.risk.step_lengths(step)
-        moved = float(task.world.max(lengths.max(initial=0)))
-        reach = min(2 * reach, _LONGEST_REACH) if moved < before else max(reach / 2, _FIRST_REACH)
-        point = fit.likelihood.point + step / np.maximum(lengths / reach, 1)[:, None]
-        likelihood = fit.likelihood.at(point)
+        turned = inner(step, last) < 0
+        reach = np.where(turned, taken / 2 + tolerance, np.minimum(2 * reach, _LONGEST_REACH))
+        taken, shortening, last = np.minimum(lengths, reach), np.maximum(lengths / reach, 1), step
+        moved, held = task.world.max([lengths.max(initial=0), (lengths - taken).max(initial=0)])
+        likelihood = fit.likelihood.at(fit.likelihood.point + step / shortening[:, None])
         if averaged:
             likelihood = likelihood.averaged(covariances * fit.prior.regular[:, None, None])
-        fit, before = evaluate(likelihood, renewed(fit) if moved < reach else fit.warm()), moved
+        prior = renewed(fit, next(shares)) if renewed and held < _FIRST_REACH else fit.warm()
+        fit = evaluate(likelihood, prior)
         if moved < tolerance:
             return fit, True
         if averaged:  # halfway, or the mean and its covariance could chase each other

@@ -67,6 +67,8 @@ class Noise:
     """None if the working model needs no correction but φ_u."""
     design_effects: Floats | None = None
     """K."""
+    departures: Floats | None = None
+    """How each device's own sandwich departs from K, in the columns where K is believed."""
     curvatures: Floats | float = 1.0
     """a_u."""
     curvature_effects: Floats | None = None
@@ -134,6 +136,7 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
         own_freedom=freedom,
         kurtosis=3 + float(task.world.sum(used @ (6 / (freedom - 4)))) / task.filled,
         design_effects=effects.matrix,
+        departures=effects.departures,
     )
 
 
@@ -226,6 +229,7 @@ class _Effects(NamedTuple):
     matrix: Floats
     variances: Floats
     """Of its diagonal, relatively."""
+    departures: Floats | None
 
 
 def _effects(
@@ -264,7 +268,10 @@ def _effects(
     correlations /= max(-np.linalg.eigvalsh(correlations)[0] / 0.95, 1)  # positive definite
     effects = (eye + correlations) * np.sqrt(np.outer(diagonal, diagonal))
     bias = constants.SANDWICH_BIAS**2 * task.filled / max(blocks, task.filled)
-    return _Effects(effects, (variances + bias) * believed)
+    root, departures = np.linalg.cholesky(effects), None
+    if believed.any():
+        departures = (observed - root @ expected @ root.T) * np.maximum.outer(believed, believed)
+    return _Effects(effects, (variances + bias) * believed, departures)
 
 
 def _garrote(estimates: Floats, variances: Floats | float) -> Floats:

@@ -153,11 +153,10 @@ class Population:
         ridge[: task.p, : task.p] = self.weak(units) + given
         return Prior(units, own, ridge, design.case_mix, self._apart(likelihood, units, design.odd))
 
-    def _scored(self, fit: Posterior) -> Prior:
+    def _scored(self, fit: Posterior, share: float = 1.0) -> Prior:
         """One step toward the likeliest variances, and toward the ridge if there is one."""
-        prior = Ties.families(self._unknowns(fit.likelihood, fit.prior), self.task.slopes).scored(
-            fit
-        )
+        ties = Ties.families(self._unknowns(fit.likelihood, fit.prior), self.task.slopes)
+        prior = ties.scored(fit, share)
         if not self._ridged:
             return prior
         slopes, before = np.pad(self.task.slopes, (0, len(prior.ridge) - self.task.p)), self._ridge

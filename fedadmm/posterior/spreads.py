@@ -77,6 +77,17 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
     )
     estimates *= np.sqrt(np.maximum(1 - precisions / total, 0) / np.maximum(1 - leverages, 0.01))
     unit = np.where(count > 0, count / (informed + 1e-300), 1.0)
+    if (departures := fit.likelihood.departures) is not None:
+        # One design effect for all devices leaves an error of the order of one row in each, which
+        # many devices would add up to a finding. The sandwich of this very estimate removes it.
+        hessians, covariances = fit.likelihood.hessians[used], fit.own_covariances[used]
+        paths = (directions - directions @ hessians @ covariances) * (telling / precisions)[
+            ..., None
+        ]
+        excess = np.einsum("ujk,ujk->uj", paths @ departures[used], paths) * information
+        weights = information / (information + 1 / unit)
+        above, whole_weight = world.sum([(weights * excess).sum(axis=0), weights.sum(axis=0)])
+        information /= 1 + np.maximum(above, 0) / (whole_weight + 1e-300)
 
     def profile(variances: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         parts = np.array_split(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -34,12 +34,10 @@ class Structures:
         show: Callable[[float, str], None],
         asked: str | None = None,
     ) -> None:
-        """With `own_levels`, clusters may be of the slopes alone. `asked` is a structure to insist on."""
+        """With `own_levels`, clusters may be of the slopes alone. One may be `asked` for."""
         self.population, self.design, self.task = population, population.design, population.task
-        self.variation, self._given = (
-            Variation(population),
-            population.fit.prior.own * self.design.free,
-        )
+        self.variation = Variation(population)
+        self._given = population.fit.prior.own * self.design.free
         self.fits: dict[str, Posterior] = {}
         self.asked, self.complete = asked, self.task.graph.is_complete
         self.partitions: Partitions | None = None
@@ -69,6 +67,9 @@ class Structures:
     def misplacement(self, fit: Posterior) -> Floats | float:
         return misplacement(self.task, fit, self.partitions) if self.partitions else 0.0
 
+    def _lags(self, evidence: float, name: str) -> bool:
+        return name != self.asked and evidence < self._best.evidence - constants.HOPELESS
+
     @property
     def _best(self) -> Posterior:
         return max(self.fits.values(), key=lambda fit: fit.evidence)
@@ -87,10 +88,8 @@ class Structures:
     ) -> Flags:
         """Fit the structures in which devices differ. Gives the devices that none explains."""
         show(0.2, "tuning: smooth differences")
-        self.fits, slopes = (
-            self._without_clusters(independent),
-            self.task.slopes & self.design.estimated,
-        )
+        self.fits = self._without_clusters(independent)
+        slopes = self.task.slopes & self.design.estimated
         unexplained = outlying(self._best, slopes)
         show(0.6, "tuning: clusters")
         if not self.population.drifting and (found := self._clusters(own_levels)):
@@ -109,7 +108,7 @@ class Structures:
         fits, shares = {"independent": independent}, self.design.shareable
         if self.complete or not (len(task.graph.edges) and shares.any()):
             return fits
-        spectrum = task.world.from_root(lambda: Spectrum.of(task.graph, self._turns))
+        spectrum = task.world.from_root(partial(Spectrum.of, task.graph, self._turns))
         # A field over many devices shows differences that none of them shows alone.
         unit = prior.units * np.sqrt(task.filled) / independent.likelihood.rows
         edge, longest = 1 / spectrum.degrees.mean(), 1 / spectrum.values[1:].min()
@@ -184,7 +183,10 @@ class Structures:
                 break
             prior = replace(prior, shared=Clusters(labels, Groups(task, labels), variances))
             unknowns = Unknowns(np.append(own, shares), np.append(task.filled * unit, count * unit))
-            fit = _weighable(estimate(fit.likelihood, prior, unknowns))
+            fit = estimate(fit.likelihood, prior, unknowns)
+            if self._lags(fit.evidence - self.partitions.price(labels, rough=True), "clusters"):
+                break
+            fit = _weighable(fit)
             prior, variances = fit.prior, fit.prior.variances * shares
             if not variances.any():
                 break

@@ -79,10 +79,10 @@ class Ties:
             each[own] += (together * fit.overlaps[own][:, own]) @ changes[own] / 2
         return self.sums(changes * each)
 
-    def scored(self, fit: Posterior) -> Prior:
-        """After a step of Fisher's scoring, which is exact in a balanced design."""
+    def scored(self, fit: Posterior, share: float = 1.0) -> Prior:
+        """After this `share` of a step of Fisher's scoring, which is exact in a balanced design."""
         gradient, information = self.derivatives(fit)
-        t = self.t(fit.prior) + np.log(np.maximum(1 + gradient / (information + 0.1), 0.02))
+        t = self.t(fit.prior) + share * np.log(np.maximum(1 + gradient / (information + 0.1), 0.02))
         return self.prior(fit, np.clip(t, self.lowest, self.highest))
 
 
