@@ -53,7 +53,7 @@ class Ties:
         return values[self.estimated][self.first]
 
     def sums(self, values: Floats) -> Floats:
-        return np.bincount(self.groups, values[self.estimated])
+        return np.asarray(np.bincount(self.groups, values[self.estimated]), np.float64)
 
     def t(self, prior: Prior) -> Floats:
         each = np.log1p(prior.parameters[self.estimated] / self.units)
@@ -238,6 +238,7 @@ def _maximised(
         fmin_l_bfgs_b(lambda x: tried(world.broadcast(x)), place.copy(), **limits)
         world.broadcast(None)
     else:
+        asked: Floats | None
         while (asked := world.broadcast(None)) is not None:
             tried(asked)
     if not left() < 15 * enough:  # the field's gradient is approximate, and never quite 0
