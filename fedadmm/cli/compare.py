@@ -45,8 +45,8 @@ def run(args: argparse.Namespace, world: World) -> int:
         world.from_root(lambda: _spare(output.out))
         federation, _ = load(world, reading, options.model, notes)
         side = read_side_inputs(federation, options, notes)
-        show = Progress(world, output.quiet).show
-        record, tables = compare(federation, options, notes, show, side)
+        with Progress(world, output.quiet) as progress:
+            record, tables = compare(federation, options, notes, progress.show, side)
         record["settings"] |= settings(reading)
         world.from_root(lambda: _conclude(record, tables, output))
     return 0

@@ -62,7 +62,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, world: World) -> int:
     given, output = vars(args), checked(OutputOptions, vars(args))
-    progress = Progress(world, output.quiet)
     if args.summaries is None and "data" not in given:
         from fedadmm.cli.demo import demonstrate as job
     elif not output.out:
@@ -71,7 +70,8 @@ def run(args: argparse.Namespace, world: World) -> int:
         from fedadmm.cli.exchange import run_exchange as job
     else:
         job = run_fit
-    result, account = job(world, given, output, progress)
+    with Progress(world, output.quiet) as progress:
+        result, account = job(world, given, output, progress)
     if world.is_root:
         print_notes(result.notes.without(progress.told), output.quiet)
         if not output.quiet:

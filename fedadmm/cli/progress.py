@@ -2,9 +2,10 @@
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from fedadmm.errors import Notes
 from fedadmm.network.world import World
@@ -12,7 +13,7 @@ from fedadmm.network.world import World
 if TYPE_CHECKING:
     from fedadmm.admm.loop import Run
 
-_QUIET_SECONDS = 2.0
+_QUIET_SECONDS, _LONGEST_SILENCE = 2.0, 4.0
 
 
 def print_notes(notes: Notes, quiet: bool = False) -> None:
@@ -28,23 +29,44 @@ class Progress:
     """Says nothing on other ranks than the root, or about work that is over in a moment.
 
     It opens with the `early` notes on the input, so that a long run on the wrong rows can be
-    stopped. Under --survive, any rank may become the root.
+    stopped. Under --survive, any rank may become the root. As a context, it repeats its last line
+    while a long step has nothing new to say.
     """
 
     def __init__(self, world: World, quiet: bool) -> None:
         self.world, self.quiet, self.early, self.told = world, quiet, Notes(), Notes()
         self.observers: list[Callable[[Run], None]] = [] if quiet else [self]
         self.began = time.monotonic()
-        self.due = self.began + _QUIET_SECONDS
+        self.due, self._line = self.began + _QUIET_SECONDS, "  0%  reading and preparing"
+        self._over = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._repeat, daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._over.set()
 
     def show(self, done: float, text: str) -> None:
         """`done` runs from 0 to 1."""
-        if self.world.is_root and not self.quiet and (now := time.monotonic()) >= self.due:
+        self._line = f"{min(max(done, 0), 1):4.0%}  {text}"
+        if self._is_due(0):
             print_notes(self.early.without(self.told))
             self.told = self.early
-            elapsed = now - self.began
-            print(f"{min(max(done, 0), 1):4.0%}  {text}  {elapsed:.0f} s", file=sys.stderr)
-            self.due = now + min(max(elapsed / 2, _QUIET_SECONDS), 60)
+            self._print()
+
+    def _is_due(self, delay: float) -> bool:
+        return self.world.is_root and not self.quiet and time.monotonic() >= self.due + delay
+
+    def _print(self) -> None:
+        elapsed = time.monotonic() - self.began
+        self.due = self.began + elapsed + min(max(elapsed / 2, _QUIET_SECONDS), _LONGEST_SILENCE)
+        sys.stderr.write(f"{self._line}  {elapsed:.0f} s\n")
+
+    def _repeat(self) -> None:
+        while not self._over.wait(_QUIET_SECONDS / 8):
+            if self._is_due(_QUIET_SECONDS / 4):
+                self._print()
 
     def __call__(self, run: "Run") -> None:
         """As an observer of the round loop: the way gone to the tolerance or the round limit."""

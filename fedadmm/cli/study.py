@@ -88,7 +88,8 @@ def run(args: argparse.Namespace, world: World) -> int:
         study, folder = _study(world, args.study, folder.size, given, notes)
         if world.is_root:
             print_notes(notes, quiet=True)
-        work(world, study, journal, folder, Progress(world, folder.quiet).show)
+        with Progress(world, folder.quiet) as progress:
+            work(world, study, journal, folder, progress.show)
         world.from_root(lambda: _present(study, journal, folder, notes))
     return 0
 

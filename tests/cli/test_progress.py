@@ -1,11 +1,14 @@
 """Progress, on a clock that the test winds."""
 
 import re
+import time
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
 
 from fedadmm.cli import progress
+from fedadmm.network.world import World
 from tests.runs import fit_here, problem
 
 
@@ -19,6 +22,7 @@ def clock(monkeypatch):
         return state.now
 
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=monotonic))
+    monkeypatch.setattr(progress.Progress, "_repeat", lambda self: None)
     return state
 
 
@@ -31,17 +35,29 @@ def said(tmp_path, capsys):
     return fit
 
 
-def test_it_is_whole_lines_that_grow_rarer(clock, said):
+def test_it_is_whole_lines_a_few_seconds_apart(clock, said):
     lines = said("--lam", 0.01, "--solver", "sgd", "--rounds", 2000).split("\n")
-    pattern = r" *(\d+)%  round ([\d,]+)  objective [\d.]+  residual \S+  \d+ s"
+    pattern = r" *(\d+)%  round ([\d,]+)  objective [\d.]+  residual \S+  (\d+) s"
     found = [re.fullmatch(pattern, line) for line in lines[:-1]]
-    assert 5 < len(found) < 15
+    assert len(found) > 5
+    assert all(2 <= int(b[3]) - int(a[3]) <= 5 for a, b in pairwise(found))
     for line in found:
         assert int(line[1]) == pytest.approx(int(line[2].replace(",", "")) / 20, abs=0.5)
 
 
 def test_the_search_for_lambda_shows_progress_too(clock, said):
     assert any("%" in line and "round" not in line for line in said().splitlines())
+
+
+def test_a_long_step_repeats_its_line(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
+    with progress.Progress(World(), quiet=False) as shown:
+        shown.show(0.5, "tuning")
+        said, deadline = "", time.monotonic() + 20
+        while said.count("50%  tuning") < 3 and time.monotonic() < deadline:
+            time.sleep(0.01)
+            said += capsys.readouterr().err
+    assert said.count("50%  tuning") >= 3
 
 
 def test_a_warning_about_the_input_comes_once_and_before_the_first_line(clock, said):
