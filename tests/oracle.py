@@ -16,7 +16,7 @@ class Case:
     offset: np.ndarray | None = None
     weight: np.ndarray | None = None
 
-    def fit(self, **options):
+    def fit(self, comm=None, **options):
         from scipy.sparse import coo_array
 
         from fedadmm import NetworkFusion
@@ -31,6 +31,7 @@ class Case:
             graph=graph,
             offset=self.offset,
             sample_weight=self.weight,
+            comm=comm,
         )
 
 
@@ -90,6 +91,7 @@ def solution(
     huber_delta=None,
     free_columns=(),
     shared_columns=(),
+    scaling=None,
 ):
     x, y, size = case.x, case.y, case.size
     weight = np.ones(len(x)) if case.weight is None else case.weight
@@ -98,6 +100,7 @@ def solution(
     if standardize and model != "mean":
         mean = np.average(x, axis=0, weights=weight)
         centre, spread = mean * lead, np.sqrt(np.average((x - mean) ** 2, axis=0, weights=weight))
+    centre, spread = (scaling.centre, scaling.scale) if scaling else (centre, spread)
     design = np.column_stack([np.ones((len(x), lead)), (x - centre) / spread])
     mass = np.bincount(case.device, weight, size)
     share = mass / mass.sum() if weighting == "sample" else (mass > 0) / (mass > 0).sum()

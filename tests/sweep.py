@@ -1,6 +1,7 @@
 """Small random problems that mix everything awkward, and a verdict on each fit against CVXPY."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import cvxpy as cp
@@ -16,11 +17,13 @@ GAP = 1e-6
 
 @dataclass
 class Trial:
-    """CVXPY gets `case` as it stands, and fedadmm the same problem with responses in `unit`s."""
+    """CVXPY gets `case` as it stands, and fedadmm the same problem with responses in `unit`s,
+    and `level` added to them."""
 
     case: Case
     options: dict
     unit: float
+    level: float = 0.0
 
     def fit(self, **more):
         case, options, unit = self.case, dict(self.options), self.unit
@@ -28,7 +31,7 @@ class Trial:
             if name in options:
                 options[name] *= unit
         scaled = "x" if options["model"] == "mean" else "y"
-        case = replace(case, **{scaled: getattr(case, scaled) * unit})
+        case = replace(case, **{scaled: getattr(case, scaled) * unit + self.level})
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             return case.fit(**options | {"rounds": ROUNDS} | more)
@@ -38,27 +41,75 @@ class Trial:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
-                found = solution(self.case, **self.options)
+                found = solution(self.case, **self.options, scaling=self._odd_scaling())
             except (cp.SolverError, AttributeError, TypeError):  # the last two: no value was set
                 return None
         return None if found.theta is None else found
 
+    def _odd_scaling(self):
+        """Devices in other units are left out of the standardization, which is then the fit's."""
+        with suppress(InputError):
+            fit = self.fit(rounds=1)
+            return (
+                fit._models.scaling
+                if "wholly other scale" in str(fit._record["warnings"])
+                else None
+            )
+
 
 def trial(seed):
+    """Any model, with rowless nodes, faint edges, loud devices and columns in any units."""
     rng = np.random.default_rng(seed)
     model = str(rng.choice(["linear", "logistic", "poisson", "huber", "mean"]))
     size, p = rng.integers(2, 11), rng.integers(1, 5)
     sizes = rng.choice([0, 1, 3, 12, 40], size, p=[0.15, 0.15, 0.1, 0.35, 0.25])
     sizes[rng.integers(size)] = 20
     case = _rows(rng, model, sizes, p)
+    case.edges = _edges(rng, size, [0, 0.5, 4])
+    rescaled = model in ("linear", "huber", "mean") and rng.random() < 0.4
+    return Trial(case, _options(rng, model, p), 10 ** rng.uniform(-6, 6) if rescaled else 1.0)
+
+
+def ill_conditioned(seed):
+    """A linear problem with one or more of: columns collinear to 1e-6, devices' predictors on
+    scales from 0.01 to 100, and responses near 1e6. Most have an l1 term or shared columns."""
+    rng = np.random.default_rng([2, seed])
+    size, p = rng.integers(2, 13), rng.integers(2, 7)
+    sizes = rng.choice([0, 2, 8, 25, 60], size, p=[0.05, 0.15, 0.3, 0.3, 0.2])
+    sizes[rng.integers(size)] = 25
+    device = np.repeat(np.arange(size), sizes)
+    x, faults = rng.normal(size=(len(device), p)), rng.random(3) < 0.3
+    faults[rng.integers(3)] = True
+    collinear, uneven, high = faults
+    if collinear:
+        first, second = rng.choice(p, 2, replace=False)
+        x[:, second] = x[:, first] + rng.choice([1e-6, 1e-6, 1e-4, 1e-2]) * x[:, second]
+    if uneven:
+        x *= 10 ** rng.uniform(-2, 2, (size, rng.choice([1, p])))[device]
+    truth = (rng.normal(size=(3, p + 1)) * (rng.random(p + 1) < 0.7))[rng.integers(3, size=size)]
+    y = truth[device, 0] + (x * truth[device, 1:]).sum(axis=1)
+    y += rng.choice([0.1, 1]) * rng.normal(size=len(y))
+    options = _options(rng, "linear", p) | {"lam": float(10 ** rng.uniform(-4, 1))}
+    if rng.random() < 0.5:
+        options["l1"] = float(10 ** rng.uniform(-4, -0.5))
+    if rng.random() < 0.4 and "free_columns" not in options:
+        options["shared_columns"] = [f"x{j}" for j in rng.permutation(p)[: rng.integers(1, p)]]
+    case = Case(x, y, device, _edges(rng, size, [0, 0.5]), size)
+    if high and options.get("intercept") == "none":
+        del options["intercept"]
+    return Trial(case, options, 1.0, 1e6 * high)
+
+
+GENERATORS = {"mixed": trial, "ill-conditioned": ill_conditioned}
+
+
+def _edges(rng, size, decades):
     pairs = np.column_stack(np.triu_indices(size, 1))
     kept = rng.random(len(pairs)) < rng.choice([0.0, 0.25, 0.5, 1.0])
     kept |= (pairs[:, 1] == pairs[:, 0] + 1) & (rng.random(len(pairs)) < 0.85)
     kept[0] = True
-    decades = rng.choice([0, 0.5, 4])
-    case.edges = np.column_stack([pairs[kept], 10 ** rng.uniform(-decades, decades, kept.sum())])
-    rescaled = model in ("linear", "huber", "mean") and rng.random() < 0.4
-    return Trial(case, _options(rng, model, p), 10 ** rng.uniform(-6, 6) if rescaled else 1.0)
+    spread = rng.choice(decades)
+    return np.column_stack([pairs[kept], 10 ** rng.uniform(-spread, spread, kept.sum())])
 
 
 def _rows(rng, model, sizes, p):
@@ -117,7 +168,9 @@ def verdict(trial, best, **more):
         return "short", fit.n_iter_
     if best is None:
         return "unchecked", fit.n_iter_
-    theta = np.linalg.solve(best.to_user_units.T, coefficients(fit).T / trial.unit).T
+    theta = coefficients(fit).copy()
+    theta[:, 0] -= trial.level
+    theta = np.linalg.solve(best.to_user_units.T, theta.T / trial.unit).T
     with np.errstate(all="ignore"):
         ours, theirs = (_terms(trial, best, one).sum() for one in (theta, best.theta))
         if "pull" in trial.options and theirs > 1.01 * ours:  # then its pooled fit is in doubt too

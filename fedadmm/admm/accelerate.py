@@ -6,8 +6,10 @@ from fedadmm.admm.nodes.base import NodeStep
 from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.polish import can_polish, polish
 from fedadmm.admm.presence import Participants
+from fedadmm.admm.start import shifted
 from fedadmm.arrays import Floats, Singles
 from fedadmm.network.world import World
+from fedadmm.problem.task import Groups
 
 _FIRST_ROUND = 25  # an easy solve is nearly over by then
 _MEMORY = 5
@@ -92,14 +94,42 @@ class Accelerator:
         """Rises from 1 to 1.75. It about halves a slow solve, but holds up a fast one."""
         return 1 + 0.75 * (round + self.lead - 1) / (round + self.lead + 3)
 
-    def restart(self, round: int, until: int) -> None:
-        """Forget the past, and plan for the rounds up to the next change of ρ."""
-        self.before = []
+    def restart(self, round: int, until: int) -> bool:
+        """Forget the past, and plan for the rounds up to the next change of ρ.
+
+        Says whether Newton's method has found a point, which should be checked at once.
+        """
+        self.before, polished = [], False
+        if round >= _FIRST_ROUND:
+            self.shift()
         if round >= self.polish_due and isinstance(self.nodes, ExactStep):
             self.polish_due = 3 * round
-            polish(self.nodes)
+            polished = polish(self.nodes)
         if self.worthwhile and round + self.lead >= _FIRST_ROUND:
             self.rounds = range(round + 1, until + 1, max(self.stride, (until - round) // 12))
+        return polished
+
+    def shift(self) -> bool:
+        """Move each component as one along a valley. Says if F fell by more than the tolerance.
+
+        Nearly collinear columns make a valley so flat that the rounds creep along it, and that the
+        residuals are small far from its bottom. Collective.
+        """
+        nodes, links, problem = self.nodes, self.links, self.nodes.problem
+        if not (isinstance(nodes, ExactStep) and (valley := problem.valley)):
+            return False
+        theta = valley.inward(problem.outward(nodes.theta))
+        lowest = shifted(valley, theta).theta
+        before, after = (valley.terms.evaluate(one)[0] for one in (theta, lowest))
+        size = np.abs(after) + 1e-6 * links.scales.lengths(nodes.theta, after) ** 2
+        groups = Groups(problem.task, problem.task.graph.components)
+        step = problem.inward(valley.outward(lowest - theta))
+        links.edges.state += step[links.block.ends[:, :1]]
+        links.place(links.variables())
+        nodes.jump(nodes.theta + step)
+        self.before = []
+        excess = groups.totals(before - after - nodes.settings.tol * size)
+        return bool(problem.world.max((excess > 0).any()))
 
     def trade(self, round: int, theta: Floats, relax: float, who: Participants) -> None:
         """As `Links.trade`, but the messages may be extrapolated before they are sent."""

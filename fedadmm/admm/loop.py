@@ -169,6 +169,8 @@ class Run:
     def review(self) -> None:
         """Check, add to the trace and adapt ρ, each if it is due. Collective then."""
         self.monitor.observe(self.round, self.participants.present)
+        if self.converged and self.accelerator and self.accelerator.shift():
+            self.monitor.converged = False
         if self.checked or self.round >= self.trace.due:
             self._record()
         if self.plan.callback and self.checked and not self.converged:
@@ -190,8 +192,8 @@ class Run:
             if ends:
                 ends.follow_rho(self.round, self.nodes.theta)
             self.follow_rho()
-        if self.accelerator:
-            self.accelerator.restart(self.round, adapter.due)
+        if self.accelerator and self.accelerator.restart(self.round, adapter.due):
+            self.monitor.due = self.round + 1
 
     def edge_bytes(self) -> int:
         """The size of all messages so far, as if each device had its own rank. Collective."""

@@ -1,7 +1,8 @@
-"""Newton's method on a whole small problem, for one process whose rounds are slow.
+"""Newton's method on a whole small problem, for when the rounds are slow.
 
 This is the method of multipliers, with a semismooth Newton's method for its inner problems (Li, Sun
 and Toh's SSNAL). Collinear columns and faint edges cost it little. The rounds confirm its answer.
+Each rank works on its own devices and edges, and the root solves for Newton's steps.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from fedadmm.admm.links import Links
 from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.problem import Problem
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, Ints
 from fedadmm.model.penalties import PENALTIES, soft_threshold
 from fedadmm.problem.newton import slope_search
 
@@ -24,6 +25,7 @@ class Point(NamedTuple):
     """θ, with what minimises the augmented Lagrangian there and the multipliers that follow."""
 
     theta: Floats
+    ends: Floats  # (E, 2, p) θ_u and θ_v
     gaps: Floats  # (E, p) β_uv − β_vu
     alpha: Floats  # (E, p) α_uv
     copy: Floats  # (V, p) θ after the l1 term's threshold
@@ -36,31 +38,29 @@ def can_polish(problem: Problem) -> bool:
     task = problem.task
     known = type(problem.objective.phi) in PENALTIES.values()
     small = task.graph.size * task.p <= LARGEST and len(task.graph.edges) * task.p**2 <= LARGEST**2
-    return known and small and task.world.size == 1 and not problem.by_term
+    return known and small and not problem.by_term
 
 
-def polish(nodes: ExactStep) -> None:
+def polish(nodes: ExactStep) -> bool:
     """Move the nodes and their links to the best point that Newton's method finds, if any."""
     links, edges, method = nodes.links, nodes.links.edges, Polish(nodes.links, nodes.current())
-    try:
-        found = method.solution()
-    except np.linalg.LinAlgError:
-        return
-    if found is None:
-        return
+    if (found := method.solution()) is None:
+        return False
     # A far smaller ρ than Newton's method has used would magnify the rounding errors in α.
-    np.maximum(edges.rho, (method.sigma / edges.metric).min(axis=1).clip(max=1), out=edges.rho)
-    links.place(np.stack([found.theta[edges.ends].mean(axis=1), found.gaps, found.alpha], axis=1))
+    edges.metric[:] = links.problem.norm
+    links.set_rho((method.sigma / edges.metric).min(axis=1).clip(max=1))
+    links.place(np.stack([found.ends.mean(axis=1), found.gaps, found.alpha], axis=1))
     if nodes.sparsity:
         nodes.sparsity.place(found.copy, found.l1_dual)
     nodes.jump(found.theta)
+    return True
 
 
 class Polish:
     def __init__(self, links: Links, theta: Floats) -> None:
         self.problem = problem = links.problem
         self.scales, self.weights = links.scales, links.edges.weights[:, None]
-        self.u, self.v = links.block.ends.T
+        self.at_ends = links.at_ends
         self.l1 = np.zeros(theta.shape) if problem.l1 is None else problem.l1
         values, gradients = problem.smooth.evaluate(theta)
         self.alpha = links.variables()[:, 2]
@@ -68,7 +68,7 @@ class Polish:
         # The penalty parameters start at the rows' curvature, or lower where α can only be small.
         reach = np.outer(self.scales.lengths(theta, values), problem.norm**-0.5)
         linear, quadratic = problem.strengths()
-        bend = self.weights * (linear / np.minimum(reach[self.u], reach[self.v]) + quadratic)
+        bend = self.weights * (linear / self.at_ends(reach).min(axis=1) + quadratic)
         self.sigma = np.where(bend > 0, np.minimum(10 * bend, problem.norm), problem.norm)
         self.l1_sigma = np.where(self.l1 > 0, np.minimum(10 * self.l1 / reach, problem.norm), 1.0)
         self.start, self.damping = theta, 1e-6
@@ -76,14 +76,14 @@ class Polish:
     def solution(self) -> Point | None:
         """The best point that a bounded number of steps finds, or None if they gain nothing."""
         point, best, steps = self.at(self.start), None, 0
-        least, before = self._error(point), [np.array(np.inf)] * 2
+        least, before = self._worst(*self._residuals(point)), [np.array(np.inf)] * 2
         while steps < _STEPS and least > _GOAL:
             for _ in range(_INNER_STEPS):
                 point, steps = self._newton_step(point), steps + 1
                 imbalance, *violations = self._residuals(point)
-                if imbalance <= max(_GOAL, 1e-2 * max(v.max(initial=0) for v in violations)):
+                if imbalance <= max(_GOAL, 1e-2 * self._worst(*violations)):
                     break
-            if (error := self._error(point)) < least:
+            if (error := self._worst(imbalance, *violations)) < least:
                 least, best = error, point
             sigmas = self.sigma, self.l1_sigma
             for sigma, now, then in zip(sigmas, violations, before, strict=True):
@@ -94,8 +94,8 @@ class Polish:
         return best
 
     def at(self, theta: Floats) -> Point:
-        problem, inside = self.problem, self.problem.inside
-        z = theta[self.u] - theta[self.v] - self.alpha / self.sigma
+        problem, inside, ends = self.problem, self.problem.inside, self.at_ends(theta)
+        z = ends[:, 0] - ends[:, 1] - self.alpha / self.sigma
         reach = self.weights / self.sigma
         gaps = z / (1 + problem.stiffness * reach)
         gaps[:, inside] = problem.objective.phi.prox(z[:, inside], problem.lam * reach[:, inside])
@@ -105,31 +105,29 @@ class Polish:
         values, gradients = problem.smooth.evaluate(theta)
         gradient = gradients + l1_dual - self._at_devices(alpha, -1)
         copy = soft_threshold(shifted, self.l1 / self.l1_sigma)
-        return Point(theta, gaps, alpha, copy, l1_dual, values, gradient)
+        return Point(theta, ends, gaps, alpha, copy, l1_dual, values, gradient)
 
     def _newton_step(self, point: Point) -> Point:
         """Damped as by Levenberg and Marquardt, since F is linear in some directions."""
-        (count, p), u, v = point.theta.shape, self.u, self.v
-        own, edges = np.arange(count), self._edge_hessians(point.gaps)
-        blocks = np.zeros((count, count, p, p))
-        blocks[own, own] = self.problem.smooth.hessians(point.theta) + self._at_devices(edges, 1)
-        blocks[u, v] = blocks[v, u] = -edges
-        hessian = blocks.swapaxes(1, 2).reshape(count * p, count * p)
-        l1_sigma = self.l1_sigma * (self.l1 > 0)
-        diagonal = np.einsum("jj->j", hessian)
-        diagonal += (l1_sigma * (point.copy == 0)).ravel()
-        ties = self._at_devices(self.sigma * self.problem.objective.tied(self.problem.task), 1)
-        ties += l1_sigma
+        problem, block, federation = self.problem, self.problem.block, self.problem.task.federation
+        edges, l1_sigma = self._edge_hessians(point.gaps), self.l1_sigma * (self.l1 > 0)
+        own = problem.smooth.hessians(point.theta) + self._at_devices(edges, 1)
+        ties = self._at_devices(self.sigma * problem.objective.tied(problem.task), 1) + l1_sigma
+        diagonal = np.einsum("ujj->uj", own)
+        diagonal += l1_sigma * (point.copy == 0)
         diagonal *= 1 + 1e-14
-        diagonal += self.damping * np.where(ties > 0, ties, self.problem.norm).ravel()
-        root = np.sqrt(diagonal)
-        scaled = np.linalg.solve(hessian / np.outer(root, root), -point.gradient.ravel() / root)
-        step, tried = (scaled / root).reshape(count, p), {0.0: point}
+        diagonal += self.damping * np.where(ties > 0, ties, problem.norm)
+        parts = problem.world.gather((block.devices, own, block.pairs, edges))
+        gradient = federation.gather(point.gradient)
+        step, tried = (
+            federation.scatter(_solved(parts, -gradient) if parts else gradient),
+            {0.0: point},
+        )
 
         def slope(length: float) -> float:
             if length not in tried:
                 tried[length] = self.at(point.theta + length * step)
-            return float(np.vdot(tried[length].gradient, step))
+            return float(self.problem.world.sum(np.vdot(tried[length].gradient, step)))
 
         length = slope_search(slope)
         self.damping = float(np.clip(self.damping * (0.1 if length > 0.3 else 10), 1e-16, 1e-2))
@@ -161,18 +159,38 @@ class Polish:
         duals, sigma = self._at_devices(np.abs(point.alpha), 1), self._at_devices(self.sigma, 1)
         unit, rounding = scales.gradient_units(theta, lengths, duals, sigma)
         unit += (rounding / 20 + 1e-15 * sigma * np.abs(theta)) / _GOAL
-        apart, size = length(theta[self.u] - theta[self.v] - point.gaps), length(theta)
-        lengths += 1e-5 * size
-        on_edges = apart / (np.minimum(lengths[self.u], lengths[self.v]) + 1e-5 * size[self.v])
+        apart = length(point.ends[:, 0] - point.ends[:, 1] - point.gaps)
+        lengths += 1e-5 * length(theta)
+        on_edges = apart / (
+            self.at_ends(lengths).min(axis=1) + 1e-5 * length(point.ends).max(axis=1)
+        )
         on_devices = length(theta - point.copy) / lengths
-        return float(np.abs(point.gradient / unit).max()), on_edges, on_devices
+        return self._worst(np.abs(point.gradient / unit)), on_edges, on_devices
 
-    def _error(self, point: Point) -> float:
-        return float(np.max([np.max(part, initial=0) for part in self._residuals(point)]))
+    def _worst(self, *parts: Floats | float) -> float:
+        worst = np.max([np.max(part, initial=0) for part in parts])
+        return float(self.problem.world.max(np.nan_to_num(worst, nan=np.inf)))
 
     def _at_devices(self, values: Floats, sign: int) -> Floats:
         """Sum over each device's edges, with `sign` where it is the second end."""
-        total = np.zeros((self.problem.task.count, *values.shape[1:]))
-        np.add.at(total, self.u, values)
-        np.add.at(total, self.v, sign * values)
+        block = self.problem.block
+        total = np.zeros((len(block.devices), *values.shape[1:]))
+        np.add.at(total, block.ends[:, 0], values)
+        np.add.at(total, block.ends[block.interior, 1], sign * values[block.interior])
         return total
+
+
+def _solved(parts: list[tuple[Ints, Floats, Ints, Floats]], b: Floats) -> Floats:
+    """H⁻¹b, given each rank's devices and pairs with their blocks of H; or 0 if H is singular."""
+    count, p = b.shape
+    blocks = np.zeros((count, count, p, p))
+    for devices, own, pairs, edges in parts:
+        blocks[devices, devices] = own
+        blocks[pairs[:, 0], pairs[:, 1]] = blocks[pairs[:, 1], pairs[:, 0]] = -edges
+    hessian = blocks.swapaxes(1, 2).reshape(b.size, b.size)
+    root = np.sqrt(np.diag(hessian))
+    try:
+        scaled = np.linalg.solve(hessian / np.outer(root, root), b.ravel() / root)
+    except np.linalg.LinAlgError:
+        return np.zeros_like(b)
+    return np.reshape(scaled / root, b.shape)

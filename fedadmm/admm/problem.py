@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
+from fedadmm.kernels.dense import COLLINEAR, ROUNDED_EIGENVALUE, pivots, unit_diagonal
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
@@ -16,6 +17,7 @@ from fedadmm.problem.task import Groups, Task
 
 _BLURRED = 1e-10  # an eigenvalue below this share of the largest has lost most of its digits
 _NULL = 1e-20  # curvature below this share is rounding error in the rows themselves
+_FLAT = 1e-4  # the most that the penalty adds to a curvature, as a share of the largest
 _QUIET = 1e3
 ROUND_ENOUGH = 4.0  # a ratio of curvatures that is not worth a change of metric
 
@@ -64,6 +66,7 @@ class Problem:
         """Per own device, how far it may have to go. Its whole component has the same."""
         if task.risk.quadratic:
             self._find_quiet_components()
+        self._curvature = self.norm
         self._set_lam(objective)
 
     def at_lam(self, task: Task, objective: Objective, whiten: bool) -> "Problem | None":
@@ -79,6 +82,11 @@ class Problem:
         self.objective, self.lam = objective, self.count * objective.lam
         self.ties = self.inside, stiffness = objective.ties(self.task)
         self.stiffness = self.count * stiffness
+        if self.basis is not None and len(weights := self.task.graph.weights):
+            # Where rotated rows have next to no curvature, a gap still costs its penalty.
+            linear, quadratic = (part * weights.mean() for part in self.strengths())
+            bend = np.minimum((linear / self.scale) ** 2 + quadratic, _FLAT * self._curvature.max())
+            self.norm = np.maximum(self._curvature, bend * self.task.slopes * self.inside)
         self.metric = self._metric() if self.whiten else np.ones(self.task.p)
 
     def strengths(self) -> tuple[Floats, Floats]:
@@ -92,6 +100,26 @@ class Problem:
     def hessian(self) -> Floats:
         """The mean Hessian at the pooled fit, in the task's basis. Collective."""
         return self._pooled_hessian()
+
+    @cached_property
+    def valley(self) -> "Problem | None":
+        """Where a component's columns are nearly collinear: the devices' terms alone, rotated.
+
+        None also if an l1 term or a prior decides what the rows leave open. Collective.
+        """
+        task, given = self.task, self.objective
+        if given.l1 or given.prior or task.model.smoothness is not None:
+            return None
+        hessians = self.hessian[None]
+        if task.graph.components.any():
+            own = self.smooth.hessians(task.everywhere(self.pooled))
+            hessians = Groups(task, task.graph.components).totals(own)
+        values = pivots(unit_diagonal(hessians)[0], 1e-300)
+        nearly = ((values > ROUNDED_EIGENVALUE) & (values < COLLINEAR)).any()
+        if not self.world.max(nearly or (self._curvature < _FLAT * self.norm).any()):
+            return None
+        alone = Objective(ridge=given.ridge, pull=given.pull, weighting=given.weighting)
+        return Problem(task, alone, whiten=True)
 
     def _pooled_hessian(self) -> Floats:
         terms, risk, model = self.terms, self.terms.risk, self.task.model

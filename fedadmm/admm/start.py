@@ -12,13 +12,13 @@ from fedadmm.admm.rho import Adapter, EdgeAdapter
 from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
-from fedadmm.kernels.dense import apply, invert, pivots
+from fedadmm.kernels.dense import apply, pseudo_inverses
 from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.penalties import L1, L2
 from fedadmm.model.side_inputs import Reference
 from fedadmm.problem.fits import null_fit, pooled_fit
-from fedadmm.problem.newton import JITTER, newton
+from fedadmm.problem.newton import Minimum, newton
 from fedadmm.problem.task import Groups, Task
 
 JACOBI_STEPS = 10
@@ -99,9 +99,12 @@ def direct_start(problem: Problem) -> State | None:
     if (np.linalg.norm(gradients, dual_norm, axis=1) > most).any():
         return None
     if len(sizes) > 1 or objective.prior:  # otherwise the fused fit is the pooled one
-        if (fits := _component_fits(problem, len(sizes))) is None:
+        if task.model.kinked or task.model.smoothness is not None:
             return None
-        theta, gradients = fits[labels], problem.smooth.evaluate(fits[labels])[1]
+        theta, converged, _ = shifted(problem, problem.start())
+        if not converged.all():
+            return None
+        gradients = problem.smooth.evaluate(theta)[1]
     drops = _flows(problem, gradients - means(gradients))
     if not np.linalg.norm(drops, dual_norm, axis=1).max() <= problem.lam:
         return None
@@ -112,28 +115,26 @@ def direct_start(problem: Problem) -> State | None:
     return start
 
 
-def _component_fits(problem: Problem, count: int) -> Floats | None:
-    """One θ for each component, or None if the rows leave any of them open."""
-    model, smooth, labels = problem.task.model, problem.smooth, problem.task.graph.components
-    if model.kinked or model.smoothness is not None:
-        return None
+def shifted(problem: Problem, theta: Floats) -> Minimum:
+    """θ, with each component moved as one to where its rows fit best. Collective.
 
-    def evaluate(theta: Floats, todo: Flags) -> tuple[Floats, Floats]:
-        values, gradients = smooth.evaluate(theta[labels])
-        return group_sums(count, labels, values), group_sums(count, labels, gradients)
+    That changes no difference across an edge. What the rows leave open stays as it is.
+    """
+    groups = Groups(problem.task, problem.task.graph.components)
 
-    def direction(theta: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
-        hessians = group_sums(count, labels, smooth.hessians(theta[labels]))
-        step = -apply(invert(hessians, JITTER * diagonal), gradients)
+    def evaluate(shift: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        values, gradients = problem.terms.evaluate(theta + shift[groups.of])
+        return groups.totals(values), groups.totals(gradients)
+
+    def direction(shift: Floats, gradients: Floats, todo: Flags) -> tuple[Floats, Floats]:
+        hessians = groups.totals(problem.smooth.hessians(theta + shift[groups.of]))
+        step = -apply(pseudo_inverses(hessians), gradients)
         return step, -inner(gradients, step)
 
-    start = problem.start()[np.unique(labels, return_index=True)[1]]
-    first = group_sums(count, labels, smooth.hessians(start[labels]))
-    diagonal = np.einsum("ujj->uj", first)
-    if not (pivots(first, 1e-300) > 1e-6 * diagonal + 1e-300).all():
-        return None
-    found = newton(evaluate, direction, start)
-    return found.theta if found.converged.all() else None
+    found = newton(
+        evaluate, direction, np.zeros((groups.count, theta.shape[1])), world=problem.world
+    )
+    return found._replace(theta=theta + found.theta[groups.of])
 
 
 def diffused(task: Task, currents: Floats, steps: int) -> tuple[Floats, Floats, float]:

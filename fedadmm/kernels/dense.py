@@ -8,6 +8,8 @@ from fedadmm.arrays import Floats
 from fedadmm.kernels import backend
 
 _LAPACK_WINS = 96  # from this many columns on
+COLLINEAR, ROUNDED_EIGENVALUE = 1e-6, 1e-14
+"""At a unit diagonal: an eigenvalue that is nearly 0, and one that may be 0 but for rounding."""
 
 
 def apply(matrices: Floats, vectors: Floats) -> Floats:
@@ -33,6 +35,23 @@ def invert(matrices: Floats, diagonals: Floats, stored: bool = False) -> Floats:
     inverses = np.linalg.inv(matrices + diagonals[:, :, None] * np.eye(p))
     inverses = np.ascontiguousarray((inverses + inverses.mT) / 2)
     return inverses.reshape(count, p * p) if stored else inverses
+
+
+def unit_diagonal(matrices: Floats) -> tuple[Floats, Floats]:
+    """Each A_u scaled to a diagonal of ones and zeros, and the factor on each of its entries."""
+    diagonals = np.einsum("ujj->uj", matrices)
+    units = np.where(diagonals > 1e-300, diagonals, np.inf) ** -0.5
+    factors = units[:, :, None] * units[:, None]
+    return matrices * factors, factors
+
+
+def pseudo_inverses(matrices: Floats) -> Floats:
+    """Of positive semidefinite matrices, in whatever units their columns have."""
+    scaled, factors = unit_diagonal(matrices)
+    weak = pivots(scaled, 1e-300).min(axis=1) < COLLINEAR
+    inverses = invert(scaled, np.outer(weak, np.ones(scaled.shape[1])))
+    inverses[weak] = np.linalg.pinv(scaled[weak], ROUNDED_EIGENVALUE, hermitian=True)
+    return inverses * factors
 
 
 def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin: Floats) -> Floats:
