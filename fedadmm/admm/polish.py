@@ -47,8 +47,9 @@ def polish(nodes: ExactStep) -> bool:
     if (found := method.solution()) is None:
         return False
     # A far smaller ρ than Newton's method has used would magnify the rounding errors in α.
-    edges.metric[:] = links.problem.norm
-    links.set_rho((method.sigma / edges.metric).min(axis=1).clip(max=1))
+    rho = np.minimum(method.sigma, links.problem.norm)
+    edges.metric[:] = links.problem.world.max(rho.max(axis=0, initial=1e-300))
+    links.set_rho((rho / edges.metric).min(axis=1))
     links.place(np.stack([found.ends.mean(axis=1), found.gaps, found.alpha], axis=1))
     if nodes.sparsity:
         nodes.sparsity.place(found.copy, found.l1_dual)
