@@ -192,17 +192,13 @@ def common_setup(setups: dict[str, Setup]) -> Setup:
     predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())
     common = replace(setups[first], predictors=predictors, lacking=None, formula=formula)
     if common.classes:
-        classes = (_all_classes if common.built.multiclass else _two_classes)(setups)
+        held = (c for s in setups.values() for c in s.classes or () if c not in (s.lacking or ()))
+        classes = distinct_classes(held) if common.built.multiclass else _two_classes(setups)
         if sum(map(bool, classes)) < 2:
             raise InputError(f"The target is {shown(max(classes))} at every site. Check --target.")
         common = replace(common, classes=classes)
     common.check()
     return common
-
-
-def _all_classes(setups: dict[str, Setup]) -> tuple[str, ...]:
-    held = (set(one.classes or ()) - set(one.lacking or ()) for one in setups.values())
-    return distinct_classes(set().union(*held))
 
 
 def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:

@@ -40,7 +40,8 @@ def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> 
             raise InputError(f"Both {places[name]} and {place} are {name}'s. Keep the newer.")
         summaries[name], places[name] = summary, place
     if not summaries:
-        raise InputError("There are no summaries. Give one for each site, such as NAME.json.")
+        where = sources if isinstance(sources, str | os.PathLike) else "`summaries`"
+        raise InputError(f"{where} holds no summary. Give one for each site, such as NAME.json.")
     summaries = {name: summaries[name] for name in in_device_order(summaries)}
     _refuse_repeats(summaries, places)
     setup = common_setup({places[name]: one.setup for name, one in summaries.items()})
@@ -81,8 +82,6 @@ def _files_in(folder: str, notes: Notes) -> list[str]:
             "the sites' summaries."
         ) from None
     files = [name for name in entries if name.lower().endswith(".json")]
-    if not files:
-        raise InputError(f"{folder} holds no summary. Give one for each site, such as NAME.json.")
     if skipped := sorted(set(entries) - set(files)):
         tell = notes.warn if any(".json" in name.lower() for name in skipped) else notes.say
         tell(f"Did not read {counted(len(skipped), 'item')} in {folder}: {some(skipped)}.")

@@ -6,11 +6,11 @@ from enum import IntEnum
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
-from fedadmm.inference.sandwich import inverses, ranks
 from fedadmm.kernels.risk import leverages
 from fedadmm.posterior.moments import products
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import local_fits, null_fit
+from fedadmm.problem.newton import inverses, ranks
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 

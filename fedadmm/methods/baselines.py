@@ -7,11 +7,11 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.inference.diagnostics import parameter_variance, smoothness
-from fedadmm.inference.sandwich import ranks
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem import fits
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
+from fedadmm.problem.newton import ranks
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
@@ -133,15 +133,8 @@ def l1_terms(task: Task, objective: Objective, theta: Floats) -> Floats:
 
 
 def require_pooled_minimiser(task: Task, objective: Objective) -> None:
-    pulled = replace(objective, pull=1.0)  # then a device runs off only if the pooled fit does
-    if has_local_minimisers(task, pulled):
-        return
-    if has_local_minimisers(task, replace(pulled, ridge=1.0)):
-        raise InputError(
-            "The pooled fit has no finite minimiser: some combination of the predictors separates "
-            "the responses perfectly. Add a ridge, such as --ridge 0.01, or --ridge auto."
-        )
-    raise InputError("No model can be fitted to a constant target: check --target.")
+    """Under a pull, a device runs off only if the pooled fit does."""
+    require_minimiser(task, replace(objective, pull=1.0))
 
 
 def undetermined_alone(task: Task, objective: Objective) -> Flags:

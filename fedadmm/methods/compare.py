@@ -12,7 +12,7 @@ from fedadmm.errors import InputError, Notes, RunError, counted, some
 from fedadmm.methods.baselines import global_theta
 from fedadmm.methods.choice import Show
 from fedadmm.methods.dispatch import estimate_of
-from fedadmm.methods.knn.ranking import is_estimated, ranking_of, ranks_nothing
+from fedadmm.methods.knn.ranking import is_estimated, ranking_of
 from fedadmm.methods.outcome import Outcome, Trial, label_of
 from fedadmm.model.catalog import model_of
 from fedadmm.model.estimate import Estimate
@@ -102,7 +102,8 @@ def _with_ranking(
 ) -> CompareOptions:
     """Check FedKNN's options, and give it a ranking if it has none."""
     check_method(knn := _options_for("knn", options), notes)
-    if options.ranking is None and options.coordinates is None and ranks_nothing(task.graph):
+    equally_near = task.graph.is_complete or not len(task.graph.edges)
+    if options.ranking is None and options.coordinates is None and equally_near:
         notes.say(
             "FedKNN ranks devices by their local fits: there is no --ranking or --coordinates, and "
             "no graph on which some are nearer than others."

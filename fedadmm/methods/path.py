@@ -49,10 +49,7 @@ class Path:
         self.points: dict[float, Estimate] = {}
 
     def add(self, lam: float, fit: Estimate) -> None:
-        theta = self.task.federation.gather(fit.theta)
-        self.points[lam] = Estimate(
-            theta, fit.status, fit.rounds, fit.objective, clusters=fit.clusters
-        )
+        self.points[lam] = replace(fit, theta=self.task.federation.gather(fit.theta))
 
     def visit(self, lams: Iterable[float]) -> None:
         """Solve at each λ that has a finite minimiser."""

@@ -60,15 +60,13 @@ class Federation:
         return whole
 
     def allgather(self, values: NDArray[Any]) -> NDArray[Any]:
-        whole: NDArray[Any] = self.world.broadcast(self.gather(values))
-        return whole
+        return self.world.broadcast(self.gather(values))
 
     def scatter(self, values: NDArray[Any]) -> NDArray[Any]:
         """Split the root's array per device into arrays per own device."""
         world = self.world
         parts = [values[self.owner == r] for r in range(world.size)] if world.is_root else None
-        own: NDArray[Any] = world.scatter(parts)
-        return own
+        return world.scatter(parts)
 
     def outliving_ranks(self, attempt: Callable[["Federation", list[str]], T]) -> T:
         """Call `attempt` with the survivors' data and the lost devices, anew whenever ranks die."""

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import tell
-from fedadmm.network.heartbeat import Heartbeat
-from fedadmm.network.mailbox import Mailbox
+from fedadmm.network.mailbox import Heartbeat, Mailbox
 from fedadmm.network.world import Abandoned, T, World, failed
 
 Pieces = list[Any]

@@ -7,6 +7,7 @@ A group of options is an `OptionGroup` whose fields come from `Kind.option`. The
 
 from collections.abc import Container, Iterable
 from dataclasses import FrozenInstanceError, dataclass, fields
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from fedadmm.errors import InputError
@@ -16,7 +17,7 @@ Group = TypeVar("Group")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class OptionGroup:
+class OptionGroup(SimpleNamespace):
     """Each subclass is a frozen, keyword-only dataclass.
 
     They share these methods, since generating them for each is a quarter of a rank's start-up.
@@ -38,14 +39,8 @@ class OptionGroup:
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
+    def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(vars(self).values()))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
 
 
 def flag(name: str) -> str:

@@ -7,17 +7,7 @@ from fedadmm.errors import InputError
 from fedadmm.model.catalog import model_of
 from fedadmm.model.losses import LOSSES
 from fedadmm.options.declare import OptionGroup, checked, flag
-from fedadmm.options.kinds import (
-    COUNT,
-    FOLDER,
-    NAME,
-    NUMBER,
-    PATH,
-    SWITCH,
-    number,
-    one_of,
-    whole,
-)
+from fedadmm.options.kinds import COUNT, FOLDER, NAME, NUMBER, PATH, SWITCH, number, one_of, whole
 from fedadmm.options.reading import ReadingOptions
 
 SIZES = "smoke", "quick", "published"

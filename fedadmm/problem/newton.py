@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, inner
+from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels.dense import apply, invert
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.network.world import World
 from fedadmm.problem.smooth import Smooth
 
 JITTER = 1e-10
-"""Added to a Hessian's diagonal, relatively, so that a singular one can be inverted."""
+"""Added to a Hessian's diagonal, relatively, so that a singular one can be inverted. A smaller
+eigenvalue, once the diagonal is scaled to 1, counts as zero."""
 
 
 class Minimum(NamedTuple):
@@ -21,6 +22,26 @@ class Minimum(NamedTuple):
     converged: Flags
     """Whether the value stopped falling. With no finite minimiser it does so too, far out."""
     steps: int
+
+
+def _jitter(matrices: Floats) -> Floats:
+    diagonal = np.einsum("ujj->uj", matrices)
+    return JITTER * np.where(diagonal > 1e-290, diagonal, 1.0)
+
+
+def inverses(matrices: Floats) -> Floats:
+    """Generalized inverses, good for vectors in the range of their matrices."""
+    return invert(np.ascontiguousarray(matrices), _jitter(matrices))
+
+
+def ranks(matrices: Floats) -> Ints:
+    nullity = inner(np.einsum("ujj->uj", inverses(matrices)), _jitter(matrices))
+    return np.asarray(matrices.shape[1] - np.rint(nullity), np.int64)
+
+
+def inverse_forms(matrices: Floats, vectors: Floats) -> Floats:
+    """vᵀA⁻v for each matrix A and vector v."""
+    return inner(vectors, apply(inverses(matrices), vectors))
 
 
 def line_search(

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import pickle
 import shutil
 from pathlib import Path
@@ -93,11 +94,40 @@ def test_a_pickle_opens_in_a_process_that_has_imported_nothing(released, library
     assert "fedadmm." in python("-c", script).stdout
 
 
-def test_a_pickle_opens_when_the_classes_inside_it_are_gone(released, monkeypatch):
-    for place in ("model.estimate.Estimate", "model.estimate.Status", "problem.scaling.Scaling"):
-        monkeypatch.delattr(f"fedadmm.{place}")
-    fit, _, predicted, _ = unpickled("fusion-auto")
-    np.testing.assert_allclose(fit.predict(first.inputs(None)[0]), predicted, rtol=1e-12)
+def test_every_class_that_a_release_pickled_is_found():
+    methods = "FedAvg FedKNN GlobalModel LocalModels MixedModel WeightedMEstimator"
+    pickled = {
+        "compare.outcome methods.compare.outcome": "Comparison",
+        "compare.trial methods.compare.trial": "Trial",
+        "errors": "Notes",
+        "estimators.aggregation estimators.methods": methods,
+        "estimators.design": "Design",
+        "estimators.fusion": "NetworkFusion",
+        "files.schema io.datasets.schema": "Predictor Schema",
+        "fitting.result methods.result": "Result",
+        "io.experiment": "HeldOut",
+        "io.models prediction": "Models",
+        "model.cox": "Cox",
+        "model.estimate": "Estimate Status",
+        "model.graph": "Graph",
+        "model.losses model.losses.huber": "Huber",
+        "model.losses model.losses.linear": "Linear Mean",
+        "model.losses model.losses.logistic": "Logistic",
+        "model.losses model.losses.poisson": "Poisson",
+        "model.multinomial": "Multinomial",
+        "model.negbin": "NegativeBinomial",
+        "model.neural": "TorchRisk",
+        "model.quantile": "Quantile",
+        "options.compare options.fit": "CompareOptions",
+        "options.fit": "FitOptions",
+        "problem.prepare": "ClassScaling",
+        "problem.scaling": "Scaling",
+    }
+    for modules, names in pickled.items():
+        for module, name in itertools.product(modules.split(), names.split()):
+            found = pickle.loads(f"cfedadmm.{module}\n{name}\n.".encode())
+            assert isinstance(found, type)
+            assert found is getattr(fedadmm, name, found)
 
 
 def test_a_new_pickle_names_only_its_own_class(released):

@@ -25,12 +25,6 @@ def is_estimated(options: KnnOptions) -> bool:
     return isinstance(options.ranking, str) and options.ranking == "estimated"
 
 
-def ranks_nothing(graph: Graph) -> bool:
-    """Whether all devices are equally far apart on the graph."""
-    complete = 2 * len(graph.edges) == graph.size * (graph.size - 1)
-    return not len(graph.edges) or (complete and not np.ptp(graph.weights))
-
-
 def ranking_of(task: Task, options: KnnOptions, notes: Notes, side: SideInputs, depth: int) -> Ints:
     """Collective."""
     points = side.coordinates
@@ -56,7 +50,7 @@ def _checked_by_graph(graph: Graph, depth: int, required: int, notes: Notes) -> 
             "FedKNN needs to know which devices are near each other. Give a --ranking, "
             "--coordinates or a --graph; or else try --ranking estimated."
         )
-    if ranks_nothing(graph) and depth > 1 and 2 < graph.size != required:
+    if graph.is_complete and depth > 1 and 2 < graph.size != required:
         notes.warn(
             "On a complete graph all devices are equally near, so they are ranked by name. Give "
             "a --ranking or --coordinates."
