@@ -10,9 +10,9 @@ from fedadmm.arrays import Flags, Floats
 from fedadmm.kernels.dense import COLLINEAR, ROUNDED_EIGENVALUE, pivots, unit_diagonal
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.model.risk import LossRisks
-from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
+from fedadmm.problem.fits import device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.smooth import Quadratic, Smooth
+from fedadmm.problem.smooth import Pooled, Quadratic, Smooth
 from fedadmm.problem.task import Groups, Task
 
 _BLURRED = 1e-10  # an eigenvalue below this share of the largest has lost most of its digits

@@ -13,9 +13,9 @@ from fedadmm.kernels.dense import apply
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.block import Block
-from fedadmm.problem.fits import Pooled, null_fit
+from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import inverse_forms, inverses, minimize, newton, ranks
-from fedadmm.problem.smooth import Regularized
+from fedadmm.problem.smooth import Pooled, Regularized
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import fold_labels
 
@@ -254,7 +254,7 @@ def _ridge_terms(train: Task) -> Regularized:
     if train.model.vector_target:
         one_row *= 1e-9  # a mean exists without help
     pooled = Regularized(risk, sizes / train.mass, one_row * train.slopes / train.mass, 0.0, null)
-    centre = minimize(Pooled(world, pooled), null[None], tol=1e-9, world=world).theta[0]
+    centre = minimize(Pooled(world, pooled), null[None], tol=1e-9).theta[0]
     share = np.maximum(sizes, 1)  # a device without rows still has the prior
     pull = np.outer(1 / share, one_row * train.p / 2)
     return Regularized(risk, share, np.zeros(train.p), pull, centre)

@@ -13,10 +13,10 @@ from fedadmm.problem import fits
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
 from fedadmm.problem.newton import ranks
 from fedadmm.problem.objective import Objective
+from fedadmm.problem.smooth import Pooled
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
-from fedadmm.tuning.scales import Scales, on_grid
-from fedadmm.tuning.search import Search, Setting
+from fedadmm.tuning.search import Scales, Search, Setting, on_grid
 
 
 def plain_objective(options: FitOptions) -> Objective:
@@ -47,7 +47,7 @@ def fit_global(task: Task, objective: Objective, notes: Notes) -> Estimate:
     objective = replace(objective, pull=0.0)  # toward its own minimiser, it would not move that
     terms, l1 = fits.device_terms(task, objective), np.where(task.slopes, objective.l1, 0.0)
     minimum = fits.minimize_terms(terms, fits.null_fit(task)[None], l1, task.world)
-    pooled = fits.Pooled(task.world, terms)
+    pooled = Pooled(task.world, terms)
     if not objective.l1 and ranks(pooled.hessians(minimum.theta))[0] < task.p:
         notes.warn(
             "The predictors are collinear, so these coefficients are one answer among many. "

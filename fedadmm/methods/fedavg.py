@@ -14,8 +14,9 @@ from fedadmm.model.estimate import Estimate, Status
 from fedadmm.model.risk import Batch
 from fedadmm.model.side_inputs import Attendance, SideInputs
 from fedadmm.options.fit import FedAvgOptions, FitOptions
-from fedadmm.problem.fits import Pooled, device_terms, null_fit, pooled_fit
+from fedadmm.problem.fits import device_terms, null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
+from fedadmm.problem.smooth import Pooled
 from fedadmm.problem.task import Task
 
 ROUNDS = 1000

@@ -1,5 +1,7 @@
 """What a model has besides its coefficients: a dispersion, or baseline hazards. Collective."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedadmm.admm.loop import Run, solve
@@ -28,20 +30,18 @@ def with_dispersion(task: Task, options: FitOptions, notes: Notes) -> Task:
     objective, runs = Objective.of(options), list[Run]()
     weighting = options.weighting or ("sample" if options.method == "global" else "device")
 
-    def fused(at: Task) -> Floats:
+    def fit(at: Task) -> Floats:
+        if options.method == "local":
+            return local_fits(at, objective).theta
+        if options.method == "global":
+            return at.everywhere(pooled_fit(at, replace(objective, weighting=weighting)))
         start = runs.pop().warm_start() if runs else None
         runs.append(solve(at, objective, Plan(tol=1e-7, rounds=2000), start))
         return runs[0].theta()
 
-    def pooled(at: Task) -> Floats:
-        plain = Objective(ridge=objective.ridge, l1=objective.l1, weighting=weighting)
-        return at.everywhere(pooled_fit(at, plain))
-
-    fits = {"global": pooled, "local": lambda at: local_fits(at, objective).theta}
-    if not (options.lam == "auto" or options.structure):
-        fits["fusion"] = fused
-    if options.method in fits and options.ridge != "auto":
-        alpha = alternated(task, fits[options.method], weighting, 1e-5)
+    fixed = options.method == "fusion" and options.lam != "auto" and not options.structure
+    if (fixed or options.method in ("local", "global")) and options.ridge != "auto":
+        alpha = alternated(task, fit, weighting, 1e-5)
         task = task.with_model(NegativeBinomial(alpha))
     if (alpha := task.model.settings["dispersion"]) > LEAST:
         notes.say(f"The dispersion is estimated as {alpha:.4g}; --dispersion sets another.")

@@ -17,8 +17,7 @@ from fedadmm.problem.existence import has_local_minimisers, require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
-from fedadmm.tuning.scales import DECADE, on_grid
-from fedadmm.tuning.search import Search, Setting
+from fedadmm.tuning.search import DECADE, Search, Setting, on_grid
 
 _TABLED = ("penalty", "lam", "ridge", "pull", "weighting", "intercept", "intercept_lam")
 _TYPICAL_CANDIDATES = 40

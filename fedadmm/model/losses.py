@@ -119,10 +119,8 @@ class Logistic(Loss):
         return np.select([y == 1, y == 0], [1.0, -1.0])
 
     def objection(self, y: Floats) -> str | None:
-        outside = y[(y < 0) | (y > 1)]
-        return next(
-            (f"the logistic model needs responses 0 or 1, not {v:g}" for v in outside), None
-        )
+        bad = y[(y < 0) | (y > 1)]
+        return f"the logistic model needs responses 0 or 1, not {bad[0]:g}" if len(bad) else None
 
 
 class Poisson(Loss):

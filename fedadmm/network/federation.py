@@ -66,7 +66,8 @@ class Federation:
         """Split the root's array per device into arrays per own device."""
         world = self.world
         parts = [values[self.owner == r] for r in range(world.size)] if world.is_root else None
-        return world.scatter(parts)
+        own: NDArray[Any] = world.scatter(parts)
+        return own
 
     def outliving_ranks(self, attempt: Callable[["Federation", list[str]], T]) -> T:
         """Call `attempt` with the survivors' data and the lost devices, anew whenever ranks die."""

@@ -1,37 +1,15 @@
 """The two ends of fusion: the pooled fit, and each device's own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from fedadmm.arrays import Floats, Ints
+from fedadmm.arrays import Floats
 from fedadmm.network.world import World
 from fedadmm.problem.newton import Minimum, minimize
 from fedadmm.problem.objective import Objective
-from fedadmm.problem.smooth import Regularized
+from fedadmm.problem.smooth import Pooled, Regularized
 from fedadmm.problem.task import Task, once_per_task
-
-
-@dataclass(frozen=True, eq=False)
-class Pooled:
-    """The one function Σ_u f_u(θ), over all ranks. Only p and p×p sums cross between them."""
-
-    world: World
-    parts: Regularized
-
-    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
-        values, gradients = self.parts.evaluate(self._everywhere(theta))
-        total = self.world.sum(np.append(values.sum(), gradients.sum(axis=0)))
-        return total[:1], total[None, 1:]
-
-    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
-        parts, p = self.parts, theta.shape[1]
-        own = parts.share @ parts.risk.hessians(self._everywhere(theta)).reshape(-1, p * p)
-        own[:: p + 1] += parts.share @ parts.stiffness()
-        return self.world.sum(own).reshape(1, p, p)
-
-    def _everywhere(self, theta: Floats) -> Floats:
-        return np.repeat(theta, len(self.parts.share), axis=0)
 
 
 def device_terms(task: Task, objective: Objective, share: Floats | None = None) -> Regularized:
@@ -90,6 +68,6 @@ def minimize_terms(
     for risk, tol in terms.risk.smoothings(digits):
         parts = replace(terms, risk=risk)
         smooth = parts if world is None else Pooled(world, parts)
-        start, converged, taken = minimize(smooth, start, l1, tol=tol, world=world)
+        start, converged, taken = minimize(smooth, start, l1, tol=tol)
         steps += taken
     return Minimum(start, converged, steps)

@@ -10,7 +10,7 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels.dense import apply, invert
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.network.world import World
-from fedadmm.problem.smooth import Smooth
+from fedadmm.problem.smooth import Pooled, Smooth
 
 JITTER = 1e-10
 """Added to a Hessian's diagonal, relatively, so that a singular one can be inverted. A smaller
@@ -134,7 +134,7 @@ def minimize(
 ) -> Minimum:
     """Minimise each function plus Σ_j l1[u, j]·|θ_j|, by `newton`.
 
-    If `smooth` sums over ranks, pass their `world`: all then follow the root's steps.
+    With a `world`, all ranks call `smooth` equally often. On a `Pooled` one they follow the root.
     """
     weights = np.broadcast_to(0.0 if l1 is None else l1, start.shape)
     # If ten steps are not enough, the jitter may be outweighing a real but weak curvature.
@@ -158,9 +158,9 @@ def minimize(
         else:
             step[todo] = -apply(invert(hessians, jitter), gradients[todo])
         gain = inner(weights, np.abs(theta) - np.abs(theta + step)) - inner(gradients, step)
-        return (step, gain) if world is None else world.broadcast((step, gain))
+        return smooth.world.broadcast((step, gain)) if isinstance(smooth, Pooled) else (step, gain)
 
-    return newton(evaluate, direction, start, tol=tol, steps=steps)
+    return newton(evaluate, direction, start, tol=tol, steps=steps, world=world)
 
 
 def _any(flags: Flags, world: World | None) -> bool:

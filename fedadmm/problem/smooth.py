@@ -8,6 +8,7 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints, inner
 from fedadmm.kernels.dense import apply
 from fedadmm.model.risk import Risks
+from fedadmm.network.world import World
 
 
 class Smooth(Protocol):
@@ -63,6 +64,28 @@ class Regularized:
     @property
     def _pulled(self) -> bool:
         return isinstance(self.pull, np.ndarray) or self.pull > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """The one function Σ_u f_u(θ), over all ranks. Only p and p×p sums cross between them."""
+
+    world: World
+    parts: Regularized
+
+    def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
+        values, gradients = self.parts.evaluate(self._everywhere(theta))
+        total = self.world.sum(np.append(values.sum(), gradients.sum(axis=0)))
+        return total[:1], total[None, 1:]
+
+    def hessians(self, theta: Floats, which: Ints | None = None) -> Floats:
+        parts, p = self.parts, theta.shape[1]
+        own = parts.share @ parts.risk.hessians(self._everywhere(theta)).reshape(-1, p * p)
+        own[:: p + 1] += parts.share @ parts.stiffness()
+        return self.world.sum(own).reshape(1, p, p)
+
+    def _everywhere(self, theta: Floats) -> Floats:
+        return np.repeat(theta, len(self.parts.share), axis=0)
 
 
 @dataclass(frozen=True, eq=False)

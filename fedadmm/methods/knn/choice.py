@@ -28,8 +28,7 @@ from fedadmm.problem.fits import device_terms, local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
 from fedadmm.tuning.folds import Split
-from fedadmm.tuning.scales import on_grid
-from fedadmm.tuning.search import Search, Setting
+from fedadmm.tuning.search import Search, Setting, on_grid
 
 _PATIENCE = 4  # a sweep ends once m is this many times the best so far, and clearly worse
 _CLEARLY = 1.02
@@ -217,7 +216,8 @@ def lepski(neighborhoods: Neighborhoods, objective: Objective) -> Ints:
         problems = neighborhoods.at(m)
         inverse_rows = problems.weights.power(2) @ (1 / np.maximum(sizes, 1))
         allowed = chdtri(task.p, _LEVEL * m / depth) * (dispersion or 0.0) * inverse_rows / 2
-        with problems.functions(objective) as smooth, np.errstate(over="ignore", invalid="ignore"):
+        smooth = problems.functions(objective)
+        with np.errstate(over="ignore", invalid="ignore"):
             least = smooth.evaluate(fits[i])[0] + l1_terms(task, objective, fits[i])
             for j in range(i + 1, len(counts)):
                 who = np.flatnonzero((last >= j) & problems.fed)

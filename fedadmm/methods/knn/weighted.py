@@ -5,8 +5,7 @@ of the graph. Devices without rows lose their weight to the others. If no weight
 pooled fit. Everything here is collective.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -51,17 +50,13 @@ class Weighted:
         terms = taylor_terms(self.task, self.weights.indices.astype(np.int64))
         return quadratics(self.task, self.weights @ terms)
 
-    @contextmanager
-    def functions(self, objective: Objective) -> Iterator[Smooth]:
-        """The smooth part of each problem. Inside the block, nothing else may communicate."""
+    def functions(self, objective: Objective) -> Smooth:
+        """The smooth part of each problem."""
         terms = device_terms(self.task, objective, self.fed.astype(np.float64))
-        if self.task.risk.quadratic:
-            # Raised by a constant: a perfect fit's value would be lost in the terms' rounding.
-            raised = replace(self.taylor, values=2 * self.taylor.values)
-            yield replace(terms, risk=cast(Risks, raised))
-        else:
-            yield replace(terms, risk=cast(Risks, risks := Consulted(self.task, self.weights)))
-            risks.answer_the_rest()
+        if not self.task.risk.quadratic:
+            return replace(terms, risk=cast(Risks, Consulted(self.task, self.weights)))
+        # Raised by a constant: a perfect fit's value would be lost in the terms' rounding.
+        return replace(terms, risk=cast(Risks, replace(self.taylor, values=2 * self.taylor.values)))
 
     def solve(
         self,
@@ -77,8 +72,8 @@ class Weighted:
         elif start is None:
             start = task.everywhere(centre_of(task))
         l1 = np.where(np.outer(self.fed, task.slopes), objective.l1, 0.0)
-        with self.functions(objective) as smooth:
-            minimum = minimize(smooth, start, l1, tol=1e-5 if quick else 1e-13, steps=steps)
+        tol, world = 1e-5 if quick else 1e-13, None if task.risk.quadratic else task.world
+        minimum = minimize(self.functions(objective), start, l1, tol=tol, steps=steps, world=world)
         return minimum._replace(theta=np.where(self.fed[:, None], minimum.theta, pooled))
 
     def estimate(self, objective: Objective, notes: Notes) -> Estimate:
@@ -145,28 +140,21 @@ class Neighborhoods:
 
 
 def consult(
-    world: World, questions: Mapping[int, Floats] | None, answer: Callable[[Floats], Floats]
-) -> dict[int, Floats] | None:
-    """Put a vector to each of some ranks, this one included, and `answer` theirs.
-
-    A rank that has finished asking passes None. Once all do, all get None.
-    """
+    world: World, questions: dict[int, Floats], answer: Callable[[Floats], Floats]
+) -> dict[int, Floats]:
+    """Put a vector to each of some ranks, this one included, and `answer` theirs."""
     asked = _trade(world, questions)
-    if asked is None:
-        return None
     return _trade(world, {rank: answer(question).ravel() for rank, question in asked.items()})
 
 
-def _trade(world: World, outgoing: Mapping[int, Floats] | None) -> dict[int, Floats] | None:
-    away = dict(outgoing or {})
-    own = {world.rank: away.pop(world.rank)} if world.rank in away else {}
-    lengths = np.zeros((world.size + 1, world.size))  # the last row says who takes part
-    lengths[world.rank, list(away)] = [len(data) for data in away.values()]
-    lengths[-1] = outgoing is not None
-    *coming, taking_part = world.sum(lengths)[:, world.rank]
+def _trade(world: World, outgoing: dict[int, Floats]) -> dict[int, Floats]:
+    own = {world.rank: outgoing.pop(world.rank)} if world.rank in outgoing else {}
+    lengths = np.zeros((world.size, world.size))
+    lengths[world.rank, list(outgoing)] = [len(data) for data in outgoing.values()]
+    coming = world.sum(lengths)[:, world.rank]
     incoming = {rank: np.empty(int(length)) for rank, length in enumerate(coming) if length}
-    world.start_exchange(away, incoming)()
-    return incoming | own if taking_part else None
+    world.start_exchange(outgoing, incoming)()
+    return incoming | own
 
 
 def centre_of(task: Task) -> Floats:
@@ -187,7 +175,7 @@ def taylor_terms(task: Task, donors: Ints) -> Floats:
     held = {int(r): wanted[owner == r] for r in np.unique(owner) if r != task.world.rank}
     questions = {rank: devices * 1.0 for rank, devices in held.items()}
     answers = consult(task.world, questions, lambda asked: table[asked.astype(np.int64)])
-    for rank, terms in (answers or {}).items():
+    for rank, terms in answers.items():
         table[held[rank]] = terms.reshape(-1, own.shape[1])
     return table
 
@@ -199,10 +187,7 @@ def quadratics(task: Task, sums: Floats) -> Quadratic:
 
 
 class Consulted:
-    """L_k for any loss: θ_k travels to the donors, and their weighted sums travel back.
-
-    Each rank may call it as often as it needs, and must then `answer_the_rest`.
-    """
+    """L_k for any loss: θ_k travels to the donors, and their weighted sums travel back."""
 
     def __init__(self, task: Task, weights: csr_array) -> None:
         self.task, owner = task, task.federation.owner
@@ -210,10 +195,6 @@ class Consulted:
             int(rank): weights[:, np.flatnonzero(owner == rank)]
             for rank in np.unique(owner[weights.indices])
         }
-
-    def answer_the_rest(self) -> None:
-        while consult(self.task.world, None, self._answer) is not None:
-            pass
 
     def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
         sums = self._ask(False, theta, which)
@@ -231,7 +212,7 @@ class Consulted:
                 parts = [curvature, len(who)], counts[who], theta[who].ravel()
                 questions[rank] = np.concatenate([*parts, block.indices, block.data])
                 askers[rank] = who
-        answers = consult(self.task.world, questions, self._answer) or {}
+        answers = consult(self.task.world, questions, self._answer)
         sums = np.zeros((len(theta), self._width(curvature)))
         for rank, who in askers.items():
             sums[who] += answers[rank].reshape(len(who), -1)
