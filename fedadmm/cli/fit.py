@@ -92,7 +92,8 @@ def run_fit(world: World, given: dict[str, Any], output: OutputOptions, progress
         claimed(world, output, resume=faults.resume, inputs=inputs),
     ):
         whole, schema = load(world, reading, options.model, notes)
-        cells = whole.graph.size * len(whole.features) + len(whole.graph.edges)
+        edges = 0 if whole.graph.is_complete else whole.graph.edge_count  # they may go unlisted
+        cells = whole.graph.size * len(whole.features) + edges
         world.from_root(lambda: check_space(out, _BYTES_PER_CELL * cells))
 
         # A hash of the rows would tell neighbouring data sets apart.

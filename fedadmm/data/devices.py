@@ -1,17 +1,20 @@
 """Join the devices of the data and the nodes of the graph, and say which rank owns which."""
 
 from collections.abc import Sequence
+from functools import partial
 from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Ints
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.model.graph import Graph, in_device_order
+from fedadmm.model.graph import Complete, Graph, in_device_order
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.limits import check_graph_size
 from fedadmm.read.names import match_names, shown, warn_of_lookalikes, warn_of_placeholders
 from fedadmm.read.tables.table import read_table
+
+_FEW_DEVICES = 50  # all pairs of which cost next to nothing
 
 
 def joined_graph(devices: Sequence[str], options: ReadingOptions, notes: Notes) -> Graph:
@@ -91,7 +94,10 @@ def completed(graph: Graph, options: ReadingOptions, features: int, ranks: int) 
     complete = options.graph == "complete"
     edges = graph.size * (graph.size - 1) // 2 if complete else len(graph.edges)
     place = f"The {'complete ' if complete else ''}graph on {counted(graph.size, 'device')}"
-    check_graph_size(place, graph.size, edges, features + 1, ranks)
+    check = partial(check_graph_size, place, graph.size, edges, features + 1, ranks)
+    if complete and graph.size > _FEW_DEVICES:
+        return Complete(graph.names, check)
+    check()
     return Graph.complete(graph.names) if complete else graph
 
 
@@ -142,6 +148,8 @@ def visible_owners(graph: Graph, seen: Sequence[Sequence[str]]) -> Ints:
 
 def with_neighbors(graph: Graph, owner: Ints) -> Ints:
     """Give each device without an `owner` (-1) to a neighbour's rank, or else to the root."""
+    if graph.is_complete:
+        return np.maximum(owner, 0)
     pairs = np.concatenate([graph.edges, graph.edges[:, ::-1]])
     while len(pairs := pairs[owner[pairs[:, 0]] < 0]):
         reached = pairs[owner[pairs[:, 1]] >= 0]

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags
+from fedadmm.model.graph import Graph
 from fedadmm.problem.objective import Objective
 
 Show = Callable[[float, str], None]
@@ -25,3 +26,5 @@ class Choice:
     """For run.json, with the `flags` that repeat the fit."""
     start: State | None = None
     """What is already known of the minimiser."""
+    graph: Graph | None = None
+    """On a complete graph, the few edges that F needs in place of those that are `kept`."""

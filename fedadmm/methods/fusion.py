@@ -17,6 +17,7 @@ from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes, RunError, some
 from fedadmm.methods.choice import Choice, Show
 from fedadmm.model.estimate import Estimate
+from fedadmm.model.graph import Graph
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from fedadmm.methods.validation import Validation
 
 _SMALL = 20_000  # up to this many coefficients, the path keeps them all and is validated throughout
+_LISTED = 500  # devices of a complete graph, up to which edges.csv has all pairs
 
 
 def fit_fusion(
@@ -51,7 +53,7 @@ def fit_fusion(
             estimate = fit_fusion(narrow, plain, plan, notes, start, path=path)
             widen(estimate, task, chosen, notes)
             return estimate
-    if not len(task.graph.edges) and options.lam != "auto":
+    if not task.graph.edge_count and options.lam != "auto":
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")
     selection, tested = None, task
     if options.select_edges:
@@ -59,15 +61,14 @@ def fit_fusion(
 
         selection = select_edges(task, options, notes)
         tested = task.with_graph(task.graph.keeping_edges(selection.kept))
+    elif task.graph.is_complete and (plan.is_experiment or options.refit or options.lam != "auto"):
+        tested = task.with_graph(Graph(task.graph.names, task.graph.edges, task.graph.weights))
     tuner = _Tuner(task, tested, options, partial(_show, plan))
     choice = tuner.choice(notes)
     if choice.tuning and (plan.node_step.stochastic or plan.attendance is not None):
         notes.say("The search used all rows, with every device present.")
-    solved = (
-        tested
-        if choice.kept is None
-        else tested.with_graph(tested.graph.keeping_edges(choice.kept))
-    )
+    graph = choice.graph if choice.kept is None else tested.graph.keeping_edges(choice.kept)
+    solved = tested.with_graph(graph) if graph else tested
     objective = choice.objective
     if start is None and not plan.is_experiment:
         start = choice.start
@@ -80,6 +81,8 @@ def fit_fusion(
         estimate.device_columns["share"] = task.federation.gather(objective.prior.shares)
     if choice.kept is not None:
         estimate.widen_edges(choice.kept)
+    elif choice.graph:
+        estimate.edge_columns, estimate.lists_edges = {}, task.graph.size <= _LISTED
     if selection:
         selection.annotate(estimate, options)
     if options.refit:
@@ -128,9 +131,8 @@ class _Tuner:
             require_minimiser(task, Objective(pull=1.0, ridge=float(options.ridge != 0)))
             self.evidence = Evidence(self.tested, options, self.show)
             grouped = task.world.max(task.rows.group is not None)
-            if options.structure or not (
-                options.folds or grouped or options.lam_path or own_penalty
-            ):
+            by_folds = options.folds or grouped or options.lam_path or own_penalty
+            if options.structure or not by_folds:
                 return self.evidence.choice(notes)
         self.validation = Validation(task, self.tested, options, self.show)
         rival = None if options.lam_path or options.penalty else self.evidence

@@ -62,6 +62,7 @@ def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Fla
     centres, average = fit.mean - forces / pulls, fit.beta[: task.p]
     more = given.pull * shares[:, None]
     centres += more / (pulls + more) * (average - centres)
+    shares = np.full(task.count, 1 / task.filled) if given.weighting == "device" else shares
     terms = Prior(shares, pulls + more, centres, average, fit.mean, ties, by_term)
     objective = replace(given, lam=lam, prior=terms)
     if name in FUSING and not fused[~task.slopes].all() and given.intercept_lam is None:

@@ -46,7 +46,8 @@ class Result:
     def tables(self) -> dict[str, Columns]:
         graph, estimate, clusters = self.graph, self.estimate, self.clusters()
         names = np.array(graph.names, dtype=object)
-        u, v = graph.edges.T
+        listed = graph if estimate.lists_edges else Graph.from_pairs(graph.names)
+        u, v = listed.edges.T
         return {
             "coefficients": {"device": names}
             | dict(zip(self.columns, self.coefficients.T, strict=True)),
@@ -60,7 +61,7 @@ class Result:
             "edges": {
                 "source": names[u],
                 "target": names[v],
-                "weight": graph.weights,
+                "weight": listed.weights,
                 "kept": np.ones_like(u),
                 "fused": (clusters[u] == clusters[v]) * 1,
                 **estimate.edge_columns,
@@ -83,7 +84,7 @@ class Result:
             "rounds": estimate.rounds,
             **{name: in_force[name] for name in ("method", "model", "lam", "ridge")},
             "devices": self.graph.size,
-            "edges": len(self.graph.edges),
+            "edges": self.graph.edge_count,
             "rows": int(self.sizes.sum()),
             "clusters": int(self.clusters().max()) + 1,
             "ranks": self.ranks,

@@ -9,8 +9,9 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.posed import FUSING, posed
 from fedadmm.model.estimate import Estimate
+from fedadmm.model.graph import Complete
 from fedadmm.options.fit import NetworkFusionOptions
-from fedadmm.posterior.by_term import TermClusters, labels_by_term
+from fedadmm.posterior.by_term import TermClusters, labels_by_term, partitions_of
 from fedadmm.posterior.constants import NEGLIGIBLE_CHANCE
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Clusters, Posterior
@@ -52,10 +53,11 @@ class Evidence:
                 "which your --penalty rules out. Drop that, or add --folds 5 to choose "
                 "λ by cross-validation."
             )
-        choice = self.posed(self.name)
+        choice = self.posed(self.name, thin=True)
         if not isinstance(options.lam, str):
             return replace(choice, objective=replace(choice.objective, lam=options.lam))
-        flags = as_flags({"structure": self.name, "lam": choice.objective.lam})
+        lam = {} if choice.graph else {"lam": choice.objective.lam}
+        flags = as_flags({"structure": self.name} | lam)
         choice.tables["search"], choice.tuning = self._table(), {"flags": flags}
         notes.say(
             f"The marginal likelihood chose these flags, which repeat the fit:\n      {flags}"
@@ -89,18 +91,26 @@ class Evidence:
         if self.task.world.is_root:
             estimate.tables["intervals"]["cluster"] = labels.ravel()
 
-    def posed(self, name: str) -> Choice:
-        fit, options, kept = self.final(name), self.options, self.structures.kept
+    def posed(self, name: str, thin: bool = False) -> Choice:
+        """If it may be `thin`, F has only a few of the edges of a large complete graph."""
+        fit, options, task, graph = self.final(name), self.options, self.task, None
         penalty = options.penalty or FUSING.get(name, "squared")
         given = replace(self.given, penalty=penalty, weighting=options.weighting or "sample")
-        task, shareable = self.structures.task, self.population.design.shareable
-        choice = posed(task, fit, name, given, shareable)
-        if options.weighting == "device" and (prior := choice.objective.prior):
-            prior = replace(prior, shares=np.full(task.count, 1 / task.filled))
-            choice.objective = replace(choice.objective, prior=prior)
+        regular = task.federation.allgather(fit.prior.regular)
+        labels = np.where(regular, 0, 1 + np.arange(len(regular)))
         if isinstance(clusters := fit.prior.shared, Clusters):
-            kept = np.equal(*clusters.labels[self.task.graph.edges.T])
-        return replace(choice, kept=kept)
+            labels = clusters.labels
+        if thin and isinstance(task.graph, Complete):
+            kept, graph = (
+                None,
+                task.graph.spanning(*[labels, *partitions_of(fit)] * (name in FUSING)),
+            )
+        else:
+            kept = np.equal(*labels[task.graph.edges.T]) if labels.any() else None
+        edges = graph if kept is None else task.graph.keeping_edges(kept)
+        task = task.with_graph(edges) if edges else task
+        choice = posed(task, fit, name, given, self.population.design.shareable)
+        return replace(choice, kept=kept, graph=graph)
 
     def _admits(self, name: str) -> bool:
         """Whether the user's penalty can give this structure."""

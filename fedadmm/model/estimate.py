@@ -33,6 +33,8 @@ class Estimate:
     """More columns for devices.csv, one entry per device of the graph."""
     edge_columns: Columns = field(default_factory=dict)
     """More columns for edges.csv, one entry per edge of the graph."""
+    lists_edges: bool = True
+    """False for a large complete graph, whose edges the method has never built."""
     tables: dict[str, Columns] = field(default_factory=dict)
     """Each becomes NAME.csv in the run folder, and is open to Python users."""
     chosen: dict[str, Any] = field(default_factory=dict)

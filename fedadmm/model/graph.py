@@ -1,9 +1,10 @@
 """The graph of devices, and for those with coordinates, their places and nearest neighbours."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,6 +49,10 @@ class Graph:
     def size(self) -> int:
         return len(self.names)
 
+    @property
+    def edge_count(self) -> int:
+        return len(self.edges)
+
     @cached_property
     def is_complete(self) -> bool:
         """Whether all devices are neighbours, and none nearer than another."""
@@ -70,7 +75,7 @@ class Graph:
         return [self.names[u] for u in devices]
 
     def keeping_edges(self, keep: Flags) -> "Graph":
-        return replace(self, edges=self.edges[keep], weights=self.weights[keep])
+        return Graph(self.names, self.edges[keep], self.weights[keep], self.outlines)
 
     def keeping_devices(self, keep: Flags) -> "Graph":
         inner = keep[self.edges].all(axis=1)
@@ -81,6 +86,38 @@ class Graph:
             drawn = keep[[self.index[name] for name in outlines["device"]]]
             outlines = {name: np.asarray(column)[drawn] for name, column in outlines.items()}
         return Graph(names, renumber[self.edges[inner]], self.weights[inner], outlines)
+
+
+class Complete(Graph):
+    """Its edges are built only if they are asked for, and `check` lets them be."""
+
+    is_complete = True
+
+    def __init__(self, names: Sequence[str], check: Callable[[], None]) -> None:
+        vars(self).update(names=names, _check=check)
+        vars(self).update(degrees=np.full(len(names), len(names) - 1))
+        vars(self).update(components=np.zeros(len(names), np.int64))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("edges", "weights"):
+            raise AttributeError(name)
+        self._check()
+        vars(self).update(vars(Graph.complete(self.names)))
+        return vars(self)[name]
+
+    @property
+    def edge_count(self) -> int:
+        return self.size * (self.size - 1) // 2
+
+    def spanning(self, *partitions: Ints) -> Graph:
+        """A few edges that join each cluster closely: a binary tree, and a chain beside it."""
+        pairs = [np.zeros((0, 2), np.int64)]
+        for labels in partitions:
+            order = np.argsort(labels, kind="stable")
+            first, places = np.searchsorted(labels[order], labels[order]), np.arange(self.size)
+            for earlier in (first + (places - first) // 2, np.maximum(places - 1, first)):
+                pairs.append(np.column_stack([order, order[earlier]]))
+        return Graph.from_pairs(self.names, np.vstack(pairs))
 
 
 def are_plain_numbers(names: Sequence[str]) -> bool:

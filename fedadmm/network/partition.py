@@ -15,6 +15,8 @@ def partition(graph: Graph, ranks: int) -> Ints:
     """Each device's rank. The ranks' counts differ by at most one; spare ranks come last."""
     if ranks >= graph.size:
         return np.arange(graph.size)
+    if graph.is_complete:  # every division cuts as many edges
+        return np.arange(graph.size) * ranks // graph.size
     return _divided(graph.edges, np.diff(np.arange(ranks + 1) * graph.size // ranks))
 
 

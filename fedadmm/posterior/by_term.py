@@ -121,9 +121,10 @@ def suffices(task: Task, whole: Posterior, partitions: Partitions) -> bool:
     columns = np.flatnonzero((whole.prior.variances > 0) & (whole.prior.own == 0))
 
     def flat_share() -> float:
-        pairs = task.graph.edges
         if isinstance(partitions, Exchangeable):  # a sample of the pairs will do
             pairs = np.argsort(partitions.turns)[np.add.outer(np.arange(len(labels)), [-1, 0])]
+        else:
+            pairs = task.graph.edges
         ends = pairs[np.not_equal(*labels[pairs.T])].T
         flat = np.subtract(*mean[ends]) ** 2 < constants.FLAT_Z**2 * errors[ends].sum(axis=0)
         return float(flat[:, columns].sum() / max(flat[:, columns].size, 1))

@@ -14,6 +14,7 @@ from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior
 
 _STEPS = np.sinh(np.linspace(-4, 4, 41))  # of the grid about the estimate, in its standard errors
+_FEWER_STEPS = np.array([-6, -3, -2, -1, 0, 1, 2, 3, 6, 20])  # where its error is all but normal
 _CHUNK = 2**15  # numbers at a time
 
 
@@ -101,7 +102,8 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
         for _ in range(2):
             ratios, freedom, *_ = profile(unit * np.expm1(centre[None]))
             centre = np.maximum(centre + np.log(np.maximum(ratios[0], 1e-3)), 0)
-        grid = np.clip(np.outer(_STEPS, np.sqrt(2 / np.maximum(freedom[0], 1))), -centre, 25)
+        steps = _STEPS if count.max() < constants.MANY_DEVICES else _FEWER_STEPS
+        grid = np.clip(np.outer(steps, np.sqrt(2 / np.maximum(freedom[0], 1))), -centre, 25)
         variances = np.vstack([variances, unit * np.expm1(centre + grid)])
     ratios, freedom, precision, log_likelihood = profile(variances)
     # The sampling variances are estimates too, and their error blurs the likelihood.

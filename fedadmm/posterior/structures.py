@@ -41,13 +41,11 @@ class Structures:
         self.fits: dict[str, Posterior] = {}
         self.asked, self.complete = asked, self.task.graph.is_complete
         self.partitions: Partitions | None = None
-        self.kept: Flags | None = None
-        """The edges between the devices that are not fitted apart, if any is."""
         unexplained = self._weigh(population.start, own_levels, show)
         if any_apart := self.task.world.max(unexplained.any()):
             self._weigh(population.setting_apart(unexplained), own_levels, show)
         plain = self.fits["independent"]
-        self.fits["independent"] = correlated(plain, self.design.estimated)
+        self.fits["independent"] = correlated(plain, self.design.estimated, self._best.evidence)
         prior = replace(plain.prior.without_case_mix(), own=self._given)
         self.fits = {"alike": evaluate(plain.likelihood, prior)} | self.fits
         show(0.8, "tuning: clusters by term")
@@ -101,12 +99,11 @@ class Structures:
 
     def _without_clusters(self, independent: Posterior) -> dict[str, Posterior]:
         task, prior, estimated = self.population.task, independent.prior, self.design.estimated
-        if task.world.max((~prior.regular).any()):
-            first, second = task.federation.allgather(prior.regular)[task.graph.edges.T]
-            self.kept = first & second
-            task = self.task = task.with_graph(task.graph.keeping_edges(self.kept))
+        if not self.complete and task.world.max((~prior.regular).any()):
+            kept = task.federation.allgather(prior.regular)[task.graph.edges].all(axis=1)
+            task = self.task = task.with_graph(task.graph.keeping_edges(kept))
         fits, shares = {"independent": independent}, self.design.shareable
-        if self.complete or not (len(task.graph.edges) and shares.any()):
+        if self.complete or not (task.graph.edge_count and shares.any()):
             return fits
         spectrum = task.world.from_root(partial(Spectrum.of, task.graph, self._turns))
         # A field over many devices shows differences that none of them shows alone.
@@ -125,7 +122,7 @@ class Structures:
 
     def _clusters(self, own_levels: bool) -> Posterior | None:
         task, start, design, self.partitions = self.task, self._best, self.design, None
-        if not ((self.complete or len(task.graph.edges)) and design.shareable.any()):
+        if not (task.graph.edge_count and design.shareable.any()):
             return None
         if self.complete:
             regular = task.federation.allgather(start.prior.regular)

@@ -125,8 +125,11 @@ def _unequal(fit: Posterior, slopes: Flags) -> bool:
     return bool(count > 1 and max(z @ z / count, z.max() ** 2 / 2 / np.log(count)) > 1.5)
 
 
-def correlated(fit: Posterior, estimated: Flags) -> Posterior:
-    """With correlations among the own departures that vary, if they earn their number."""
+def correlated(fit: Posterior, estimated: Flags, rival: float = -np.inf) -> Posterior:
+    """With correlations among the own departures that vary, if they earn their number.
+
+    They are not sought if even twice what they promise would leave the `rival` evidence far ahead.
+    """
     world, prior = fit.likelihood.task.world, fit.prior
     among = np.flatnonzero(estimated & (prior.own > 0))
     if not 2 <= len(among) <= constants.MOST_CORRELATED:
@@ -136,6 +139,12 @@ def correlated(fit: Posterior, estimated: Flags) -> Posterior:
     # Each correlation costs what Schwarz's criterion asks.
     cost = (~diagonal).sum() * np.log1p(fit.likelihood.task.filled) / 2
     shape = 2 * (constants.LKJ_SHAPE - 1)
+
+    forces = fit.forces[prior.regular][:, among]
+    products = world.sum(forces.T @ forces)
+    promise = np.log(np.diag(products) + 1e-300).sum() - np.linalg.slogdet(products)[1]
+    if fit.evidence + fit.likelihood.task.filled * promise < rival - constants.HOPELESS:
+        return fit
 
     def gradient(at: Posterior) -> Floats:
         """Twice that in the covariance matrix, scaled as the first deviations are."""

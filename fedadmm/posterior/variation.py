@@ -103,6 +103,8 @@ def outlying(fit: Posterior, slopes: Flags) -> Flags:
     ratios = np.maximum(-(count - 2) * np.log1p(-share), 1)
     rare = k * (ratios - 1 - np.log(ratios)) / 2 > np.log(count / constants.APART_LEVEL)
     flagged = rare & (squares > 2 * k)
-    if task.world.max(flagged.any()):
+    if (found := task.world.sum(flagged.sum())) > 1 and task.graph.is_complete:
+        flagged[:] = False
+    elif found > 1:
         flagged &= task.block.neighbour_sums(flagged[:, None].astype(float))[:, 0] == 0
     return np.asarray(flagged)

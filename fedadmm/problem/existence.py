@@ -38,7 +38,7 @@ def require_minimiser(task: Task, objective: Objective) -> None:
     else:
         cause = "some combination of the predictors separates the responses perfectly"
         remedy = "Add a ridge, such as --ridge 0.01."
-    if not len(task.graph.edges) and task.graph.size > 1 and not objective.pull:
+    if not task.graph.edge_count and task.graph.size > 1 and not objective.pull:
         remedy += " There are no edges here: with a --graph, fusion lets neighbours help."
     raise InputError(
         f"The problem has no finite minimiser: on {who}, {cause}, so the coefficients would grow "

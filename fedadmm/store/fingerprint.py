@@ -16,6 +16,7 @@ from fedadmm.options.declare import declarations, flag, settings
 
 _MAY_CHANGE = ("rounds", "tol", "asynchronous")  # they do not bear on what a state means
 _DIGESTED = ("x", "y", "offset", "weight", "group", "event", "subject", "period", "entry")
+_UNLISTED = 4000  # devices, whose pairs are too many to be built only for a digest
 _BATCH_CELLS = 1 << 15
 
 
@@ -25,8 +26,11 @@ def fingerprint(data: Federation, options: Any) -> dict[str, Any]:
 
     def whole() -> dict[str, Any]:
         graph = hashlib.sha256(json.dumps(list(data.graph.names)).encode())
-        graph.update(data.graph.edges.astype("<i8").tobytes())
-        graph.update(data.graph.weights.astype("<f8").tobytes())
+        if data.graph.size > _UNLISTED and data.graph.is_complete and options.lam == "auto":
+            graph.update(b"complete")
+        else:
+            graph.update(data.graph.edges.astype("<i8").tobytes())
+            graph.update(data.graph.weights.astype("<f8").tobytes())
         return {
             "settings": _settings(options),
             "columns": list(data.features),
