@@ -38,8 +38,9 @@ GARROTE = 2.0
 STRAY_FREEDOM, STRAY_Z = 2.0, 1.5
 """A device of few rows may hold a stray one that its own fit hides. So its noise is believed to so
 many degrees beyond its own residuals, once its misfit exceeds chance by so many standard errors."""
-STRAY_FACTOR = 1.25
-"""If that raises no dispersion by so much, it is not worth another fit."""
+STRAY_TAIL, STRAY_FACTOR = 1.5, 1.25
+"""The largest such excess of V devices under normal noise is about so many times log V. If none is
+larger, or no dispersion would rise by that factor, the noise is left as it is."""
 SANDWICH_BIAS = 0.2
 """The relative error of a design effect from one block of rows in each device. It falls with the
 root of the blocks, but not with the devices, thousands of which would make a finding of it."""

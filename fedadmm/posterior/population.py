@@ -198,7 +198,14 @@ def without_strays(fit: Posterior) -> Likelihood:
     expected = np.abs(np.einsum("ujk,ujk->u", inverses - fit.own_covariances, hessians))
     left = np.maximum(task.sizes - task.p, 0)
     freedom = np.minimum(noise.own_freedom, constants.STRAY_FREEDOM + left)
-    factors = (freedom + misfit - constants.STRAY_Z * np.sqrt(2 * expected)) / (freedom + expected)
-    if task.world.max(factors.max(initial=0)) < constants.STRAY_FACTOR:
+    excess = np.maximum(misfit - expected - constants.STRAY_Z * np.sqrt(2 * expected), 0)
+    factors = 1 + excess / (freedom + expected)
+    beyond, largest = task.world.max([excess.max(initial=0), factors.max(initial=0)])
+    # Where the devices' own fits leave next to no residuals, nothing vouches for a count's noise.
+    vouched = task.model.free_dispersion or likelihood.rows > task.filled * task.p
+    if (
+        beyond < vouched * constants.STRAY_TAIL * np.log(task.filled)
+        or largest < constants.STRAY_FACTOR
+    ):
         return likelihood
-    return likelihood.widened(np.maximum(factors, 1))
+    return likelihood.widened(factors)

@@ -47,10 +47,11 @@ class Structures:
         plain = self.fits["independent"]
         self.fits["independent"] = correlated(plain, self.design.estimated, self._best.evidence)
         prior = replace(plain.prior.without_case_mix(), own=self._given)
-        self.fits = {"alike": evaluate(plain.likelihood, prior)} | self.fits
+        self.fits["alike"] = evaluate(plain.likelihood, prior)
         show(0.8, "tuning: clusters by term")
         if found := self._by_term(plain, asked == "by-term"):
             self.fits["by-term"] = found
+        self.fits = {name: self.fits[name] for name in constants.LOG_ODDS if name in self.fits}
         odds = {name: fit.evidence + constants.LOG_ODDS[name] for name, fit in self.fits.items()}
         # The fit must not say that the devices are alike while its tests say that they differ.
         if self.variation.is_detected() and not any_apart:
@@ -70,7 +71,7 @@ class Structures:
 
     @property
     def _best(self) -> Posterior:
-        return max(self.fits.values(), key=lambda fit: fit.evidence)
+        return _likeliest(*self.fits.values())
 
     @cached_property
     def _turns(self) -> Ints:
@@ -85,26 +86,31 @@ class Structures:
         self, independent: Posterior, own_levels: bool, show: Callable[[float, str], None]
     ) -> Flags:
         """Fit the structures in which devices differ. Gives the devices that none explains."""
-        show(0.2, "tuning: smooth differences")
-        self.fits = self._without_clusters(independent)
-        slopes = self.task.slopes & self.design.estimated
-        unexplained = outlying(self._best, slopes)
-        show(0.6, "tuning: clusters")
-        if not self.population.drifting and (found := self._clusters(own_levels)):
-            self.fits["clusters"], clusters = found, found.prior.shared
-            if found is self._best and isinstance(clusters, Clusters):
-                sizes = np.bincount(clusters.labels)[clusters.labels[self.task.federation.devices]]
-                unexplained &= (sizes == 1) | outlying(found, slopes)
-        return unexplained
-
-    def _without_clusters(self, independent: Posterior) -> dict[str, Posterior]:
         task, prior, estimated = self.population.task, independent.prior, self.design.estimated
         if not self.complete and task.world.max((~prior.regular).any()):
             kept = task.federation.allgather(prior.regular)[task.graph.edges].all(axis=1)
-            task = self.task = task.with_graph(task.graph.keeping_edges(kept))
-        fits, shares = {"independent": independent}, self.design.shareable
-        if self.complete or not (task.graph.edge_count and shares.any()):
-            return fits
+            self.task = task.with_graph(task.graph.keeping_edges(kept))
+        self.fits = {"independent": independent}
+        steps = [("smooth", self._smooth), ("clusters", partial(self._clusters, own_levels))]
+        # A field gives the search its variances. Many devices give them alone, and more cheaply.
+        if task.filled >= constants.MANY_DEVICES and estimated.any():
+            steps.reverse()
+        for done, (name, fitted) in zip((0.2, 0.5), steps, strict=True):
+            show(done, f"tuning: {name}")
+            if task.graph.edge_count and self.design.shareable.any() and (found := fitted()):
+                self.fits[name] = found
+        fits, slopes = self.fits, task.slopes & estimated
+        unexplained = outlying(_likeliest(independent, fits.get("smooth")), slopes)
+        if isinstance(clusters := self._best.prior.shared, Clusters):
+            sizes = np.bincount(clusters.labels)[clusters.labels[task.federation.devices]]
+            unexplained &= (sizes == 1) | outlying(self._best, slopes)
+        return unexplained
+
+    def _smooth(self) -> Posterior | None:
+        if self.complete or not self.task.graph.edge_count:
+            return None
+        task, independent, shares = self.task, self.fits["independent"], self.design.shareable
+        prior, estimated = independent.prior, self.design.estimated
         spectrum = task.world.from_root(partial(Spectrum.of, task.graph, self._turns))
         # A field over many devices shows differences that none of them shows alone.
         unit = prior.units * np.sqrt(task.filled) / independent.likelihood.rows
@@ -118,11 +124,13 @@ class Structures:
             np.repeat([25, 25, np.log1p(100 * longest / edge)], task.p),
         )
         prior = replace(prior, own=self._given, shared=field)
-        return fits | {"smooth": _weighable(estimate(independent.likelihood, prior, unknowns))}
+        rival = -np.inf if self.asked == "smooth" else self._best.evidence
+        fit = estimate(independent.likelihood, prior, unknowns, rival=rival)
+        return fit if self._lags(fit.evidence, "smooth") else _weighable(fit)
 
     def _clusters(self, own_levels: bool) -> Posterior | None:
         task, start, design, self.partitions = self.task, self._best, self.design, None
-        if not (task.graph.edge_count and design.shareable.any()):
+        if self.population.drifting or not task.graph.edge_count:
             return None
         if self.complete:
             regular = task.federation.allgather(start.prior.regular)
@@ -138,7 +146,7 @@ class Structures:
                 assert isinstance(found[0].prior.shared, Clusters)
                 labels = found[0].prior.shared.labels
             found.append(self._searched(start, levels, labels))
-        return max(filter(None, found), key=lambda fit: fit.evidence, default=None)
+        return _likeliest(*found) if any(found) else None
 
     def _by_term(self, plain: Posterior, asked: bool) -> Posterior | None:
         """Unless it is `asked` for, only where it can say what no other structure does."""
@@ -192,6 +200,10 @@ class Structures:
             return None
         fit, labels = found
         return replace(fit, price=fit.price + self.partitions.price(labels))
+
+
+def _likeliest(*fits: Posterior | None) -> Posterior:
+    return max(filter(None, fits), key=lambda fit: fit.evidence)
 
 
 def _weighable(fit: Posterior) -> Posterior:

@@ -18,6 +18,7 @@ from fedadmm.posterior.likelihood import Likelihood
 
 _WIDEST = 25.0  # in t; beyond it, rounding errors would outweigh the prior
 _SLOPE, _STEP = 0.1, 0.01  # the climb ends within so many standard errors, and so much in t
+_PROMISES = 2  # far from its peak, the likelihood rises for longer than a parabola does
 Point = tuple[Posterior, float, Floats]
 """A posterior, with the value that is to be maximised and its gradient."""
 
@@ -87,20 +88,24 @@ class Ties:
 
 
 def estimate(
-    likelihood: Likelihood, prior: Prior, unknowns: Unknowns, rough: bool = False
+    likelihood: Likelihood,
+    prior: Prior,
+    unknowns: Unknowns,
+    rough: bool = False,
+    rival: float = -np.inf,
 ) -> Posterior:
     """The slopes share one variance, unless it is more probable that only some of them vary.
 
     Each family of variances, and each single slope's, may also be 0. A `rough` estimate does not
-    try single slopes.
+    try single slopes. One that has no hope of reaching the `rival` evidence is given up.
     """
     task, estimated, fit = likelihood.task, unknowns.estimated, evaluate(likelihood, prior)
     if not estimated.any():
         return fit
     ties, layer = Ties.families(unknowns, task.slopes), np.arange(len(estimated)) // task.p
-    fit, chances = _priced(_climbed(fit, ties), ties, np.full(len(layer), 0.5))
+    fit, chances = _priced(_climbed(fit, ties, rival), ties, np.full(len(layer), 0.5))
     slopes = estimated & np.resize(task.slopes, len(layer)) & (layer < 2)
-    if rough or not slopes.any():
+    if rough or not slopes.any() or _hopeless(fit, Ties(unknowns, np.arange(len(layer))), rival):
         return fit
     if _unequal(fit, slopes):
         keys = 2 * layer + np.resize(task.slopes, len(layer))
@@ -195,11 +200,24 @@ def ridge_of(fit: Posterior, slopes: Flags, ridge: float) -> float:
     return ridge
 
 
-def _climbed(fit: Posterior, ties: Ties) -> Posterior:
+def _hopeless(fit: Posterior, ties: Ties, rival: float) -> bool:
+    """Whether several times the gain that a Newton step promises would leave the `rival` far ahead."""
+    if fit.log_likelihood > rival - constants.HOPELESS:
+        return False
+    (gradient, information), t = ties.derivatives(fit), ties.t(fit.prior)
+    promise = gradient @ (
+        np.clip(t + gradient / (information + 0.25), ties.lowest, ties.highest) - t
+    )
+    return bool(fit.log_likelihood + _PROMISES * promise < rival - constants.HOPELESS)
+
+
+def _climbed(fit: Posterior, ties: Ties, rival: float = -np.inf) -> Posterior:
     """Steps of Fisher's scoring find the start of the climb, and often its end."""
     likelihood = fit.likelihood
     for _ in range(2):
         fit = evaluate(likelihood, ties.scored(fit))
+        if _hopeless(fit, ties, rival):
+            return fit
 
     def point(fit: Posterior) -> Point:
         return fit, fit.log_likelihood, ties.derivatives(fit)[0]
