@@ -52,10 +52,10 @@ class Population:
         self._separable = not (task.risk.quadratic or model.robust)
         moments = moments_of(task.risk, self._first_point())
         dependence = dependence_of(task, moments, self.design.used)
+        self.drifting = bool(dependence and dependence.drifts(task.mass / task.filled))
         self.fit = self.start = self._fitted(moments, dependence)
         """Tests and intervals come from `fit`, which allows for all that could mislead. The
         coefficients come from `start`, which leaves out what would only blur them."""
-        self.drifting = bool(dependence and dependence.drifts(task.mass / task.filled))
         if self.drifting:  # such noise is as much the device's own as its coefficients are
             self.start = self._fitted(moments, None)
         wald, freedom = self.start.case_mix_test()
@@ -70,6 +70,8 @@ class Population:
         task, used = self.task, self.design.used
         noise = noise_of(task, moments, used, dependence)
         noise = replace(noise, kurtosis=noise.kurtosis + self.design.kurtosis)
+        if self.drifting and not dependence:  # a sandwich by rows would take the drift for noise
+            noise = replace(noise, design_effects=None, departures=None)
         if self.fixed.all():
             shares = task.shares(self._weighting, task.mass)
             noise = uniform(task, noise, (shares + 1e-150) / (task.risk.mass + 1e-150))

@@ -68,6 +68,35 @@ def test_one_odd_device_leaves_a_smooth_field_smooth():
     assert_allclose(fits[1].coef_[27], truth[27], atol=1)
 
 
+def test_stray_rows_in_small_devices_do_not_pass_for_slopes_that_vary():
+    errors = []
+    for seed in range(6):
+        rng, site, x = rows(150, 5, seed=seed)
+        y = rng.normal(size=150)[site] + rng.standard_t(2, 750)
+        errors.append(np.square(NetworkFusion().fit(x, y, devices=site).coef_).mean())
+    assert np.mean(errors) < 0.02
+
+
+def test_a_site_that_is_apart_in_one_slope_still_borrows_the_others():
+    rng, site, x = rows(30, 25, 12)
+    y = rng.normal(2 * x[:, 0] * (site == 0))
+    fit, alone = (NetworkFusion(lam=lam).fit(x, y, devices=site) for lam in ("auto", 0))
+    assert fit.coef_[0, 0] > 1
+    assert np.square(fit.coef_[0, 1:]).sum() < 0.8 * np.square(alone.coef_[0, 1:]).sum()
+
+
+def test_few_rows_of_classes_give_the_slope_and_the_modes_of_the_true_model():
+    rng, site, x = rows(1500, 4, 1)
+    y = rng.logistic(size=6000) < rng.normal(-1, 1.5, 1500)[site] + x[:, 0]
+    fit = MixedModel(model="logistic").fit(x, y, devices=site)
+    assert fit.terms_["mean"][1] == pytest.approx(1, abs=0.08)
+    levels = np.linspace(-8, 6, 1401)
+    eta = levels[:, None] + x[:, 0]
+    logs = (y * eta - np.logaddexp(0, eta)).reshape(-1, 1500, 4).sum(axis=2)
+    modes = levels[(logs - (levels[:, None] + 1) ** 2 / 4.5).argmax(axis=0)]
+    assert np.polyfit(modes, fit.intercept_, 1)[0] == pytest.approx(1, abs=0.07)
+
+
 @pytest.mark.parametrize("case", ["collinear", "separation", "absorbed"])
 def test_what_cannot_be_estimated_is_named_and_blank(case):
     rng, site, x = rows(8, 100, 3)
