@@ -1,8 +1,8 @@
 """Join the devices of the data and the nodes of the graph, and say which rank owns which."""
 
 from collections.abc import Sequence
-from functools import partial
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 

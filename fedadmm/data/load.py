@@ -1,7 +1,6 @@
 """From files to a data set spread over ranks. Only ranks that read load the readers."""
 
 import os
-from dataclasses import replace
 
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes
@@ -49,7 +48,7 @@ def _load_file(
             from fedadmm.data.sources import read_file
 
             graph, owner, parts, schema = read_file(options, model, world.size, notes)
-            shared = replace(graph), owner, schema  # without the look-ups that reading cached
+            shared = graph, owner, schema
     graph, owner, schema = world.broadcast(shared)
     rows = world.scatter(parts)
     return Federation(world, graph, owner, rows, schema.features, terms=schema.terms), schema

@@ -16,6 +16,7 @@ from fedadmm.posterior.constants import NEGLIGIBLE_CHANCE
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Clusters, Posterior
 from fedadmm.posterior.mode import reported
+from fedadmm.posterior.partitions import numbered
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.structures import Structures
 from fedadmm.problem.objective import Objective
@@ -101,10 +102,11 @@ class Evidence:
         if isinstance(clusters := fit.prior.shared, Clusters):
             labels = clusters.labels
         if thin and isinstance(task.graph, Complete):
-            kept, graph = (
-                None,
-                task.graph.spanning(*[labels, *partitions_of(fit)] * (name in FUSING)),
-            )
+            parts = [labels, *partitions_of(fit)]
+            parts.append(
+                numbered(np.column_stack(parts))
+            )  # those alike in all terms
+            kept, graph = None, task.graph.spanning(*parts * (name in FUSING))
         else:
             kept = np.equal(*labels[task.graph.edges.T]) if labels.any() else None
         edges = graph if kept is None else task.graph.keeping_edges(kept)

@@ -45,6 +45,10 @@ class Graph:
         edges = np.column_stack(np.triu_indices(len(names), 1)).astype(np.int64)
         return cls(names, edges, np.ones(len(edges)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the look-up of names, which is larger than the graph."""
+        return {name: value for name, value in vars(self).items() if name != "index"}
+
     @property
     def size(self) -> int:
         return len(self.names)

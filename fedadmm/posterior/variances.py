@@ -201,7 +201,7 @@ def ridge_of(fit: Posterior, slopes: Flags, ridge: float) -> float:
 
 
 def _hopeless(fit: Posterior, ties: Ties, rival: float) -> bool:
-    """Whether several times the gain that a Newton step promises would leave the `rival` far ahead."""
+    """Whether even several times what a Newton step promises would leave the `rival` far ahead."""
     if fit.log_likelihood > rival - constants.HOPELESS:
         return False
     (gradient, information), t = ties.derivatives(fit), ties.t(fit.prior)

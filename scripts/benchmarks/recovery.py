@@ -1,15 +1,13 @@
 """How well the default fit recovers a known truth, and how often its intervals cover it.
 
-python scripts/benchmarks/recovery.py clusters|intervals|large [--draws 20] [--models linear ...]
+python scripts/benchmarks/recovery.py clusters|intervals [--draws 20] [--models linear ...]
 
 `intervals --peers` adds lme4's and mgcv's intervals, and needs Rscript with both.
 """
 
 import argparse
-import resource
 import subprocess
 import tempfile
-import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -249,24 +247,8 @@ def intervals(args):
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def large(args):
-    for model in args.models:
-        draw, labels = cluster_draw("grid 316", model, 0)
-        began = time.perf_counter()
-        fit = draw.fit()
-        seconds, peak = (
-            time.perf_counter() - began,
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
-        rand = adjusted_rand_score(labels, fit.clusters_)
-        print(
-            f"{model}, {len(labels):,} devices: {seconds:.0f} s, {peak / 1e6:.1f} GB,",
-            f"{fit.n_iter_} rounds, Rand {rand:.4f}",
-        )
-
-
 def main():
-    parts = {"clusters": clusters, "intervals": intervals, "large": large}
+    parts = {"clusters": clusters, "intervals": intervals}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
