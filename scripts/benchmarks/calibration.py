@@ -112,10 +112,9 @@ def outcome(one, **options):
 
 
 def cell(model, kind, devices, spread, draws, rows=None):
-    """The means of the outcomes."""
-    return np.mean(
-        [outcome(draw(model, kind, devices, spread, seed, rows)) for seed in range(draws)], 0
-    )
+    """The means of the outcomes. Each cell has its own random numbers."""
+    seeds = ([k, MODELS.index(model), list(KINDS).index(kind), devices] for k in range(draws))
+    return np.mean([outcome(draw(model, kind, devices, spread, seed, rows)) for seed in seeds], 0)
 
 
 def main():
