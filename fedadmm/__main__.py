@@ -13,7 +13,7 @@ def main() -> int:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # a request for a checkpoint must never kill
     gc.disable()  # modules are never garbage: spare every rank the search, now and at its exit
     from fedadmm.cli import main as cli
-    from fedadmm.cli.streams import protect_streams
+    from fedadmm.cli.terminal import protect_streams
 
     output = protect_streams()
     cli.command_of(sys.argv[1:])

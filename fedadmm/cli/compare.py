@@ -13,9 +13,9 @@ import argparse
 from typing import Any
 
 from fedadmm.arrays import Columns
-from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import claimed, paths_in
-from fedadmm.cli.progress import Progress, print_notes
+from fedadmm.cli.main import add_options
+from fedadmm.cli.terminal import Progress, print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
 from fedadmm.methods.compare import compare

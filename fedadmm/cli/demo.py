@@ -8,11 +8,10 @@ import numpy as np
 from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Floats
 from fedadmm.cli.job import Done, claimed, write_result
-from fedadmm.cli.progress import Progress
+from fedadmm.cli.terminal import Progress
 from fedadmm.errors import Notes, counted
 from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.catalog import model_of
-from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, refuse
 from fedadmm.options.fit import FitOptions
@@ -25,20 +24,11 @@ from fedadmm.read.graphs.formats import read_graph
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import account
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import Simulation, simulate
 
 _DEVICES, _ROWS, _PREDICTORS, _ROUNDS = 12, 30, 10, 1000
 _SOLVER = "sgd"  # the published one
-
-_ACCOUNT = """\
-A simulated network with {clusters}.{dropouts}
-
-{account}{written}
-
-Mean squared error of the coefficients:
-{errors}
-
+_NEXT = """
 On your own data:
   {launcher}python -m fedadmm fit --data FILE.csv --device COLUMN --target COLUMN \\
       --graph FILE.edgelist --out run"""
@@ -57,42 +47,34 @@ def demonstrate(
         result = fit(federation, options, notes, progress.observers, side=side)
         if output.out:
             world.from_root(lambda: write_result(result, output))
-    rivals = _rivals(federation, options)
-    return result, lambda: _account(problem, result, rivals, output.out)
-
-
-def _rivals(federation: Federation, options: FitOptions) -> dict[str, Floats]:
-    """On the root, the coefficients of the two fits that need no graph."""
     task = prepare(federation, options, Notes())
     plain, units = Objective(ridge=Objective.of(options).ridge), task.scaling.user_units
-    return {
+    rivals = {
         "local    each device alone": units(federation.gather(local_fits(task, plain).theta)),
         "global   one model for all": units(pooled_fit(task, plain)[None]),
     }
+    return result, lambda: _account(problem, result, rivals, output.out)
 
 
 def _account(problem: Simulation, result: Result, fits: dict[str, Floats], out: str | None) -> str:
     method, present = result.options.method, result.options.availability
     own = "FedADMM  neighbours fused" if method == "fusion" else f"--method {method}"
-    fits, dropouts = fits | {own: result.coefficients}, ""
+    lines = [f"A simulated network with {counted(problem.clusters.max() + 1, 'true cluster')}."]
     if isinstance(present, float):
-        dropouts = f" In each round, a device drops out with chance {1 - present:.0%}."
-    return _ACCOUNT.format(
-        clusters=counted(int(problem.clusters.max()) + 1, "true cluster"),
-        dropouts=dropouts,
-        account=account(Findings.in_memory(result)),
-        written=f"\n{'written to':<11}{out}" if out else "",
-        errors="\n".join(f"  {name:<29}{_error(fits[name], problem):.3f}" for name in fits),
-        launcher=f"mpirun -n {result.ranks} " if result.ranks > 1 else "",
-    )
+        lines[0] += f" In each round, a device drops out with chance {1 - present:.0%}."
+    lines += ["", account(Findings.in_memory(result)), *[f"written to {out}"] * bool(out)]
+    lines += ["", "Mean squared error of the coefficients:"]
+    for name, theta in (fits | {own: result.coefficients}).items():
+        error = np.square(theta[:, -_PREDICTORS:] - problem.truth).sum(axis=1).mean()
+        lines.append(f"  {name:<29}{error:.3f}")
+    launcher = f"mpirun -n {result.ranks} " if result.ranks > 1 else ""
+    return "\n".join([*lines, _NEXT.format(launcher=launcher)])
 
 
 def _problem(world: World, given: dict[str, Any], options: FitOptions, notes: Notes) -> Simulation:
     """One device per rank from four ranks on, unless a graph says otherwise."""
     size, graph = world.size if world.size >= 4 else _DEVICES, None
-    if given.get("graph") == "complete":
-        graph = graphs.complete(size)
-    elif "graph" in given:
+    if not (complete := given.get("graph") == "complete") and "graph" in given:
         how = checked(GraphFileOptions, given)
         graph = world.from_root(lambda: read_graph(given["graph"], notes, how))
         size = graph.size
@@ -100,6 +82,7 @@ def _problem(world: World, given: dict[str, Any], options: FitOptions, notes: No
         graph,
         model=options.model,
         devices=size,
+        topology="complete" if complete else "cliques",
         clusters=min(size, 2 if size < 12 else 3),
         rows=_ROWS * (5 if model_of(options.model).binary else 1),
         predictors=_PREDICTORS,
@@ -124,8 +107,3 @@ def _options(problem: Simulation, options: FitOptions, has_lam: bool) -> FitOpti
     if step.reaches_tolerance:
         return options
     return replace(options, solver=options.solver or _SOLVER, rounds=options.rounds or _ROUNDS)
-
-
-def _error(coefficients: Floats, problem: Simulation) -> float:
-    slopes = coefficients[:, -problem.truth.shape[1] :]
-    return float(np.square(slopes - problem.truth).sum(axis=1).mean())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedadmm.cli.job import Done, claimed, paths_in, summary_of, write_result
-from fedadmm.cli.progress import Progress
+from fedadmm.cli.terminal import Progress
 from fedadmm.data.devices import completed, joined_graph
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.inbox import Inbox, read_inbox

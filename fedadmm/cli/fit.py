@@ -20,9 +20,9 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from fedadmm.cli.arguments import add_options
 from fedadmm.cli.job import Done, claimed, paths_in, summary_of, write_result
-from fedadmm.cli.progress import Progress, print_notes
+from fedadmm.cli.main import add_options
+from fedadmm.cli.terminal import Progress, print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.methods.dispatch import Result, fit, task_of

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.cli.arguments import add_options
-from fedadmm.cli.progress import print_notes
+from fedadmm.cli.main import add_options
+from fedadmm.cli.terminal import print_notes
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.graph import nearest_graph
 from fedadmm.options.declare import checked, refuse
@@ -72,8 +72,7 @@ def _build(path: str, k: int, options: NearestOptions, notes: Notes) -> GraphFil
 
 
 def _facts(read: GraphFile) -> dict[str, Any]:
-    graph = read.graph
-    sizes = np.bincount(graph.components)
+    graph, sizes = read.graph, np.bincount(read.graph.components)
     return {
         "format": read.format,
         "nodes": graph.size,

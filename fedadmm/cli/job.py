@@ -8,6 +8,7 @@ from fedadmm.methods.result import Result
 from fedadmm.network.world import World
 from fedadmm.options.declare import OptionGroup, declarations
 from fedadmm.options.output import OutputOptions
+from fedadmm.options.studies import FolderOptions
 from fedadmm.store.write import held
 
 Done = tuple[Result, Callable[[], str]]
@@ -15,24 +16,19 @@ Done = tuple[Result, Callable[[], str]]
 
 
 @contextmanager
-def holding(world: World, out: str | None) -> Iterator[None]:
-    """Collective. Meanwhile no other job can write to the folder `out`, if there is one."""
+def claimed(world: World, output: OutputOptions | FolderOptions, **how: Any) -> Iterator[None]:
+    """Collective. Meanwhile no other job can write to the folder, if there is one.
+
+    A run's folder is held only once `claim` allows it. A study's journal sees to that itself.
+    """
     with ExitStack() as stack:
         with world.together():
-            if world.is_root and out:
-                stack.enter_context(held(out))
-        yield
+            if world.is_root and output.out:
+                from fedadmm.store.run_folder import claim
 
-
-@contextmanager
-def claimed(world: World, output: OutputOptions, **how: Any) -> Iterator[None]:
-    """Collective. Hold the run folder, if any, once `claim` allows it."""
-    with world.together():
-        if world.is_root and output.out:
-            from fedadmm.store.run_folder import claim
-
-            claim(output.out, output.overwrite, **how)
-    with holding(world, output.out):
+                if isinstance(output, OutputOptions):
+                    claim(output.out, output.overwrite, **how)
+                stack.enter_context(held(output.out))
         yield
 
 

@@ -9,18 +9,15 @@ example:
 
 import argparse
 import json
-from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Ints
-from fedadmm.errors import InputError, some
+from fedadmm.errors import Notes
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
 from fedadmm.model.graph import Graph
-from fedadmm.read.names import match_names
-from fedadmm.read.tables.table import Table, read_table
-from fedadmm.store.run_folder import RunFolder, open_run
+from fedadmm.read.tables.table import read_table
+from fedadmm.report.findings import Findings
+from fedadmm.side_inputs.neighbors import rows_of
 
 _TEXT = """\
 true edges      {true_edges_lost:,} of {true_edges:,} lost
@@ -37,38 +34,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run_on_root(args: argparse.Namespace) -> None:
-    found = _measures(open_run(args.run), args.truth)
-    error = "\nsquared error   {squared_error:.4g}" * ("squared_error" in found)
-    print(json.dumps(found, indent=2) if args.json else (_TEXT + error).format(**found))
-
-
-def _measures(folder: RunFolder, path: str) -> dict[str, Any]:
-    devices, edges, truth = folder.table("devices"), folder.table("edges"), read_table(path)
-    names = devices.text("device")
-    at = _rows_of(names, truth, path)
-    labels = np.unique(truth.text("cluster"), return_inverse=True)[1][at]
-    ends = np.column_stack([match_names(edges.text(end), names) for end in ("source", "target")])
-    graph = Graph(names, ends, np.ones(len(ends)))
-    found = edge_recovery(graph, edges.numbers("kept") == 1, labels)
-    found |= cluster_recovery(devices.numbers("cluster").astype(np.int64), labels)
-    fitted = folder.table("coefficients")
-    columns = [name for name in fitted.columns[1:] if name != "intercept" or name in truth]
+    run, truth = Findings.of(args.run), read_table(args.truth, expected=("device", "cluster"))
+    fitted, at = run["coefficients"], rows_of(truth.text("device"), run.names, args.truth, Notes())
+    unlabelled = truth.cells("cluster").empty() & np.isin(np.arange(len(truth)), at)
+    truth.refuse(unlabelled, "cluster", "give every device one.")
+    labels, edges = truth.cells("cluster").labels()[0][at], run["edges"]
+    found = edge_recovery(Graph(run.names, run.ends, edges["weight"]), edges["kept"] == 1, labels)
+    found |= cluster_recovery(run.clusters, labels)
+    text, columns = _TEXT, [n for n in list(fitted)[1:] if n != "intercept" or n in truth]
     if columns and all(name in truth for name in columns):
-        gaps = np.array([fitted.numbers(name) - truth.numbers(name)[at] for name in columns])
-        if not np.isfinite(gaps).all():
-            raise InputError(f"{path} lacks some coefficients. Give all of them, or none.")
-        found["squared_error"] = float(np.square(gaps).sum() / len(names))
-    return found
-
-
-def _rows_of(names: list[str], truth: Table, path: str) -> Ints:
-    """The row of the truth for each device."""
-    if "device" not in truth or "cluster" not in truth:
-        raise InputError(f"{path} needs the columns device and cluster, not {some(truth.columns)}.")
-    listed, clusters = truth.text("device"), truth.text("cluster")
-    if twice := [name for name, count in Counter(listed).items() if count > 1]:
-        raise InputError(f"{path} lists {some(twice)} more than once. Give each device one row.")
-    at = match_names(names, listed)
-    if absent := [name for name, i in zip(names, at, strict=True) if i < 0 or not clusters[i]]:
-        raise InputError(f"{path} has no cluster for {some(absent)}. Give every device one.")
-    return at
+        gaps = np.array([fitted[name] - truth.numbers(name)[at] for name in columns])
+        found["squared_error"] = float(np.square(gaps).sum() / len(at))
+        text += "\nsquared error   {squared_error:.4g}"
+    print(json.dumps(found, indent=2) if args.json else text.format(**found))

@@ -11,18 +11,13 @@ examples:
 import argparse
 import shlex
 
-from fedadmm.cli.arguments import add_options
-from fedadmm.cli.progress import print_notes
+from fedadmm.cli.main import add_options
+from fedadmm.cli.terminal import print_notes
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.options.declare import declarations
 from fedadmm.options.studies import Scenario, refuse_idle_scenario
 from fedadmm.read.graphs.formats import read_graph
-from fedadmm.studies.simulation.simulate import (
-    SimulatedFiles,
-    Simulation,
-    simulate,
-    write_simulation,
-)
+from fedadmm.studies.simulation.simulate import Files, Simulation, simulate, write_simulation
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +41,7 @@ def run_on_root(args: argparse.Namespace) -> None:
     print(f"\nFit it with:\n  {shlex.join(_fit_command(drawn, written))}")
 
 
-def _summary(drawn: Simulation, written: SimulatedFiles) -> str:
+def _summary(drawn: Simulation, written: Files) -> str:
     graph, clusters = drawn.graph, int(drawn.clusters.max()) + 1
     kind = drawn.scenario.pattern
     pattern = counted(clusters, "cluster") if kind == "clustered" else kind
@@ -60,7 +55,7 @@ def _summary(drawn: Simulation, written: SimulatedFiles) -> str:
     return "\n".join(f"{path!s:<{width}}  {text}" for path, text in lines.items())
 
 
-def _fit_command(drawn: Simulation, written: SimulatedFiles) -> list[str]:
+def _fit_command(drawn: Simulation, written: Files) -> list[str]:
     model = drawn.scenario.model
     words = ["fedadmm", "fit", "--data", str(written.data)]
     words += [] if written.data.is_dir() else ["--device", "device"]

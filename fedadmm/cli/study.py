@@ -28,9 +28,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedadmm.cli.arguments import add_options
-from fedadmm.cli.job import holding
-from fedadmm.cli.progress import Progress, print_notes
+from fedadmm.cli.job import claimed
+from fedadmm.cli.main import add_options
+from fedadmm.cli.terminal import Progress, print_notes
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.network.world import Solo, World
 from fedadmm.options.declare import checked, declarations
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace, world: World) -> int:
         raise InputError("Say where the results go: --out DIR.")
     if folder.resume and folder.overwrite:
         raise InputError("--resume keeps what --overwrite would discard. Drop one of them.")
-    with holding(world, folder.out):
+    with claimed(world, folder):
         journal = world.from_root(lambda: Journal(folder))
         if journal.head.get("closed"):
             world.from_root(lambda: print(journal.tabulate_closed(args.study)))

@@ -19,8 +19,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedadmm.cli.arguments import add_options
-from fedadmm.cli.progress import print_notes
+from fedadmm.cli.main import add_options
+from fedadmm.cli.terminal import print_notes
 from fedadmm.data.formula import with_formula
 from fedadmm.data.sources import load_site
 from fedadmm.data.terms import text_of

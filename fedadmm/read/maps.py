@@ -1,4 +1,4 @@
-"""A map's file as a GeoDataFrame, and its properties as a table. geopandas reads it."""
+"""A map's file as a GeoDataFrame. geopandas reads it."""
 
 import io
 import json
@@ -7,20 +7,14 @@ import re
 import warnings
 import zipfile
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from fedadmm.errors import InputError, some
 from fedadmm.options.reading import TableOptions
 from fedadmm.read.limits import needing
 from fedadmm.read.text import in_encoding
 
-if TYPE_CHECKING:
-    from fedadmm.read.tables.cells import Cells
-
 GEOJSON = r'(?s)\A\s*\{.*?"type"\s*:\s*"(Feature|(Multi)?Polygon)'
-ROW = "row number"
 _SHAPEFILE, _GEOPACKAGE = b"\0\0\x27\x0a", b"SQLite format 3"
 _MEMBER = re.compile(r"(?i)(.*/)?[^./][^/]*\.(shp|gpkg|geojson)")  # not macOS's ._NAME.shp
 
@@ -55,17 +49,15 @@ def read_map(path: str, data: bytes, options: TableOptions | None) -> Any:
                 if shape
             }
             layer = min(layers) if len(layers) < 2 else getattr(options, "sheet", "")
-            if layer not in layers:
-                raise InputError(
-                    f"{path} has the layers {some(layers, 10)}. Name one with --sheet."
-                )
-            return _layer(path, layers[layer], layer if len(layers) > 1 else None, options)
+            if layer in layers:
+                return _layer(path, layers[layer], layer if len(layers) > 1 else None, options)
     except InputError:
         raise
     except (RuntimeError, ValueError, OSError):
         raise InputError(
             f"{path} cannot be read as a map. Export it again; a shapefile needs its .shx and .dbf."
         ) from None
+    raise InputError(f"{path} has the layers {some(layers, 10)}. Name one with --sheet.")
 
 
 def _layer(path: str, source: str | bytes, layer: str | None, options: TableOptions | None) -> Any:
@@ -91,18 +83,3 @@ def _layer(path: str, source: str | bytes, layer: str | None, options: TableOpti
     if None in ids or not ids:
         return frame.reset_index(drop=True)
     return frame.set_axis(ids).rename_axis("id")
-
-
-def properties(frame: Any) -> dict[str, "Cells"]:
-    """The index, and the columns that hold numbers or text."""
-    from fedadmm.read.tables.typed import cells_of
-
-    columns, cells = dict(frame.select_dtypes(exclude="geometry").items()), {}
-    key = frame.index.name or ("index" if list(frame.index) != list(range(len(frame))) else ROW)
-    if key not in columns or list(columns[key]) != list(frame.index):
-        columns[f"feature {key}" if key in columns else key] = frame.index.to_series()
-    for name, column in columns.items():
-        with suppress(InputError):
-            if not any(isinstance(value, list | dict | np.ndarray) for value in column):
-                cells[str(name)] = cells_of(column, name)
-    return cells

@@ -88,9 +88,7 @@ def match_names(
 
 def warn_of_lookalikes(names: Sequence[str], what: str, notes: Notes) -> None:
     """Warn of distinct `names` that are probably one name, typed in two ways."""
-    if len(names) > 50_000:  # so many names were not typed
-        return
-    if are_plain_numbers(names):
+    if len(names) > 50_000 or are_plain_numbers(names):  # so many names were not typed
         return
     groups = grouped(names, lambda name: loose(name.rstrip("."))).values()
     if alike := [" and ".join(map(repr, group)) for group in groups if len(group) > 1]:

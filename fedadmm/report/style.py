@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from matplotlib import rc_context, ticker
+from matplotlib import style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -24,16 +24,12 @@ CROWD = 1500
 """More marks than this are drawn as pixels, which keeps the page small."""
 
 _SETTINGS: dict[Any, Any] = {
-    "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "font.size": 9,
     "text.color": INK,
     "text.parse_math": False,  # a name may hold dollar signs
-    "text.usetex": False,
-    "axes.formatter.use_mathtext": False,
     "axes.formatter.useoffset": False,
     "axes.edgecolor": FAINT,
-    "axes.facecolor": "white",
     "axes.labelcolor": MUTED,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -55,7 +51,6 @@ _SETTINGS: dict[Any, Any] = {
     "lines.markersize": 4,
     "legend.frameon": False,
     "legend.fontsize": 8,
-    "figure.facecolor": "white",
     "svg.fonttype": "none",  # the browser sets the text, in any script
     "svg.hashsalt": "fedadmm",
     "savefig.dpi": 150,
@@ -64,7 +59,7 @@ _SETTINGS: dict[Any, Any] = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with rc_context(_SETTINGS), warnings.catch_warnings():
+    with style.context(_SETTINGS, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 

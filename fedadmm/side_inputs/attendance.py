@@ -73,7 +73,7 @@ def read_edge_schedule(given: Any, graph: Graph, notes: Notes) -> EdgeSchedule:
                 f"{table.where(int(row))}: the graph has no edge between "
                 f"{' and '.join(graph.named(pairs[row]))}. Add it there, or remove this line."
             )
-        working = _from_log(table, edges, "the edge", names)
+        working = _from_log(table, edges, len(names))
     if never := some(compress(names, working.sum(axis=0) == 0)):
         raise InputError(f"--edge-schedule never has these edges working: {never}. Add them.")
     return EdgeSchedule(graph, working)
@@ -106,7 +106,7 @@ def _known(table: Table, column: str, names: Sequence[str], notes: Notes) -> Int
 def _read_schedule(given: Any, names: Sequence[str], notes: Notes) -> Flags:
     if isinstance(given, str):
         table = read_table(given, notes, expected=("round", "device"))
-        present = _from_log(table, _known(table, "device", names, notes), "device", names)
+        present = _from_log(table, _known(table, "device", names, notes), len(names))
     else:
         present = _zeros_and_ones(given, "schedule", len(names))
     if hasattr(given, "columns"):
@@ -126,18 +126,14 @@ def _zeros_and_ones(given: Any, keyword: str, width: int) -> Flags:
     return matrix.astype(bool)
 
 
-def _from_log(table: Table, listed: Ints, noun: str, names: Sequence[str]) -> Flags:
-    """`listed` numbers each line's device or edge among the `names`; -1 skips the line."""
-    rounds, present = _rounds(table, len(names)), _present(table)
-    schedule = np.zeros((rounds.max(initial=0) + 1, len(names)), dtype=bool)
+def _from_log(table: Table, listed: Ints, size: int) -> Flags:
+    """`listed` numbers each line's device or edge among so many; -1 skips the line."""
+    rounds, present = _rounds(table, size), _present(table)
+    schedule = np.zeros((rounds.max(initial=0) + 1, size), dtype=bool)
     there = (listed >= 0) & present
     schedule[rounds[there], listed[there]] = True
-    denied = np.flatnonzero((listed >= 0) & ~present)
-    for row in denied[schedule[rounds[denied], listed[denied]]]:
-        raise InputError(
-            f"{table.where(int(row))}: {noun} {names[listed[row]]} is listed as both absent and "
-            "present in this round. Keep one of the lines."
-        )
+    denied = (listed >= 0) & ~present & schedule[rounds, listed]
+    table.refuse(denied, "present", "this round lists it as both absent and present. Keep one.")
     return schedule
 
 

@@ -43,7 +43,7 @@ def rows_of(listed: list[str], names: Sequence[str], source: str, notes: Notes) 
     return np.argsort(devices)[len(devices) - len(names) :]
 
 
-def _pairs_table(source: str, rows: Ints, unit: str = "row", **columns: Any) -> Table:
+def _pairs_table(source: str, rows: Ints, unit: str, **columns: Any) -> Table:
     """The table of pairs that a matrix or lists stand for. Each is from one of their `rows`."""
     return replace(frame_table(source, columns), lines=rows, unit=unit)
 
@@ -71,9 +71,7 @@ def _read_pairs(
 
 def _repeated(keys: Ints) -> Flags:
     """Which keys have occurred before."""
-    order, again = np.argsort(keys, kind="stable"), np.zeros(len(keys), dtype=bool)
-    again[order[1:]] = np.diff(keys[order]) == 0
-    return again
+    return ~np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1])
 
 
 def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) -> csr_array:
@@ -88,11 +86,8 @@ def read_weights(given: Any, names: Sequence[str], filled: Flags, notes: Notes) 
         table = _of_matrix(given if issparse(given) else numbers(given, "weights"), names)
     elif "weight" not in table and "neighbor" not in table:
         table = _of_square(table)
-    (devices, neighbors), weights = (
-        _read_pairs(table, names, filled, notes),
-        table.numbers("weight"),
-    )
-    table.refuse(weights < 0, "weight", "give 0 or more.")
+    devices, neighbors = _read_pairs(table, names, filled, notes)
+    table.refuse((weights := table.numbers("weight")) < 0, "weight", "give 0 or more.")
     sums = np.bincount(devices, weights, len(names))[devices]
     for i in np.flatnonzero(np.abs(sums - 1) > _ROUNDING)[:1]:
         raise InputError(
@@ -124,10 +119,8 @@ def _of_matrix(given: Any, names: Sequence[str]) -> Table:
         )
     matrix, named = coo_array(given, dtype=np.float64, copy=True), np.array(names, object)
     matrix.sum_duplicates()
-    row, weight = matrix.row.astype(np.int64), matrix.data
-    return _pairs_table(
-        "weights", row, device=named[row], neighbor=named[matrix.col], weight=weight
-    )
+    ends = {"device": named[matrix.row], "neighbor": named[matrix.col]}
+    return _pairs_table("weights", matrix.row.astype(np.int64), "row", **ends, weight=matrix.data)
 
 
 def points_of(
@@ -149,9 +142,11 @@ def points_of(
             raise InputError(f"--distance sphere takes two {flag}: latitude and longitude.")
         if _LONGITUDE.search(columns[0]) or _LATITUDE.search(columns[1]):
             columns.reverse()
-        values = on_sphere(_degrees(table, columns[0], 90), _degrees(table, columns[1], 360))
-    else:
-        values = np.column_stack([table.numbers(name) for name in columns])
+        for name, most in zip(columns, (90, 360), strict=True):
+            problem = f"give degrees from -{most} to {most}, or add --distance plain."
+            table.refuse(np.abs(table.numbers(name)) > most, name, problem)
+    values = np.column_stack([table.numbers(name) for name in columns])
+    values = on_sphere(*values.T) if distance == "sphere" else values
     points: Floats = np.zeros((len(stack.devices), values.shape[1]))
     np.add.at(points, stack.device, values / stack.counts()[stack.device, None])
     if distance == "sphere":
@@ -183,12 +178,6 @@ def _distance_by_name(columns: list[str]) -> str:
     if len(columns) == 2 and all(any(map(p.search, columns)) for p in (_LATITUDE, _LONGITUDE)):
         return "sphere"
     return "plain" if all(map(_ON_A_MAP.search, columns)) else "scaled"
-
-
-def _degrees(table: Table, name: str, most: int) -> Floats:
-    problem = f"give degrees from -{most} to {most}, or add --distance plain."
-    table.refuse(np.abs(values := table.numbers(name)) > most, name, problem)
-    return values
 
 
 def _tell(stack: Stack, columns: list[str], distance: str, points: Floats, notes: Notes) -> None:
@@ -262,7 +251,12 @@ def read_coordinates(options: KnnOptions, names: Sequence[str], notes: Notes) ->
     """A point per device: from a path, a mapping by device, or an array in the devices' order."""
     given, source, listed = options.coordinates, "coordinates", list(names)
     if isinstance(given, str):
-        source, (listed, given) = given, _points_in_file(options, names, notes)
+        source, columns = given, options.coordinate_columns
+        table = read_table(source, notes, expected=columns)
+        known = [(match_names(cells.labels()[1], names) >= 0).sum() for cells in table.stored]
+        device = "device" if "device" in table else table.columns[np.argmax(known)]
+        how = NearestOptions(device=device, columns=columns, distance=options.distance)
+        listed, given = points_of(table, how, notes, "--coordinate-columns")
     elif isinstance(given, Mapping):
         listed, given = names_of(list(given)), list(given.values())
     elif hasattr(given, "iloc"):
@@ -271,14 +265,3 @@ def read_coordinates(options: KnnOptions, names: Sequence[str], notes: Notes) ->
     if points.ndim > 2 or len(points) != len(listed) or not points.size:
         raise InputError(f"coordinates must have a row for each of the {len(names):,} devices.")
     return points.reshape(len(points), -1)[rows_of(listed, names, source, notes)]
-
-
-def _points_in_file(
-    options: KnnOptions, names: Sequence[str], notes: Notes
-) -> tuple[list[str], Floats]:
-    table = read_table(options.coordinates, notes, expected=options.coordinate_columns)
-    known = [(match_names(cells.labels()[1], names) >= 0).sum() for cells in table.stored]
-    device = "device" if "device" in table else table.columns[np.argmax(known)]
-    columns, distance = options.coordinate_columns, options.distance
-    how = NearestOptions(device=device, columns=columns, distance=distance)
-    return points_of(table, how, notes, "--coordinate-columns")

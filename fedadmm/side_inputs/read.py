@@ -1,25 +1,19 @@
 """Read what the options name besides the data and the graph, so that no fit opens a file."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
 from fedadmm.arrays import Flags
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.errors import Notes
+from fedadmm.model.graph import Graph
 from fedadmm.model.protocols import Availability
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS, Reference, SideInputs
 from fedadmm.network.federation import Federation
+from fedadmm.options.declare import declarations
 from fedadmm.options.fit import METHODS, OPTIONS_OF, CompareOptions, FitOptions
 from fedadmm.options.reading import TableOptions
-
-_WORDS = {
-    **dict.fromkeys(["availability", "schedule", "edge_schedule", "test_data"], ()),
-    **dict.fromkeys(["coordinates", "weights", "bounds"], ()),
-    "ranking": ("graph", "estimated"),
-    "reference": ("exact",),
-    "start": ("null", "pooled"),
-}
-"""The options that may name something to read, with those of their values that do not."""
 
 
 def read_side_inputs(
@@ -35,9 +29,11 @@ def read_side_inputs(
     """
     if not (given := _given(options)):
         return NO_SIDE_INPUTS
-    world, filled = federation.world, federation.gather(federation.rows.sizes > 0)
+    world, graph = federation.world, federation.graph
+    filled = federation.gather(federation.rows.sizes > 0)
+    known = schema or Schema(predictors=tuple(map(Predictor, federation.features)), target=("y",))
     with world.together():
-        read = _read(given, options, federation, filled, schema, notes) if world.is_root else {}
+        read = _read(given, options, graph, filled, known, notes) if world.is_root else {}
     shared = ("attendance", "edge_schedule", "bounds")
     read |= world.broadcast({name: read[name] for name in shared if name in read})
     for name in (name for name in ("reference", "start") if name in given):
@@ -53,31 +49,28 @@ def read_side_inputs(
 
 
 def _given(options: FitOptions | CompareOptions) -> dict[str, Any]:
+    """The options in use that take a FILE or a DIR, and are set to none of their own words."""
     if isinstance(options, FitOptions):
         used = OPTIONS_OF[options.method]
     else:
         ranks = "knn" in (options.methods or METHODS)
         used = ("availability", "schedule", *(OPTIONS_OF["knn"] if ranks else ()))
-    return {
-        name: value
-        for name in _WORDS.keys() & used
-        if (value := getattr(options, name)) is not None
-        and not (isinstance(value, str) and value in _WORDS[name])
-    }
+    given = {}
+    for name in declarations(options).keys() & used:
+        takes, value = declarations(options)[name].kind.metavar.split("|"), getattr(options, name)
+        is_word = isinstance(value, str) and value.islower() and value in takes
+        if {"FILE", "DIR"} & set(takes) and value is not None and not is_word:
+            given[name] = value
+    return given
 
 
 def _read(
-    given: dict[str, Any],
-    options: Any,
-    data: Federation,
-    filled: Flags,
-    schema: Schema | None,
-    notes: Notes,
+    given: Container[str], options: Any, graph: Graph, filled: Flags, schema: Schema, notes: Notes
 ) -> dict[str, Any]:
     """Fields of `SideInputs`, for all devices. Only the root loads the readers."""
     from fedadmm.side_inputs import attendance, bounds, experiment, neighbors
 
-    graph, names, read = data.graph, data.graph.names, dict[str, Any]()
+    names, read = graph.names, dict[str, Any]()
     if "availability" in given or "schedule" in given:
         read["attendance"] = attendance.read_attendance(options, names, notes)
     if "edge_schedule" in given:
@@ -89,7 +82,6 @@ def _read(
     elif "ranking" in given:
         read["ranking"] = neighbors.read_ranking(options, names, filled, notes)
     if "bounds" in given:
-        schema = schema or Schema(predictors=tuple(map(Predictor, data.features)), target=("y",))
         read["bounds"] = bounds.read_bounds(options, schema, notes)
     if "reference" in given:
         read["reference"] = experiment.read_reference(options.reference, names, notes)

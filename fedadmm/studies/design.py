@@ -1,6 +1,5 @@
 """A study file: a problem and arms, whose grids are expanded into the settings of single fits."""
 
-import difflib
 import itertools
 import os
 import tomllib
@@ -10,13 +9,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from fedadmm.errors import InputError, Notes, RunError
+from fedadmm.errors import InputError, Notes, RunError, some
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.kinds import SWITCH
-from fedadmm.options.output import FaultOptions, OutputOptions
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.options.studies import SIZES, ArmOptions, FileOptions, Scenario, refuse_idle_scenario
+from fedadmm.read.names import suggestion
 from fedadmm.read.text import as_text, read_bytes
 from fedadmm.studies.own import BASES, Own, blaming
 
@@ -151,19 +150,6 @@ def _naming(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def _unknown(key: str, known: list[str]) -> InputError:
-    if key in _KNOWN:
-        return InputError(f"{key} stands above [problem]. Move it there, or into an arm.")
-    if key in _OF_THE_TOP:
-        return InputError(f"{key} belongs to the whole study. Move it to the top of the file.")
-    if key in declarations(OutputOptions) | declarations(FaultOptions):
-        return InputError(f"{key} is about a run folder, and a study's fits write none. Drop it.")
-    close = difflib.get_close_matches(key.lower(), [*known, "problem", "arm", "size"], 1, 0.7)
-    close = [f"{key[3:]} = false"] if key.startswith("no_") and key[3:] in known else close
-    advice = f"; try {close[0]}." if close else ". See fedadmm study --help."
-    return InputError(f"there is no setting {key!r}{advice}")
-
-
 def _settings(table: Settings, folder: str) -> Settings:
     """By the options' names. What is left as a list is an axis of the grid."""
     settings = {}
@@ -196,7 +182,12 @@ def _values(key: str, given: Any, folder: str) -> list[Any]:
 def _value(key: str, given: Any, folder: str, known: Settings = _KNOWN) -> Any:
     """A path is taken from the study file's folder, if it is found there."""
     if not (declared := known.get(key)):
-        raise _unknown(key, list(known))
+        close = suggestion(key, [*known, "problem", "arm", "size"])
+        raise InputError(
+            f"there is no setting {key!r} here.{close} The top of the file takes "
+            f"{some(_OF_THE_TOP, 10)}. [problem] and arms take the flags of simulate and fit, "
+            "except those about a run folder. Write --no-X as X = false."
+        )
     if isinstance(given, list) and key in _LISTS:
         return tuple(given)
     switch = declared.kind is SWITCH or declared.bare is not None or key == "intercept"

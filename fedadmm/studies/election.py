@@ -119,9 +119,8 @@ class Election(Study):
         self.edges = self._among(_own_edges(options.graph, notes) if options.graph else BORDERS)
         content = [repr(self.edges).encode(), *(part.tobytes() for part in self.counties)]
         self.settings, (count, predictors) = settings(options), self.counties.x.shape
-        self.identity = self.settings | {
-            "input": hashlib.sha256(b"".join(content)).hexdigest()[:32]
-        }
+        digest = hashlib.sha256(b"".join(content)).hexdigest()[:32]
+        self.identity = self.settings | {"input": digest}
         self.about = [
             f"Logistic regression on {counted(predictors, 'predictor')}, for {count:,} counties in "
             f"{len(self.states)} states. Each replicate trains on two thirds of every state's "

@@ -80,9 +80,7 @@ class Journal:
         if self.path.exists() and run.resume:
             self._recall()
         elif self.path.exists() and not run.overwrite:
-            raise InputError(
-                f"{run.out} holds an earlier study. Add --resume to continue it, or --overwrite."
-            )
+            raise InputError(f"{run.out} has a study. Add --resume to continue it, or --overwrite.")
         elif present and not run.overwrite:
             raise InputError(f"{run.out} has a {present[0]}. Choose another --out, or --overwrite.")
         self.recalled = list(self.done)
@@ -100,7 +98,7 @@ class Journal:
             with suppress(OSError):
                 self.path.with_name(name).unlink()
         with atomic(self.path) as file:  # without any line that an interruption tore
-            file.write(_line({"format": FORMAT} | identity) + _lines(self.done))
+            file.write(_lines(self.done, {"format": FORMAT} | identity))
 
     def add(self, jobs: dict[Job, list[Row]]) -> None:
         self.done |= jobs
@@ -151,12 +149,9 @@ class Journal:
                 self.done[entry["cell"], entry["replicate"]] = entry["rows"]
 
 
-def _lines(jobs: dict[Job, list[Row]]) -> bytes:
-    return b"".join(_line({"cell": c, "replicate": r, "rows": jobs[c, r]}) for c, r in jobs)
-
-
-def _line(entry: Row) -> bytes:
-    return json.dumps(entry, default=lambda scalar: scalar.item()).encode() + b"\n"
+def _lines(jobs: dict[Job, list[Row]], *head: Row) -> bytes:
+    entries = [*head, *({"cell": c, "replicate": r, "rows": jobs[c, r]} for c, r in jobs)]
+    return b"".join(json.dumps(one, default=lambda x: x.item()).encode() + b"\n" for one in entries)
 
 
 def work(

@@ -12,7 +12,7 @@ SIDE, PULL = 316, 0.5
 
 def bandwidth() -> None:
     size = SIDE * SIDE
-    case = Case("grid", regions(SIDE), graphs.grid(SIDE, SIDE), lam=PULL / size)
+    case = Case("grid", regions(SIDE), graphs.grid(SIDE**2), lam=PULL / size)
     run, times = case.start(tol=0.0, joint=False), []
     while run.round < 100:
         began = time.perf_counter()

@@ -137,7 +137,7 @@ def total_variation(side: int) -> Case:
     """36 constant blocks under unit noise, with Vλ = 1."""
     rng, size = np.random.default_rng(0), side * side
     z = rng.normal(0, 2, (36, 1))[squares(side, 6)] + rng.normal(size=(size, 1))
-    rows, graph = Rows(np.arange(size + 1), z, np.zeros(size)), graphs.grid(side, side)
+    rows, graph = Rows(np.arange(size + 1), z, np.zeros(size)), graphs.grid(side**2)
     return Case("total variation", rows, graph, "mean", 1 / size, peers=("cut pursuit",))
 
 

@@ -79,7 +79,7 @@ def scale(
 def write_grid(folder: Path, side: int) -> None:
     """data.parquet and graph.parquet, for the problem of `regions`."""
     count = side * side
-    edges = graphs.square_grid(count).edges
+    edges = graphs.grid(count).edges
     pq.write_table(pa.table(list(edges.T), ["source", "target"]), folder / "graph.parquet")
     writer = None
     for first in range(0, count, _DEVICES_PER_ROW_GROUP):
@@ -153,7 +153,7 @@ def fit_logistic(count: int) -> None:
     own = np.arange(count) * comm.size // count == comm.rank
     whole = simulate(model="logistic", topology="grid", devices=count, rows=500, predictors=20)
     rows = whole.rows.keeping_devices(own)
-    edges = None if comm.rank else graphs.square_grid(count).edges
+    edges = None if comm.rank else graphs.grid(count).edges
     devices = np.repeat(np.flatnonzero(own), rows.sizes)
     estimator = NetworkFusion(intercept="none", lam=0.05 / count, model="logistic")
     comm.Barrier()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fedadmm.cli import progress
+from fedadmm.cli import terminal
 from fedadmm.network.world import World
 from tests.runs import fit_here, problem
 
@@ -21,8 +21,8 @@ def clock(monkeypatch):
         state.now += state.tick
         return state.now
 
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=monotonic))
-    monkeypatch.setattr(progress.Progress, "_repeat", lambda self: None)
+    monkeypatch.setattr(terminal, "time", SimpleNamespace(monotonic=monotonic))
+    monkeypatch.setattr(terminal.Progress, "_repeat", lambda self: None)
     return state
 
 
@@ -50,8 +50,8 @@ def test_the_search_for_lambda_shows_progress_too(clock, said):
 
 
 def test_a_long_step_repeats_its_line(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
-    with progress.Progress(World(), quiet=False) as shown:
+    monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0.01)
+    with terminal.Progress(World(), quiet=False) as shown:
         shown.show(0.5, "tuning")
         said, deadline = "", time.monotonic() + 20
         while said.count("50%  tuning") < 3 and time.monotonic() < deadline:

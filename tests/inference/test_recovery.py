@@ -49,9 +49,13 @@ def test_the_command(tmp_path, capsys):
     assert found["exact"] and found["wrong_edges"] > found["wrong_edges_kept"] == 0
     assert main(command) == 0 and "3 found, 3 true" in capsys.readouterr().out
     for table, message in [
-        (truth[1:], "no cluster for"),
-        (truth.iloc[[0, *range(9)]], "more than once"),
-        (truth.drop(columns="cluster"), "needs the columns"),
+        (truth[1:], "has no row for these devices: 0"),
+        (truth.iloc[[0, *range(9)]], "repeats these devices: 0"),
+        (truth.drop(columns="cluster"), "no column 'cluster'"),
+        (
+            truth.assign(cluster=truth["cluster"].where(truth.index != 2)),
+            "line 4: 'cluster' is empty",
+        ),
     ]:
         table.to_csv(path, index=False)
         assert main(command) == 2 and message in capsys.readouterr().err

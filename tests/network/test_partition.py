@@ -35,7 +35,7 @@ def test_a_rank_for_each_device_and_spare_ranks_last():
 
 @pytest.mark.parametrize(("ranks", "straight"), [(2, 60), (4, 120), (9, 240)])
 def test_a_grid_is_cut_almost_as_by_straight_lines(ranks, straight):
-    graph = shuffled(graphs.grid(60, 60))
+    graph = shuffled(graphs.grid(60**2))
     owner = partition(graph, ranks)
     assert cut(graph, owner) <= 1.45 * straight
     np.testing.assert_array_equal(owner, partition(graph, ranks))

@@ -125,7 +125,7 @@ def test_a_field_has_the_exact_mode_and_nearly_the_exact_variances(topology):
 
 
 def test_a_large_graph_has_about_the_right_spectrum():
-    graph = graphs.square_grid(625)
+    graph = graphs.grid(625)
     spectrum, values = Spectrum.of(graph, np.arange(625)), np.linalg.eigvalsh(laplacian(graph))
     for shift in (0.01, 1):
         found = spectrum.counts @ np.log1p(shift / (spectrum.values + 1e-3))

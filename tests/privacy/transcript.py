@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from fedadmm import NetworkFusion
 from fedadmm.cli.fit import run_fit
-from fedadmm.cli.progress import Progress
+from fedadmm.cli.terminal import Progress
 from fedadmm.network.launch import world_of
 from fedadmm.network.mpi import MpiWorld
 from fedadmm.options.output import OutputOptions

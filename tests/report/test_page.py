@@ -11,7 +11,7 @@ from fedadmm.report import maps
 from fedadmm.report.findings import Findings
 from fedadmm.report.page import write_report
 from fedadmm.store.run_folder import write_run
-from fedadmm.studies.simulation.graphs import square_grid
+from fedadmm.studies.simulation.graphs import grid
 from tests.runs import fit_here, problem
 
 
@@ -91,7 +91,7 @@ def test_a_folder_without_a_run_is_bad_input(tmp_path, capsys):
 
 def test_the_page_of_100000_devices_is_small(full, page_of, tmp_path):
     size, rng = 100_000, np.random.default_rng(0)
-    graph, names = square_grid(size), np.arange(size)
+    graph, names = grid(size), np.arange(size)
     row, column = np.divmod(names, 317)
     cluster = np.unique(row // 7 * 100 + column // 7, return_inverse=True)[1]
     (u, v), theta = graph.edges.T, rng.normal(size=(3, size))[:, cluster]

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist
 
 from fedadmm import InputError, NetworkFusion, plots
-from fedadmm.report.layout import layout
+from fedadmm.report.maps import layout
 from fedadmm.studies.simulation.graphs import grid
 
 
@@ -76,7 +76,7 @@ def test_an_estimator_can_be_drawn_and_says_what_it_lacks():
 
 @pytest.mark.parametrize("side", [6, 30])
 def test_a_grid_is_laid_out_as_a_grid(side):
-    edges = grid(side, side).edges
+    edges = grid(side**2).edges
     places = layout(side**2, edges, np.ones(len(edges)))
     true = np.column_stack(np.divmod(np.arange(side**2), side))
     assert np.corrcoef(pdist(places), pdist(true))[0, 1] > 0.97

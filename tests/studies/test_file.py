@@ -170,13 +170,19 @@ def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
     ("text", "message"),
     [
         ("lam = 0,5", "not valid TOML"),
-        ("lam = 0.5", "lam stands above [problem]"),
+        ("lam = 0.5", "no setting 'lam' here. The top of the file takes title,"),
         ("layout = 'device'" + PROBLEM + ARMS, "one of devices, replicates"),
         (PROBLEM, "there is no arm"),
-        (PROBLEM + "[[arms]]", "try arm."),
+        (PROBLEM + "[[arms]]", "Did you mean 'arm'?"),
         (PROBLEM + "rows = 5" + ARMS, "rows describes a simulation"),
-        (PROBLEM + ARMS + "solvr = 'sgd'", "arm '=exact': there is no setting 'solvr'; try solver"),
-        (PROBLEM + ARMS + "replicates = 3", "Move it to the top"),
+        (
+            PROBLEM + ARMS + "solvr = 'sgd'",
+            "arm '=exact': there is no setting 'solvr' here. Did you mean 'solver'?",
+        ),
+        (
+            PROBLEM + ARMS + "replicates = 3",
+            "'replicates' here. The top of the file takes title, about, replicates,",
+        ),
         (PROBLEM + ARMS + "rho = true", "rho is True"),
         (PROBLEM + ARMS + "rho = []", "list one or more values"),
         (PROBLEM + ARMS + "rho = [1, -1]", "--rho is -1"),

@@ -52,7 +52,7 @@ def test_correlated_predictors():
 
 
 def test_smooth_coefficients_differ_little_along_edges():
-    drawn = simulate(graphs.grid(30, 30), pattern="smooth", rows=1)
+    drawn = simulate(graphs.grid(30**2), pattern="smooth", rows=1)
     u, v = drawn.graph.edges.T
     assert 0 < np.mean((drawn.truth[u] - drawn.truth[v]) ** 2) < 0.02 * drawn.truth.var(0).mean()
 

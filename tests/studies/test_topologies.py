@@ -19,10 +19,10 @@ def pairs(edges):
         (graphs.chain(1), nx.path_graph(1)),
         (graphs.ring(7), nx.cycle_graph(7)),
         (graphs.ring(2), nx.path_graph(2)),
-        (graphs.grid(3, 5), nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 5))),
-        (graphs.square_grid(16), nx.convert_node_labels_to_integers(nx.grid_2d_graph(4, 4))),
+        (graphs.grid(15, width=5), nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 5))),
+        (graphs.grid(16), nx.convert_node_labels_to_integers(nx.grid_2d_graph(4, 4))),
         (graphs.two_cliques(10), nx.barbell_graph(5, 0)),
-        (graphs.complete(5), nx.complete_graph(5)),
+        (simulate(topology="complete", devices=5).graph, nx.complete_graph(5)),
         (graphs.cliques(graphs.blocks(12, 3)), nx.caveman_graph(3, 4)),
         (graphs.cliques(graphs.blocks(6, 2), 1.0), nx.complete_bipartite_graph(3, 3)),
     ],
@@ -46,7 +46,7 @@ def test_hubs_are_connected_and_lopsided():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_regions_are_connected_whatever_the_numbering(seed):
-    grid = graphs.grid(12, 12)
+    grid = graphs.grid(12**2)
     graph = Graph.from_pairs(grid.names, np.random.default_rng(seed).permutation(144)[grid.edges])
     labels, whole = regions(graph, 4), nx.Graph(graph.edges.tolist())
     assert all(nx.is_connected(whole.subgraph(np.flatnonzero(labels == k))) for k in range(4))

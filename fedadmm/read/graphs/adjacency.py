@@ -2,21 +2,14 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.options.reading import GraphFileOptions
-from fedadmm.read.graphs.edge_list import (
-    COLUMNS,
-    MOST_TITLES,
-    as_table,
-    check_widths,
-    named_ends,
-    read_edge_table,
-)
+from fedadmm.read.graphs import edge_list
+from fedadmm.read.graphs.edge_list import COLUMNS, MOST_TITLES, as_table, check_widths, named_ends
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.limits import MOST_DEVICES, check_graph_size
 from fedadmm.read.names import factorized, match_names, shown
@@ -25,8 +18,10 @@ from fedadmm.read.tables.grid import Grid, Records
 from fedadmm.read.tables.table import Table
 
 
-def matrix_in(grid: Grid, options: GraphFileOptions, notes: Notes) -> Table | None:
+def matrix_in(grid: Grid, options: GraphFileOptions, notes: Notes) -> Listing | None:
     """The matrix below any titles, if the lines hold one or are said to."""
+    if options.graph_format not in (None, "matrix"):
+        return None
     tables = []
     for i, header in enumerate(grid.top[:MOST_TITLES]):
         body = grid.below(i)
@@ -38,9 +33,9 @@ def matrix_in(grid: Grid, options: GraphFileOptions, notes: Notes) -> Table | No
             if i:
                 notes.say(f"Skipped {counted(i, grid.unit)} above the matrix in {grid.path}.")
             check_widths(body, len(corner + header))
-            return tables[-1]
+            return read_matrix(tables[-1])
     if options.graph_format == "matrix" and len(grid) > 1:
-        return tables[0]
+        return read_matrix(tables[0])
     square = options.graph_header != "yes" and (grid.widths == len(grid)).all()
     if square and _is_bare(as_table(grid, grid.first, None)):
         other = ", or add --graph-format edgelist if it lists edges" * (len(grid) == 3)
@@ -91,7 +86,7 @@ def _labels(table: Table) -> tuple[list[str], list[str]]:
     return rows, columns
 
 
-def read_matrix(table: Table, notes: Notes) -> Listing:
+def read_matrix(table: Table) -> Listing:
     """Zero and empty entries are no edge. One triangle is enough."""
     names, columns = _labels(table)
     position, size = match_names(columns, names), len(names)
@@ -138,9 +133,7 @@ def read_matrix_market(grid: Grid, banner: str, decimal: str | None) -> Listing:
     table = as_table(grid.below(0), ["weight"] if dense else COLUMNS, decimal)
     expected = (size * (size + 1) // 2 if triangle else size * size) if dense else rest[1]
     if len(table) != expected:
-        raise InputError(
-            f"{path} announces {expected:,} entries and has {len(table):,}. Is it cut?"
-        )
+        raise InputError(f"{path} announces {expected} entries and has {len(table)}. Is it cut?")
     if dense:
         places = np.triu_indices(size) if triangle else np.indices((size, size)).reshape(2, -1)
         linked = table.parsed("weight").values != 0
@@ -212,7 +205,7 @@ def read_geoda(
             f"{body.where(int(wrong.argmax())) if declared else grid.path}: GeoDa's weights have "
             "the number of nodes, then two names and a number on each line."
         )
-    listing = read_edge_table(as_table(body, COLUMNS, decimal), not kernel, notes)
+    listing = edge_list.read_edge_table(as_table(body, COLUMNS, decimal), not kernel, notes)
     names = listing.names
     if len(names) < int(declared) <= MOST_DEVICES:  # nodes without neighbours are not listed
         first = int("0" not in names)
@@ -225,7 +218,7 @@ def read_geoda(
             f"Took the third column of {grid.path} for distances, and gave every edge weight 1. "
             "If it holds weights, larger for closer pairs, add --graph-format kwt."
         )
-    return replace(listing, format="GeoDa weights", names=names, one_sided=True)
+    return listing._replace(format="GeoDa weights", names=names, one_sided=True)
 
 
 def read_census(path: str, records: Records) -> Listing:

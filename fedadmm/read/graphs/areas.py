@@ -10,9 +10,9 @@ from fedadmm.arrays import Columns, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.listing import Listing
-from fedadmm.read.maps import properties
 from fedadmm.read.names import factorized, loose_column, match_names, shown
 from fedadmm.read.tables.table import Table
+from fedadmm.read.tables.typed import properties
 
 _MOST_VERTICES = 200_000
 _SNAP_DEGREES, _SNAP_OTHERWISE, _SNAP_METRES = 9e-8, 1.5e-8, 0.01  # as spdep's poly2nb has them
@@ -31,8 +31,7 @@ def contiguity(
             f"{path} holds no polygons. For points, save their coordinates as a table, and build a "
             "graph with `fedadmm graph TABLE --device COL --nearest 4 --out FILE`."
         )
-    cells = properties(frame)
-    table = Table(path, list(cells), list(cells.values()), np.arange(1, len(frame) + 1), "area")
+    table = Table(path, *properties(frame)[:3], unit="area")
     column = _naming_column(table, frame.index.name, options, devices)
     if not all(labels := table.text(column)):
         raise table.cell_error(labels.index(""), column, "give every area a name.")

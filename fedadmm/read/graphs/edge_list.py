@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from fedadmm.arrays import Ints
+from fedadmm.arrays import Flags, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs.listing import Listing
@@ -54,7 +53,7 @@ def read_edge_table(table: Table, ignore_weights: bool, notes: Notes) -> Listing
     listing = Listing("edge list", names, np.column_stack([u, v]), None, table.where)
     if weight is None or ignore_weights or table.cells(weight).empty().all():
         return listing
-    return replace(listing, weights=table.parsed(weight).values, weight_source=f"Column {weight!r}")
+    return listing._replace(weights=table.parsed(weight).values, weight_source=f"Column {weight!r}")
 
 
 def _numbered(sources: Cells, targets: Cells) -> tuple[Ints, Ints, list[str]]:
@@ -75,24 +74,21 @@ def _named_columns(table: Table, notes: Notes) -> tuple[int, int, str | None]:
     header = table.columns
     named = [j for j, name in enumerate(header) if name and not name.startswith("Unnamed: ")]
     if (ends := named_ends(header)) is None:
-        if names_a_place(header):
-            raise InputError(
-                f"{table.path} holds coordinates, not edges. Build a graph from them: `fedadmm "
-                f"graph {table.path} --device COL --nearest 4 --out FILE`."
-            )
-        possible = [j for j in named if not is_weight(header[j])]
-        if len(possible) < 2 or len(named) > 3 or not all(map(is_measure, possible[2:])):
+        words, possible = set(map(_word, header)), [j for j in named if not is_weight(header[j])]
+        places = words & {"lat", "latitude"} and words & {"lon", "long", "lng", "longitude"}
+        if places or len(possible) < 2 or len(named) > 3 or not all(map(is_measure, possible[2:])):
             raise InputError(
                 f"It is not clear which columns of {table.path} are the ends of an edge: "
                 f"{some(map(shown, header), 8)}. Call them source and target. If it is an "
-                "adjacency matrix, give its rows and columns the same names."
+                "adjacency matrix, give its rows and columns the same names. If it holds "
+                "coordinates, run `fedadmm graph TABLE --device COL --nearest 4 --out FILE`."
             )
         ends = possible[0], possible[1]
     others = [j for j in named if j not in ends]
     weights = [header[j] for j in others if is_weight(header[j])]
     if not weights and len(others) == 1 and others[0] > max(ends):
         weights = [header[j] for j in others if is_measure(j) and header[j].lower() != "id"]
-    weights = [name for name in weights if not is_distance(name)]
+    weights = [name for name in weights if not _DISTANCE.fullmatch(_word(name))]
     weight = min(weights, key=lambda name: "weight" not in name.lower(), default=None)
     if unused := [shown(header[j]) for j in others if header[j] != weight]:
         notes.say(f"Did not use {some(unused)} in {table.path}; a column 'weight' gives weights.")
@@ -100,55 +96,46 @@ def _named_columns(table: Table, notes: Notes) -> tuple[int, int, str | None]:
 
 
 def read_edge_lines(
-    grid: Grid, options: GraphFileOptions, devices: Collection[str], notes: Notes, timed: bool
+    grid: Grid, options: GraphFileOptions, devices: Collection[str], notes: Notes, most: int = 3
 ) -> Listing:
-    """Under a header or not. `timed` says that a fourth field is a time, as in KONECT's files."""
+    """Under a header, or else with at `most` so many fields, of which three are used."""
     if (i := header_row(grid, options.graph_header, devices, notes)) is not None:
         names, grid = split_at_header(grid, i, notes)
         check_widths(grid, len(names))
         table = as_table(grid, names, options.decimal)
         return read_edge_table(table, options.ignore_weights, notes)
-    check_widths(grid, 4 if timed else 3)
+    check_widths(grid, most)
     table = as_table(grid, COLUMNS, options.decimal)
     if options.graph_format is None and options.graph_header is None:
         _check_row_numbers(grid, notes)
-    if options.graph_format != "edgelist":
-        _check_third_field(grid, table, options.ignore_weights)
+    if options.graph_format != "edgelist":  # it may be part of a name, or another neighbour
+        matters = grid.separator == " " or not options.ignore_weights
+        words, mixed = table.cells("weight").numbers().bad, (grid.widths == 2).any()
+        doubtful = (words & matters) | ((grid.widths > 2) & mixed)
+        _refuse(grid, doubtful, "it is not clear what the third field is")
     listing = read_edge_table(table, options.ignore_weights, notes)
     counts_edges = len(grid) > 4 and grid.first[1:] == [str(len(grid) - 1)]
-    if (
-        counts_edges
-        and not options.graph_header
-        and grid.first[0] == str(len(np.unique(listing.pairs[1:])))
-    ):
+    may_count = counts_edges and not options.graph_header
+    if may_count and grid.first[0] == str(len(np.unique(listing.pairs[1:]))):
         notes.mistake(
             f"{grid.where(0)}, was taken for an edge, but equals the numbers of nodes and edges "
             "below it. If that is what it says, put # in front of it."
         )
-    return replace(listing, weight_source="The third column")
+    return listing._replace(weight_source="The third column")
 
 
 def check_widths(grid: Grid, most: int) -> None:
-    if (wide := grid.widths > most).any():
-        _refuse(grid, int(wide.argmax()), f"at most {most} fields are expected")
+    _refuse(grid, grid.widths > most, f"at most {most} fields are expected")
 
 
-def _check_third_field(grid: Grid, table: Table, ignore_weights: bool) -> None:
-    """Refuse lines that could be something other than two names and a weight."""
-    long, words = grid.widths > 2, table.cells("weight").numbers().bad
-    if words.any() and (grid.separator == " " or not ignore_weights):
-        _refuse(grid, int(words.argmax()), "the third field is no number")
-    if long.any() and (grid.widths == 2).any():
-        _refuse(grid, int(long.argmax()), "it is not clear what the third field is")
-
-
-def _refuse(grid: Grid, i: int, problem: str) -> None:
-    raise InputError(
-        f"{grid.where(i)}: {problem} in {some(map(shown, grid.rows(i, i + 1)[0]))}. Put quotes "
-        "around names with spaces or separators, give every edge a numeric weight, or name all "
-        "columns in a header (source,target,...). Only if each line names a device and then its "
-        "neighbours, add --graph-format adjlist."
-    )
+def _refuse(grid: Grid, wrong: Flags, problem: str) -> None:
+    for i in np.flatnonzero(wrong)[:1]:
+        raise InputError(
+            f"{grid.where(i)}: {problem} in {some(map(shown, grid.rows(i, i + 1)[0]))}. Put quotes "
+            "around names with spaces or separators, give every edge a numeric weight, or name all "
+            "columns in a header (source,target,...). Only if each line names a device and then "
+            "its neighbours, add --graph-format adjlist."
+        )
 
 
 def _check_row_numbers(grid: Grid, notes: Notes) -> None:
@@ -227,17 +214,8 @@ def _may_name_ends(first: str, second: str) -> bool:
     return len(a) > 1 and a[:-1] == b[:-1] and a[-1] + b[-1] in ("12", "ab", "uv", "ij", "xy")
 
 
-def names_a_place(header: list[str]) -> bool:
-    words = set(map(_word, header))
-    return bool(words & {"lat", "latitude"} and words & {"lon", "long", "lng", "longitude"})
-
-
 def is_weight(name: str) -> bool:
     return bool(_WEIGHT.fullmatch(_word(name)))
-
-
-def is_distance(name: str) -> bool:
-    return bool(_DISTANCE.fullmatch(_word(name)))
 
 
 def _word(name: str) -> str:

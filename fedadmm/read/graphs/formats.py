@@ -1,22 +1,34 @@
 """A graph from a file in any of the formats that are read."""
 
+import itertools
 import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from fedadmm.errors import InputError, Notes
+import numpy as np
+import pyarrow.compute as pc
+
+from fedadmm.errors import InputError, Notes, counted
 from fedadmm.model.graph import Graph
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs import adjacency, edge_list, markup
+from fedadmm.read.graphs.adjacency import matrix_in
 from fedadmm.read.graphs.areas import contiguity
-from fedadmm.read.graphs.edge_list import MOST_TITLES, named_ends
+from fedadmm.read.graphs.edge_list import MOST_TITLES, named_ends, read_edge_lines
 from fedadmm.read.graphs.listing import GraphFile, Listing, resolve
-from fedadmm.read.graphs.notation import as_delimited
 from fedadmm.read.maps import GEOJSON, is_binary_map, read_map
 from fedadmm.read.names import warn_of_placeholders
-from fedadmm.read.tables.delimited import first_lines, read_grid, read_records
+from fedadmm.read.tables import arrow
+from fedadmm.read.tables.cells import is_number
+from fedadmm.read.tables.delimited import (
+    SEPARATORS,
+    find_separator,
+    first_lines,
+    read_grid,
+    read_records,
+)
 from fedadmm.read.tables.grid import Grid
 from fedadmm.read.tables.table import WORKBOOK_MAGIC, Table, read_table, typed_format
 from fedadmm.read.tables.typed import geometry_columns
@@ -47,6 +59,9 @@ _NEIGHBOR_LISTS = {
 }
 _COMMENTED_HEADER = re.compile(r"(?i)# *source\W+target\b")
 _SUFFIX = re.compile(r"(?i)\.(gal|adjlist|gwt|kwt)(\.gz|\.bz2|\.xz)?$")
+_COMMENT = r"^\s*([#%]|//|```|sep=.$)"
+_WEIGHT_ENTRY = r"""\{(?:.*,)?\s*['"]weight['"]\s*:\s*(?:np\.\w+\()?([^,})]*).*\}\s*$"""
+_ARROW = r"^([^\t,;|]+?) +(?:--?|<?--?>|–|→) +([^\t,;|]+?);?\s*$"  # a -- b and a -> b
 
 
 def read_graph(
@@ -82,8 +97,8 @@ def _listing(
     if typed_format(data):
         return table_listing(read_table(path, notes, options=options), options, devices, notes)
     if data.startswith(WORKBOOK_MAGIC):
-        sheet = read_sheet(path, data, _lists_edges, options, notes)
-        return _from_grid(sheet, options, devices, notes, konect=False)
+        grid = read_sheet(path, data, _lists_edges, options, notes)
+        return matrix_in(grid, options, notes) or read_edge_lines(grid, options, devices, notes)
     text = as_text(path, data, notes, options)
     head = text[: 1 << 13].decode(errors="ignore")
     form = options.graph_format or _recognized(path, head)
@@ -93,7 +108,7 @@ def _listing(
         return markup.read_graphml(path, text, notes)
     if form == "gml":
         return markup.read_gml(path, text, notes)
-    text, separator = as_delimited(path, text, notes)
+    text, separator = _as_delimited(path, text, notes)
     if form in ("gal", "mtx"):
         separator = " "
     elif form is None:
@@ -112,7 +127,8 @@ def _listing(
         return adjacency.read_geoda(grid, form == "kwt", options.decimal, devices, notes)
     if _COMMENTED_HEADER.match(head) and not named_ends(grid.first):
         options = replace(options, graph_header=options.graph_header or "no")
-    return _from_grid(grid, options, devices, notes, konect=bool(re.match(r"% a?sym\b", head)))
+    most = 4 if re.match(r"% a?sym\b", head) else 3  # KONECT's files add a time
+    return matrix_in(grid, options, notes) or read_edge_lines(grid, options, devices, notes, most)
 
 
 def table_listing(
@@ -121,7 +137,7 @@ def table_listing(
     """From a table whose first row is known to name its columns."""
     form = options.graph_format
     if form == "matrix" or (form is None and adjacency.is_matrix(table)):
-        return adjacency.read_matrix(table, notes)
+        return adjacency.read_matrix(table)
     return edge_list.read_edge_table(table, options.ignore_weights, notes)
 
 
@@ -140,10 +156,78 @@ def _recognized(path: str, head: str) -> str | None:
     return suffix[1].lower() if suffix else None
 
 
-def _from_grid(
-    grid: Grid, options: GraphFileOptions, devices: Collection[str], notes: Notes, konect: bool
-) -> Listing:
-    possible = options.graph_format in (None, "matrix")
-    if possible and (table := adjacency.matrix_in(grid, options, notes)):
-        return adjacency.read_matrix(table, notes)
-    return edge_list.read_edge_lines(grid, options, devices, notes, timed=konect)
+def _as_delimited(path: str, text: bytes, notes: Notes) -> tuple[bytes, str]:
+    """The text without comments, arrows and networkx's dictionaries, and its separator.
+
+    It is rewritten line for line, so that messages still name the right one. Nothing is run.
+    """
+    lines = pc.split_pattern(arrow.from_text(text), "\n").flatten()
+    lines = _without_comments(path, lines, notes)
+    if 2 * arrow.matching(top := _top(lines), _ARROW).sum() > len(top):
+        lines = pc.replace_substring_regex(lines, _ARROW, "\\1\t\\2")
+    if b"{" in text:  # networkx's {'weight': 2, ...}; an edge without one has weight 1
+        default = r"\11" if re.search(rb"""['"]weight['"]""", text) else ""
+        lines = pc.replace_substring_regex(lines, r"([\s,;|])" + _WEIGHT_ENTRY, r"\1\2")
+        lines = pc.replace_substring_regex(lines, r"""([\s,;|])\{(['"].*)?\}\s*$""", default)
+    separator = _separator(first_lines(arrow.joined(_top(lines))))
+    if arrow.holds_byte(lines, b"#") or arrow.holds_byte(lines, b"%"):
+        lines = _without_closing_comments(path, lines, separator, notes)
+    return arrow.joined(lines), separator
+
+
+def _top(lines: arrow.Array) -> arrow.Array:
+    filled = arrow.to_numpy(pc.binary_length(lines[:100_000]), np.int64) > 0
+    return lines.take(arrow.from_numpy(np.flatnonzero(filled)[:200]))
+
+
+def _separator(head: list[str]) -> str:
+    """The one in a header of known words; else a table's, unless spaces fit the lines better."""
+    lines = [line.split(" # ")[0].lstrip(" ").rstrip(" " + SEPARATORS) for line in head]
+    lines = [line for line in lines if re.search(r"[\s;|,]", line)]  # not names that stand alone
+    for line, mark in itertools.product(lines[:MOST_TITLES], [*SEPARATORS, " "]):
+        if named_ends(line.split(mark)) and (mark != " " or line is lines[0]):
+            return mark
+    mark = find_separator(lines) or " "
+    holding = [line for line in lines if mark in line]
+    if mark == "\t":  # typed with tabs here and spaces there
+        mixed = len(holding) < len(lines) and all(len(line.split()) < 4 for line in lines)
+        numbers = all(" " in line and all(map(is_number, line.split())) for line in holding)
+        return " " if mixed or numbers else mark
+    decimals = all(re.fullmatch(r"[^\s,]+\s+[^\s,]+\s+[0-9]+,[0-9]+", line) for line in holding)
+    return " " if decimals or 2 * len(holding) <= len(lines) else mark
+
+
+def _without_comments(path: str, lines: arrow.Array, notes: Notes) -> arrow.Array:
+    """Below the first edge, ``#a,b`` might be an edge of the node ``#a``, so that is said."""
+    comments = arrow.matching(lines, _COMMENT)
+    if not comments.any():
+        return lines
+    filled = arrow.to_numpy(pc.binary_length(lines), np.int64) > 0
+    late = np.flatnonzero(comments & np.logical_or.accumulate(filled & ~comments))
+    late = late[arrow.matching(lines.take(arrow.from_numpy(late)), r"^\s*[#%][^\s#%]")]
+    if len(late):
+        notes.say(
+            f"Took {counted(len(late), 'line')} among the edges for comments, first at {path}, "
+            f"line {late[0] + 1}. A name that begins with # or % needs quotes."
+        )
+    return pc.if_else(arrow.from_numpy(comments), arrow.from_strings([""])[0], lines)
+
+
+def _without_closing_comments(
+    path: str, lines: arrow.Array, separator: str, notes: Notes
+) -> arrow.Array:
+    """Where names may hold spaces, ``Ward #5`` is a name, and ``Ward # 5`` if a line begins so."""
+    unquoted = r'(?:[^"]|"[^"]*")*?'
+    if separator == " ":
+        lines = pc.replace_substring_regex(lines, rf"^({unquoted})[ \t][#%] .*", r"\1")
+        pair = r'\s*(?:(?:[^"\s]+|"[^"]*")\s+){2}'
+        return pc.replace_substring_regex(lines, rf"^({pair}(?:[^\s#%\"]+\s+)?)[#%].*", r"\1")
+    comment = rf"^({unquoted}[{separator}]{unquoted})[ \t][#%] [^0-9].*"
+    found = arrow.matching(lines, comment)
+    if not found.any() or arrow.matching(lines, rf"^[^{separator}]* [#%] ").any():
+        return lines
+    notes.say(
+        f"Took what follows # or % for a comment, first at {path}, line {found.argmax() + 1}. "
+        "If it is part of a name, put the name in quotes."
+    )
+    return pc.replace_substring_regex(lines, comment, r"\1")

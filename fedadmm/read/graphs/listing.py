@@ -1,7 +1,7 @@
 """Pairs as a file lists them, and the undirected graph that they mean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ _COMPARED = 60  # devices whose triangles are checked
 _DETOUR, _UNDERCUT = 1.1, 0.03  # distances may be rounded, and a few may be wrong
 
 
-@dataclass(frozen=True, eq=False)
-class Listing:
+class Listing(NamedTuple):
     format: str
     names: list[str]
     pairs: Ints  # (listed, 2), positions in `names`
@@ -31,8 +30,7 @@ class Listing:
     outlines: Columns | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class GraphFile:
+class GraphFile(NamedTuple):
     """A graph, and counts of what its file held besides."""
 
     graph: Graph

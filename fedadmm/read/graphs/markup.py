@@ -10,6 +10,7 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.read.graphs.edge_list import is_weight
 from fedadmm.read.graphs.listing import Listing
 from fedadmm.read.names import cleaned, shown
+from fedadmm.read.tables.table import frame_table
 
 Elements = list[dict[str, str]]
 """The attributes of each node, or of each edge."""
@@ -40,15 +41,13 @@ def read_graphml(path: str, text: bytes, notes: Notes) -> Listing:
 
     def values(element: ElementTree.Element) -> dict[str, str]:
         data = ((one.get("key", ""), one.itertext()) for one in element.iterfind("{*}data"))
-        return {names.get(key, key): "".join(parts) for key, parts in data} | element.attrib
-
-    def node_values(node: ElementTree.Element) -> dict[str, str]:
-        drawn = node.findtext("{*}data//{*}NodeLabel")  # yEd's
-        return values(node) | ({"label": drawn} if drawn else {})
+        found = {names.get(key, key): "".join(parts) for key, parts in data} | element.attrib
+        drawn = element.findtext("{*}data//{*}NodeLabel")  # yEd's
+        return found | {"label": drawn} if drawn else found
 
     edges = [defaults | values(edge) for edge in root.iterfind(".//{*}edge")]
     ends = {edge.get(end) for edge in edges for end in ("source", "target")}
-    nodes = [node_values(node) for node in root.iterfind(".//{*}node")]
+    nodes = [values(node) for node in root.iterfind(".//{*}node")]
     nodes = [node for node in nodes if "yfiles.foldertype" not in node or node.get("id") in ends]
     counting = all(re.fullmatch(r"n?[0-9]+(::n[0-9]+)*", node.get("id", "")) for node in nodes)
     generated = counting and any(re.match("n|[01]$", node["id"]) for node in nodes[:1])
@@ -64,14 +63,14 @@ def read_gml(path: str, text: bytes, notes: Notes) -> Listing:
         graph = nx.parse_gml(_GML_PAIR.sub(_as_text, text.decode()), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, IndexError, RecursionError) as error:
         raise InputError(f"{path} is not valid GML ({error}). Export it again.") from None
-    nodes = [_texts(data | {"id": u}) for u, data in graph.nodes(data=True)]
-    edges = [_texts(data | {"source": u, "target": v}) for u, v, data in graph.edges(data=True)]
+
+    def values(data: dict[str, Any], **more: object) -> dict[str, str]:
+        """Of an attribute that is given twice, the last counts."""
+        return {k: str(v[-1] if v and isinstance(v, list) else v) for k, v in (data | more).items()}
+
+    nodes = [values(data, id=u) for u, data in graph.nodes(data=True)]
+    edges = [values(data, source=u, target=v) for u, v, data in graph.edges(data=True)]
     return _listing(path, "GML", nodes, edges, ("label", "name"), notes)
-
-
-def _texts(data: dict[str, Any]) -> dict[str, str]:
-    """Of an attribute that is given twice, the last counts."""
-    return {key: str(v[-1] if v and isinstance(v, list) else v) for key, v in data.items()}
 
 
 def _as_text(pair: re.Match[str]) -> str:
@@ -112,12 +111,6 @@ def _listing(
     pairs = np.array([index[name] for name in ends], np.int64).reshape(-1, 2)
     keys = {key for edge in edges for key in edge}
     weight = min(filter(is_weight, keys), key=lambda key: (key != "weight", key), default=None)
-    weights = np.array([_number(edge.get(weight, "1")) for edge in edges]) if weight else None
+    cells = {"weight": [edge.get(weight or "", "1") for edge in edges]}
+    weights = frame_table(path, cells).parsed("weight").values if weight else None
     return Listing(form, names, pairs, weights, lambda _: path, f"The attribute {weight!r}")
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan

@@ -31,11 +31,9 @@ def from_text(text: bytes, offsets: Ints | None = None) -> Array:
 
 
 def from_strings(strings: Sequence[str]) -> Array:
-    if (joined := "".join(strings)).isascii():
-        lengths = np.fromiter(map(len, strings), np.int64, len(strings))
-        return from_text(joined.encode(), np.cumsum(np.append(0, lengths)))
-    encoded = [string.encode(errors="replace") for string in strings]
-    return from_text(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+    text = "".join(strings).encode(errors="replace")
+    each = strings if text.isascii() else (one.encode(errors="replace") for one in strings)
+    return from_text(text, np.append(0, np.fromiter(map(len, each), np.int64)).cumsum())
 
 
 def joined(lines: Array) -> bytes:
@@ -46,12 +44,9 @@ def joined(lines: Array) -> bytes:
 
 def to_numpy(array: Array, dtype: DTypeLike, null: Any = 0) -> NDArray[Any]:
     """A new NumPy array, with `null` where the Arrow array holds nothing."""
-    values, at = np.empty(len(array), dtype), 0
-    array = pc.cast(array, pa.from_numpy_dtype(values.dtype), safe=False)
-    for chunk in filter(len, chunks(array)):
-        data = np.frombuffer(chunk.buffers()[1], dtype, chunk.offset + len(chunk))
-        values[at : at + len(chunk)] = data[chunk.offset :]
-        at += len(chunk)
+    parts = filter(len, chunks(pc.cast(array, pa.from_numpy_dtype(dtype), safe=False)))
+    views = (np.frombuffer(x.buffers()[1], dtype, x.offset + len(x))[x.offset :] for x in parts)
+    values = np.concatenate([np.empty(0, dtype), *views])
     if array.null_count:
         values[to_flags(pc.is_null(array))] = null
     return values
@@ -116,9 +111,8 @@ def factorized(array: Array) -> tuple[Ints, Array]:
     """
     if len(array) > _MANY and (values := _small_numerals(array)) is not None:  # without hashing
         present = np.bincount(values) > 0
-        return (np.cumsum(present) - 1)[values], from_numpy(np.flatnonzero(present)).cast(
-            array.type
-        )
+        distinct = from_numpy(np.flatnonzero(present)).cast(array.type)
+        return (np.cumsum(present) - 1)[values], distinct
     parts = chunks(pc.dictionary_encode(array))
     if not parts:
         return np.zeros(0, np.int64), from_strings([])

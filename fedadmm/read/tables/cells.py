@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,7 @@ _MISSING_NUMBER = (
 )
 
 
-@dataclass(frozen=True)
-class Numbers:
+class Numbers(NamedTuple):
     """A column read as numbers. A cell that is missing or `bad` has the value NaN."""
 
     values: Floats
@@ -45,10 +45,20 @@ class Cells:
     """If it is not, those of its values that have a label all the same."""
 
     def __getitem__(self, row: int) -> str:
-        return self._text(self.array.slice(row, 1))[0]
+        return cleaned(as_cell(self.array[row].as_py()))
 
     def numbers(self) -> Numbers:
-        return parse_numbers(self.array, self.usual_mark, self.decimal)
+        """With the mark `decimal`, else the one that the cells show, else the file's usual one."""
+        cells, mark = self.array, self.decimal or self.usual_mark
+        values = _parse_plain(cells, mark) if arrow.is_text(cells) else arrow.as_floats(cells)
+        if values is not None:
+            return Numbers(values, np.zeros(len(cells), bool))
+        if len(cells) < _SAMPLE or 2 * len(pc.unique(cells[:_SAMPLE])) > _SAMPLE:
+            return _parse_carefully(cells, self.usual_mark, self.decimal)
+        codes, distinct = arrow.factorized(cells)  # labels repeat: look at each once
+        values, bad, unsure = _parse_carefully(distinct, self.usual_mark, self.decimal)
+        unsure = None if unsure is None else int((codes == unsure).argmax())
+        return Numbers(np.append(values, np.nan)[codes], np.append(bad, False)[codes], unsure)
 
     def labels(self) -> tuple[Ints, list[str]]:
         """Each cell's position among the distinct names, and those names. An empty one is ""."""
@@ -57,7 +67,8 @@ class Cells:
             distinct = pc.cast(distinct, pa.string())
         if not self.array.null_count and not self.levels and _are_clean(distinct):
             return codes, distinct.to_pylist()
-        found = self._text(distinct) + [""] * bool(self.array.null_count)
+        found = [cleaned(as_cell(value)) for value in distinct.to_pylist()]
+        found += [""] * bool(self.array.null_count)
         merged, names = factorized(map(self.levels.get, found, found) if self.levels else found)
         return merged[codes], names
 
@@ -77,8 +88,7 @@ class Cells:
         """With these `codes` for a missing value made empty cells. -9 is -9.0 too."""
         if not (codes := list(codes)):
             return self
-        text = arrow.from_strings(codes)
-        coded = np.isin(self.numbers().values, parse_numbers(text, "point").values)
+        coded = np.isin(self.numbers().values, Cells(arrow.from_strings(codes)).numbers().values)
         for code in codes:
             coded |= self.equal_to(code)
         if not coded.any():
@@ -89,10 +99,6 @@ class Cells:
 
     def keeping(self, keep: Flags) -> "Cells":
         return replace(self, array=pc.filter(self.array, arrow.from_numpy(keep)))
-
-    @staticmethod
-    def _text(array: arrow.Array) -> list[str]:
-        return [cleaned(as_cell(value)) for value in array.to_pylist()]
 
 
 def _are_clean(names: arrow.Array) -> bool:
@@ -134,26 +140,10 @@ def is_count(cell: str) -> bool:
 def decimal_mark(cells: Sequence[str]) -> str | None:
     """``point`` or ``comma``, if some of `cells` read only that way and none only the other."""
     commas = [cell for cell in cells if "," in cell]
-    marked = map(
-        str.strip, commas + [cell for cell in cells if "." in cell][: _VOTERS + len(commas)]
-    )
+    points = [cell for cell in cells if "." in cell][: _VOTERS + len(commas)]
+    marked = map(str.strip, commas + points)
     votes = {bool(_POINT.match(cell)) - bool(_COMMA.match(cell)) for cell in marked} - {0}
     return None if len(votes) != 1 else "point" if votes == {1} else "comma"
-
-
-def parse_numbers(cells: arrow.Array, usual: str | None, decimal: str | None = None) -> Numbers:
-    """Read `cells` with the mark `decimal`, else the one they show, else the file's `usual` one."""
-    values = (
-        _parse_plain(cells, decimal or usual) if arrow.is_text(cells) else arrow.as_floats(cells)
-    )
-    if values is not None:
-        return Numbers(values, np.zeros(len(cells), bool))
-    if len(cells) < _SAMPLE or 2 * len(pc.unique(cells[:_SAMPLE])) > _SAMPLE:
-        return _parse_carefully(cells, usual, decimal)
-    codes, distinct = arrow.factorized(cells)  # labels repeat: look at each once
-    once = _parse_carefully(distinct, usual, decimal)
-    unsure = None if once.unsure is None else int((codes == once.unsure).argmax())
-    return Numbers(np.append(once.values, np.nan)[codes], np.append(once.bad, False)[codes], unsure)
 
 
 def _parse_plain(cells: arrow.Array, mark: str | None) -> Floats | None:
@@ -177,15 +167,10 @@ def _cast(cells: arrow.Array) -> Floats | None:
     return None
 
 
-def _normalized(cells: arrow.Array) -> arrow.Array:
-    """Without stray spaces, and with plain digits, spaces and minus signs."""
-    if pc.all(pc.string_is_ascii(cells)).as_py() is False:
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
-    return pc.utf8_trim_whitespace(cells)
-
-
 def _parse_carefully(cells: arrow.Array, usual: str | None, decimal: str | None) -> Numbers:
-    cells = _normalized(cells)
+    if pc.all(pc.string_is_ascii(cells)).as_py() is False:  # other digits, spaces and minus signs
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+    cells = pc.utf8_trim_whitespace(cells)
     fits = {mark: arrow.matching(cells, pattern) for mark, pattern in _WRITTEN.items()}
     lead = int(fits["point"].sum() - fits["comma"].sum())
     mark, unsure = decimal or ("point" if lead > 0 else "comma" if lead < 0 else None), None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.options.reading import TableOptions
-from fedadmm.read.maps import GEOJSON, ROW, is_binary_map, properties, read_map
+from fedadmm.read.maps import GEOJSON, is_binary_map, read_map
 from fedadmm.read.names import cleaned, loose_column, positions_by, shown, suggestion
 from fedadmm.read.text import as_text, read_bytes
 
@@ -113,20 +113,16 @@ class Table:
         return found[0]
 
     def positions(self, name: str) -> list[int]:
-        exact = self._exact.get(name) or self._exact.get(cleaned(name))
-        return exact or self._loose.get(loose_column(name), [])
+        exact, loose = self._positions
+        return exact.get(name) or exact.get(cleaned(name)) or loose.get(loose_column(name), [])
 
     def keeping(self, keep: Flags) -> "Table":
         """The table with only these rows."""
         return replace(self, stored=[c.keeping(keep) for c in self.stored], lines=self.lines[keep])
 
     @cached_property
-    def _exact(self) -> dict[str, list[int]]:
-        return positions_by(self.columns, str)
-
-    @cached_property
-    def _loose(self) -> dict[str, list[int]]:
-        return positions_by(self.columns, loose_column)
+    def _positions(self) -> list[dict[str, list[int]]]:
+        return [positions_by(self.columns, key) for key in (str, loose_column)]
 
 
 def read_table(
@@ -143,21 +139,25 @@ def read_table(
     """
     from fedadmm.read.tables import delimited, grid, typed, workbook
 
+    def is_likely(name: str, sheet: grid.Grid) -> bool:
+        named = options is not None and options.sheet is not None
+        return named or grid.names_any(sheet.top[grid.find_header(sheet.top, ())], expected)
+
     notes, data = notes or Notes(), read_bytes(path := os.fspath(path))
-    if form := typed_format(data):
-        read = partial(typed.read_package, form, options)
-        contents = (typed.read_parquet if form == "parquet" else read)(path, data, notes)
-        return Table(path, *contents, takes_flags=options is not None)
-    if is_binary_map(data) or re.match(GEOJSON.encode(), data[: 1 << 13]):
-        cells = properties(frame := read_map(path, data, options))
-        if (key := frame.index.name or ROW) not in expected:  # the software's count is no predictor
-            cells.pop(key, None)
-        return Table(path, list(cells), list(cells.values()), np.arange(1, len(frame) + 1), "row")
-    if data.startswith(WORKBOOK_MAGIC):
-        text = workbook.table_sheet(path, data, expected, options, notes)
+    if (form := typed_format(data)) == "parquet":
+        contents = typed.read_parquet(path, data, notes)
+    elif form:
+        contents = typed.read_package(form, options, path, data, notes)
+    elif is_binary_map(data) or re.match(GEOJSON.encode(), data[: 1 << 13]):
+        frame = read_map(path, data, options)
+        key = frame.index.name or typed.ROW  # the software's count is no predictor
+        contents = typed.properties(frame, without=None if key in expected else key)
     else:
-        text = delimited.read_grid(path, as_text(path, data, notes, options))
-    contents = grid.table_in(text, expected, options.decimal if options else None, notes)
+        if data.startswith(WORKBOOK_MAGIC):
+            text = workbook.read_sheet(path, data, is_likely, options, notes)
+        else:
+            text = delimited.read_grid(path, as_text(path, data, notes, options))
+        contents = grid.table_in(text, expected, options.decimal if options else None, notes)
     return Table(path, *contents, takes_flags=options is not None)
 
 

@@ -23,6 +23,7 @@ from fedadmm.read.tables.cells import Cells, as_cell
 from fedadmm.read.tables.grid import Contents, tidied
 from fedadmm.read.text import in_encoding
 
+ROW = "row number"
 _TICKS_A_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 _NO_ANSWER = re.compile(
     r"(?i)missing|refus|declined|\b(no|not) (answer|respon|appl|asc|avail|stated|rec|rep|in univ)"
@@ -77,6 +78,19 @@ def _categorical(codes: Any, levels: list[Any]) -> Cells:
     names = [cleaned(str(one) if isinstance(one, bool) else as_cell(one)) for one in levels]
     positions = arrow.from_numpy(codes.astype(np.int64) % (len(names) + 1))
     return Cells(arrow.from_strings([*names, ""]).take(positions), levels={n: n for n in names})
+
+
+def properties(frame: Any, without: str | None = None) -> Contents:
+    """A map's index, and those of its columns that hold numbers or text."""
+    columns, cells = dict(frame.select_dtypes(exclude="geometry").items()), {}
+    key = frame.index.name or ("index" if list(frame.index) != list(range(len(frame))) else ROW)
+    if key not in columns or list(columns[key]) != list(frame.index):
+        columns[f"feature {key}" if key in columns else key] = frame.index.to_series()
+    for name, column in columns.items():
+        with suppress(InputError):
+            if name != without and not any(isinstance(x, list | dict | np.ndarray) for x in column):
+                cells[str(name)] = cells_of(column, name)
+    return list(cells), list(cells.values()), np.arange(1, len(frame) + 1), "row"
 
 
 def geometry_columns(data: bytes) -> list[str]:

@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,30 +15,15 @@ from fedadmm.options.reading import TableOptions
 from fedadmm.read.limits import check_file_size, check_memory
 from fedadmm.read.names import loose_column
 from fedadmm.read.tables.cells import as_cell
-from fedadmm.read.tables.grid import Grid, find_header, names_any, padded_columns
+from fedadmm.read.tables.grid import Grid, padded_columns
 
+Likely = Callable[[str, Grid], bool]
 _LAST_CELL = re.compile(r'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
 _UNZIPPING = zipfile.BadZipFile, zlib.error, EOFError
 
 
-def table_sheet(
-    path: str, data: bytes, expected: Sequence[str], options: TableOptions | None, notes: Notes
-) -> Grid:
-    """The sheet that the user named, or the one with an `expected` column."""
-
-    def is_likely(name: str, sheet: Grid) -> bool:
-        named = options is not None and options.sheet is not None
-        return named or names_any(sheet.top[find_header(sheet.top, ())], expected)
-
-    return read_sheet(path, data, is_likely, options, notes)
-
-
 def read_sheet(
-    path: str,
-    data: bytes,
-    is_likely: Callable[[str, Grid], bool],
-    options: TableOptions | None,
-    notes: Notes,
+    path: str, data: bytes, is_likely: Likely, options: TableOptions | None, notes: Notes
 ) -> Grid:
     """The likely sheet, or else the one that is more than notes. Of several, --sheet picks one."""
     sheets = _sheets(path, data)

@@ -28,18 +28,11 @@ def ring(size: int) -> Graph:
     return _joining(size, np.arange(size), np.arange(1, size + 1) % size)
 
 
-def grid(height: int, width: int) -> Graph:
-    """Device ``i * width + j`` stands in row i and column j."""
-    return _lattice(height * width, width)
-
-
-def square_grid(size: int) -> Graph:
-    """A grid about as wide as high, whose last row may be short."""
-    return _lattice(size, math.isqrt(size - 1) + 1)
-
-
-def complete(size: int) -> Graph:
-    return Graph.complete(numbered(size))
+def grid(size: int, *, width: int | None = None) -> Graph:
+    """Filled row by row, and by default about as wide as high. The last row may be short."""
+    width = width or math.isqrt(size - 1) + 1
+    across, down = np.flatnonzero(np.arange(1, size) % width), np.arange(size - width)
+    return _joining(size, np.r_[across, down], np.r_[across + 1, down + width])
 
 
 def two_cliques(size: int) -> Graph:
@@ -77,12 +70,6 @@ def centres(size: int, count: int, weight: float) -> Graph:
     return Graph.from_pairs(names, pairs, np.r_[np.ones(size), np.full(len(among), weight)])
 
 
-def _lattice(size: int, width: int) -> Graph:
-    across = np.flatnonzero(np.arange(1, size) % width)
-    down = np.arange(size - width)
-    return _joining(size, np.r_[across, down], np.r_[across + 1, down + width])
-
-
 def _joining(size: int, u: Ints, v: Ints) -> Graph:
     return Graph.from_pairs(numbered(size), np.column_stack([u, v]))
 
@@ -96,8 +83,7 @@ def regions(graph: Graph, count: int) -> Ints:
     inner = labels[graph.edges[:, 0]] == labels[graph.edges[:, 1]]
     if components(graph.size, graph.edges[inner]).max() + 1 == count:
         return labels
-    neighbours = _neighbours(graph)
-    labels = _grown(neighbours, _anchors(graph, neighbours, count)[0])
+    labels = _grown(graph, _anchors(graph, count)[0])
     sizes = np.bincount(labels[labels >= 0])
     left = labels < 0
     _, part, members = np.unique(graph.components[left], return_inverse=True, return_counts=True)
@@ -114,47 +100,32 @@ def drifting_weights(graph: Graph, count: int) -> Floats:
 
     h is the farthest that a device lies from its nearest anchor.
     """
-    hops = _anchors(graph, _neighbours(graph), count)[1]
+    hops = _anchors(graph, count)[1]
     hops[np.isinf(hops).all(axis=1)] = 0
     nearest = hops.min(axis=1, keepdims=True)
     weights = np.exp((nearest**2 - hops**2) / max(nearest.max(), 1) ** 2)
     return np.asarray(weights / np.linalg.norm(weights, axis=1, keepdims=True))
 
 
-def _neighbours(graph: Graph) -> list[list[int]]:
-    order = np.argsort(graph.edges.ravel(), kind="stable")
-    other = graph.edges[:, ::-1].ravel()[order].tolist()
-    ends = np.cumsum(graph.degrees).tolist()
-    return [other[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def _anchors(graph: Graph, neighbours: list[list[int]], count: int) -> tuple[list[int], Floats]:
+def _anchors(graph: Graph, count: int) -> tuple[list[int], Floats]:
     """Devices far from each other, in large components if possible, and the hops to them."""
+    from scipy.sparse import csgraph, csr_array
+
+    links = csr_array((np.ones(len(graph.edges)), tuple(graph.edges.T)), (graph.size, graph.size))
     component_size = np.bincount(graph.components)[graph.components]
     farthest = np.where(component_size >= graph.size / (2 * count), np.inf, 0.5)
     anchors, hops = [], np.empty((graph.size, count))
     for k in range(count):
         anchors.append(int(farthest.argmax()))
-        hops[:, k] = _hops(neighbours, anchors[-1])
+        hops[:, k] = csgraph.dijkstra(links, directed=False, indices=anchors[-1:], min_only=True)
         farthest = np.minimum(farthest, hops[:, k])
     return anchors, hops
 
 
-def _hops(neighbours: list[list[int]], source: int) -> list[float]:
-    hops = [np.inf] * len(neighbours)
-    hops[source] = 0
-    queue = [source]
-    for u in queue:
-        for v in neighbours[u]:
-            if hops[v] == np.inf:
-                hops[v] = hops[u] + 1
-                queue.append(v)
-    return hops
-
-
-def _grown(neighbours: list[list[int]], anchors: list[int]) -> Ints:
+def _grown(graph: Graph, anchors: list[int]) -> Ints:
     """Let the smallest region take its nearest free device, until none can; the rest get −1."""
-    labels = [-1] * len(neighbours)
+    others = graph.edges[:, ::-1].ravel()[np.argsort(graph.edges.ravel(), kind="stable")]
+    labels, neighbours = [-1] * graph.size, np.split(others, np.cumsum(graph.degrees)[:-1])
     for k, anchor in enumerate(anchors):
         labels[anchor] = k
     borders = [deque(neighbours[anchor]) for anchor in anchors]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedadmm.arrays import Columns, Floats, Ints
+from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, counted
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
@@ -133,9 +133,9 @@ def _generated(scenario: Scenario, count: int) -> Graph:
         "hubs": lambda n: graphs.hubs(n, seed=seed),
         "ring": graphs.ring,
         "chain": graphs.chain,
-        "grid": graphs.square_grid,
+        "grid": graphs.grid,
         "bridge": graphs.two_cliques,
-        "complete": graphs.complete,
+        "complete": lambda n: Graph.complete(graphs.numbered(n)),
     }
     return makers[scenario.topology](size)
 
@@ -175,7 +175,7 @@ def _responses(scenario: Scenario, eta: Floats, noise: Floats, rng: np.random.Ge
     return eta + errors
 
 
-class SimulatedFiles(NamedTuple):
+class Files(NamedTuple):
     data: Path
     graph: Path
     truth: Path
@@ -183,11 +183,11 @@ class SimulatedFiles(NamedTuple):
 
 def write_simulation(
     drawn: Simulation, out: str, per_device: bool = False, overwrite: bool = False
-) -> SimulatedFiles:
+) -> Files:
     """Write the data, the graph and the truth into the folder `out`."""
     folder, names = Path(out), np.array(drawn.graph.names, dtype=object)
     data = folder / ("data" if per_device else "data.csv")
-    files = SimulatedFiles(data, folder / "graph.edgelist", folder / "truth.csv")
+    files = Files(data, folder / "graph.edgelist", folder / "truth.csv")
     for name in names if per_device else ():
         if "/" in name or "\0" in name or name.startswith("."):
             raise InputError(f"No table can be named after the device {name!r}. Drop --per-device.")
@@ -196,24 +196,19 @@ def write_simulation(
     slopes = dict(zip(drawn.features, drawn.truth.T, strict=True))
     write_table(files.truth, {"device": names, "cluster": drawn.clusters, **intercepts, **slopes})
     write_graph(files.graph, drawn.graph)
+    rows = drawn.rows
+    columns = {} if drawn.model.vector_target else {"y": rows.y}
+    columns |= {} if rows.offset is None else {"log_exposure": rows.offset}
+    columns |= zip(drawn.features, rows.x.T, strict=True)
     if per_device:
-        for u in np.flatnonzero(drawn.rows.sizes).tolist():
-            write_table(data / f"{names[u]}.csv", _columns(drawn, drawn.rows.of(u)))
+        for u in np.flatnonzero(rows.sizes).tolist():
+            write_table(data / f"{names[u]}.csv", {n: c[rows.of(u)] for n, c in columns.items()})
     else:
-        write_table(data, {"device": names[drawn.rows.device], **_columns(drawn, slice(None))})
+        write_table(data, {"device": names[rows.device], **columns})
     return files
 
 
-def _columns(drawn: Simulation, which: slice) -> Columns:
-    rows = drawn.rows
-    columns: Columns = {} if drawn.model.vector_target else {"y": rows.y[which]}
-    if rows.offset is not None:
-        columns["log_exposure"] = rows.offset[which]
-    columns.update(zip(drawn.features, rows.x[which].T, strict=True))
-    return columns
-
-
-def _make_room(files: SimulatedFiles, overwrite: bool) -> None:
+def _make_room(files: Files, overwrite: bool) -> None:
     """Remove an earlier simulation's data if allowed; never a user's own files of those names."""
     folder = files.truth.parent
     present = [p for p in (folder / "data", folder / "data.csv", *files) if os.path.lexists(p)]
@@ -228,5 +223,4 @@ def _make_room(files: SimulatedFiles, overwrite: bool) -> None:
             shutil.rmtree(folder / "data")
         (folder if files.data.suffix else files.data).mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        problem = f"{folder} cannot be written: {error.strerror}"
-        raise InputError(f"{problem}. Name another --out.") from None
+        raise InputError(f"{folder} cannot be written: {error.strerror}. Change --out.") from None
