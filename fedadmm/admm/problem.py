@@ -41,7 +41,7 @@ class Problem:
         self.norm = np.ones(task.p)
         """The pooled curvature along each column."""
         if wide := objective.is_wide(task):
-            squares = task.world.sum(np.einsum("ij,ij->j", task.rows.x, task.rows.x)) / task.mass
+            squares = task.world.sum(np.ones(len(task.rows.y)) @ task.rows.x**2) / task.mass
             self.norm = np.resize(np.where(squares > 0, squares, 1.0), task.p)
         if task.model.smoothness is None and not wide:
             # It only sets scales and a start, unless a device without rows is to be given it.

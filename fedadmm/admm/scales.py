@@ -107,6 +107,6 @@ def _curvatures(problem: Problem) -> tuple[Floats, Floats]:
     if not isinstance(risk, LossRisks) or risk.loss.kinked or problem.task.model.smoothness:
         return np.outer(terms.share, problem.norm), nothing
     bounds = risk.loss.curvature_bound(risk.rows.y)
-    diagonal = risk.means(bounds[:, None] * np.square(risk.rows.x)) + terms.stiffness()
+    diagonal = risk.weighted_means(bounds, np.square(risk.rows.x)) + terms.stiffness()
     natural = np.sqrt(terms.share * risk.means(bounds)) if risk.loss.self_concordant else nothing
     return terms.share[:, None] * diagonal, natural

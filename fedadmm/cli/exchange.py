@@ -72,7 +72,7 @@ def _provisional_exchange(out: str) -> int:
 
 def _read(folder: str, reading: ReadingOptions) -> tuple[Inbox, Graph, Notes]:
     notes, reading = Notes(), replace(reading, data=folder)
-    inbox = read_inbox(folder, dict(pair.partition("=")[::2] for pair in reading.baseline), notes)
+    inbox = read_inbox(folder, reading.baseline, notes)
     graph = joined_graph(list(inbox.summaries), reading, notes)
     notes.refuse_mistakes(reading.as_given)
     return inbox, completed(graph, reading, len(inbox.setup.features), 1), notes

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,15 @@ from fedadmm.data.responses import class_key
 from fedadmm.data.roles import check_positive, check_roles, is_unnamed, report_unnamed
 from fedadmm.data.schema import Predictor, Schema
 from fedadmm.data.stack import Stack
-from fedadmm.data.values import as_array, column_names, factorized, name_of, names_of, numbers
+from fedadmm.data.values import (
+    as_array,
+    column_names,
+    factorized,
+    name_of,
+    names_of,
+    numbers,
+    sparse_numbers,
+)
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model
 from fedadmm.model.rows import Rows
@@ -28,6 +36,7 @@ from fedadmm.read.tables.table import frame_table
 READING = ("positive", "baseline", "min_count", "formula", "missing", "drop_missing", "as_given")
 KEYWORDS = (*ARGUMENTS.values(), *READING)
 """The roles as `fit` calls them, and the other options of reading that Python has."""
+_WIDE = 1000  # columns. A sparse matrix with fewer is made dense, which is faster
 
 
 @dataclass(frozen=True)
@@ -70,9 +79,11 @@ class Arguments:
         self.device_name = devices if isinstance(devices, str) else None
         self.device_title = str(self.device_name or getattr(devices, "name", None) or "")
         if isinstance(devices, int):
-            devices = _with_column(X, devices)[:, devices]
+            devices = as_array(_with_column(X, devices)[:, [devices]]).ravel()
         self.ids, self.codes = factorized(_column(X, devices) if self.device_name else devices)
         self.names, self.whole = names_of(self.ids), whole
+        self.sparse = False
+        """Whether a wide sparse X may stay so."""
 
     def to_fit(
         self, world: World, devices: list[str], model: Model, notes: Notes, **changes: Any
@@ -129,7 +140,10 @@ class Arguments:
     def _matrix(self, model: Model, device: Any) -> Floats:
         """An array's predictors: all its columns, unless `device` is the position of one."""
         if (source := self._source(model)) is self.X and isinstance(device, int):
-            source = np.delete(_with_column(source, device), device, axis=1)
+            source = _with_column(source, device)
+            source = source[:, np.delete(np.arange(source.shape[1]), device)]
+        if self.sparse and _is_sparse(source) and source.shape[1] > _WIDE:
+            return cast(Floats, sparse_numbers(source))
         return _two_dimensional(numbers(source, "X"))
 
     def _to_fit(self, model: Model, notes: Notes) -> tuple[Stack, Schema]:
@@ -247,7 +261,11 @@ def _two_dimensional(X: NDArray[Any]) -> NDArray[Any]:
     return X[:, None] if X.ndim == 1 else X
 
 
-def _with_column(X: Any, position: int) -> NDArray[Any]:
-    table = _two_dimensional(as_array(X))
+def _is_sparse(X: Any) -> bool:
+    return hasattr(X, "tocsc") and X.ndim == 2 and X.shape[0] and X.dtype.kind in "biuf"
+
+
+def _with_column(X: Any, position: int) -> Any:
+    table = X.tocsc() if _is_sparse(X) else _two_dimensional(as_array(X))
     _position(position, table.shape[1])
     return table

@@ -14,8 +14,8 @@ from fedadmm.arrays import Flags, Floats
 from fedadmm.data.schema import Schema
 from fedadmm.data.stack import CATEGORICAL, Column, Labels, Stack, is_missing
 from fedadmm.errors import InputError, Notes, counted, some
-from fedadmm.kernels.risk import ranges
 from fedadmm.model.graph import in_device_order
+from fedadmm.model.sparse import ranges
 from fedadmm.options.reading import ROLES
 from fedadmm.read.tables.cells import is_number
 
@@ -102,13 +102,12 @@ def report_codes(stack: Stack, schema: Schema, read: Mapping[str, Column], notes
     world, keep = stack.world, stack.keep
     columns = {name: one for name, one in read.items() if not isinstance(one, Labels)}
     _report_labelled(stack, list(columns), schema.columns, notes)
-    plain: set[str] = set()
     if stack.matrix is not None:  # one pass spares most of its columns their own
-        columns |= zip(schema.columns, stack.matrix.T, strict=True)
         ends = ranges(np.array([0, len(stack)]), stack.matrix)[:, 0].T.tolist()
-        plain = {f"x{j}" for j, pair in enumerate(ends) if not any(map(_is_code, pair))}
+        suspects = np.flatnonzero(world.max([any(map(_is_code, pair)) for pair in ends]))
+        columns |= {f"x{j}": stack.matrix[:, j] for j in suspects}
     kept = slice(None) if keep.all() else keep
-    own = {n: codes for n in columns if n not in plain and (codes := _at_ends(columns[n][kept]))}
+    own = {name: codes for name in columns if (codes := _at_ends(columns[name][kept]))}
     found = world.allgather(own)
     for name in (name for name in columns if any(name in part for part in found)):
         codes = sorted({code for part in found for code in part.get(name, ())})

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class NewRows:
     @property
     def x(self) -> Floats:
         """(N, p), as `Schema.features`; (N, 0) to predict with `mean`, which has no predictors."""
-        return np.asarray(self.columns["x"])
+        return cast(Floats, self.columns["x"])
 
     @property
     def offset(self) -> Floats | None:

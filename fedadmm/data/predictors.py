@@ -63,8 +63,8 @@ def with_levels(
         else one
         for one in schema.predictors
     ]
-    baselines = dict(_split_baseline(pair, schema.columns) for pair in named)
-    predictors, chosen = with_baselines(found, baselines), set(map(loose_column, baselines))
+    predictors = with_baselines(found, named)
+    chosen = {loose_column(_split_baseline(pair, found)[0]) for pair in named}
     for one in predictors:
         report_indicators(one, notes)
         if one.levels and loose_column(one.column) not in chosen:
@@ -78,20 +78,18 @@ def with_levels(
     return predictors
 
 
-def _split_baseline(pair: str, columns: list[str]) -> tuple[str, str]:
+def _split_baseline(pair: str, predictors: Sequence[Predictor]) -> tuple[str, str]:
     """Both the column's name and the level may hold an equals sign."""
-    fitting = [name for name in columns if pair.startswith(f"{name}=")]
+    fitting = [one.column for one in predictors if pair.startswith(f"{one.column}=")]
     name = max(fitting, key=len, default=pair.partition("=")[0])
     return name, pair[len(name) + 1 :]
 
 
-def with_baselines(
-    predictors: Sequence[Predictor], baselines: Mapping[str, str]
-) -> tuple[Predictor, ...]:
-    """With these levels of these columns first."""
+def with_baselines(predictors: Sequence[Predictor], named: Sequence[str]) -> tuple[Predictor, ...]:
+    """With the levels first that are `named` as COL=LEVEL."""
     moved = list(predictors)
     places = {loose_column(one.column): j for j, one in enumerate(moved) if one.levels}
-    for name, level in baselines.items():
+    for name, level in (_split_baseline(pair, predictors) for pair in named):
         if (j := places.get(loose_column(name))) is None:
             raise InputError(f"--baseline names {name!r}, which is no predictor with levels.")
         levels = list(moved[j].levels or ())

@@ -144,9 +144,11 @@ def check_offset(world: World, y: Floats, offset: Floats, what: str, notes: Note
 
 
 def _differing(x: Floats, y: Floats) -> list[bool]:
-    """For each column, whether it differs from `y`. The first rows settle that for most."""
-    early = (x[:100] != y[:100, None]).any(axis=0).tolist()
-    return [differs or not np.array_equal(x[:, j], y) for j, differs in enumerate(early)]
+    """For each column, whether it differs from `y`. One weighted sum settles that for most."""
+    weights = np.linspace(1, 2, len(y)) ** 0.5
+    with np.errstate(over="ignore", invalid="ignore"):
+        apart = np.abs(weights @ x - weights @ y) > 1e-9 * (weights @ np.abs(y))
+    return [so or not np.array_equal(x[:, j], y) for j, so in enumerate(apart.tolist())]
 
 
 def _first_copies(x: Floats, sums: Floats) -> list[int]:

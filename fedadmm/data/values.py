@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError
+from fedadmm.model.sparse import Sparse
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -38,10 +39,24 @@ def numbers(values: Any, what: str) -> Floats:
             f"{what} must be an array of numbers, none missing. Drop or encode text and dates."
         ) from None
     if not np.isfinite(array).all():
-        at = np.argwhere(~np.isfinite(array))[0]
-        place = f"row {at[0]}" + (f", column {at[1]}" if len(at) > 1 else "")
-        raise InputError(f"{what} holds {array[tuple(at)]} in {place}. Drop or fill in such rows.")
+        raise _not_finite(what, array, *np.argwhere(~np.isfinite(array))[0])
     return array
+
+
+def sparse_numbers(matrix: Any) -> Any:
+    """A SciPy matrix X as finite floats."""
+    cells = matrix.tocsc().astype(np.float64)  # a copy
+    cells.sum_duplicates()
+    # A column without zeros may lie far from 0, where that fill would cost its spread all digits.
+    x = Sparse(cells, cells[[0]].toarray()[0] * (np.diff(cells.indptr) == cells.shape[0]))
+    for k in np.flatnonzero(~np.isfinite(cells.data))[:1]:
+        raise _not_finite("X", x, x.row[k], x.column[k])
+    return x
+
+
+def _not_finite(what: str, array: Any, *at: int) -> InputError:
+    place = f"row {at[0]}" + (f", column {at[1]}" if len(at) > 1 else "")
+    return InputError(f"{what} holds {array[at]} in {place}. Drop or fill in such rows.")
 
 
 def factorized(ids: Any, what: str = "devices") -> tuple[list[Any], Ints]:

@@ -42,6 +42,8 @@ from fedadmm.report.summary import summary
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store import pickles
 
+_SPARSE = ("linear", "logistic", "poisson")  # the models whose set-up needs no Hessian
+
 
 def issue_warnings(notes: Notes) -> None:
     """As Python warnings, which point at the line that called our caller."""
@@ -113,6 +115,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 model = model_of(options.model)
                 check_privacy(options, *given.others, *changed(given.options))
             require_same_options(world, options)
+            plain = options.model in _SPARSE and not (options.epsilon or options.diagnostics)
+            given.sparse = plain and self.method == "fusion"
             how = graph, ignore_weights, bool(options.epsilon)
             federation, reading, labels = federate(world, given, model, notes, *how)
             options = _for_experiment(world, options, reading)
@@ -343,6 +347,7 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         given = Arguments(X, y, self._reading.device if devices is None else devices, columns)
         models, notes, asked = self._models, Notes(), graph is not None
+        given.sparse = models.loss.linear_predictor
         if not asked and isinstance(self.graph, str) and self.graph == "complete":
             graph = self.graph
         if graph is not None and not set(given.names) <= set(models.names):

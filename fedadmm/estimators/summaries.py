@@ -103,7 +103,7 @@ def fitted(
 ) -> tuple[Result, Reading, dict[str, Any] | None]:
     """The fit, how to read new rows, and any request to the sites. `params` are the keywords."""
     notes, positive = Notes(), params["positive"]
-    baselines = {str(name): name_of(level) for name, level in (params["baseline"] or {}).items()}
+    baselines = [f"{name}={name_of(level)}" for name, level in (params["baseline"] or {}).items()]
     inbox = read_inbox(summaries, baselines, notes)
     theirs = [class_key(label) for label in (inbox.setup.classes or ())[1:]]
     if positive is not None and theirs != [class_key(name_of(positive))]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Inbox(NamedTuple):
     """The sites whose values are on another scale than the rest."""
 
 
-def read_inbox(sources: Sources, baselines: Mapping[str, str], notes: Notes) -> Inbox:
+def read_inbox(sources: Sources, baselines: Sequence[str], notes: Notes) -> Inbox:
     summaries: dict[str, Summary] = {}
     places: dict[str, str] = {}
     for name, source, place in _listed(sources, notes):

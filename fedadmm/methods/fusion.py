@@ -18,6 +18,7 @@ from fedadmm.errors import InputError, Notes, RunError, some
 from fedadmm.methods.choice import Choice, Show
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
+from fedadmm.model.sparse import Sparse
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
@@ -39,20 +40,24 @@ def fit_fusion(
     start: State | None = None,
     *,
     path: bool = True,
+    evidence: "Evidence | None" = None,
 ) -> Estimate:
     """`plan` and `start` belong to the final solve. Collective.
 
-    Without `path`, the same coefficients come sooner, and lack the path and the intervals.
+    Without `path`, the same coefficients come sooner, and lack the path and the intervals. The
+    `evidence` for this task may be at hand already.
     """
     tuned = (options.lam == "auto" or options.structure) and not (options.folds or options.lam_path)
     if options.l1 == "auto" or (options.l1 is None and tuned):
         from fedadmm.methods.sparse import chosen_columns, widen
 
-        if (chosen := chosen_columns(task, options, plan, notes)) is not None:
-            narrow, plain = task.keeping_columns(chosen), replace(options, l1=0.0)
-            estimate = fit_fusion(narrow, plain, plan, notes, start, path=path)
+        if found := chosen_columns(task, options, plan, notes):
+            (chosen, known), plain = found, replace(options, l1=0.0)
+            estimate = fit_fusion(known.task, plain, plan, notes, start, path=path, evidence=known)
             widen(estimate, task, chosen, notes)
             return estimate
+    if isinstance(task.rows.x, Sparse) and _needs_hessians(task, options, plan):
+        task = task.with_rows(replace(task.rows, x=np.asarray(task.rows.x)))
     if not task.graph.edge_count and options.lam != "auto":
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")
     selection, tested = None, task
@@ -64,7 +69,7 @@ def fit_fusion(
     elif task.graph.is_complete and (plan.is_experiment or options.refit or options.lam != "auto"):
         tested = task.with_graph(Graph(task.graph.names, task.graph.edges, task.graph.weights))
     tuner = _Tuner(task, tested, options, partial(_show, plan))
-    choice = tuner.choice(notes)
+    choice = tuner.choice(notes, evidence if tested is task else None)
     if choice.tuning and (plan.node_step.stochastic or plan.attendance is not None):
         notes.say("The search used all rows, with every device present.")
     graph = choice.graph if choice.kept is None else tested.graph.keeping_edges(choice.kept)
@@ -105,6 +110,14 @@ def fit_fusion(
     return estimate
 
 
+def _needs_hessians(task: Task, options: NetworkFusionOptions, plan: Plan) -> bool:
+    """Or minibatches: whether the fit is anything but one solve of a wide problem."""
+    searches = options.structure or options.lam_path or "auto" in (options.lam, options.ridge)
+    more = options.pull or options.select_edges or options.refit or plan.reference is not None
+    exact = plan.completed_for(task).node_step.exact
+    return bool(searches or more or not (exact and Objective.of(options).is_wide(task)))
+
+
 class _Tuner:
     """Chooses by marginal likelihood, or by folds if the user or the model wants. Collective."""
 
@@ -113,7 +126,7 @@ class _Tuner:
         self.evidence: Evidence | None = None
         self.validation: Validation | None = None
 
-    def choice(self, notes: Notes) -> Choice:
+    def choice(self, notes: Notes, known: "Evidence | None") -> Choice:
         task, options = self.task, self.options
         if not options.structure and "auto" not in (options.lam, options.ridge):
             return Choice(Objective.of(options))
@@ -129,7 +142,7 @@ class _Tuner:
                 raise InputError(f"--structure chooses what {other} would set. Drop one.")
         if options.structure or (options.lam == "auto" and has_posterior(task)):
             require_minimiser(task, Objective(pull=1.0, ridge=float(options.ridge != 0)))
-            self.evidence = Evidence(self.tested, options, self.show)
+            self.evidence = known or Evidence(self.tested, options, self.show)
             grouped = task.world.max(task.rows.group is not None)
             by_folds = options.folds or grouped or options.lam_path or own_penalty
             if options.structure or not by_folds:

@@ -18,6 +18,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.penalties import Penalty
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.rows import Rows
+from fedadmm.model.sparse import row_products
 from fedadmm.problem.objective import Objective, is_named
 from fedadmm.problem.scaling import Scaling
 from fedadmm.read.names import match_names
@@ -86,8 +87,8 @@ class Models:
         if self.loss.vector_target:
             errors = np.sqrt(np.einsum("ujj->uj", covariances))[own]
             return np.asarray(self.coefficients[at, :, None] + errors[..., None] * reach)
-        design = np.column_stack([np.ones((len(x), int(self.scaling.intercept))), x])
-        design = design[:, intervals.get("columns", slice(None))]  # those that were selected
+        design = Scaling.identity(x.shape[1], self.scaling.intercept).design(x)
+        design = design[:, intervals.get("columns", np.arange(design.shape[1]))]  # the selected
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if not self.loss.multiclass:
                 gaps = _errors(own, design, covariances)[:, None] * reach
@@ -127,9 +128,11 @@ class Models:
         return np.asarray(np.exp(-cumulative[at] * self.predict(at, x, offset)[:, None]))
 
     def _predictors(self, at: Ints, x: Floats, offset: Floats | None) -> Floats:
-        theta, first = self.blocks[at], int(self.scaling.intercept)
+        theta, first = np.moveaxis(self.blocks, 0, -2), int(self.scaling.intercept)
         x = x - np.asarray(self.record.get("reference_row", 0.0))  # hazards are relative to that
-        eta = np.einsum("ij,i...j->i...", x, theta[..., first:]) + (theta[..., 0] if first else 0)
+        each = [row_products(x, at, one[:, first:]) for one in theta.reshape(-1, *theta.shape[-2:])]
+        eta = np.transpose(each) if self.loss.multiclass else each[0]
+        eta += self.blocks[..., 0][at] if first else 0
         return np.asarray(eta if offset is None else eta + offset)
 
     def _by_device(self, risk: Risk, at: Ints, x: Floats, offset: Floats | None) -> Floats:

@@ -23,8 +23,8 @@ from fedadmm.problem.task import Task
 
 def chosen_columns(
     task: Task, options: NetworkFusionOptions, plan: Plan, notes: Notes
-) -> Flags | None:
-    """None if all columns stay. Collective."""
+) -> tuple[Flags, Evidence] | None:
+    """With the structures on those columns; or None if all columns stay. Collective."""
     model, asked, slopes = task.model, options.l1 == "auto", int(task.slopes.sum())
     able = isinstance(task.risk, LossRisks | CoxRisks) and model.regression and not model.multiclass
     watched = (plan.test_data, plan.reference, plan.callback) != (None,) * 3
@@ -37,17 +37,25 @@ def chosen_columns(
     if watched or not (able and slopes and (asked or wide or slopes >= constants.MANY_PREDICTORS)):
         return None
 
+    weighed: dict[tuple[str, ...], Evidence] = {}
+
+    def evidence(narrow: Task) -> Evidence:
+        if narrow.columns not in weighed:
+            weighed[narrow.columns] = Evidence(narrow, options, lambda *_: None)
+        return weighed[narrow.columns]
+
     def best(narrow: Task) -> Posterior:
-        evidence = Evidence(narrow, options, lambda *_: None)
-        return evidence.final(evidence.name)
+        return evidence(narrow).final(evidence(narrow).name)
 
     named = columns_named(task, "free_columns", options.free_columns)
     named |= columns_named(task, "shared_columns", options.shared_columns)
     selection = Selection(task, ~task.slopes | named | effect_columns(task, options.effect))
-    insists = not has_posterior(task)
+    insists = wide or not has_posterior(task)
     most = min(constants.MOST_CHOSEN, slopes * (1 if asked else constants.SPARSE_SHARE) + 2)
     selection.settle(lambda narrow: Population(narrow, Objective()).fit, most)
-    if selection.chosen.sum() <= most:
+    if selection.chosen.sum() > most or (not insists and selection.loses_to_ridge()):
+        selection.dense = True
+    else:
         selection.settle(best, most)
     if selection.dense and insists:
         notes.warn(
@@ -58,7 +66,9 @@ def chosen_columns(
         if asked:
             notes.say("All predictors stay, since leaving out the weak ones would lose too much.")
         return None
-    return None if selection.empty and not (asked or insists or wide) else selection.chosen
+    if selection.empty and not (asked or insists):
+        return None
+    return selection.chosen, evidence(task.keeping_columns(selection.chosen))
 
 
 def widen(estimate: Estimate, task: Task, chosen: Flags, notes: Notes) -> None:

@@ -103,9 +103,7 @@ class Evidence:
             labels = clusters.labels
         if thin and isinstance(task.graph, Complete):
             parts = [labels, *partitions_of(fit)]
-            parts.append(
-                numbered(np.column_stack(parts))
-            )  # those alike in all terms
+            parts.append(numbered(np.column_stack(parts)))  # those alike in all terms
             kept, graph = None, task.graph.spanning(*parts * (name in FUSING))
         else:
             kept = np.equal(*labels[task.graph.edges.T]) if labels.any() else None

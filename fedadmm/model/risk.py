@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.errors import InputError
 from fedadmm.kernels import risk as kernel
+from fedadmm.kernels.sparse import group_sums
 from fedadmm.kernels.streams import mix
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.losses import Linear, Loss
 from fedadmm.model.negbin import NegativeBinomial
 from fedadmm.model.rows import Rows
+from fedadmm.model.sparse import Sparse, device_sums, row_products
 
 STRIDE = 0.3  # a change of η that no step makes near a finite minimiser
 _NORMAL_ODDS = 3.0  # log odds of a larger posterior variance are held on one side only, and skewed
@@ -205,12 +207,17 @@ class RegressionRisks(Risks):
 
     def changes(self, steps: Floats) -> Floats:
         """The change in each row's η, if its device's coefficients take these `steps`."""
-        return inner(self.rows.x, steps[self.rows.device])
+        return row_products(self.rows.x, self.rows.device, steps)
 
     def predictors(self, theta: Floats) -> Floats:
         """η of each row under its own device's coefficients."""
         eta = self.changes(theta)
         return eta if self.rows.offset is None else eta + self.rows.offset
+
+    def weighted_means(self, factors: Floats, x: Floats) -> Floats:
+        """The `means` of the rows of `x` times their `factors`, without that product."""
+        sums = device_sums(x, self.rows.device, self.count, self._weighted(factors))
+        return sums / np.maximum(self.sizes, 1)[:, None]
 
     def rotated(self, basis: Floats) -> Risks:
         return type(self)(replace(self.rows, x=self.rows.x @ basis), self.model, self._intercept)
@@ -257,7 +264,12 @@ class LossRisks(RegressionRisks):
         self.loss, self.targets = loss, rows.x if loss.vector_target else rows.y
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
-        values, gradients = kernel.gradients(self._sample, chosen := self._chosen(devices), theta)
+        chosen = self._chosen(devices)
+        if isinstance(x := self.rows.x, Sparse):  # whose solver names no device twice
+            eta, y = self.predictors(group_sums(self.count, chosen, theta)), self.rows.y
+            gradients = self.weighted_means(self.loss.derivative(eta, y), x)
+            return self.means(self.loss.value(eta, y))[chosen], gradients[chosen]
+        values, gradients = kernel.gradients(self._sample, chosen, theta)
         return values if self._constants is None else values + self._constants[chosen], gradients
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:

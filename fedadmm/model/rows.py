@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.model.sparse import Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,7 @@ class Rows:
     """
 
     starts: Ints  # (devices + 1,)
-    x: Floats  # (N, p), C order
+    x: Floats  # (N, p), C order; or, in a wide regression, `Sparse`
     y: Floats  # (N,)
     offset: Floats | None = None
     weight: Floats | None = None
@@ -91,7 +92,9 @@ _CODES = {field.name for field in fields(Rows) if field.type == Ints | None}
 
 def _picked(columns: dict[str, Any], which: slice | NDArray[Any]) -> dict[str, Any]:
     return {"classes": columns.get("classes", ())} | {
-        name: np.ascontiguousarray(values[which], np.int64 if name in _CODES else np.float64)
+        name: values[which]
+        if isinstance(values, Sparse)
+        else np.ascontiguousarray(values[which], np.int64 if name in _CODES else np.float64)
         for name, values in columns.items()
         if values is not None and name != "classes"
     }

@@ -112,6 +112,9 @@ EFFECT_SIZES = (2.0, 4.0, 8.0, 16.0, 64.0)
 """The typical effect of a predictor that matters is any of these, in pooled standard errors."""
 ALIKE = 0.3
 """Columns whose scores are more correlated do not enter together: one may stand for both."""
+OWN_EFFECT_Z = 2.5
+"""Standard errors, by a column's own rows, beyond which their residuals are put down to its effect.
+Fewer than seven rows cannot get there, so a stray response cannot pass for an effect."""
 DENSE_Z, DENSE_EXCESS = 3.5, 0.15
 """The columns left out matter together if their mean squared z exceeds 1 by so many standard
 errors, and by this much, since correlated columns widen what chance gives."""

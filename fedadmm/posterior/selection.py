@@ -1,6 +1,6 @@
 """Which of many predictors matter: those whose odds of mattering are above even.
 
-A column outside the fit is judged by its score, which takes one pass over the rows and no Hessian.
+A column outside the fit is judged by its score, which takes sums over the rows and no Hessian.
 It may matter by its average, in the clusters of the fit, or device by device. All is collective.
 """
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.model.risk import LossRisks
+from fedadmm.model.sparse import device_sums
 from fedadmm.posterior import constants
 from fedadmm.posterior.by_term import partitions_of
 from fedadmm.posterior.gaussian import Posterior
@@ -29,6 +30,8 @@ class Selection:
         """Whether the columns that are left out matter together, though none does alone."""
         self.empty = False
         """Whether no slope matters, so that the likeliest is chosen only to have one."""
+        squares, ones = np.square(task.risk.rows.x), np.ones(len(task.rows.y))
+        self._squares, self._fourths = task.world.sum([ones @ squares, ones @ squares**2]) + 1e-100
 
     def settle(self, fitted: Callable[[Task], Posterior], most: float) -> None:
         """Add and drop columns until a choice repeats, or has more than `most`."""
@@ -43,52 +46,101 @@ class Selection:
             self.chosen = wanted
         self.dense = True
 
+    def loses_to_ridge(self) -> bool:
+        """Whether all columns under a ridge would predict better than the last fit does.
+
+        Each is a regression on the rows' scores, in which that fit leaves residuals of 1. They are
+        compared by generalized cross-validation (Golub, Heath and Wahba, 1979).
+        """
+        task, world, (residuals, x) = self.task, self.task.world, self._row_scores
+        x, weights = x[:, task.slopes], residuals**2
+        if task.scaling.intercept:
+            x -= world.sum(weights @ x) / (world.sum(weights.sum()) + 1e-300)
+        x *= residuals[:, None]
+        response = x @ self._average[task.slopes] - (residuals != 0)
+        rows, total = world.sum([np.count_nonzero(residuals), response @ response])
+        values, vectors = np.linalg.eigh(world.sum(x.T @ x))
+        values = np.maximum(values, constants.COLLINEAR * values[-1] + 1e-300)
+        squares = (world.sum(response @ x) @ vectors) ** 2 / values
+        kept = values / (values + values.mean() * np.geomspace(1e-4, 1e3, 30)[:, None])
+        left, freedom = total - (kept * (2 - kept)) @ squares, kept.sum(axis=1)
+        ridged = left * np.maximum(rows - self._freedom, 0) ** 2 < rows * (rows - freedom) ** 2
+        return bool(world.broadcast(ridged.any()))
+
     def _wanted(self, fit: Posterior | None) -> Flags:
         task, chosen, world = self.task, self.chosen, self.task.world
-        by_row, factors = self._row_scores(fit)
-        scores = task.rows.sums(by_row)
-        information = task.rows.sums(by_row**2) * factors
-        partitions = [np.zeros(task.graph.size, np.int64), np.arange(task.graph.size)]
+        self._linearize(fit)
+        scores, information, left = self._scores()
+        partitions = [np.arange(task.graph.size), *(partitions_of(fit) if fit else ())]
         if fit:
-            scores[:, chosen], information[:, chosen] = _without_each(fit)
-            partitions += partitions_of(fit)
-        odds, excess = zip(
-            *(self._odds(scores, information, one) for one in partitions), strict=True
-        )
+            (scores[:, chosen], information[:, chosen]), left[chosen] = _without_each(fit), 1
+        pooled = self._odds(scores, information * left, np.zeros(task.graph.size, np.int64))
+        others = (self._odds(scores, information, one) for one in partitions)
+        odds, excess = zip(pooled, *others, strict=True)
         count = chosen[task.slopes].sum()
         log_odds = log_mean(odds) + np.log((count + 1) / (task.p - count + 1))
         log_odds, self.dense = world.broadcast((log_odds, max(excess) > 1))
+        # By Stein's lemma, a choice that could have gone either way costs degrees of freedom too.
+        score, precision = world.sum([scores.sum(axis=0), left * information.sum(axis=0)])
+        doubt = task.slopes * (1 - np.tanh(log_odds / 2) ** 2) / 4
+        self._freedom = count + doubt @ (score**2 / (precision + 1e-300))
         wanted: Flags = self.fixed | (chosen & (log_odds > 0))
-        # Of correlated columns only the best enters, and the next pass judges the others beside it.
         best = np.argsort(np.where(chosen, np.inf, -log_odds), kind="stable")[:_BATCH]
-        best = best[~chosen[best] & (log_odds[best] > 0)]
-        products = world.sum(by_row[:, best].T @ by_row[:, best]) ** 2
-        alike = products > constants.ALIKE**2 * np.sqrt(np.outer(*[np.diag(products)] * 2))
-        wanted[best[~np.tril(alike, -1).any(axis=1)]] = True
+        wanted[self._unlike(best[~chosen[best] & (log_odds[best] > 0)])] = True
         self.empty = not wanted[task.slopes].any()
         if self.empty:
             wanted[np.where(task.slopes, log_odds, -np.inf).argmax()] = True
         return wanted
 
-    def _row_scores(self, fit: Posterior | None) -> tuple[Floats, Floats]:
-        """(N, p), less what the chosen columns explain; and a factor on each column's squares."""
-        task, risk, rows, chosen = self.task, self.task.risk, self.task.rows, self.chosen
-        theta, weights = task.everywhere(null_fit(task)), np.ones(task.count)
+    def _linearize(self, fit: Posterior | None) -> None:
+        """Keep the rows' scores at `fit`, as a factor for each row and a matrix."""
+        task, risk, rows = self.task, self.task.risk, self.task.rows
+        self._average = null_fit(task)
+        theta, weights = task.everywhere(self._average), np.ones(task.count)
         if fit:
-            theta[:, chosen], weights = fit.mean, fit.likelihood.weights * fit.prior.regular
+            theta[:, self.chosen], self._average[self.chosen] = (
+                fit.mean,
+                fit.beta[: fit.mean.shape[1]],
+            )
+            weights = fit.likelihood.weights * fit.prior.regular / fit.scale
+        self._weights = weights[rows.device] * (1 if rows.weight is None else rows.weight)
         if isinstance(risk, LossRisks):
-            by_row = risk.loss.derivative(risk.predictors(theta), rows.y)[:, None] * rows.x
+            residuals = risk.loss.derivative(risk.predictors(theta), rows.y)
+            self._row_scores = self._weights * residuals, rows.x
         else:
-            by_row = risk.row_scores(theta)
-        by_row *= (weights[rows.device] * (1 if rows.weight is None else rows.weight))[:, None]
-        # A rare indicator may have met only small residuals, so it is given the typical one.
-        own, spread = task.world.sum([np.einsum("ij,ij->j", one, one) for one in (by_row, rows.x)])
-        ratios = own / (spread + 1e-300)
-        products = task.world.sum(by_row[:, chosen].T @ by_row)
-        by_row -= by_row[:, chosen] @ (np.linalg.pinv(products[:, chosen], 1e-10) @ products)
-        left = task.world.sum(np.einsum("ij,ij->j", by_row, by_row))
-        by_row[:, left <= constants.COLLINEAR * own] = 0
-        return by_row, np.maximum(np.median(ratios) / (ratios + 1e-100), 1)
+            self._row_scores = self._weights, risk.row_scores(theta)
+
+    def _scores(self) -> tuple[Floats, Floats, Floats]:
+        """Each own device's scores and their variances; and the share of the variance of each
+        column's total that the chosen columns leave."""
+        task, world, (residuals, x) = self.task, self.task.world, self._row_scores
+        scores = device_sums(x, task.rows.device, task.count, residuals)
+        variances = device_sums(np.square(x), task.rows.device, task.count, residuals**2)
+        score, whole = world.sum([scores.sum(axis=0), variances.sum(axis=0)]) + 1e-300
+        products = world.sum((x[:, self.chosen].T * residuals**2) @ x)
+        explained = np.linalg.pinv(products[:, self.chosen], 1e-10) @ products
+        left, shares = 1 - np.einsum("kj,kj->j", products, explained) / whole, variances / whole
+        scores -= shares * (score[self.chosen] @ explained)
+        scores[:, left <= constants.COLLINEAR] = 0
+        # A rare predictor's own effect is no noise. But it may have met only small residuals, so it
+        # is given at least the typical one.
+        clear = task.model.quadratic & (score**2 > constants.OWN_EFFECT_Z**2 * whole)
+        noise = whole - clear * (score / self._squares) ** 2 * self._fourths
+        typical = np.average(whole / self._squares, weights=np.minimum(self._squares, 1e-50))
+        noise = np.maximum(noise, typical * self._squares)
+        return scores, shares * noise, np.maximum(left, constants.COLLINEAR)
+
+    def _unlike(self, best: Ints) -> Ints:
+        """Of correlated columns only the best enters, and the next pass judges the others."""
+        x, count = self.task.risk.rows.x, self.chosen.sum()
+        x = x[:, np.append(np.flatnonzero(self.chosen), best)] * np.sqrt(self._weights)[:, None]
+        known, new = np.split(self.task.world.sum(x.T @ x), [count])
+        new = (
+            new[:, count:]
+            - new[:, :count] @ np.linalg.pinv(known[:, :count], 1e-10) @ known[:, count:]
+        )
+        alike = new**2 > constants.ALIKE**2 * np.outer(np.diag(new), np.diag(new))
+        return best[~np.tril(alike, -1).any(axis=1)]
 
     def _odds(self, scores: Floats, information: Floats, labels: Ints) -> tuple[Floats, float]:
         """Each column's log Bayes factor for an effect in each of these clusters.
@@ -97,14 +149,15 @@ class Selection:
         """
         groups, world = Groups(self.task, labels), self.task.world
         b, h = groups.totals(scores), groups.totals(information) + 1e-300
-        total, gains = world.sum(groups.share @ h), []
+        squares, shares, gains = b**2 / h, h / world.sum(groups.share @ h), []
         for size in constants.EFFECT_SIZES:
-            excess = size**2 * h / total
-            gains.append(groups.share @ (b**2 / h * excess / (1 + excess) - np.log1p(excess)) / 2)
-        told = (h > 1e-300) & ~self.chosen
-        squares, count = world.sum([groups.share @ (told * v).sum(axis=1) for v in (b**2 / h, 1)])
-        allowed = max(constants.DENSE_Z * np.sqrt(2 * count), constants.DENSE_EXCESS * count, 1)
-        return log_mean(world.sum(gains)), float((squares - count) / allowed)
+            excess = size**2 * shares
+            gains.append(groups.share @ (squares * excess / (1 + excess) - np.log1p(excess)) / 2)
+        told = shares * ((b != 0) & ~self.chosen)
+        sums = [groups.share @ (told * one).sum(axis=1) for one in (squares - 1, 2 * told, 1)]
+        beyond, variance, count = world.sum(sums)
+        allowed = max(constants.DENSE_Z * np.sqrt(variance), constants.DENSE_EXCESS * count, 1e-9)
+        return log_mean(world.sum(gains)), float(beyond / allowed)
 
 
 def _without_each(fit: Posterior) -> tuple[Floats, Floats]:

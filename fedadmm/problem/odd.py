@@ -10,9 +10,9 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints, group_medians
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.kernels.risk import ranges
 from fedadmm.model.base import Model
 from fedadmm.model.rows import Rows
+from fedadmm.model.sparse import ranges
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.problem.task import Task
@@ -20,6 +20,7 @@ from fedadmm.problem.task import Task
 _ODD_RATIO, _ODD_GAP = 32.0, 8.0  # from the median device, and from the nearest ordinary one
 _ODD_SPREADS = 6  # that gap, in standard deviations of the ordinary devices' log scales
 _WILD_GAP = 8.0  # from the nearest ordinary cell
+_BY_CHANCE = 10  # a Cauchy tail leaves a gap of g in one of g columns; so many get a closer look
 _WILD_TAILS = 6.5  # that gap, in tail indices: a Pareto tail leaves it once in 700 samples
 _TAIL, _PRIOR_CELLS = 30, 2  # the most cells for the index; the weight of Cauchy's index, 1
 _HOPELESS = 1e150  # its square overflows
@@ -57,7 +58,9 @@ def find_odd(federation: Federation, model: Model, notes: Notes) -> Flags:
         raise InputError(f"Column {name!r} is too large to square. Give it in larger units.")
     bins = _bins(np.stack([largest, high / 2 - low / 2], axis=1))
     total, count = world.sum([bins.sum(axis=0, where=bins >= 0), (bins >= 0).sum(axis=0)])
-    stands_out = np.abs(bins - total / np.maximum(count, 1)) > _width(_WILD_GAP) / 2
+    among = max(_WILD_GAP, len(federation.features) / _BY_CHANCE)
+    widths = np.where(np.arange(low.shape[1]), _width(among), _width(_WILD_GAP))
+    stands_out = np.abs(bins - total / np.maximum(count, 1)) > widths / 2
     spanless = count[1] < count[0] / 2  # as with one row a device
     for j in np.flatnonzero(spanless | (world.max((stands_out & (bins >= 0)).any((0, 1))) > 0)):
         values = np.ascontiguousarray(rows.x[:, j - 1]) if j else y

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.model.rows import Rows
+from fedadmm.model.sparse import Sparse
 from fedadmm.network.world import World
 
 
@@ -44,6 +45,8 @@ class Scaling:
     def design(self, x: Floats) -> Floats:
         if not self.intercept:
             return x if (self.scale == 1).all() else x / self.scale
+        if isinstance(x, Sparse):
+            return ((x - self.centre) / self.scale).after_ones()
         design = np.empty((len(x), x.shape[1] + 1))
         design[:, 0] = 1
         np.subtract(x, self.centre, out=design[:, 1:])

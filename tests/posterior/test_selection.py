@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fedadmm
 from fedadmm import InputError, NetworkFusion
+from fedadmm.posterior.selection import Selection
 from tests import launch
 from tests.runs import assert_same_fit, fit_here, record
 
@@ -46,6 +48,73 @@ def test_the_default_is_the_fit_to_the_predictors_that_matter(p, model):
 
 def test_a_dense_truth_keeps_every_predictor():
     assert fitted(drawn(40, others=0.08)).coef_.all()
+
+
+def test_many_effects_under_one_standard_error_keep_every_predictor(monkeypatch):
+    rng, site = np.random.default_rng(1), np.repeat(np.arange(8), 50)
+    x = rng.normal(size=(400, 45))
+    y = rng.normal(x @ np.append(0.25, rng.choice([-0.045, 0.045], 44)))
+    assert fitted((x, y, {"devices": site, "graph": RING})).coef_.all()
+    monkeypatch.setattr(Selection, "loses_to_ridge", lambda self: False)
+    assert not fitted((x, y, {"devices": site, "graph": RING})).coef_.all()
+
+
+def test_more_predictors_than_rows_are_always_chosen_among(monkeypatch):
+    monkeypatch.setattr("fedadmm.posterior.constants.SPARSE_SHARE", 0)  # so the truth is dense
+    with pytest.warns(UserWarning, match="matter together"):
+        assert not fitted(drawn(250, 30)).coef_.all()
+
+
+def thinly_drawn(p, model="linear"):
+    """Devices in no order; x0 has no zeros and lies far from 0, and x1 and x2 are rare."""
+    rng = np.random.default_rng(1)
+    x = sparse.random_array((600, p - 3), density=0.005, rng=rng)
+    first = rng.normal(size=(600, 3)) * (rng.random((600, 3)) < [1, 0.05, 0.05])
+    eta, given = first @ [1, 4, -4], {"devices": rng.integers(8, size=600), "graph": RING}
+    y = rng.normal(eta) if model == "linear" else rng.logistic(eta) > 0
+    return sparse.hstack([sparse.csr_array(first + np.array([1e6, 0, 0])), x]).tocsr(), y, given
+
+
+GIVEN = {"lam": 0.05, "l1": 0.1, "tol": 1e-5}
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("linear", {}), ("logistic", {}), ("logistic", GIVEN)],
+)
+def test_a_sparse_matrix_gives_the_fit_of_its_dense_copy(model, options):
+    x, y, given = data = thinly_drawn(1100, model)
+    given["sample_weight"], site = np.linspace(1, 2, 600), given["devices"]
+    ours, dense = (fitted((one, *data[1:]), model=model, **options) for one in (x, x.toarray()))
+    assert ours.coef_[:, 0].all()
+    assert_allclose(ours.coef_, dense.coef_, atol=1e-4 if options else 1e-7)
+    for ask in ["predict", *["predict_interval"] * (not options)]:
+        expected = getattr(dense, ask)(x.toarray(), devices=site)
+        assert_allclose(getattr(ours, ask)(x, devices=site), expected, atol=1e-3)
+    assert ours.score(x, y, devices=site) == pytest.approx(dense.score(x, y, devices=site), 1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, GIVEN | {"l1": 0.5, "tol": 1e-2}])
+def test_a_sparse_matrix_stays_sparse(options):
+    x, y, _ = thinly_drawn(5000)
+    x = sparse.vstack([x, sparse.csr_array((2400, 5000))]).tocsr()[:, 1:]
+    x, y = sparse.hstack([np.arange(3000)[:, None] % 8, x]), np.resize(y, 3000)
+    fitted(drawn(40))
+    tracemalloc.start()
+    fit = NetworkFusion(device=0, **options).fit(x, y, graph=RING)
+    fit.predict(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 3000 * 5000 / 4
+
+
+def test_rare_predictors_are_chosen_for_their_effects_and_not_for_stray_rows():
+    x, y, _ = data = thinly_drawn(1100)
+    y[::50] += 8
+    assert np.flatnonzero(fitted(data).coef_.any(axis=0)).tolist() == [0, 1, 2]
+    x.data[x.indptr[4]] = np.nan
+    with pytest.raises(InputError, match="X holds nan in row 4, column 0"):
+        fitted(data)
 
 
 def test_few_predictors_are_chosen_among_only_on_request_and_named_ones_stay():
