@@ -13,8 +13,7 @@ from msgspec import Meta, convert
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError
 from fedadmm.exchange.design import ROLES, Setup
-from fedadmm.exchange.moments import NUMBERS, Sums, as_modelled, shapes_of
-from fedadmm.posterior.dependence import Dependence
+from fedadmm.posterior.dependence import Dependence, candidates
 from fedadmm.read.names import cleaned, shown
 from fedadmm.read.text import read_bytes
 from fedadmm.store.run_folder import REQUEST
@@ -25,6 +24,11 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 Structure = Literal["alike", "clusters", "by-term", "smooth", "independent"]
 """From the one that lets sites differ least."""
+
+Sums = dict[str, Floats]
+"""Those by which a summary says how far its rows can be trusted: see posterior/moments.py."""
+MATRICES = ("null", "information", "variances", "expected", "observed", "influence")
+NUMBERS = ("ratio", "freedom", "blocks", "tails", "sorted")
 
 _T = TypeVar("_T", "Summary", "Request")
 _LARGEST = 1e150  # so that a square is finite
@@ -112,6 +116,19 @@ class Request:
         return {"format": FORMAT, "kind": "request", "holds": holds, **_plain(self)}
 
 
+def shapes_of(setup: Setup, p: int) -> dict[str, tuple[int, ...]]:
+    columns = 1 if setup.built.linear_predictor else p  # of the residuals
+    along = {"serial": (2, columns), "profile": (len(candidates(setup.kind or "order")), columns)}
+    return (
+        dict.fromkeys(MATRICES, (p, p)) | dict.fromkeys(NUMBERS, ()) | along | {"gradients": (p,)}
+    )
+
+
+def as_modelled(variances: Floats, ratio: Floats, freedom: Floats) -> Sums:
+    expected = variances * (freedom > 0)
+    return {"observed": ratio * expected, "expected": expected, "influence": 0 * expected}
+
+
 def site_of(path: str | os.PathLike[str]) -> str:
     """The device that a summary's file is named after."""
     name = os.fsencode(os.path.basename(path)).decode(errors="replace")
@@ -191,9 +208,8 @@ def _moments_of_format_1(one: Summary) -> Sums:
     model, p, information = one.setup.built, len(one.point), one.weight * one.hessian
     spent = 1 if model.vector_target else np.linalg.matrix_rank(one.hessian)
     freedom = np.maximum(one.rows - spent, 0.0)
-    ratio = (
-        one.dispersion * (one.weight / max(freedom, 1) if model.quadratic else 1) * (freedom > 0)
-    )
+    unbiased = one.weight / max(freedom, 1) if model.quadratic else 1
+    ratio = one.dispersion * unbiased * (freedom > 0)
     sums = {name: np.zeros(shape) for name, shape in shapes_of(one.setup, p).items()}
     sums |= as_modelled(information, ratio, freedom) | {"gradients": one.weight * one.gradient}
     if model.vector_target:

@@ -10,10 +10,9 @@ import numpy as np
 from fedadmm.admm.plan import Observer
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.exchange.design import SETTINGS, Placement
-from fedadmm.exchange.files import Exchange, Request, Structure, Summary
+from fedadmm.exchange.design import SETTINGS, Placement, Setup
+from fedadmm.exchange.files import MATRICES, Exchange, Request, Structure, Summary, Sums, shapes_of
 from fedadmm.exchange.inbox import Inbox
-from fedadmm.exchange.moments import anchored, placed, shapes_of
 from fedadmm.methods.dispatch import fit
 from fedadmm.methods.nuisance import reference_row
 from fedadmm.methods.result import Result
@@ -62,8 +61,8 @@ class _Site(NamedTuple):
         value = one.loss + step @ (gradient + one.gradient) / 2
         hessian = matrix.T @ one.hessian @ matrix
         hessian, common = (hessian + hessian.T) / 2, self.placement.common
-        terms = point, value, gradient @ matrix, hessian, anchored(hessian, common)
-        moments = placed(one.moments, common, matrix, step)
+        terms = point, value, gradient @ matrix, hessian, _anchored(hessian, common)
+        moments = _placed(one.moments, common, matrix, step)
         return one.rows, one.weight, one.dispersion, *terms, *map(moments.get, sorted(moments))
 
     def distance(self, theta: Floats) -> float:
@@ -77,6 +76,28 @@ class _Site(NamedTuple):
         """θ or, if that is further than the quadratic model can be trusted, a point on the way."""
         excess = 1 - _LONGEST_STEP / max(self.distance(theta), _LONGEST_STEP)
         return theta - excess * _least_squares(self.matrix, self.step(theta))
+
+
+def _anchored(matrix: Floats, setup: Setup) -> Floats:
+    """With the slight curvature that `MultinomialRisks.hessians` adds where classes shift alike."""
+    if not setup.built.multiclass:
+        return matrix
+    count = len(setup.classes or ())
+    typical = np.diag(matrix).reshape(count, -1).mean(axis=0)
+    return matrix + np.kron(np.full((count, count), 1e-4 / count), np.diag(typical))
+
+
+def _placed(sums: Sums, setup: Setup, matrix: Floats, step: Floats) -> Sums:
+    """For the common θ, at a `step` from the site's point; its coefficients are ``matrix @ θ``."""
+    moved = {name: matrix.T @ sums[name] @ matrix for name in MATRICES}
+    moved |= {name: _anchored(moved[name], setup) for name in MATRICES[:4]}
+    if setup.built.multiclass:  # as `Moments.scatter` does
+        moved["observed"] += moved["expected"] - matrix.T @ sums["expected"] @ matrix
+    moved["gradients"] = (sums["gradients"] + sums["information"] @ step) @ matrix
+    if not setup.built.linear_predictor:  # a column of residuals for each coefficient
+        shares = matrix**2 / np.maximum(np.square(matrix).sum(axis=0), 1e-300)
+        moved |= {name: sums[name] @ shares for name in ("serial", "profile")}
+    return sums | moved
 
 
 def _least_squares(matrix: Floats, target: Floats) -> Floats:

@@ -11,13 +11,13 @@ from fedadmm.data.schema import Predictor
 from fedadmm.data.terms import centred
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import Placement, Setup, distinct_classes
-from fedadmm.exchange.files import Request, Summary
+from fedadmm.exchange.files import NUMBERS, Request, Summary, Sums, as_modelled
 from fedadmm.exchange.guard import exposed, guarded_hessian, releasable, trusted_point
-from fedadmm.exchange.moments import sums_of
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
+from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.moments import Moments
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import minimize
@@ -84,8 +84,32 @@ def summarize(
         loss=float(loss),
         gradient=gradient,
         hessian=(hessian + hessian.T) / 2,
-        moments=sums_of(moments, Moments(task.risk, null_fit(task)[None]), dependence),
+        moments=_sums(moments, Moments(task.risk, null_fit(task)[None]), dependence),
     )
+
+
+def _sums(moments: Moments, null: Moments, dependence: Dependence | None) -> Sums:
+    """Of one site. A matrix that could show single rows gives way to the model's."""
+    model, both = moments.risk.model, (moments.scores(dependence), moments.scatter(dependence))
+    sums = {
+        name: np.ravel(one)[0] if name in NUMBERS else one[0]
+        for part in both
+        for name, one in part._asdict().items()
+    }
+    sums["null"] = null.scores(None).information[0]
+    if dependence:
+        if sums["blocks"] < moments.risk.p:  # or two matrices would give each block's gradient
+            sums["influence"] *= 0
+    elif model.vector_target:
+        sums |= {name: np.diag(np.diag(sums[name])) for name in ("observed", "influence")}
+    elif not (model.linear_predictor and np.allclose(sums["expected"], sums["variances"])):
+        sums |= as_modelled(sums["variances"], sums["ratio"], sums["freedom"])
+    return {name: (one + one.T) / 2 for name, one in sums.items()} | {
+        "serial": moments.serial_correlation()[0].round(3),
+        "profile": moments.profile(moments.kind or "order")[0].round(3),
+        # The counts of steps up and down would give the first and last rows of a binary column.
+        "sorted": np.array(1.0 * moments.is_sorted(np.asarray)),
+    }
 
 
 def _with_terms(

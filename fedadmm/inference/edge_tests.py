@@ -17,7 +17,7 @@ from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import inverse_forms, inverses, minimize, newton, ranks
 from fedadmm.problem.smooth import Pooled, Regularized
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import fold_labels
+from fedadmm.tuning import fold_labels
 
 _FOLDS = 5
 

@@ -32,7 +32,7 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import Split, third
+from fedadmm.tuning import Split, third
 
 _TOL = 1e-6  # of fusion's last solve: a tighter one changes no printed digit
 

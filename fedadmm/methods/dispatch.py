@@ -9,7 +9,7 @@ from fedadmm.admm.plan import Observer, Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes
 from fedadmm.kernels import backend
-from fedadmm.methods import baselines, fedavg
+from fedadmm.methods import baselines
 from fedadmm.methods.fusion import fit_fusion
 from fedadmm.methods.knn.ranking import ranking_of
 from fedadmm.methods.nuisance import add_baselines, with_dispersion
@@ -23,7 +23,7 @@ from fedadmm.model.side_inputs import NO_SIDE_INPUTS, SideInputs, ranking_depth
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import FitOptions, check_method, without_objects
 from fedadmm.options.privacy import check_privacy
-from fedadmm.privacy.fit import PrivateTask, fit_private
+from fedadmm.privacy import PrivateTask, fit_private
 from fedadmm.problem.objective import Objective, effect_columns
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
@@ -139,9 +139,9 @@ def _other_estimate(
     search = baselines.ridge_search(task, options) if options.ridge == "auto" else None
     objective = replace(baselines.plain_objective(options), **search.best if search else {})
     if task.model.smoothness:
-        estimate = fedavg.fit_network(task, objective, options, side)
+        estimate = baselines.fit_network(task, objective, options, side)
     elif options.method == "fedavg":
-        estimate = fedavg.fit_fedavg(task, objective, options, side, notes)
+        estimate = baselines.fit_fedavg(task, objective, options, side, notes)
     elif options.method == "local":
         estimate = baselines.fit_local(task, objective, notes)
     else:

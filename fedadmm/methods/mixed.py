@@ -25,8 +25,7 @@ from fedadmm.posterior.variances import correlated
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import Split
-from fedadmm.tuning.search import Search, Setting, on_grid
+from fedadmm.tuning import Search, Setting, Split, on_grid
 
 _PRECISE = 1e-6  # the last step of a fit whose objective is given
 

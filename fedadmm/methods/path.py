@@ -16,7 +16,7 @@ from fedadmm.model.estimate import Estimate
 from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.search import DECADE, on_grid
+from fedadmm.tuning import DECADE, on_grid
 
 QUICK = Plan(tol=1e-3, rounds=300, joint=False)
 """Held-out losses settle long before the coefficients do. Joint solves would save no time here,

@@ -18,7 +18,7 @@ from fedadmm.posterior.field import Field
 from fedadmm.posterior.gaussian import Clusters, Posterior
 from fedadmm.problem.objective import Objective, Prior
 from fedadmm.problem.task import Groups, Task
-from fedadmm.tuning.search import on_grid
+from fedadmm.tuning import on_grid
 
 FUSING = {"alike": "l2", "clusters": "l2", "by-term": "l1"}
 """The structures that fuse, with their penalties."""

@@ -21,7 +21,7 @@ from fedadmm.posterior.population import Population
 from fedadmm.posterior.structures import Structures
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.search import as_flags
+from fedadmm.tuning import as_flags
 
 _FAR_BEHIND = 20.0  # in log-evidence
 

@@ -16,8 +16,7 @@ from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import Split
-from fedadmm.tuning.search import DECADE, Search, Setting, on_grid
+from fedadmm.tuning import DECADE, Search, Setting, Split, on_grid
 
 _TABLED = ("penalty", "lam", "ridge", "pull", "weighting", "intercept", "intercept_lam")
 _TYPICAL_CANDIDATES = 40

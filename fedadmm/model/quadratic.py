@@ -25,7 +25,7 @@ class Expansions(NamedTuple):
     steering: Floats
     """The Hessians for solvers, which may curve where the risk is flat. It moves no minimiser."""
     moments: dict[str, Floats]
-    """The sums that the posterior needs, by their names in exchange/moments.py."""
+    """The sums that the posterior needs, by their names in exchange/files.py."""
 
 
 def no_rows(devices: int, columns: int) -> Rows:

@@ -27,7 +27,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.network.block import Block
 from fedadmm.network.federation import Federation
 from fedadmm.problem.task import Task
-from fedadmm.store import CHECKPOINT
+from fedadmm.store import CHECKPOINT, check_format
 from fedadmm.store.fingerprint import fingerprint, first_change
 from fedadmm.store.write import atomic
 
@@ -182,11 +182,7 @@ def read_archive(path: Path) -> dict[str, Any]:
             f"{path} is damaged, or is not from fedadmm. Start afresh: replace --resume by "
             "--overwrite."
         ) from None
-    if version != FORMAT:
-        raise InputError(
-            f"{path} has format {version}; this version reads {FORMAT}. Resume with the "
-            "version that wrote it, or start afresh with --overwrite."
-        )
+    check_format(path, version, FORMAT)
     return saved
 
 

@@ -6,11 +6,11 @@ fields, and never through their classes, which may have changed or be gone (see 
 
 from typing import Any
 
-from fedadmm.errors import InputError
 from fedadmm.methods.outcome import Outcome, Trial
 from fedadmm.model.catalog import MODELS, model_of
-from fedadmm.options.declare import changed, declarations, settings
+from fedadmm.options.declare import changed, declarations
 from fedadmm.options.fit import FitOptions
+from fedadmm.store import check_format
 
 FORMAT = 1
 State = dict[str, Any]
@@ -23,7 +23,8 @@ def estimator_state(state: State) -> State:
     estimator also has its `record`, as in run.json, and the user's own `objects`.
     """
     if "format" in state:
-        return _checked(state)
+        check_format("This pickle", state["format"], FORMAT)
+        return state
     inner = ("_design", "_device", "_has_exposure", "_has_offset", "_models", "_order", "_result")
     attributes = {name: state[name] for name in state if name not in (*inner, "_row_columns")}
     if "_result" not in state:
@@ -40,7 +41,8 @@ def estimator_state(state: State) -> State:
 def comparison_state(state: State) -> State:
     """In the present format: the `record` and the `tables` of a comparison's folder."""
     if "format" in state:
-        return _checked(state)
+        check_format("This pickle", state["format"], FORMAT)
+        return state
     name = vars(state["options"])["model"]
     model = model_of(name) if isinstance(name, str) and name in MODELS else state["loss"]
     trials = {m: [Trial(**vars(one)) for one in each] for m, each in state["trials"].items()}
@@ -50,21 +52,11 @@ def comparison_state(state: State) -> State:
     return {"format": FORMAT, "record": record, "tables": found.tables()}
 
 
-def _checked(state: State) -> State:
-    if state["format"] != FORMAT:
-        raise InputError(
-            f"This pickle has format {state['format']}; this version reads {FORMAT}. "
-            "Upgrade fedadmm."
-        )
-    return state
-
-
 def _record(state: State) -> dict[str, Any]:
     result, in_force = vars(state["_result"]), state["settings_"]
     estimate, notes, scaling = (vars(result[name]) for name in ("estimate", "notes", "scaling"))
     given = vars(result["options"])  # some of which no longer exist
     options = FitOptions(**{name: given[name] for name in given.keys() & declarations(FitOptions)})
-    asked = settings(options)
     return {
         "status": state["status_"],
         "objective": state["objective_"],
@@ -75,7 +67,7 @@ def _record(state: State) -> dict[str, Any]:
         "rows": int(result["sizes"].sum()),
         "clusters": int(state["clusters_"].max()) + 1,
         **{name: result[name] for name in ("ranks", "bytes_sent", "seconds")},
-        "given": {name: asked[name] for name in changed(options)},
+        "given": changed(options),
         **estimate["details"],
         "warnings": notes["warnings"],
         "notes": notes["facts"],

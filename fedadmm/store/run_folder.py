@@ -19,7 +19,7 @@ import numpy as np
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, RunError
 from fedadmm.read.tables.table import Table, read_table
-from fedadmm.store import CHECKPOINT
+from fedadmm.store import CHECKPOINT, check_format
 from fedadmm.store.write import held, is_same, write_json, write_table
 
 FORMAT = 1
@@ -226,10 +226,7 @@ def _read_record(file: Path) -> dict[str, Any]:
         ) from None
     except (ValueError, TypeError, RecursionError):
         raise InputError(f"{damaged}. {_REMEDY}") from None
-    if version != FORMAT:
-        raise InputError(
-            f"{file} has format {version}; this version reads {FORMAT}. Upgrade fedadmm."
-        )
+    check_format(file, version, FORMAT)
     for kind, keys in _KINDS.items():
         for key in keys:
             if not isinstance(record.get(key, kind()), kind):

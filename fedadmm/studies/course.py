@@ -14,8 +14,8 @@ from fedadmm.admm.trace import next_mark
 from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, RunError
 from fedadmm.inference.recovery import graph_fidelity
+from fedadmm.methods.baselines import ROUNDS, Server
 from fedadmm.methods.dispatch import estimate_of
-from fedadmm.methods.fedavg import ROUNDS, Server
 from fedadmm.model.rivals import Subgradient
 from fedadmm.model.side_inputs import Reference, SideInputs
 from fedadmm.network.world import World

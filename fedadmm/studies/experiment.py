@@ -20,7 +20,7 @@ from fedadmm.options.declare import checked, declarations
 from fedadmm.options.fit import OPTIONS_OF, FitOptions, bearing
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.options.studies import ArmOptions, Scenario
-from fedadmm.privacy.fit import PrivateTask
+from fedadmm.privacy import PrivateTask
 from fedadmm.problem.prepare import prepare
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs

@@ -21,7 +21,7 @@ from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import METHODS, CompareOptions
 from fedadmm.problem.prepare import prepare
-from fedadmm.tuning.folds import third
+from fedadmm.tuning import third
 from tests.launch import fedadmm
 from tests.methods.direct import draw
 

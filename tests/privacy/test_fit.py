@@ -10,7 +10,7 @@ import pytest
 import fedadmm
 from fedadmm import InputError, NetworkFusion
 from fedadmm.cli.main import main
-from fedadmm.privacy.mechanism import Mechanism
+from fedadmm.privacy import Mechanism
 from fedadmm.studies.simulation.simulate import simulate
 from tests import launch
 

@@ -12,8 +12,7 @@ from fedadmm.model.side_inputs import Bounds, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
-from fedadmm.privacy.fit import PrivateTask, fit_private
-from fedadmm.privacy.mechanism import Mechanism, delta_of, mu_of
+from fedadmm.privacy import Mechanism, PrivateTask, delta_of, fit_private, mu_of
 
 LIMITS = np.array([[-4.0, 4.0]])
 

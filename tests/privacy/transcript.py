@@ -16,7 +16,7 @@ from fedadmm.cli.terminal import Progress
 from fedadmm.network.launch import world_of
 from fedadmm.network.mpi import MpiWorld
 from fedadmm.options.output import OutputOptions
-from fedadmm.privacy.mechanism import Mechanism
+from fedadmm.privacy import Mechanism
 
 folder, rank, sent = Path(sys.argv[1]), MPI.COMM_WORLD.rank, []
 Mechanism.sums = lambda self, vectors, clip, share: np.cos(

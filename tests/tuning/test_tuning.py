@@ -15,7 +15,7 @@ from fedadmm.network.world import Solo
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
-from fedadmm.tuning.folds import fold_labels
+from fedadmm.tuning import fold_labels
 from tests import oracle
 from tests.launch import fedadmm
 from tests.runs import assert_same_fit, fit_here, problem, record

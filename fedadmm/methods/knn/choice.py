@@ -27,8 +27,7 @@ from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import device_terms, local_fits
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import Split
-from fedadmm.tuning.search import Search, Setting, on_grid
+from fedadmm.tuning import Search, Setting, Split, on_grid
 
 _PATIENCE = 4  # a sweep ends once m is this many times the best so far, and clearly worse
 _CLEARLY = 1.02

@@ -5,11 +5,12 @@ of the graph. Devices without rows lose their weight to the others. If no weight
 pooled fit. Everything here is collective.
 """
 
+import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -114,9 +115,8 @@ class Neighborhoods:
         mass = task.federation.allgather(task.risk.mass)
         self._factor = mass if weighting == "sample" else np.where(mass > 0, 1.0, 0.0)
         if task.risk.quadratic:
-            self._terms = (
-                taylor_terms(task, self.ranking[self.ranking >= 0]) * self._factor[:, None]
-            )
+            self._terms = taylor_terms(task, self.ranking[self.ranking >= 0])
+            self._terms *= self._factor[:, None]
             self._summed, self._sums = 0, np.zeros(0)
 
     def at(self, m: int | Ints) -> Weighted:
@@ -139,22 +139,20 @@ class Neighborhoods:
         return csr_array((np.ones(starts[-1]), donors[listed], starts), shape)
 
 
-def consult(
-    world: World, questions: dict[int, Floats], answer: Callable[[Floats], Floats]
-) -> dict[int, Floats]:
-    """Put a vector to each of some ranks, this one included, and `answer` theirs."""
-    asked = _trade(world, questions)
-    return _trade(world, {rank: answer(question).ravel() for rank, question in asked.items()})
+def consult(world: World, asked: dict[int, Any], answer: Callable[[Any], Any]) -> dict[int, Any]:
+    """Put a question to each of some ranks, this one included, and `answer` theirs."""
+    return _trade(world, {rank: answer(one) for rank, one in _trade(world, asked).items()})
 
 
-def _trade(world: World, outgoing: dict[int, Floats]) -> dict[int, Floats]:
+def _trade(world: World, outgoing: dict[int, Any]) -> dict[int, Any]:
     own = {world.rank: outgoing.pop(world.rank)} if world.rank in outgoing else {}
+    sent: Any = {rank: np.frombuffer(pickle.dumps(one), np.uint8) for rank, one in outgoing.items()}
     lengths = np.zeros((world.size, world.size))
-    lengths[world.rank, list(outgoing)] = [len(data) for data in outgoing.values()]
-    coming = world.sum(lengths)[:, world.rank]
-    incoming = {rank: np.empty(int(length)) for rank, length in enumerate(coming) if length}
-    world.start_exchange(outgoing, incoming)()
-    return incoming | own
+    lengths[world.rank, list(sent)] = list(map(len, sent.values()))
+    coming = world.sum(lengths)[:, world.rank].astype(int)
+    heard: Any = {rank: np.empty(size, np.uint8) for rank, size in enumerate(coming) if size}
+    world.start_exchange(sent, heard)()
+    return {rank: pickle.loads(data) for rank, data in heard.items()} | own
 
 
 def centre_of(task: Task) -> Floats:
@@ -173,10 +171,8 @@ def taylor_terms(task: Task, donors: Ints) -> Floats:
     table, wanted = np.zeros((task.graph.size, own.shape[1])), np.flatnonzero(np.bincount(donors))
     table[federation.devices], owner = own, federation.owner[wanted]
     held = {int(r): wanted[owner == r] for r in np.unique(owner) if r != task.world.rank}
-    questions = {rank: devices * 1.0 for rank, devices in held.items()}
-    answers = consult(task.world, questions, lambda asked: table[asked.astype(np.int64)])
-    for rank, terms in answers.items():
-        table[held[rank]] = terms.reshape(-1, own.shape[1])
+    for rank, terms in consult(task.world, held, table.__getitem__).items():
+        table[held[rank]] = terms
     return table
 
 
@@ -204,43 +200,31 @@ class Consulted:
         return _unpacked(self._ask(True, theta, which), self.task.p)
 
     def _ask(self, curvature: bool, theta: Floats, which: Ints | None) -> Floats:
-        questions, askers = {}, {}
+        questions, askers, p = {}, {}, self.task.p
         for rank, donors in self._donors.items():
             block = donors if which is None else donors[which]
-            counts = np.diff(block.indptr)
-            if len(who := np.flatnonzero(counts)):
-                parts = [curvature, len(who)], counts[who], theta[who].ravel()
-                questions[rank] = np.concatenate([*parts, block.indices, block.data])
-                askers[rank] = who
-        answers = consult(self.task.world, questions, self._answer)
-        sums = np.zeros((len(theta), self._width(curvature)))
+            if len(who := np.flatnonzero(np.diff(block.indptr))):
+                questions[rank], askers[rank] = (theta[who], block[who]), who
+        answers = consult(self.task.world, questions, lambda asked: self._answer(curvature, *asked))
+        sums = np.zeros((len(theta), p * (p + 1) // 2 if curvature else p + 1))
         for rank, who in askers.items():
-            sums[who] += answers[rank].reshape(len(who), -1)
+            sums[who] += answers[rank]
         return sums
 
-    def _answer(self, question: Floats) -> Floats:
-        curvature, count, p = bool(question[0]), int(question[1]), self.task.p
-        listed, theta, pairs = np.split(question[2:], [count, count * (p + 1)])
-        counts, theta = listed.astype(np.int64), theta.reshape(count, p)
-        (donors, weights), risk = pairs.reshape(2, -1), self.task.risk
-        starts = np.append(0, np.cumsum(counts))
-        cuts = np.flatnonzero(np.diff(starts[:-1] * p * p // _CHUNK_NUMBERS, prepend=-1))
-        sums = np.empty((count, self._width(curvature)))
-        for a, b in pairwise([*cuts, count]):
-            chunk = slice(starts[a], starts[b])
-            at, devices = np.repeat(theta[a:b], counts[a:b], axis=0), donors[chunk].astype(np.int64)
-            total = csr_array((weights[chunk], np.arange(len(at)), starts[a : b + 1] - starts[a]))
+    def _answer(self, curvature: bool, theta: Floats, weights: csr_array) -> Floats:
+        """`weights` has a row for each θ, and a column for each own device."""
+        risk, p, before, sums = self.task.risk, self.task.p, weights.indptr[:-1].astype(int), []
+        cuts = np.flatnonzero(np.diff(before * p * p // _CHUNK_NUMBERS, prepend=-1))
+        for a, b in pairwise([*cuts, len(theta)]):
+            starts, pairs = weights.indptr[a : b + 1], slice(*weights.indptr[[a, b]])
+            at, donors = np.repeat(theta[a:b], np.diff(starts), axis=0), weights.indices[pairs]
+            total = csr_array((weights.data[pairs], np.arange(len(at)), starts - starts[0]))
             if curvature:
-                hessians = total @ risk.hessians(at, devices).reshape(len(at), -1)
-                sums[a:b] = _packed(hessians.reshape(-1, p, p))
+                hessians = total @ risk.hessians(at, donors).reshape(len(at), -1)
+                sums.append(_packed(hessians.reshape(-1, p, p)))
             else:
-                values, gradients = risk.evaluate(at, devices)
-                sums[a:b, 0], sums[a:b, 1:] = total @ values, total @ gradients
-        return sums
-
-    def _width(self, curvature: bool) -> int:
-        p = self.task.p
-        return p * (p + 1) // 2 if curvature else p + 1
+                sums.append(np.column_stack([total @ one for one in risk.evaluate(at, donors)]))
+        return np.vstack(sums)
 
 
 def _packed(symmetric: Floats) -> Floats:

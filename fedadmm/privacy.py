@@ -1,8 +1,12 @@
-"""A private fit: fusion by linearized ADMM on noisy gradients of the standardized rows.
+"""The Gaussian mechanism, and a private fit that sees the rows only through it.
 
-The edge and dual steps read no rows.
+A sum of vectors no longer than C, with normal noise of standard deviation C/μ, is μ-GDP, and such
+releases compose exactly: their μ² add up, also if each depends on the earlier ones (Dong, Roth and
+Su, "Gaussian differential privacy", 2022, corollaries 2.13 and 3.3).
 """
 
+import math
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -22,12 +26,12 @@ from fedadmm.model.side_inputs import Bounds, SideInputs
 from fedadmm.network.federation import Federation
 from fedadmm.options.fit import FitOptions
 from fedadmm.options.privacy import check_privacy
-from fedadmm.privacy.mechanism import Mechanism
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import check_options
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
 
+_GRID = 2.0**-10  # in standard deviations of the noise
 SET_UP_SHARE = 0.1  # of the budget: half for the columns' means, and half for their spreads
 _WIDTH = 8  # standard deviations between a column's bounds, where nothing better is known
 _CLIP_AT = 0.7  # standard deviations of the target: less is nearly a median, more is noisier
@@ -39,6 +43,54 @@ _BURN_IN = 0.15  # of the rounds, by which time all but e⁻³ of the start is f
 _LONGEST_STEP = 0.2  # times the curvature; a longer one is unstable on correlated columns
 _MARGIN = 2.5  # by which a device's edges outweigh its noise, since some pull the wrong way
 _APART = 2.0  # times the noise in a device's own fit: the gap that halves an edge's weight
+
+
+def delta_of(mu: float, epsilon: float) -> float:
+    """The least δ for which μ-GDP is (ε, δ)-private."""
+    above, below = (math.erfc((epsilon / mu + half) / 2**0.5) / 2 for half in (-mu / 2, mu / 2))
+    return above - math.exp(epsilon) * below
+
+
+def mu_of(epsilon: float, delta: float) -> float:
+    """The largest μ that is (ε, δ)-private, by bisection."""
+    low, high = 0.0, 100.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if delta_of(middle, epsilon) <= delta else (low, middle)
+    return low
+
+
+class Mechanism:
+    """Each own device's noise and budget. A `seed` makes the noise repeatable, and not secret."""
+
+    def __init__(self, data: Federation, epsilon: float, delta: float, seed: int | None) -> None:
+        self.data, self.mu = data, mu_of(epsilon, delta)
+        self.spent = np.zeros(data.rows.count)
+        """The share of μ² that each device has used."""
+        self._seeded = None if seed is None else np.random.default_rng(seed)
+
+    def sums(self, vectors: Floats, clip: float, share: Floats | float) -> Floats:
+        """Each device's noisy sum of a vector per row, for a `share` of its budget; 0 for none.
+
+        A vector is shortened to the length `clip`, and left out if it is not finite.
+        """
+        share = np.broadcast_to(share, self.spent.shape)[:, None]
+        self.spent += share[:, 0]
+        assert (self.spent <= 1 + 1e-9).all(), "the privacy budget is overdrawn"
+        lengths = np.sqrt(inner(vectors, vectors))
+        clipped = vectors * (clip / np.maximum(lengths, clip))[:, None]
+        clipped[~np.isfinite(lengths)] = 0
+        sigma = clip / (self.mu * np.sqrt(np.where(share > 0, share, 1)))
+        noisy = self.data.rows.sums(clipped) / sigma + self._normal(vectors.shape[1])
+        # Rounding wipes the last bits, in which a float's noise can betray what it was added to.
+        return np.where(share > 0, np.rint(noisy / _GRID) * _GRID * sigma, 0)
+
+    def _normal(self, width: int) -> Floats:
+        if self._seeded:
+            return self._seeded.standard_normal((self.data.graph.size, width))[self.data.devices]
+        bits = np.frombuffer(os.urandom(16 * len(self.spent) * width), np.uint64)
+        radius, angle = (bits.reshape(2, -1, width) + 1.0) / 2.0**64  # Box and Muller's method
+        return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))
 
 
 class PrivateTask(Task):
@@ -132,7 +184,7 @@ def noise_and_horizon(task: PrivateTask) -> tuple[float, float]:
 
 
 def fit_private(task: PrivateTask, options: FitOptions, side: SideInputs, notes: Notes) -> Estimate:
-    """The average of the rounds' θ. Collective."""
+    """The mean θ of linearized ADMM, whose edge and dual steps read no rows. Collective."""
     (noise, horizon), strength = noise_and_horizon(task), 2 * task.graph.weights.sum() or 1.0
     objective = replace(
         Objective.of(options),

@@ -1,4 +1,12 @@
-"""Cross-validation of a few strengths. Each starts where it begins to matter at the pooled fit."""
+"""Cross-validation: folds that do not depend on the number of ranks, and a search over strengths.
+
+Rows are dealt to the folds like cards: device after device, in a random order, and in a random
+order within each. So every device is spread evenly, the folds are equally large, and a device with
+one row is held out whole. Where rows carry a group, whole groups are dealt instead.
+
+Folds are not stratified by class. That would make a device's held-out share of ones echo its
+training share, and so flatter every model that leaves the intercept to the device.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,18 +15,21 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.arrays import Columns, Floats, inner
-from fedadmm.errors import Notes, counted
+from fedadmm.arrays import Columns, Flags, Floats, Ints, inner
+from fedadmm.errors import InputError, Notes, counted
+from fedadmm.kernels.streams import mix, stream_keys
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
+from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.options.declare import flag
 from fedadmm.options.fit import FOLDS, NetworkFusionOptions
 from fedadmm.problem.existence import has_local_minimisers
 from fedadmm.problem.fits import null_fit, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning.folds import Split, folds
 
+_BUNDLES = 64
+_ENOUGH_ROWS = 100_000  # once so many rows are held out, more folds would not change the choice
 _WIDEST = 5.0  # in log-odds or log-rates, hardly any restriction
 DECADE = 8
 """Strengths that a search sets lie on a grid with this many steps to a factor of ten."""
@@ -30,20 +41,100 @@ _REACH = 1e6  # no strength moves further than this factor from its guess
 _WORTH = 1e-5  # a smaller relative gain is no reason to move
 
 
+class Split:
+    """A task's rows, parted into those to train on and those held out. Collective."""
+
+    def __init__(self, task: Task, held: Flags) -> None:
+        self.task, self.held = task, held
+        self.train, self.test = task.keeping_rows(~held), task.keeping_rows(held)
+
+    def loss(self, theta: Floats) -> float:
+        """The mean loss above a perfect fit's, over the held-out rows of all ranks. Collective."""
+        test = self.test
+        return float(test.world.sum(test.risk.excess(theta) @ test.risk.mass)) / test.mass
+
+    def scaled(self, strength: float) -> float:
+        """A strength stands for a prior, which weighs more beside the mean loss of fewer rows."""
+        return strength * self.task.mass / self.train.mass
+
+
+def folds(task: Task, count: int, seed: int) -> list[Split]:
+    """The splits of cross-validation: fewer than `count` if rows or groups run out. Collective.
+
+    A fold that trains on one class alone has no fit under any ridge, and is left out.
+    """
+    labels, world = fold_labels(task, count, seed), task.world
+    used, grouped = world.max([labels.max(initial=0) + 1, task.rows.group is not None])
+    found, held = [], 0.0
+    for k in range(int(used) if used > 1 else 0):
+        split = Split(task, labels == k)
+        if has_local_minimisers(split.train, Objective(ridge=1.0, pull=1.0)):
+            found.append(split)
+            held += float(world.sum(split.held.sum()))
+        if held >= _ENOUGH_ROWS and not grouped:
+            break
+    return found
+
+
+def third(task: Task, number: int, seed: int = 0) -> Flags:
+    """The rows that one of many independent splits holds out. Collective."""
+    held = fold_labels(task, 3, seed, f"split {number}") == 0
+    if not task.world.max((~held).any()):
+        unit = "row" if task.rows.group is None else "value of --fold-by"
+        raise InputError(f"The data has only one {unit}, so nothing can be held out. Give more.")
+    return np.asarray(held)
+
+
+def fold_labels(task: Task, count: int, seed: int = 0, purpose: str = "folds") -> Ints:
+    """For each own row, its fold, below `count`. Collective."""
+    if isinstance(task.risk, QuadraticRisks):
+        raise InputError(
+            "With these settings the strengths are cross-validated, which needs rows, and "
+            "summaries hold none. Give numbers for --lam and --ridge; or leave out what else you "
+            "set of the objective, --folds and --lam-path, so that the marginal likelihood decides."
+        )
+    grouped = task.world.max(task.rows.group is not None)
+    return (_group_turns if grouped else _row_turns)(task, seed, purpose) % count
+
+
+def _row_turns(task: Task, seed: int, purpose: str) -> Ints:
+    """Each own row's place in the order of dealing."""
+    rows, own = task.rows, task.federation.devices
+    sizes = task.federation.allgather(rows.sizes)
+    keys = stream_keys(seed, purpose, np.arange(len(sizes)))
+    order, first = np.argsort(keys), np.empty_like(sizes)
+    first[order] = np.cumsum(sizes[order]) - sizes[order]
+    within = np.arange(len(rows.y)) - rows.starts[rows.device]
+    turns = np.empty_like(within)
+    shuffled = np.lexsort((mix(keys[own][rows.device], within), rows.device))
+    turns[shuffled] = first[own][rows.device] + within
+    return turns
+
+
+def _group_turns(task: Task, seed: int, purpose: str) -> Ints:
+    """The place of each own row's group. Only the groups' codes pass between ranks."""
+    group = np.zeros(0, np.int64) if task.rows.group is None else task.rows.group
+    if task.federation.min_count:  # they are hashes then, of which a few bits name no label
+        group = group % _BUNDLES
+    codes = np.unique(np.concatenate(task.world.allgather(np.unique(group))))
+    turns = np.argsort(np.argsort(stream_keys(seed, purpose, codes)))
+    return turns[np.searchsorted(codes, group)]
+
+
 def on_grid(value: float, steps: int = 0) -> float:
     """The grid point nearest to a positive `value`, moved by `steps`. It has two digits."""
     return float(f"{10 ** ((round(DECADE * math.log10(value)) + steps) / DECADE):.1e}")
 
 
 class Scales:
-    """With h the curvature of the loss in a typical column, and d the mean weighted degree:
+    """Where each strength begins to matter at the pooled fit: a search starts there. Collective.
+
+    With h the curvature of the loss in a typical column, and d the mean weighted degree:
 
     - `ridge` is h·p/N, the Bayes ridge when the predictors explain as much as the noise does;
     - `pull` is h/10;
     - a quadratic tie h/(V·d) makes a device's edges weigh as much as its rows;
     - a fusing λ of ‖∇M_u(θ_pooled)‖/(V·d) lets its edges just hold it at the pooled fit.
-
-    Collective.
     """
 
     def __init__(self, task: Task) -> None:

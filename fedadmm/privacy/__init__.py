@@ -1,1 +1,0 @@
-"""Differential privacy: the Gaussian mechanism, and a fit that sees rows only through it."""

@@ -1,1 +1,0 @@
-"""Cross-validation: folds, and a search over strengths."""
