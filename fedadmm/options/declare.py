@@ -59,10 +59,10 @@ def declarations(group: Any) -> dict[str, Declaration]:
     return dict(group._declared)
 
 
-def changed(options: OptionGroup) -> dict[str, Any]:
-    """The `settings` that are not at their defaults."""
+def changed(options: OptionGroup) -> list[str]:
+    """The names of the options that are not at their defaults."""
     plain = {name: _plain(default) for name, default in options._defaults.items()}
-    return {name: value for name, value in settings(options).items() if value != plain[name]}
+    return [name for name, value in settings(options).items() if value != plain[name]]
 
 
 def checked(group: type[Group], given: dict[str, Any]) -> Group:

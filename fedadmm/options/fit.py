@@ -284,7 +284,7 @@ def check_method(options: FitOptions, notes: Notes) -> None:
         raise InputError("The smoothness belongs to --neighbors formula. Add that, or drop it.")
 
 
-def _warn_of_idle_flags(options: FitOptions, given: dict[str, Any], notes: Notes) -> None:
+def _warn_of_idle_flags(options: FitOptions, given: list[str], notes: Notes) -> None:
     """Not errors, so that a grid search may switch the step itself on and off."""
     idle = [name for name in given if name in ("edge_test", "edge_correction", "edge_fallback")]
     if idle and not options.select_edges:

@@ -12,7 +12,7 @@ from fedadmm.errors import Notes, some
 from fedadmm.kernels.streams import mix
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.options.declare import declarations, flag, settings
+from fedadmm.options.declare import changed, declarations, flag, settings
 
 _MAY_CHANGE = ("rounds", "tol", "asynchronous")  # they do not bear on what a state means
 _DIGESTED = ("x", "y", "offset", "weight", "group", "event", "subject", "period", "entry")
@@ -55,8 +55,8 @@ def first_change(then: dict[str, Any], now: dict[str, Any], notes: Notes) -> str
         if old != new:
             return f"{flag(name)} was {old} and is now {new}"
     if now["columns"] != then["columns"]:
-        changed = some(sorted({*now["columns"]} ^ {*then["columns"]})) or "their order"
-        return f"the predictors have changed ({changed})"
+        differing = some(sorted({*now["columns"]} ^ {*then["columns"]})) or "their order"
+        return f"the predictors have changed ({differing})"
     if now["graph"] != then["graph"]:
         return "the devices, the edges or their weights have changed"
     return "the rows have changed" if now["rows"] != then["rows"] else None
@@ -85,12 +85,8 @@ def _row_digests(cells: NDArray[Any]) -> NDArray[np.uint64]:
 
 def _settings(options: Any) -> dict[str, Any]:
     """Those that differ from their defaults. A file stands for the digest of its content."""
-    defaults, declared = settings(type(options)()), declarations(options)
-    given = {
-        name: value
-        for name, value in settings(options).items()
-        if value != defaults[name] and name not in _MAY_CHANGE
-    }
+    plain, declared = settings(options), declarations(options)
+    given = {name: plain[name] for name in changed(options) if name not in _MAY_CHANGE}
     for name, value in given.items():
         is_path = "FILE" in declared[name].kind.metavar and isinstance(value, str)
         if is_path and os.path.isfile(value) and os.access(value, os.R_OK):

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedadmm.methods.outcome import Outcome, Trial
 from fedadmm.model.catalog import MODELS, model_of
-from fedadmm.options.declare import changed, declarations
+from fedadmm.options.declare import changed, declarations, settings
 from fedadmm.options.fit import FitOptions
 from fedadmm.store import check_format
 
@@ -67,7 +67,7 @@ def _record(state: State) -> dict[str, Any]:
         "rows": int(result["sizes"].sum()),
         "clusters": int(state["clusters_"].max()) + 1,
         **{name: result[name] for name in ("ranks", "bytes_sent", "seconds")},
-        "given": changed(options),
+        "given": {name: settings(options)[name] for name in changed(options)},
         **estimate["details"],
         "warnings": notes["warnings"],
         "notes": notes["facts"],

@@ -213,12 +213,12 @@ class Consulted:
 
     def _answer(self, curvature: bool, theta: Floats, weights: csr_array) -> Floats:
         """`weights` has a row for each θ, and a column for each own device."""
-        risk, p, before, sums = self.task.risk, self.task.p, weights.indptr[:-1].astype(int), []
-        cuts = np.flatnonzero(np.diff(before * p * p // _CHUNK_NUMBERS, prepend=-1))
-        for a, b in pairwise([*cuts, len(theta)]):
+        risk, p, columns, sums = self.task.risk, self.task.p, weights.indices.astype(np.int64), []
+        chunk = weights.indptr[:-1] // max(_CHUNK_NUMBERS // p**2, 1)
+        for a, b in pairwise([*np.flatnonzero(np.diff(chunk, prepend=-1)), len(theta)]):
             starts, pairs = weights.indptr[a : b + 1], slice(*weights.indptr[[a, b]])
-            at, donors = np.repeat(theta[a:b], np.diff(starts), axis=0), weights.indices[pairs]
-            total = csr_array((weights.data[pairs], np.arange(len(at)), starts - starts[0]))
+            at, donors = np.repeat(theta[a:b], np.diff(starts), axis=0), columns[pairs]
+            total: Any = csr_array((weights.data[pairs], np.arange(len(at)), starts - starts[0]))
             if curvature:
                 hessians = total @ risk.hessians(at, donors).reshape(len(at), -1)
                 sums.append(_packed(hessians.reshape(-1, p, p)))
