@@ -56,7 +56,7 @@ def fit_fusion(
             estimate = fit_fusion(known.task, plain, plan, notes, start, path=path, evidence=known)
             widen(estimate, task, chosen, notes)
             return estimate
-    if isinstance(task.rows.x, Sparse) and _needs_hessians(task, options, plan):
+    if task.world.max(isinstance(task.rows.x, Sparse)) and _needs_hessians(task, options, plan):
         task = task.with_rows(replace(task.rows, x=np.asarray(task.rows.x)))
     if not task.graph.edge_count and options.lam != "auto":
         notes.warn("The graph has no edges, so every device gets its local fit. Give a --graph.")

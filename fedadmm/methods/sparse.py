@@ -53,7 +53,8 @@ def chosen_columns(
     insists = wide or not has_posterior(task)
     most = min(constants.MOST_CHOSEN, slopes * (1 if asked else constants.SPARSE_SHARE) + 2)
     selection.settle(lambda narrow: Population(narrow, Objective()).fit, most)
-    if selection.chosen.sum() > most or (not insists and selection.loses_to_ridge()):
+    contested = not (insists or selection.empty)
+    if selection.chosen.sum() > most or (contested and selection.loses_to_ridge()):
         selection.dense = True
     else:
         selection.settle(best, most)

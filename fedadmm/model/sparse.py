@@ -20,8 +20,6 @@ class Sparse(NDArrayOperatorsMixin):
     Arithmetic with a number or a row stays sparse, and so do chosen rows. Chosen columns are dense.
     """
 
-    ndim = 2
-
     def __init__(self, cells: Any, fill: Floats) -> None:
         self.cells, self.fill, self.shape = cells, fill, cells.shape
         self.row, self.column = cells.indices, np.arange(len(fill)).repeat(np.diff(cells.indptr))
@@ -56,11 +54,9 @@ class Sparse(NDArrayOperatorsMixin):
         return type(self.cells)((values, self.row, self.cells.indptr), self.shape)
 
     def after_ones(self) -> Any:
-        pointers = np.append(0, self.cells.indptr)
-        cells = type(self.cells)(
-            (self.cells.data, self.row, pointers), (len(self), len(pointers) - 1)
-        )
-        return Sparse(cells, np.append(1.0, self.fill))
+        """With a first column for the intercept."""
+        parts = self.cells.data, self.row, np.append(0, self.cells.indptr)
+        return Sparse(type(self.cells)(parts, (len(self), self.shape[1] + 1)), np.r_[1, self.fill])
 
 
 def row_products(x: Floats, device: Ints, theta: Floats) -> Floats:

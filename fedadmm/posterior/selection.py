@@ -98,10 +98,8 @@ class Selection:
         self._average = null_fit(task)
         theta, weights = task.everywhere(self._average), np.ones(task.count)
         if fit:
-            theta[:, self.chosen], self._average[self.chosen] = (
-                fit.mean,
-                fit.beta[: fit.mean.shape[1]],
-            )
+            theta[:, self.chosen] = fit.mean
+            self._average[self.chosen] = fit.beta[: self.chosen.sum()]
             weights = fit.likelihood.weights * fit.prior.regular / fit.scale
         self._weights = weights[rows.device] * (1 if rows.weight is None else rows.weight)
         if isinstance(risk, LossRisks):
@@ -132,14 +130,11 @@ class Selection:
 
     def _unlike(self, best: Ints) -> Ints:
         """Of correlated columns only the best enters, and the next pass judges the others."""
-        x, count = self.task.risk.rows.x, self.chosen.sum()
-        x = x[:, np.append(np.flatnonzero(self.chosen), best)] * np.sqrt(self._weights)[:, None]
-        known, new = np.split(self.task.world.sum(x.T @ x), [count])
-        new = (
-            new[:, count:]
-            - new[:, :count] @ np.linalg.pinv(known[:, :count], 1e-10) @ known[:, count:]
-        )
-        alike = new**2 > constants.ALIKE**2 * np.outer(np.diag(new), np.diag(new))
+        x, world, roots = self.task.risk.rows.x, self.task.world, np.sqrt(self._weights)[:, None]
+        known, new = x[:, self.chosen] * roots, x[:, best] * roots
+        new -= known @ np.linalg.pinv(world.sum(known.T @ known), 1e-10) @ world.sum(known.T @ new)
+        products = world.sum(new.T @ new)
+        alike = products**2 > constants.ALIKE**2 * np.outer(np.diag(products), np.diag(products))
         return best[~np.tril(alike, -1).any(axis=1)]
 
     def _odds(self, scores: Floats, information: Floats, labels: Ints) -> tuple[Floats, float]:

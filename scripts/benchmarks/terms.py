@@ -1,6 +1,6 @@
 """How well the default fit finds each coefficient's clusters, and the few predictors that matter.
 
-python scripts/benchmarks/terms.py borders|false|wide|dense|given [--draws 10] [--seed 0]
+python scripts/benchmarks/terms.py borders|false|wide|dense|given|sparse [--draws 10] [--seed 0]
 
 Times are CPU seconds.
 """
@@ -13,6 +13,7 @@ import warnings
 import networkx as nx
 import numpy as np
 from recovery import grid
+from scipy.sparse import hstack, random_array
 from sklearn.linear_model import LassoCV
 from sklearn.metrics import adjusted_rand_score
 
@@ -117,7 +118,7 @@ def sparse_truth(rng, count, p, size=1.0):
 def wide(args):
     """A problem is named by its predictors, devices, rows, effects' size and correlation."""
     print("| Problem | Model | Squared error | Over LassoCV's | Time | Over LassoCV's | Peak GB |")
-    problems = ("100 20 40 1 0", "500 40 25 0.4 0.5", "2000 10 100 1 0", "5000 8 100 0.6 0.5")
+    problems = ("100 20 40 1 0", "1000 40 25 0.4 0.5", "2000 10 100 1 0", "5000 8 100 0.6 0.5")
     for name in args.only or problems:
         p, count, rows, size, correlation = map(float, name.split())
         edges, half = np.array(nx.cycle_graph(int(count)).edges), count // 2
@@ -141,7 +142,7 @@ def wide(args):
 def dense(args):
     """A problem is named by its predictors, their typical effect, and the power of its decay."""
     print("| Problem | Selected | Squared error over that of --l1 0 | Time over |")
-    for name in args.only or ("50 0.2 0", "100 0.03 0", "100 0.5 1", "150 0.06 0"):
+    for name in args.only or ("50 0.2 0", "100 0.03 0", "100 0.5 1", "60 0.04 0"):
         p, size, decay = map(float, name.split())
         found = []
         for rng in args.generators():
@@ -167,12 +168,28 @@ def given(args):
             show(name, f"--lam {lam} --l1 0.1", fit.n_iter_, seconds)
 
 
+def sparse(args):
+    """2,000 rows by 100,000 predictors at 0.2%, of which five at 3% have an effect of 3."""
+    print("| Selected | Of those, active | Time | Peak GB |")
+    for rng in args.generators():
+        active, idle = (
+            random_array((2000, p), density=density, rng=rng, data_sampler=rng.standard_normal)
+            for p, density in ((5, 0.03), (99_995, 0.002))
+        )
+        x, y = hstack([active, idle]), rng.normal(3 * active.sum(axis=1))
+        site, began = np.arange(2000) % 10, time.process_time()
+        fit = NetworkFusion().fit(x, y, devices=site, graph=nx.cycle_graph(10))
+        fit.predict(x, devices=site)
+        chosen, peak = fit.coef_.any(axis=0), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        show(chosen.sum(), chosen[:5].sum(), time.process_time() - began, peak / 1e6)
+
+
 def show(*cells):
     print("|", " | ".join(c if isinstance(c, str) else f"{c:.3g}" for c in cells), "|", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (borders, false, wide, dense, given)}
+    parts = {part.__name__: part for part in (borders, false, wide, dense, given, sparse)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
