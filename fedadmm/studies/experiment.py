@@ -26,8 +26,7 @@ from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store.fingerprint import fingerprint
 from fedadmm.studies import course
-from fedadmm.studies.design import SHIPPED, Cell, Design, is_path
-from fedadmm.studies.own import check_shapes
+from fedadmm.studies.design import SHIPPED, Cell, Design, check_shapes, is_path
 from fedadmm.studies.results import Results, Row
 from fedadmm.studies.runner import Study
 from fedadmm.studies.simulation.simulate import Simulation, simulate

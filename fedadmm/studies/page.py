@@ -26,15 +26,7 @@ from fedadmm.report.style import GUIDE, INDIGO, PALETTE, SKY, log_scale
 from fedadmm.report.summary import aligned
 from fedadmm.store.run_folder import REPORT
 from fedadmm.store.write import atomic
-from fedadmm.studies.results import (
-    ARRIVED,
-    FLOOR,
-    Average,
-    Results,
-    power_law,
-    rates,
-    standard_errors,
-)
+from fedadmm.studies.results import ARRIVED, FLOOR, Average, Results, power_law, rates, std_errors
 from fedadmm.studies.runner import Study
 
 _MOST_PANELS = 12
@@ -204,7 +196,7 @@ def _bands(
                 continue
             turn, colour = divmod(names.index(name), len(PALETTE))
             values = np.maximum(values, 1e-30) if log else values
-            mean, margin = values.mean(axis=0), np.outer([-2, 2], standard_errors(values))
+            mean, margin = values.mean(axis=0), np.outer([-2, 2], std_errors(values))
             low, high = mean * np.exp(margin / mean) if log else mean + margin
             marked = len(x) == 1 or bool("round" not in line.keys and line.varying())
             form = _DASHES[turn % 4] + "o" * marked

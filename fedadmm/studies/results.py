@@ -79,7 +79,7 @@ class Results(NamedTuple):
     def mean(self, name: str) -> Average:
         """NaN unless every row has it, so that it never stands for fewer replicates than named."""
         values = np.array([row.get(name, math.nan) for row in self.rows] or [math.nan], dtype=float)
-        return Average(float(values.mean()), float(standard_errors(values)))
+        return Average(float(values.mean()), float(std_errors(values)))
 
     def curves(self, key: str, name: str) -> tuple[Floats, Floats]:
         """The levels of `key`, ascending, and the (replicates, levels) values of `name`.
@@ -162,7 +162,7 @@ def arrival(rounds: Floats, distances: Floats) -> float:
     return float(np.interp(0, -logs[span], rounds[span])) if first < len(rounds) else math.nan
 
 
-def standard_errors(values: Floats) -> Any:
+def std_errors(values: Floats) -> Any:
     """Of the means down the first axis."""
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)
@@ -182,6 +182,6 @@ def power_law(x: Floats, values: Floats) -> Average:
     mean = values.mean(axis=0)
     if len(x) < 3 or x[0] <= 0 or not (np.isfinite(mean) & (mean > ARRIVED)).all():
         return Average()
-    slope, noise = log_slope(x, values), np.nan_to_num(standard_errors(values)) / mean
+    slope, noise = log_slope(x, values), np.nan_to_num(std_errors(values)) / mean
     residuals = np.log(mean) - slope.value * np.log(x)
     return slope if (np.abs(residuals - residuals.mean()) < 0.1 + 2 * noise).all() else Average()

@@ -1,5 +1,6 @@
 """CSV and its relatives: find the separator, and let Arrow split the text at it."""
 
+import csv
 import io
 import itertools
 import re
@@ -10,12 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from fedadmm.arrays import Ints
 from fedadmm.errors import InputError
 from fedadmm.read.limits import LONGEST_LINE, check_columns, check_file_size, check_line_lengths
-from fedadmm.read.names import cleaned, positions_by
+from fedadmm.read.names import cleaned
 from fedadmm.read.tables import arrow
 from fedadmm.read.tables.cells import is_number
 from fedadmm.read.tables.grid import TOP, Grid, Records, padded_columns
@@ -93,47 +94,32 @@ def _split(
     height = text.count(b"\n", 0, LONGEST_LINE) * max(len(text) / LONGEST_LINE, 1)  # roughly
     check_file_size(path, len(text), min(width * height, len(text)))
     text = _without_stray_spaces(text, separator)
-    try:
-        table, misfits = _parse(text, separator, width)
-    except pa.ArrowInvalid:  # a quoted cell that runs on past a whole block
-        _lines_of_rows(path, text, separator, 0)
-        raise InputError(f"{path} has a cell of more than {LONGEST_LINE >> 20} MiB.") from None
-    lines = _lines_of_rows(path, text, separator, len(table) + len(misfits))
-    places = np.array([misfit.number - 1 for misfit in misfits], np.int64)
-    odd = {}
-    for count, group in positions_by((str(m.actual_columns) for m in misfits), str).items():
-        alike = "".join(misfits[k].text + "\n" for k in group).encode()
-        cells = _parse(alike, separator, int(count))[0].to_pydict().values()
-        for k, row in zip(group, zip(*cells, strict=True), strict=True):
-            odd[int(lines[places[k]])] = [cell or "" for cell in row]
-    return table.columns, np.delete(lines, places), odd
-
-
-def _parse(text: bytes, separator: str, width: int) -> tuple[pa.Table, list[Any]]:
-    """Arrow's table of the rows with `width` cells, as text, and its reports of the others."""
-    names, misfits = [str(j) for j in range(width)], []
+    names, misfits = [str(j) for j in range(width)], list[Any]()
 
     def set_aside(row: Any) -> str:
         misfits.append(row)
         return "skip"
 
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(text or b"\n"),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2 * LONGEST_LINE, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=b'"' in text,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,
-        ),
+    blocks = ReadOptions(column_names=names, block_size=2 * LONGEST_LINE, use_threads=False)
+    rows = ParseOptions(
+        delimiter=separator,
+        newlines_in_values=b'"' in text,
+        ignore_empty_lines=False,
+        invalid_row_handler=set_aside,
     )
-    return table, misfits
+    texts = dict.fromkeys(names, pa.string())
+    cells = ConvertOptions(
+        column_types=texts, null_values=[""], strings_can_be_null=True, check_utf8=False
+    )
+    try:
+        table = read_csv(pa.BufferReader(text or b"\n"), blocks, rows, cells)
+        odd = [next(csv.reader([row.text], delimiter=separator)) for row in misfits]
+    except (pa.ArrowInvalid, csv.Error):  # a cell runs on, most likely for want of a quote
+        _lines_of_rows(path, text, separator, 0)
+        raise InputError(f"{path} has a cell too long to read. Is it the right file?") from None
+    lines = _lines_of_rows(path, text, separator, len(table) + len(misfits))
+    at = np.array([row.number - 1 for row in misfits], np.int64)
+    return table.columns, np.delete(lines, at), dict(zip(lines[at].tolist(), odd, strict=True))
 
 
 def _without_stray_spaces(text: bytes, separator: str) -> bytes:

@@ -114,7 +114,8 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
         check_columns(path, width)
         check_memory(24 * rows * width, f"Reading {path}", "Keep only the columns that you use.")
         fields = file.schema_arrow  # in which categories that are numbers have become mere numbers
-        stored = [_whole(file.reader.read_column(j)) for j in range(len(fields))]
+        each = map(file.reader.read_column, range(len(fields)))
+        stored = [c.combine_chunks() if c.chunks[1:] and c.type == "double" else c for c in each]
         found = pa.Table.from_arrays(stored, fields.names)
         found.validate(full=True)
         if written := (file.metadata.metadata or {}).get(b"ARROW:schema"):
@@ -144,10 +145,6 @@ def read_parquet(path: str, data: bytes, notes: Notes) -> Contents:
         except InputError:
             notes.warn(f"Left out column {name!r} of {path}: it holds neither numbers nor text.")
     return tidied(path, names, cells, np.arange(1, len(found) + 1), notes, unit="row")
-
-
-def _whole(column: arrow.Array) -> arrow.Array:
-    return column.combine_chunks() if column.num_chunks > 1 and column.type == "double" else column
 
 
 def read_package(
