@@ -165,7 +165,7 @@ def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, not
     options, objective, small = tuner.options, choice.objective, task.graph.size * task.p <= _SMALL
     if not (options.lam_path or (options.lam == "auto" and choice.tuning and tuner.validation)):
         return
-    from fedadmm.methods.path import Path
+    from fedadmm.methods.validation import Path
 
     if options.lam_path:
         path = Path(task, objective, Plan(tol=options.tol or Plan.tol))

@@ -76,7 +76,7 @@ def test_one_device_gets_the_intervals_of_least_squares(monkeypatch):
     assert np.isnan(fit.terms_["p_varies"]).all()
 
 
-@pytest.mark.parametrize("step", ["methods.structure.add_findings", "methods.path.Path"])
+@pytest.mark.parametrize("step", ["methods.structure.add_findings", "methods.validation.Path"])
 def test_a_table_that_fails_does_not_cost_the_fit(step, monkeypatch):
     def fail(*args):
         raise RunError("It diverged.")
