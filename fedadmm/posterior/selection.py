@@ -50,7 +50,8 @@ class Selection:
         """Whether all columns under a ridge would predict better than the last fit does.
 
         Each is a regression on the rows' scores, in which that fit leaves residuals of 1. They are
-        compared by generalized cross-validation (Golub, Heath and Wahba, 1979).
+        compared by generalized cross-validation (Golub, Heath and Wahba, 1979). Within one
+        standard error the ridge wins, since it leaves every predictor an interval.
         """
         task, world, (residuals, x) = self.task, self.task.world, self._row_scores
         x, weights = x[:, task.slopes], residuals**2
@@ -63,9 +64,10 @@ class Selection:
         values = np.maximum(values, constants.COLLINEAR * values[-1] + 1e-300)
         squares = (world.sum(response @ x) @ vectors) ** 2 / values
         kept = values / (values + values.mean() * np.geomspace(1e-4, 1e3, 30)[:, None])
-        left, freedom = total - (kept * (2 - kept)) @ squares, kept.sum(axis=1)
+        explained, freedom = kept * (2 - kept), kept.sum(axis=1)
+        left = total - explained @ squares - np.sqrt(2) * np.linalg.norm(explained, axis=1)
         ridged = left * np.maximum(rows - self._freedom, 0) ** 2 < rows * (rows - freedom) ** 2
-        return bool(world.broadcast(ridged.any()))
+        return bool(world.broadcast(ridged[freedom < rows / 2].any()))  # beyond, it is erratic
 
     def _wanted(self, fit: Posterior | None) -> Flags:
         task, chosen, world = self.task, self.chosen, self.task.world

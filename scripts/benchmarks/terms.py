@@ -141,7 +141,7 @@ def wide(args):
 
 def dense(args):
     """A problem is named by its predictors, their typical effect, and the power of its decay."""
-    print("| Problem | Selected | Squared error over that of --l1 0 | Time over |")
+    print("| Problem | Selected | Squared error over that of --l1 0 |")
     for name in args.only or ("50 0.2 0", "100 0.03 0", "100 0.5 1", "60 0.04 0"):
         p, size, decay = map(float, name.split())
         found = []
@@ -149,13 +149,13 @@ def dense(args):
             truth = np.tile(rng.normal(0, size, int(p)) / np.arange(1, p + 1) ** decay, (10, 1))
             truth[5:, :3] += 0.5
             edges, seed = np.array(nx.cycle_graph(10).edges), rng.integers(2**31)
-            (fit, *ours, _), (_, *plain, _) = (
-                fitted(np.random.default_rng(seed), "linear", edges, truth, 90, l1=l1)
-                for l1 in (None, 0)
-            )
-            found.append([fit.settings_["l1"] == "auto", *ours, *plain])
-        selected, seconds, error, other, plain = np.mean(found, axis=0)
-        show(name, selected, error / plain, seconds / other)
+            fit, _, error, _ = fitted(np.random.default_rng(seed), "linear", edges, truth, 90)
+            plain, selected = error, fit.settings_["l1"] == "auto"
+            if selected:  # otherwise that was the fit of --l1 0
+                plain = fitted(np.random.default_rng(seed), "linear", edges, truth, 90, l1=0)[2]
+            found.append([selected, error, plain])
+        selected, error, plain = np.mean(found, axis=0)
+        show(name, selected, error / plain)
 
 
 def given(args):
