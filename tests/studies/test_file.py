@@ -10,9 +10,8 @@ from fedadmm.cli.main import main
 from fedadmm.errors import Notes
 from fedadmm.network.world import Solo
 from fedadmm.options.studies import SIZES
-from fedadmm.studies.course import marks_until
 from fedadmm.studies.design import SHIPPED, read_design
-from fedadmm.studies.experiment import Experiment
+from fedadmm.studies.experiment import Experiment, marks_until
 from fedadmm.studies.results import rates
 from tests.launch import fedadmm, python
 from tests.studies.test_results import results_of

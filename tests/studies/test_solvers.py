@@ -8,7 +8,7 @@ import pytest
 
 from fedadmm.errors import Notes
 from fedadmm.model.side_inputs import Reference
-from fedadmm.studies.course import tuned
+from fedadmm.studies.experiment import tuned
 from fedadmm.studies.results import log_slope
 from tests.studies.support import measured, shipped
 
