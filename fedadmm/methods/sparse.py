@@ -53,8 +53,9 @@ def chosen_columns(
     insists = wide or not has_posterior(task)
     most = min(constants.MOST_CHOSEN, slopes * (1 if asked else constants.SPARSE_SHARE) + 2)
     selection.settle(lambda narrow: Population(narrow, Objective()).fit, most)
-    contested = not (insists or selection.empty)
-    if selection.chosen.sum() > most or (contested and selection.loses_to_ridge()):
+    # Unasked, a close call keeps all predictors, and so an interval for each.
+    contested, margin = not (insists or selection.empty), 0.0 if asked else 1.0
+    if selection.chosen.sum() > most or (contested and selection.loses_to_ridge(margin)):
         selection.dense = True
     else:
         selection.settle(best, most)

@@ -46,12 +46,12 @@ class Selection:
             self.chosen = wanted
         self.dense = True
 
-    def loses_to_ridge(self) -> bool:
+    def loses_to_ridge(self, margin: float) -> bool:
         """Whether all columns under a ridge would predict better than the last fit does.
 
         Each is a regression on the rows' scores, in which that fit leaves residuals of 1. They are
-        compared by generalized cross-validation (Golub, Heath and Wahba, 1979). Within one
-        standard error the ridge wins, since it leaves every predictor an interval.
+        compared by generalized cross-validation (Golub, Heath and Wahba, 1979). The ridge also wins
+        if it is behind by fewer standard errors than the `margin`.
         """
         task, world, (residuals, x) = self.task, self.task.world, self._row_scores
         x, weights = x[:, task.slopes], residuals**2
@@ -65,7 +65,7 @@ class Selection:
         squares = (world.sum(response @ x) @ vectors) ** 2 / values
         kept = values / (values + values.mean() * np.geomspace(1e-4, 1e3, 30)[:, None])
         explained, freedom = kept * (2 - kept), kept.sum(axis=1)
-        left = total - explained @ squares - np.sqrt(2) * np.linalg.norm(explained, axis=1)
+        left = total - explained @ squares - margin * np.sqrt(2 * np.sum(explained**2, axis=1))
         ridged = left * np.maximum(rows - self._freedom, 0) ** 2 < rows * (rows - freedom) ** 2
         return bool(world.broadcast(ridged[freedom < rows / 2].any()))  # beyond, it is erratic
 

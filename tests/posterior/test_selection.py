@@ -55,7 +55,7 @@ def test_many_effects_under_one_standard_error_keep_every_predictor(monkeypatch)
     x = rng.normal(size=(400, 45))
     y = rng.normal(x @ np.append(0.25, rng.choice([-0.045, 0.045], 44)))
     assert fitted((x, y, {"devices": site, "graph": RING})).coef_.all()
-    monkeypatch.setattr(Selection, "loses_to_ridge", lambda self: False)
+    monkeypatch.setattr(Selection, "loses_to_ridge", lambda *_: False)
     assert not fitted((x, y, {"devices": site, "graph": RING})).coef_.all()
 
 
