@@ -82,7 +82,10 @@ class Likelihood:
         """
         moments = moments_of(self.task.risk.tempered(covariances), self.point)
         found = Likelihood.of(self.task, self.noise, self.used, moments)
-        return replace(found, values=self.values, skew=found.gradients - self.gradients)
+        # The variational bound has a term of fourth order, which Laplace's method lacks.
+        flattening = np.einsum("ujk,ujk->u", self.hessians - found.hessians, covariances)
+        values = self.values + (self.noise.basis is None) * flattening / 4
+        return replace(found, values=values, skew=found.gradients - self.gradients)
 
     def widened(self, factors: Floats) -> "Likelihood":
         """With each device's dispersion so many times larger."""

@@ -13,7 +13,7 @@ from fedadmm.posterior.gaussian import Clusters, Posterior, Prior, evaluate
 from fedadmm.posterior.likelihood import Likelihood
 from fedadmm.posterior.mode import NEAR, at_mode
 from fedadmm.posterior.moments import Moments
-from fedadmm.posterior.noise import dependence_of, noise_of, uniform
+from fedadmm.posterior.noise import Noise, dependence_of, noise_of, uniform
 from fedadmm.posterior.summarized import moments_of
 from fedadmm.posterior.variances import Ties, Unknowns, estimate, ridge_of
 from fedadmm.problem.fits import device_terms, minimize_terms, pooled_fit
@@ -106,12 +106,18 @@ class Population:
         return self._estimated(at_mode(self._estimated(likelihood, prior, True)).likelihood, prior)
 
     def _first_point(self) -> Floats:
+        """Where the noise is first judged."""
         task = self.task
         weak = 0.1 * task.p / task.mass * self._separable  # a tenth of a row for each coefficient
         point = task.everywhere(pooled_fit(task, Objective(ridge=weak, weighting="sample"), True))
+        # Far from a device's own fit, a count's residuals would pass for overdispersion, and a
+        # robust loss has no curvature from which to judge its noise.
+        if task.model.counts and not self.fixed.all():
+            noise = Noise(np.ones(task.count), np.full(task.p, np.inf))
+            plain = Likelihood.of(task, noise, self.design.used, moments_of(task.risk, point))
+            return at_mode(evaluate(plain, self._prior(plain, None)), _ROUGH, self._scored).mean
         if not task.model.robust:
             return point
-        # Far from a device's own fit, such a loss has no curvature from which to judge its noise.
         terms = device_terms(task, Objective(), (task.sizes > 2 * task.p).astype(float))
         return minimize_terms(terms, point, np.zeros(task.p), digits=3).theta
 

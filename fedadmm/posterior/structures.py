@@ -47,7 +47,7 @@ class Structures:
         plain = self.fits["independent"]
         self.fits["independent"] = correlated(plain, self.design.estimated, self._best.evidence)
         prior = replace(plain.prior.without_case_mix(), own=self._given)
-        self.fits["alike"] = evaluate(plain.likelihood, prior)
+        self.fits["alike"] = self._weighable(evaluate(plain.likelihood, prior), "alike")
         show(0.8, "tuning: clusters by term")
         if found := self._by_term(plain, asked == "by-term"):
             self.fits["by-term"] = found
@@ -68,6 +68,11 @@ class Structures:
 
     def _lags(self, evidence: float, name: str) -> bool:
         return name != self.asked and evidence < self._best.evidence - constants.HOPELESS
+
+    def _weighable(self, fit: Posterior, name: str) -> Posterior:
+        """At its own mode, as Laplace's approximation wants, if the model is a likelihood."""
+        needless = self.task.model.robust or fit.likelihood.profiled
+        return fit if needless or self._lags(fit.evidence, name) else at_mode(fit)
 
     @property
     def _best(self) -> Posterior:
@@ -126,7 +131,7 @@ class Structures:
         prior = replace(prior, own=self._given, shared=field)
         rival = -np.inf if self.asked == "smooth" else self._best.evidence
         fit = estimate(independent.likelihood, prior, unknowns, rival=rival)
-        return fit if self._lags(fit.evidence, "smooth") else _weighable(fit)
+        return self._weighable(fit, "smooth")
 
     def _clusters(self, own_levels: bool) -> Posterior | None:
         task, start, design, self.partitions = self.task, self._best, self.design, None
@@ -160,7 +165,7 @@ class Structures:
             return None
         search = TermSearch(self.task, plain, self.design, self.partitions, labels)
         found = search.best(None if asked else best.evidence)
-        return _weighable(found) if found else None
+        return self._weighable(found, "by-term") if found else None
 
     def _searched(self, fit: Posterior, own: Flags, labels: Ints) -> Posterior | None:
         """Search under the variances of `fit`, estimate them for what was found, and repeat.
@@ -191,7 +196,7 @@ class Structures:
             fit = estimate(fit.likelihood, prior, unknowns)
             if self._lags(fit.evidence - self.partitions.price(labels, rough=True), "clusters"):
                 break
-            fit = _weighable(fit)
+            fit = self._weighable(fit, "clusters")
             prior, variances = fit.prior, fit.prior.variances * shares
             if not variances.any():
                 break
@@ -204,8 +209,3 @@ class Structures:
 
 def _likeliest(*fits: Posterior | None) -> Posterior:
     return max(filter(None, fits), key=lambda fit: fit.evidence)
-
-
-def _weighable(fit: Posterior) -> Posterior:
-    """At its own mode, as Laplace's approximation wants, if the model is a likelihood."""
-    return fit if fit.likelihood.task.model.robust or fit.likelihood.profiled else at_mode(fit)

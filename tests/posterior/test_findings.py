@@ -16,8 +16,8 @@ def rows(sites, each, predictors=2, seed=0):
     return rng, site, rng.normal(size=(len(site), predictors))
 
 
-def grid(side):
-    return np.array(nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side)).edges)
+def grid(side, other=None):
+    return np.array(nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, other or side)).edges)
 
 
 def test_growth_curves_get_the_correlated_fit_of_statsmodels():
@@ -175,6 +175,15 @@ def test_a_site_without_events_is_found_to_differ():
     one = draw("negbin", "plain", 8, 0, 0)
     one.y[one.columns["devices"] == 2] = 0
     assert one.fit().terms_["p_varies"][0] < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_of_very_unlike_devices_are_not_taken_for_overdispersion(seed):
+    rng, site, x = rows(60, 12, 5, seed)
+    truth = rng.normal(0, 0.8, (3, 5))[np.arange(60) // 20]
+    fit = NetworkFusion(model="poisson")
+    fit.fit(x, rng.poisson(np.exp((x * truth[site]).sum(axis=1))), devices=site, graph=grid(60, 1))
+    assert np.square(fit.coef_ - truth).mean() < 0.003
 
 
 def test_a_huge_trial_is_one_among_the_others():
