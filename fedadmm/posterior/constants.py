@@ -85,6 +85,9 @@ REWARDS = (0.25, 1.0, 3.0)
 STRONGEST_EDGE, STRONGEST_DEVICE = 3.0, 12.0
 """The most that one edge, and all of a device's, say of its cluster beforehand, in log-odds. Rows
 must be able to overrule the graph."""
+CONCENTRATIONS = (0.1, 0.3, 1.0)
+"""On a complete graph, the odds of a new cluster against a device. At 1, about log V clusters are
+expected. More would let devices that are near each other by chance pass for clusters."""
 MOST_CLUSTERS = 0.75
 """A partition with more clusters for each device is only `independent` by another name."""
 SEARCH_SPREAD = 0.5
@@ -121,10 +124,10 @@ errors, and by this much, since correlated columns widen what chance gives."""
 
 # --- What is read off
 
-SPREAD_PRIOR = 0.75
-"""A spread τ beside a sampling error s has a prior that is flat in log(1 + τ²/s²) to this power. At
-½ it is flat in small τ, and devices' intervals are short where τ is near s. At 1 it is Jeffreys's,
-and a few devices leave the average all but unknown."""
+DEVICE_PRIOR, AVERAGE_PRIOR = 1.0, 0.75
+"""A spread τ beside a sampling error s has a prior that is flat in log(1 + τ²/s²) to some power. At
+1 it is Jeffreys's, under which the devices' intervals cover also where τ is near s. For the average
+it is lighter in the tail, or a few devices would leave that all but unknown."""
 NEGLIGIBLE_CHANCE = 0.01
 """A structure that is less probable plays no part in the intervals."""
 MANY_DEVICES, MANY_SPREADS = 300, 100

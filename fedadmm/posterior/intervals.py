@@ -29,7 +29,7 @@ _ONE_NODE = ((0.7, 1.0),)  # a little above the median, for the doubt that one n
 
 
 def over_spreads(
-    fit: Posterior, spreads: Spreads, columns: Flags
+    fit: Posterior, spreads: Spreads, columns: Flags, power: float
 ) -> Iterator[tuple[float, Posterior]]:
     """Weighted posteriors, in which the own variances of `columns` run through theirs. Collective.
 
@@ -38,7 +38,7 @@ def over_spreads(
     task, prior = fit.likelihood.task, fit.warm()
     few = task.filled < constants.MANY_DEVICES and 0 < columns.sum() < constants.MANY_SPREADS
     for chance, weight in _FIVE_NODES if few else _ONE_NODE:
-        own = np.where(columns, spreads.quantiles(chance)[: task.p] / fit.scale, prior.own)
+        own = np.where(columns, spreads.quantiles(chance, power)[: task.p] / fit.scale, prior.own)
         yield weight, replace(evaluate(fit.likelihood, replace(prior, own=own)), scale=fit.scale)
 
 
@@ -48,7 +48,7 @@ def squared_errors(variation: Variation, fit: Posterior, theta: Floats) -> tuple
     if fit.prior.shared or task.world.max((~fit.prior.regular & design.used).any()):
         spreads = spreads_of(fit, np.eye(task.p))
     biases, errors = np.zeros(theta.shape), np.zeros((task.count, task.p, task.p))
-    for weight, part in over_spreads(fit, spreads, design.estimated):
+    for weight, part in over_spreads(fit, spreads, design.estimated, constants.DEVICE_PRIOR):
         biases += weight * (theta - part.mean)
         errors += weight * (part.covariances() + squares(part.mean - theta))
     return biases, errors

@@ -10,10 +10,9 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.components import components
 from fedadmm.kernels.forest import spanning_forest
 from fedadmm.model.graph import Graph
-from fedadmm.posterior.constants import STRONGEST_DEVICE, STRONGEST_EDGE
+from fedadmm.posterior.constants import CONCENTRATIONS, STRONGEST_DEVICE, STRONGEST_EDGE
 
 _ORDERS, _MANY_EDGES = 6, 5000  # over which a partition's prior is averaged, where that is cheap
-_CONCENTRATIONS = np.exp(np.arange(-2.0, 3))
 
 
 class Contacts(NamedTuple):
@@ -64,7 +63,7 @@ class Exchangeable(Partitions):
         super().__init__(turns)
         self.regular = regular
         steps = np.arange(regular.sum())
-        self._totals = np.array([np.log(alpha + steps).sum() for alpha in _CONCENTRATIONS])
+        self._totals = np.array([np.log(alpha + steps).sum() for alpha in CONCENTRATIONS])
         self._log_factorials = np.log(np.maximum(steps, 1)).cumsum()
 
     def connected(self, labels: Ints) -> Ints:
@@ -73,7 +72,7 @@ class Exchangeable(Partitions):
     def log_probabilities(self, labels: Ints, rough: bool) -> Floats:
         sizes = np.bincount(labels[self.regular])
         seatings = self._log_factorials[sizes[sizes > 0] - 1]
-        return np.asarray(len(seatings) * np.log(_CONCENTRATIONS) + seatings.sum() - self._totals)
+        return np.asarray(len(seatings) * np.log(CONCENTRATIONS) + seatings.sum() - self._totals)
 
 
 class Potts(Partitions):

@@ -29,12 +29,17 @@ class Spreads:
     freedom: Floats
     noise_shares: Floats
     """Of the variance of a device's estimate, the part that is sampling error."""
-    weights: Floats
-    """The posterior probability of each smaller variance."""
+    likelihoods: Floats
+    places: Floats
+    """log(1 + variance/s²), where s is a typical device's sampling error."""
 
-    def quantiles(self, chance: float) -> Floats:
-        """Of each variance's posterior."""
-        return _crossings(self.variances, self.weights, chance)
+    def quantiles(self, chance: float, power: float) -> Floats:
+        """Of each variance's posterior, under a prior that is flat in this `power` of its place."""
+        masses = np.diff(self.places**power, axis=0) * (
+            self.likelihoods[1:] + self.likelihoods[:-1]
+        )
+        below = np.cumsum(masses, axis=0) / (masses.sum(axis=0) + 1e-300)
+        return _crossings(self.variances, np.vstack([0 * below[0], below]), chance)
 
     def estimates(self) -> Floats:
         """Paule and Mandel's, of the standard deviations."""
@@ -111,11 +116,9 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
     likeliest = log_likelihood.argmax(axis=0), np.arange(len(unit))
     blur = 1 + (freedom * shares**2)[likeliest] / np.resize(noise.joint_freedom, len(unit))
     density = np.exp((log_likelihood - log_likelihood[likeliest]) / blur)
-    prior_below = np.log1p(variances / unit) ** constants.SPREAD_PRIOR
-    masses = np.diff(prior_below, axis=0) * (density[1:] + density[:-1])
-    weights = np.vstack([0 * centre, np.cumsum(masses, axis=0) / (masses.sum(axis=0) + 1e-300)])
+    places = np.log1p(variances / unit)
     freedom *= 2 / (np.resize(noise.kurtosis, len(unit)) - 1)
-    return Spreads(variances * (count > 1), ratios, freedom, shares, weights)
+    return Spreads(variances * (count > 1), ratios, freedom, shares, density, places)
 
 
 def _sums(estimates: Floats, information: Floats, unit: Floats, variance: Floats) -> Floats:

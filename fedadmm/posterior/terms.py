@@ -69,7 +69,8 @@ def terms_of(
         floor = chosen.scale * np.square(units * alike @ chosen.beta_root[: task.p]).sum(axis=1)
     shift, correlation = average - centre + fit.beta[: task.p], chosen.prior.correlation
     parts = []
-    for weight, part in over_spreads(fit, spreads, design.estimated | design.free):
+    varying = design.estimated | design.free
+    for weight, part in over_spreads(fit, spreads, varying, constants.AVERAGE_PRIOR):
         root = units @ part.beta_root[: task.p]
         between = units @ replace(part.prior, correlation=correlation).root
         covariances = (part.scale * one @ one.T for one in (root, between))
