@@ -30,6 +30,8 @@ class Likelihood:
     departures: Floats | None = None
     """By how much the covariance of the device's gradient exceeds its Hessian, by its own rows.
     Each is far too noisy to use, but their sums are not."""
+    correction: Floats | None = None
+    """For a robust loss, the matrix that turns its gradient into this one at any point."""
     skew: Floats | float = 0.0
     """The part of the `gradients` that takes the posterior from its mode to its mean."""
 
@@ -52,20 +54,28 @@ class Likelihood:
             whitening = inverse_roots(effects * np.outer(unit, unit), 0.0) * unit
         deviations = np.sqrt(noise.dispersions)[:, None, None]
         response, design = whitening @ response / deviations, whitening @ design / deviations
-        back = design.mT @ whitening
-        if task.model.robust:  # by the matrix that turns the loss's gradient into this one
-            factors = np.einsum("ujk,ukj->uj", back / deviations, standardizers).max(axis=1)
-            weights = np.where(factors > 0, factors, weights)
-        values, gradients = np.square(response).sum(axis=(1, 2)) / 2, design.mT @ response
+        back, values = design.mT @ whitening, np.square(response).sum(axis=(1, 2)) / 2
         departures = None if noise.departures is None else back @ noise.departures @ back.mT
-        return cls(*given, values, gradients[:, :, 0], design.mT @ design, weights, departures)
+        correction = None
+        if task.model.robust:
+            correction = back / deviations @ standardizers
+            factors = np.einsum("ujj->uj", correction).max(axis=1)
+            weights = np.where(factors > 0, factors, weights)
+        taylor = values, (design.mT @ response)[:, :, 0], design.mT @ design
+        return cls(*given, *taylor, weights, departures, correction)
 
-    def at(self, point: Floats, safe: bool = False) -> "Likelihood":
-        """Expanded elsewhere. A `safe` one has Hessians under which no step overshoots a kink."""
+    def majorized(self, point: Floats) -> "Likelihood":
+        """Of a robust loss, elsewhere, with Hessians under which no step overshoots a kink."""
         moments = moments_of(self.task.risk, point)
-        moved = Likelihood.of(self.task, self.noise, self.used, moments)
-        if safe:
-            return replace(moved, hessians=moved.weights[:, None, None] * moments.majorants())
+        gradients = moments.scores(None).gradients[:, :, None]
+        weights = self.weights[:, None, None]
+        gradients = weights * gradients if self.correction is None else self.correction @ gradients
+        hessians = weights * moments.majorants()
+        return replace(self, point=point, gradients=gradients[:, :, 0], hessians=hessians)
+
+    def at(self, point: Floats) -> "Likelihood":
+        """Expanded elsewhere."""
+        moved = Likelihood.of(self.task, self.noise, self.used, moments_of(self.task.risk, point))
         if self.profiled or not self.noise.basis:
             return moved
         # A corrected gradient has no loss of its own, so the value is its integral along the step.

@@ -74,7 +74,7 @@ def _majorized(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
     task, likelihood, converged = fit.likelihood.task, fit.likelihood, False
     for _ in range(_MOST_STEPS):
         point = fit.mean
-        fit = evaluate(likelihood.at(point, safe=True), fit.warm())
+        fit = evaluate(likelihood.majorized(point), fit.warm())
         step = fit.mean - point
         moved = float(task.world.sum(inner(step, apply(likelihood.hessians, step)).sum()))
         if converged := moved < (tolerance / 2) ** 2 * np.sqrt(task.filled):
