@@ -100,7 +100,7 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
             variances, min(1 + len(variances) * estimates.size // _CHUNK, len(variances))
         )
         sums = world.sum(np.hstack([_sums(estimates, information, unit, part) for part in parts]))
-        return _statistics(sums, np.maximum(spent - 1, 0))
+        return _statistics(sums, np.maximum(spent - 1, 0), unit)
 
     centre, variances = np.log1p(present * fit.scale / unit), np.zeros((1, len(unit)))
     if whole:
@@ -132,7 +132,7 @@ def _sums(estimates: Floats, information: Floats, unit: Floats, variance: Floats
     return np.array([term.sum(axis=0) for term in (*for_likelihood, *for_q)])
 
 
-def _statistics(sums: Floats, spent: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _statistics(sums: Floats, spent: Floats, unit: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Q over its mean, its degrees of freedom, the total precision, and the REML log-likelihood."""
     total, moment, squares, logs, weight, weight2, both, both2, first, second = sums
     total = total + 1e-300
@@ -141,7 +141,7 @@ def _statistics(sums: Floats, spent: Floats) -> tuple[Floats, Floats, Floats, Fl
     variance = np.maximum(weight2 - 2 * both2 / total + (both / total) ** 2, 1e-12)
     freedom = np.maximum(expected**2 / variance, 1e-9)
     kept = np.clip(1 - spent / freedom, 0, 1)
-    log_likelihood = -kept * (logs + np.log(total) + squares - moment * mean) / 2
+    log_likelihood = -kept * (logs + np.log(total * unit) + squares - moment * mean) / 2
     return q / expected * (freedom > 1e-9), kept * freedom, total, log_likelihood
 
 

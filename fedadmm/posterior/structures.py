@@ -39,11 +39,11 @@ class Structures:
         self.variation = Variation(population)
         self._given = population.fit.prior.own * self.design.free
         self.fits: dict[str, Posterior] = {}
-        self.asked, self.complete = asked, self.task.graph.is_complete
+        self.asked, self.own_levels, self.complete = asked, own_levels, self.task.graph.is_complete
         self.partitions: Partitions | None = None
-        unexplained = self._weigh(population.start, own_levels, show)
+        unexplained = self._weigh(population.start, show)
         if any_apart := self.task.world.max(unexplained.any()):
-            self._weigh(population.setting_apart(unexplained), own_levels, show)
+            self._weigh(population.setting_apart(unexplained), show)
         plain = self.fits["independent"]
         self.fits["independent"] = correlated(plain, self.design.estimated, self._best.evidence)
         prior = replace(plain.prior.without_case_mix(), own=self._given)
@@ -87,16 +87,14 @@ class Structures:
         keys = self.task.federation.allgather(np.round(100 * np.log1p(keys) % 1, 6))
         return np.argsort(np.argsort(keys, kind="stable"))
 
-    def _weigh(
-        self, independent: Posterior, own_levels: bool, show: Callable[[float, str], None]
-    ) -> Flags:
+    def _weigh(self, independent: Posterior, show: Callable[[float, str], None]) -> Flags:
         """Fit the structures in which devices differ. Gives the devices that none explains."""
         task, prior, estimated = self.population.task, independent.prior, self.design.estimated
         if not self.complete and task.world.max((~prior.regular).any()):
-            kept = task.federation.allgather(prior.regular)[task.graph.edges].all(axis=1)
-            self.task = task.with_graph(task.graph.keeping_edges(kept))
+            first, second = task.federation.allgather(prior.regular)[task.graph.edges.T]
+            self.task = task.with_graph(task.graph.keeping_edges(first & second))
         self.fits = {"independent": independent}
-        steps = [("smooth", self._smooth), ("clusters", partial(self._clusters, own_levels))]
+        steps = [("smooth", self._smooth), ("clusters", self._clusters)]
         # A field gives the search its variances. Many devices give them alone, and more cheaply.
         if task.filled >= constants.MANY_DEVICES and estimated.any():
             steps.reverse()
@@ -133,7 +131,7 @@ class Structures:
         fit = estimate(independent.likelihood, prior, unknowns, rival=rival)
         return self._weighable(fit, "smooth")
 
-    def _clusters(self, own_levels: bool) -> Posterior | None:
+    def _clusters(self) -> Posterior | None:
         task, start, design, self.partitions = self.task, self._best, self.design, None
         if self.population.drifting or not task.graph.edge_count:
             return None
@@ -146,7 +144,7 @@ class Structures:
         found = [self._searched(start, levels & False, labels)]
         plain = self.fits["independent"]
         clear = plain.prior.own * plain.likelihood.rows > task.filled * plain.prior.units / 2
-        if own_levels and (levels & clear).any() and (task.slopes & design.shareable).any():
+        if self.own_levels and (levels & clear).any() and (task.slopes & design.shareable).any():
             if found[0] and found[0].evidence > start.evidence:
                 assert isinstance(found[0].prior.shared, Clusters)
                 labels = found[0].prior.shared.labels

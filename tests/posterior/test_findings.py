@@ -147,7 +147,7 @@ def test_losses_that_are_no_likelihood_have_sound_intervals_in_any_units(model):
     one = draw("linear", "heavy", 12, 0, 0, rows=5)._replace(model=model)
     plain, tiny = (one._replace(y=one.y * unit).fit().intervals_ for unit in (1, 1e-12))
     assert plain["std_error"].max() < 1
-    assert_allclose(tiny["upper"] * 1e12, plain["upper"], atol=0.02)
+    assert_allclose(tiny["upper"] * 1e12, plain["upper"], atol=1e-4)
 
 
 @pytest.mark.parametrize(("model", "error"), [("huber", 1.026), ("quantile", 1.253)])
