@@ -18,8 +18,7 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.kernels.edges import Edges, residuals, sweep
 from fedadmm.model.catalog import model_of
 from fedadmm.model.estimate import Estimate, Status
-from fedadmm.model.losses import Huber, Loss
-from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.model.losses import Huber, Loss, NegativeBinomial
 from fedadmm.model.penalties import soft_threshold
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import Bounds, SideInputs

@@ -8,11 +8,11 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.inference.local_fits import LocalFits, Obstacle, reweighted
-from fedadmm.inference.sandwich import meat
 from fedadmm.kernels.dense import apply
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.block import Block
+from fedadmm.posterior.moments import products
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.newton import inverse_forms, inverses, minimize, newton, ranks
 from fedadmm.problem.smooth import Pooled, Regularized
@@ -111,7 +111,7 @@ def wald_test(task: Task, fused: Flags, hotelling: bool) -> EdgeTest:
     local, sizes, q = LocalFits(task), task.sizes * 1.0, int(fused.sum())
     hessians = sizes[:, None, None] * task.risk.hessians(local.theta)
     bread = inverses(hessians)[:, fused]
-    covariances = bread @ meat(task, local.theta) @ bread.mT
+    covariances = bread @ products(task.rows, task.risk.row_scores(local.theta)) @ bread.mT
     singular = (ranks(hessians) < task.p) | (ranks(covariances) < q)
     if hotelling:
         covariances *= (sizes / np.maximum(sizes - 1, 1))[:, None, None]

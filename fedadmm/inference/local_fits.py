@@ -7,7 +7,6 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.risk import leverages
-from fedadmm.posterior.moments import products
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import local_fits, null_fit
 from fedadmm.problem.newton import inverses, ranks
@@ -43,9 +42,7 @@ class LocalFits:
         self.separated: Flags = earlier.separated if earlier else runaway_devices(task, Objective())
         self.likelihood = not task.model.free_dispersion
         """Whether the variance of a row's score is proportional to its curvature."""
-        self.gram = products(rows, rows.x, rows.weight)
-        if task.model.vector_target:
-            self.gram = risk.mass[:, None, None] * np.eye(task.p)
+        self.gram = risk.mass[:, None, None] * risk.gram
         self.rank = ranks(self.gram)
         self.freedom = np.maximum(rows.sizes - self.rank, 1.0)
         self.eta = risk.predictors(self.theta)

@@ -10,7 +10,6 @@ import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats, Ints, inner
 from fedadmm.errors import Notes, counted, some
-from fedadmm.inference.sandwich import row_gradients
 from fedadmm.kernels.risk import leverages
 from fedadmm.model.estimate import Estimate
 from fedadmm.posterior.moments import products
@@ -188,7 +187,7 @@ def _meat(task: Task, theta: Floats, inverses: Floats) -> tuple[Floats, Floats, 
         curvature = weight * risk.loss.curvature(risk.predictors(theta), rows.y)
         leverage = (curvature * leverages(rows.starts, rows.x, inverses))[:, None]
         lone = products(rows, rows.x, curvature * (leverage[:, 0] > _FULL_LEVERAGE))
-    psi = row_gradients(task, theta) * weight[:, None]
+    psi = risk.row_scores(theta) * weight[:, None]
     psi /= np.where(leverage > _FULL_LEVERAGE, np.inf, 1 - leverage)
     return products(rows, psi), lone, rows.sums(1 - leverage.mean(axis=1))
 

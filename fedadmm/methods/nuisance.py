@@ -10,7 +10,7 @@ from fedadmm.arrays import Columns, Floats
 from fedadmm.errors import Notes
 from fedadmm.model.cox import CoxRisks
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.model.losses import NegativeBinomial
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.dispersion import LEAST, alternated
 from fedadmm.problem.fits import local_fits, pooled_fit

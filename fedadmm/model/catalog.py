@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from fedadmm.errors import InputError
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.cox import Cox, CoxRisks
-from fedadmm.model.losses import LOSSES, Loss, Mean
+from fedadmm.model.losses import LOSSES, Loss, Mean, NegativeBinomial
 from fedadmm.model.multinomial import Multinomial, MultinomialRisks
-from fedadmm.model.negbin import NegativeBinomial
 from fedadmm.model.quantile import Quantile, QuantileRisks
 from fedadmm.model.risk import CustomRisks, LossRisks, MeanRisks, RegressionRisks, Risks
 from fedadmm.model.rows import Rows

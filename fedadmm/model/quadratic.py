@@ -57,15 +57,6 @@ class QuadraticRisks(Risks):
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         return self.terms.steering if devices is None else self.terms.steering[devices]
 
-    def rotated(self, basis: Floats) -> "QuadraticRisks":
-        terms = self.terms._replace(
-            points=self.terms.points @ basis,
-            gradients=self.terms.gradients @ basis,
-            hessians=basis.T @ self.terms.hessians @ basis,
-            steering=basis.T @ self.terms.steering @ basis,
-        )
-        return QuadraticRisks(terms, self.model)
-
     def dispersion_terms(self, theta: Floats) -> Floats:
         variances = self.terms.dispersions if self.model.free_dispersion else 1.0
         return np.array([(self.mass * variances).sum(), self.mass.sum()])

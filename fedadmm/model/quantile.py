@@ -73,7 +73,7 @@ class QuantileRisks(LossRisks):
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         chosen = self._chosen(devices)
-        return self._densities(theta, chosen)[:, None, None] * self._gram[chosen]
+        return self._densities(theta, chosen)[:, None, None] * self.gram[chosen]
 
     @property
     def smooth_loss(self) -> Loss:

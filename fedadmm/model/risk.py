@@ -16,8 +16,7 @@ from fedadmm.kernels import risk as kernel
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.kernels.streams import mix
 from fedadmm.model.base import Model, Risk
-from fedadmm.model.losses import Linear, Loss
-from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.model.losses import Linear, Loss, NegativeBinomial
 from fedadmm.model.rows import Rows
 from fedadmm.model.sparse import Sparse, device_sums, row_products
 
@@ -40,6 +39,14 @@ class Risks(ABC):
     `theta` has one row per device or, where `devices` is given, one per entry of it. Entries may
     repeat, which evaluates a device at several points.
     """
+
+    row_scores: Callable[[Floats], Floats]
+    """Of a regression or a mean: each row's unweighted gradient, (N, p), in the order given."""
+    score_terms: Callable[[Floats], Floats]
+    """Of a model with a `score_name`: two sums, whose ratio is that score."""
+    tempered: Callable[[Floats], "Risks"]
+    """Of a model of classes: risks whose gradients and Hessians are these ones' averages, if θ is
+    normal with the given covariances."""
 
     def __init__(self, rows: Rows, model: Model, p: int) -> None:
         self.rows, self.model, self.p, self.quadratic = rows, model, p, model.quadratic
@@ -77,22 +84,6 @@ class Risks(ABC):
         """Smooth risks whose minimisers approach this one's, each with Newton's tolerance."""
         yield self, 1e-13
 
-    def may_run_off(self) -> bool:
-        """Whether some row's loss keeps falling as θ runs to infinity."""
-        return False
-
-    def restricted(self, columns: Flags) -> "Risks":
-        """Without the other columns, offsets and weights, where `may_run_off` on any rank."""
-        raise NotImplementedError
-
-    def strides(self, steps: Floats) -> Floats:
-        """Per device, the rows that its step takes well along a way on which their loss falls."""
-        raise NotImplementedError
-
-    def score_terms(self, theta: Floats) -> Floats:
-        """Two sums, whose ratio is the model's `score_name`."""
-        raise NotImplementedError
-
     def start(self, total: Callable[[Any], Floats]) -> Floats:
         """Where the solvers begin: one θ for all devices. `total` sums over ranks."""
         return np.zeros(self.p)
@@ -110,15 +101,6 @@ class Risks(ABC):
     def step_lengths(self, steps: Floats) -> Floats:
         """How far each device's step goes, in lengths that may change its curvature e-fold."""
         return np.sqrt(inner(steps, steps))
-
-    def tempered(self, covariances: Floats) -> "Risks":
-        """For a model of classes: risks whose gradients and Hessians are these ones' averages, if
-        θ is normal with these covariances."""
-        raise NotImplementedError
-
-    def row_scores(self, theta: Floats) -> Floats:
-        """(N, p): each row's unweighted part of the gradient, in the order that they were given."""
-        raise NotImplementedError
 
     def row_bounds(self, theta: Floats) -> Floats:
         """A bound on each row's curvature between θ and any sensible fit."""
@@ -165,7 +147,7 @@ class Rotated(Risks):
 
     def __init__(self, plain: Risks, basis: Floats) -> None:
         super().__init__(plain.rows, plain.model, plain.p)
-        self._plain, self._basis = plain, basis
+        self._plain, self._basis, self.sizes, self.mass = plain, basis, plain.sizes, plain.mass
 
     def evaluate(self, theta: Floats, devices: Ints | None = None) -> tuple[Floats, Floats]:
         values, gradients = self._plain.evaluate(theta @ self._basis.T, devices)
@@ -179,9 +161,6 @@ class Rotated(Risks):
 
     def blank_table(self) -> Floats:
         return self._plain.blank_table()
-
-    def start(self, total: Callable[[Any], Floats]) -> Floats:
-        return self._plain.start(total) @ self._basis
 
     def row_bounds(self, theta: Floats) -> Floats:
         return self._plain.row_bounds(theta @ self._basis.T)
@@ -223,9 +202,15 @@ class RegressionRisks(Risks):
         return type(self)(replace(self.rows, x=self.rows.x @ basis), self.model, self._intercept)
 
     def may_run_off(self) -> bool:
+        """Whether some row's loss keeps falling as θ runs to infinity."""
         return True
 
+    @abstractmethod
+    def strides(self, steps: Floats) -> Floats:
+        """Per device, the rows that its step takes well along a way on which their loss falls."""
+
     def restricted(self, columns: Flags) -> Self:
+        """Without the other columns, offsets and weights."""
         x = np.ascontiguousarray(self.rows.x[:, columns[: self.rows.x.shape[1]]])
         return type(self)(replace(self.rows, x=x, offset=None, weight=None), self.model)
 
@@ -274,7 +259,7 @@ class LossRisks(RegressionRisks):
 
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         if self.quadratic:
-            return self._gram if devices is None else self._gram[devices]
+            return self.gram if devices is None else self.gram[devices]
         return kernel.hessians(self._sample, self._chosen(devices), theta)
 
     def batch_gradients(self, theta: Floats, batch: Batch, table: Floats | None = None) -> Floats:
@@ -308,15 +293,14 @@ class LossRisks(RegressionRisks):
         """For each row, an estimate of the curvature that its loss has on average."""
         return self.loss.curvature(self.predictors(theta), self.targets)
 
-    def row_losses(self, theta: Floats) -> Floats:
-        """The unweighted loss of each row under its own device's coefficients."""
-        return self.loss.value(self.predictors(theta), self.targets)
+    def row_scores(self, theta: Floats) -> Floats:
+        slopes = self.loss.derivative(self.predictors(theta), self.targets)
+        return slopes if self.loss.vector_target else self.rows.x * slopes[:, None]
 
     def dispersion_terms(self, theta: Floats) -> Floats:
         eta, y = self.predictors(theta), self.targets
-        return np.array(
-            [np.sum(self.loss.derivative(eta, y) ** 2), self.loss.curvature(eta, y).sum()]
-        )
+        terms = self.loss.derivative(eta, y) ** 2, self.loss.curvature(eta, y)
+        return np.array([self._weighted(one).sum() for one in terms])
 
     def row_bounds(self, theta: Floats) -> Floats:
         at_theta = self.loss.curvature(self.predictors(theta), self.rows.y)
@@ -337,7 +321,7 @@ class LossRisks(RegressionRisks):
         return self.loss.escape(self.rows.y)
 
     @cached_property
-    def _gram(self) -> Floats:
+    def gram(self) -> Floats:
         return grams(self.rows, self.weight)
 
 
@@ -359,12 +343,6 @@ class MeanRisks(LossRisks):
     def predictors(self, theta: Floats) -> Floats:
         return theta[self.rows.device]
 
-    def row_losses(self, theta: Floats) -> Floats:
-        return np.asarray(super().row_losses(theta).sum(axis=1))
-
-    def row_scores(self, theta: Floats) -> Floats:
-        return self.predictors(theta) - self.targets
-
     row_bounds, nearby_bounds = Risks.row_bounds, Risks.nearby_bounds
     bounding_hessians, _lengths = Risks.bounding_hessians, Risks._lengths
 
@@ -374,10 +352,10 @@ class MeanRisks(LossRisks):
 
     @cached_property
     def _scatter(self) -> Floats:
-        return self.means(self.row_losses(self._centre))
+        return self.means(np.square(self.row_scores(self._centre)).sum(axis=1) / 2)
 
     @cached_property
-    def _gram(self) -> Floats:
+    def gram(self) -> Floats:
         return (self.sizes > 0)[:, None, None] * np.eye(self.p)
 
 

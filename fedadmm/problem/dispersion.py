@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Floats
 from fedadmm.kernels.dense import pivots
-from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.model.losses import NegativeBinomial
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task

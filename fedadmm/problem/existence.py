@@ -13,6 +13,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.dense import apply, invert
+from fedadmm.model.risk import RegressionRisks
 from fedadmm.problem.newton import newton
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Groups, Task, once_per_task
@@ -52,9 +53,7 @@ def has_local_minimisers(task: Task, objective: Objective) -> bool:
 
 def runaway_devices(task: Task, objective: Objective) -> Flags:
     """Which own devices' coefficients have no finite optimum. Collective."""
-    if not task.model.regression:  # a mean exists, and of a user's risk nothing is known
-        return np.zeros(task.count, dtype=bool)
-    if objective.prior:  # every coefficient is pulled to a finite centre
+    if objective.prior or task.model.vector_target:  # a prior has a centre, and a mean exists
         return np.zeros(task.count, dtype=bool)
     loose = ~task.slopes if objective.ridge > 0 or objective.l1 > 0 else np.ones(task.p, bool)
     # Under a pull only the pooled fit, toward which it pulls, can run off.
@@ -64,12 +63,14 @@ def runaway_devices(task: Task, objective: Objective) -> Flags:
 
 @once_per_task
 def _runs_off(task: Task, loose: Flags, tied: Flags, pooled: bool) -> Flags:
-    runaway = np.zeros(task.count, dtype=bool)
-    if not (loose.any() and task.world.max(task.risk.may_run_off())):
+    runaway, risk = np.zeros(task.count, dtype=bool), task.risk
+    if not isinstance(risk, RegressionRisks):  # of a user's risk or a summary, nothing is known
+        return runaway
+    if not (loose.any() and task.world.max(risk.may_run_off())):
         return runaway
     group = np.zeros(task.graph.size, np.int64) if pooled else task.graph.components
     groups = Groups(task, group if tied.any() else np.arange(task.graph.size))
-    risk = task.risk.restricted(loose)  # offsets and row weights do not bear on existence
+    risk = risk.restricted(loose)  # offsets and row weights do not bear on existence
     start = np.zeros((task.count, len(tied)))
     first = np.einsum("ujj->uj", risk.hessians(start))
 

@@ -8,8 +8,7 @@ from fedadmm.arrays import Flags, Floats
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.base import Model, Risk
 from fedadmm.model.catalog import model_of
-from fedadmm.model.losses import Huber, Linear
-from fedadmm.model.negbin import NegativeBinomial
+from fedadmm.model.losses import Huber, Linear, NegativeBinomial
 from fedadmm.model.quantile import Quantile
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World

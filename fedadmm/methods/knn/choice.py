@@ -10,7 +10,6 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.inference.diagnostics import optimal_neighbors
-from fedadmm.inference.sandwich import meat
 from fedadmm.methods.baselines import (
     l1_terms,
     plain_objective,
@@ -23,6 +22,7 @@ from fedadmm.methods.knn.weighted import Neighborhoods, Weighted
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.side_inputs import SideInputs, ranking_depth
 from fedadmm.options.fit import FitOptions
+from fedadmm.posterior.moments import products
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.fits import device_terms, local_fits
 from fedadmm.problem.objective import Objective
@@ -231,13 +231,10 @@ def _dispersion(problems: Weighted, theta: Floats, final: bool) -> float | None:
     task, rows = problems.task, problems.task.rows
     if task.model.binary:
         return 1.0
-    loss, eta, y = task.by_row.loss, task.by_row.predictors(theta), task.by_row.targets
-    own = problems.weights[:, task.federation.devices].diagonal()
+    y, own = task.by_row.targets, problems.weights[:, task.federation.devices].diagonal()
     spent = np.minimum(own * task.p, rows.sizes * y[:1].size).sum()
-    weight = 1.0 if task.risk.weight is None else task.risk.weight
-    squares = (loss.derivative(eta, y).T ** 2 * weight).sum()
-    curvature = (loss.curvature(eta, y).T * weight).sum()
-    squares, curvature, spent, count = task.world.sum([squares, curvature, spent, y.size])
+    terms = *task.risk.dispersion_terms(theta), spent, y.size
+    squares, curvature, spent, count = task.world.sum(terms)
     if not curvature or (2 * spent > count and not final):
         return None
     return float(squares / curvature * count / max(count - spent, 1))
@@ -258,12 +255,11 @@ def formula_neighbors(
     theta = local_fits(task, objective).theta
     hessians = device_terms(task, objective, np.ones(task.count)).hessians(theta)
     bread = np.linalg.pinv(hessians, 1e-10, hermitian=True)
-    squares = np.einsum("ujk,ujk->u", bread @ bread, meat(task, theta, task.rows.weight))
+    meat = products(task.rows, task.risk.row_scores(theta), task.rows.weight)
     freedom = task.sizes - (1 if task.model.vector_target else task.p)
     ample = (freedom > 0) & ~undetermined_alone(task, objective)
-    variances = task.federation.allgather(
-        squares / np.where(ample, task.risk.mass * freedom, np.nan)
-    )
+    squares = np.einsum("ujk,ujk->u", bread @ bread, meat) / np.where(ample, freedom, np.nan)
+    variances = task.federation.allgather(squares / task.risk.mass)
     if np.isnan(variances).all():
         raise InputError(
             "--neighbors formula measures the noise of the devices' own fits, but every device has "
