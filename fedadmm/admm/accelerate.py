@@ -13,7 +13,6 @@ from fedadmm.problem.task import Groups
 
 _FIRST_ROUND = 25  # an easy solve is nearly over by then
 _MEMORY = 5
-_BOLD = 10.0  # a correction of more than this many steps
 _LARGEST_STATE = 2**23  # numbers on all edges; beyond it, extrapolation is not worth its memory
 
 
@@ -21,23 +20,18 @@ class Anderson:
     """Corrects the state toward the mixture of recent states whose residuals cancel best.
 
     ADMM never lets the residual grow. A correction is taken back if the residual has grown after
-    it, or if it was a long one and the residual has not fallen. One sum of 2·memory + 1 numbers
-    crosses ranks. Steps carry their own scale, so single precision is ample.
+    it. One sum of 2·memory + 1 numbers crosses ranks. Steps carry their own scale, so single
+    precision is ample.
     """
 
     def __init__(self, world: World, size: int) -> None:
         self.world, self.gram = world, np.zeros((_MEMORY, _MEMORY))
         self.moves, self.changes = np.empty((2, _MEMORY, size), dtype=np.float32)
-        self.restart()
-
-    def restart(self) -> None:
-        self.least, self.idle = np.inf, 0
-        """The residual's lowest value, and the steps since."""
         self.forget()
 
     def forget(self) -> None:
         self.last: tuple[Singles, Singles] | None = None
-        self.count, self.best, self.bold = 0, np.inf, False
+        self.count, self.best = 0, np.inf
 
     def correction(self, step: Singles, residual: Singles) -> Singles:
         """What to subtract from the state, given its `step` since the last correction.
@@ -52,10 +46,8 @@ class Anderson:
         np.subtract(step, self.last[0], out=self.moves[slot])
         change = np.subtract(residual, self.last[1], out=self.changes[slot])
         recent = self.changes[:used]
-        sums = self.world.sum(np.r_[recent @ residual, recent @ change, residual @ residual])
-        self.idle = 0 if sums[-1] < self.least else self.idle + 1
-        self.least = min(self.least, sums[-1])
-        if not (np.isfinite(sums).all() and 0 < sums[-1] <= (0.98 if self.bold else 4) * self.best):
+        sums = self.world.sum([*recent @ residual, *recent @ change, residual @ residual])
+        if not (np.isfinite(sums).all() and 0 < sums[-1] <= 4 * self.best):
             corrected = self.count and np.isfinite(sums).all()
             self.forget()
             return self.moves[slot].copy() if corrected else np.zeros_like(step)
@@ -64,7 +56,6 @@ class Anderson:
         gram = self.gram[:used, :used]
         damping = np.diag(1e-6 * np.diag(gram) + 1e-6 * sums[-1])
         weights = np.linalg.solve(gram + damping, sums[:used]).astype(np.float32)
-        self.bold = bool(np.abs(weights).sum() > _BOLD)
         self.last = weights @ self.moves[:used], residual
         return self.last[0]
 
@@ -153,7 +144,7 @@ class Accelerator:
         self.weights[:cut] = np.einsum("k,j->kj", by_end, np.sqrt(edges.metric)).ravel()
         if self.sparsity:
             self.weights[cut:] = np.sqrt(self.sparsity.rho).ravel()
-        self.anderson.restart()
+        self.anderson.forget()
 
     def _extrapolate(self) -> None:
         unit, step = np.float64(self.links.problem.scale), np.empty_like(self.weights)
@@ -164,5 +155,3 @@ class Accelerator:
         for part, before, at in zip(self.parts, self.before, pieces, strict=False):
             part -= np.multiply(correction[at].reshape(part.shape), unit, out=before)
             before[:] = part
-        if self.anderson.idle > _MEMORY:  # it has stalled, and plain rounds should follow
-            self.rounds = range(0)

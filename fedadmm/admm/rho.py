@@ -94,10 +94,7 @@ class EdgeAdapter(Adapter):
         linear, quadratic = problem.strengths()
         wanted = _FAINT * (linear / problem.scale + quadratic / np.sqrt(problem.norm))
         wanted /= np.sqrt(problem.norm)
-        if len(problem.task.graph.edges) and (tied := wanted > 0).any():
-            by_column = np.minimum(wanted[tied] * problem.task.graph.weights.max(), 1)
-            if by_column.min() * ROUND_ENOUGH**2 < by_column.max():
-                edges.metric[tied] *= by_column / by_column.max()
+        if wanted.any():
             quieter = problem.scale / problem.first_scales[edges.ends[:, 0]]
             edges.rho *= np.clip(wanted.max() * quieter * edges.weights, 1e-100, 1)
         self.lowest, self.lowest_metric = 1e-4 * edges.rho, 1e-3 * edges.metric
@@ -119,10 +116,7 @@ class EdgeAdapter(Adapter):
         wanted = edges.rho * factor**vigour
         # On a proximal edge a large ρ keeps the two ends still, and not merely together.
         highest = np.where(edges.proximal, 1e4, 1e8) * self.first_rho
-        # Across a wide gap, the penalty's curvature is as low as α over that gap.
-        lowest = np.minimum(self.lowest, np.sqrt((1e-4 * alpha + 1e-300) / (gap + 1e-300)))
-        lowest = np.where(alpha > 0, lowest, self.lowest)
-        self.links.set_rho(np.clip(wanted, lowest, highest))
+        self.links.set_rho(np.clip(wanted, self.lowest, highest))
         if problem.task.p > 1:
             factor = self._by_column(*problem.world.sum(movement.by_column)) ** vigour
             metric = np.clip(edges.metric * factor, self.lowest_metric, 1e3 * self.first_metric)
