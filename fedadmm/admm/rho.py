@@ -17,7 +17,7 @@ from fedadmm.kernels.edges import Movement, update_variables
 
 _LIMITS = 1 / 3, 3.0
 """Of the factor by which one update multiplies an edge's ρ. Wider ones overshoot."""
-_JOINT_LIMITS = 1 / 30, 5.0
+_JOINT_LIMITS = 1 / 30, 12.0
 """The same on an edge that is not proximal. One that has come apart must soon give way."""
 _SETTLING = 5000  # rounds, after which the updates die away
 _FAINT = 100.0
@@ -115,7 +115,7 @@ class EdgeAdapter(Adapter):
         vigour = min(1.0, _SETTLING / self.due)
         wanted = edges.rho * factor**vigour
         # On a proximal edge a large ρ keeps the two ends still, and not merely together.
-        highest = np.where(edges.proximal, 1e4, 1e8) * self.first_rho
+        highest = np.where(edges.proximal, 1e4, 1e7) * self.first_rho
         self.links.set_rho(np.clip(wanted, self.lowest, highest))
         if problem.task.p > 1:
             factor = self._by_column(*problem.world.sum(movement.by_column)) ** vigour

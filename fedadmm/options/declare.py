@@ -61,8 +61,9 @@ def declarations(group: Any) -> dict[str, Declaration]:
 
 def changed(options: OptionGroup) -> list[str]:
     """The names of the options that are not at their defaults."""
-    plain = {name: _plain(default) for name, default in options._defaults.items()}
-    return [name for name, value in settings(options).items() if value != plain[name]]
+    given, usual = vars(options), options._defaults
+    touched = (name for name in options._declared if given[name] is not usual[name])
+    return [name for name in touched if _plain(given[name]) != _plain(usual[name])]
 
 
 def checked(group: type[Group], given: dict[str, Any]) -> Group:

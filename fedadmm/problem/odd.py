@@ -4,6 +4,7 @@ Either is a gap on the logarithmic scale that the column's own skew does not exp
 only moments, and histograms with two bins to a doubling. Everything here is collective.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,7 @@ _HOPELESS = 1e150  # its square overflows
 _ROUNDING_GAP = 1e6  # beyond it, any number of cells are wild
 _FEWEST_VALUES = 3
 _BINS, _BINS_PER_OCTAVE = 320, 2
+_LEAST = 2 ** (-_BINS / 2 / _BINS_PER_OCTAVE)  # of the first bin
 
 
 def odd_devices(task: Task) -> Flags:
@@ -109,20 +111,20 @@ def _ordinary_range(world: World, values: Floats) -> tuple[float, float, float]:
     The centre is 0 unless the values keep away from that. The tail index is that of Hill (1975),
     "A simple general approach to inference about the tail of a distribution".
     """
-    near = values
+    mean = spread = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(2):  # the second time without what is far out
+        for again in (False, True):  # the second time without what is far out
+            near = values[np.abs(values - mean) <= 2 * spread] if again else values
             total, squares, count = world.sum(np.array([near.sum(), near @ near, len(near)]))
             mean = total / max(count, 1)
             spread = np.sqrt(max(squares / max(count, 1) - mean**2, (1e-7 * mean) ** 2))
-            near = values[np.abs(values - mean) <= 2 * spread]
     centre = float(mean) if abs(mean) > 2 * spread else 0.0
-    distances = np.abs(values[np.diff(values, prepend=np.nan) != 0] - centre)  # a run counts once
-    counts = world.sum(
-        np.bincount(_bins(distances[distances > 1e-7 * abs(centre)]), minlength=_BINS)
-    )
-    at = np.flatnonzero(counts)
-    below, gaps = counts[at].cumsum(), np.diff(at)
+    distances = np.abs(values - centre)
+    distances[1:][values[1:] == values[:-1]] = 0  # a run counts once
+    bins = _bins(distances[distances > 1e-7 * abs(centre)])
+    counts = world.sum(np.bincount(bins, minlength=_BINS))
+    at = counts.nonzero()[0]
+    below, gaps = counts[at].cumsum(), at[1:] - at[:-1]
     for i in np.flatnonzero(gaps >= _width(_WILD_GAP)):
         inner = np.repeat(at[: i + 1], np.minimum(counts[at[: i + 1]], _TAIL + 1).astype(int))
         tail = inner[-1 - np.clip(int(below[i]) // 8, _TAIL // 5, _TAIL) :]
@@ -161,8 +163,7 @@ def _medians(device: Ints, values: Floats, count: int) -> Floats:
 
 def _bins(scales: Floats) -> Ints:
     """Each scale's bin, or -1 for 0."""
-    with np.errstate(divide="ignore"):
-        bins = np.clip(_BINS_PER_OCTAVE * np.log2(scales) + _BINS / 2, 0, _BINS - 1)
+    bins = np.minimum(_BINS_PER_OCTAVE * np.log2(np.maximum(scales, _LEAST)) + _BINS / 2, _BINS - 1)
     return np.where(scales > 0, bins.astype(np.int64), -1)
 
 
@@ -174,8 +175,10 @@ def _sides(world: World, scales: Floats, ratio: float, gap: float, spreads: floa
     """
     bins = _bins(scales)
     counts = world.sum(np.bincount(bins[bins >= 0], minlength=_BINS)).astype(int)
-    if not len(ordered := np.repeat(np.arange(_BINS), counts)):
+    at = counts.nonzero()[0]
+    if not (at[1:] - at[:-1] >= _width(gap)).any():
         return np.zeros_like(bins)
+    ordered = np.repeat(np.arange(_BINS), counts)
     median = ordered[(len(ordered) - 1) // 2]
     group = np.cumsum(np.diff(ordered, prepend=ordered[0]) >= _width(gap))
     ordinary = ordered[group == group[(len(ordered) - 1) // 2]]
@@ -187,4 +190,4 @@ def _sides(world: World, scales: Floats, ratio: float, gap: float, spreads: floa
 
 
 def _width(ratio: float) -> float:
-    return float(_BINS_PER_OCTAVE * np.log2(ratio))
+    return _BINS_PER_OCTAVE * math.log2(ratio)
