@@ -9,7 +9,6 @@ from fedadmm.admm.presence import Participants
 from fedadmm.admm.start import shifted
 from fedadmm.arrays import Floats, Singles
 from fedadmm.network.world import World
-from fedadmm.problem.task import Groups
 
 _FIRST_ROUND = 25  # an easy solve is nearly over by then
 _MEMORY = 5
@@ -110,17 +109,13 @@ class Accelerator:
         if not (isinstance(nodes, ExactStep) and (valley := problem.valley)):
             return False
         theta = valley.inward(problem.outward(nodes.theta))
-        lowest = shifted(valley, theta).theta
-        before, after = (valley.terms.evaluate(one)[0] for one in (theta, lowest))
-        size = np.abs(after) + 1e-6 * links.scales.lengths(nodes.theta, after) ** 2
-        groups = Groups(problem.task, problem.task.graph.components)
-        step = problem.inward(valley.outward(lowest - theta))
+        lowest = shifted(valley, theta, nodes.settings.tol)
+        step = problem.inward(valley.outward(lowest.theta - theta))
         links.edges.state += step[links.block.ends[:, :1]]
         links.place(links.variables())
         nodes.jump(nodes.theta + step)
         self.before = []
-        excess = groups.totals(before - after - nodes.settings.tol * size)
-        return bool(problem.world.max((excess > 0).any()))
+        return lowest.steps > 1
 
     def trade(self, round: int, theta: Floats, relax: float, who: Participants) -> None:
         """As `Links.trade`, but the messages may be extrapolated before they are sent."""

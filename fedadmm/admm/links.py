@@ -33,7 +33,7 @@ class Links:
         self.all = slice(0, count)
         self.joint = False
         """Whether each rank solves its devices together."""
-        self.scales = Scales(problem, self.edges)
+        self.scales = Scales(problem)
         self._own, self._far = messages[block.cut].swapaxes(0, 1)
         self._sent, self._heard = buffers = np.empty((2, *self._own.shape))
         self._parcels = [{rank: one[at] for rank, at in block.groups.items()} for one in buffers]

@@ -14,10 +14,9 @@ from fedadmm.admm.nodes.exact import ExactStep
 from fedadmm.admm.problem import Problem
 from fedadmm.arrays import Floats, Ints
 from fedadmm.model.penalties import PENALTIES, soft_threshold
-from fedadmm.problem.newton import slope_search
 
 LARGEST = 1000  # coefficients in all, since the Hessian is dense
-_STEPS, _INNER_STEPS = 300, 25
+_STEPS, _INNER_STEPS, _CUTS = 300, 25, 50
 _GOAL = 1e-10
 
 
@@ -120,19 +119,16 @@ class Polish:
         diagonal += self.damping * np.where(ties > 0, ties, problem.norm)
         parts = problem.world.gather((block.devices, own, block.pairs, edges))
         gradient = federation.gather(point.gradient)
-        step, tried = (
-            federation.scatter(_solved(parts, -gradient) if parts else gradient),
-            {0.0: point},
-        )
-
-        def slope(length: float) -> float:
-            if length not in tried:
-                tried[length] = self.at(point.theta + length * step)
-            return float(self.problem.world.sum(np.vdot(tried[length].gradient, step)))
-
-        length = slope_search(slope)
-        self.damping = float(np.clip(self.damping * (0.1 if length > 0.3 else 10), 1e-16, 1e-2))
-        return tried[length]
+        step = federation.scatter(_solved(parts, -gradient) if parts else gradient)
+        # The search reads slopes and no values, so a large constant in those does no harm.
+        first = problem.world.sum(np.vdot(point.gradient, step))
+        for cuts in range(_CUTS if first < 0 else 0):
+            trial = self.at(point.theta + step / 2**cuts)
+            if problem.world.sum(np.vdot(trial.gradient, step)) <= -1e-3 * first:
+                self.damping = float(np.clip(self.damping * (10 if cuts > 1 else 0.1), 1e-16, 1e-2))
+                return trial
+        self.damping = min(10 * self.damping, 1e-2)
+        return point
 
     def _edge_hessians(self, gaps: Floats) -> Floats:
         """(E, p, p): the penalty's curvature C and the parameters S in series, C(C + S)⁻¹S."""

@@ -7,8 +7,6 @@ import numpy as np
 
 from fedadmm.admm.problem import Problem
 from fedadmm.arrays import Floats, inner
-from fedadmm.kernels import backend
-from fedadmm.kernels.edges import Edges
 from fedadmm.model.risk import LossRisks
 from fedadmm.problem.smooth import Quadratic
 
@@ -19,12 +17,13 @@ _ROUNDING = 1e-13  # of a sum, relative to its terms
 class Scales:
     """Takes no communication, and does not depend on the partition."""
 
-    def __init__(self, problem: Problem, edges: Edges) -> None:
-        self.problem, self.edges, task, block = problem, edges, problem.task, problem.block
+    def __init__(self, problem: Problem) -> None:
+        self.problem, task, block = problem, problem.task, problem.block
         self.ample = task.sizes > 2 * task.p
         """Devices with enough rows to show their own noise."""
         curvature, natural = _curvatures(problem)
-        self.curvature, self.natural = np.ascontiguousarray(curvature), _ALIKE * natural
+        self.curvature, self.natural = curvature, _ALIKE * natural
+        self._root_curvature = np.sqrt(curvature)
         self.norm, self.l1 = problem.norm, None
         if problem.l1 is not None:
             self.l1 = np.where(problem.l1 > 0, problem.l1, np.inf)
@@ -71,29 +70,10 @@ class Scales:
         noise = np.where(natural > 0, np.minimum(lengths, natural), lengths)[:, None]
         size = np.sqrt(inner(self.curvature, squares)) + lengths + natural
         # α is ρ times a difference of messages. That excuses no ρ so large that θ stands still.
-        messages = np.sqrt((squares @ norm)[:, None] / norm) * np.minimum(rho, norm)
-        rounding = _ROUNDING * (np.sqrt(self.curvature) * size[:, None] + duals)
+        messages = np.sqrt(squares @ norm)[:, None] * (np.minimum(rho, norm) / np.sqrt(norm))
+        rounding = _ROUNDING * (self._root_curvature * size[:, None] + duals)
         rounding += np.minimum(_ROUNDING * messages, 1e-3 * weakest)
         return np.minimum(noise * self.leverage, np.maximum(duals, weakest)), rounding
-
-    def imbalances(
-        self, imbalance: Floats, theta: Floats, lengths: Floats, duals: Floats, tol: float
-    ) -> Floats:
-        """Three squared lengths per device: of its `imbalance` in its own units, which is below
-        `tol` if rounding could explain it; of the same in the pooled curvature's; and of what α's
-        rounding errors, divided by ρ, do to β."""
-        load, metric = self.problem.block.at_devices(self.edges.rho), self.edges.metric
-        out = np.empty((3, len(theta)))
-        if backend.core:
-            given = imbalance, np.ascontiguousarray(theta), lengths, duals, load, metric
-            backend.core.imbalances(vars(self), *theta.shape, *given, tol, out)
-            return out
-        rho = np.outer(load, metric)
-        unit, rounding = self.gradient_units(theta, lengths, duals, rho)
-        out[0] = np.square(imbalance / (unit + rounding / tol)).sum(axis=1)
-        out[1] = np.square(imbalance) @ (1 / self.norm)
-        out[2] = np.square(1e-2 * rounding / tol / np.where(rho > 0, rho, np.inf)) @ self.norm
-        return out
 
 
 def _curvatures(problem: Problem) -> tuple[Floats, Floats]:

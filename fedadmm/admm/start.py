@@ -14,7 +14,6 @@ from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.dense import apply, pseudo_inverses
 from fedadmm.kernels.multigrid import Multigrid
-from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.penalties import L1, L2
 from fedadmm.model.side_inputs import Reference
 from fedadmm.problem.fits import null_fit, pooled_fit
@@ -86,26 +85,22 @@ def direct_start(problem: Problem) -> State | None:
     if graph.weights.max() > _UNEVEN * graph.weights.min() or problem.by_term:
         return None
     dual_norm = np.inf if objective.phi.coordinatewise else 2
-    labels, theta = graph.components, task.everywhere(problem.pooled)
-    sizes = np.bincount(labels)
-
-    def means(values: Floats) -> Floats:
-        return (group_sums(len(sizes), labels, values) / sizes[:, None])[labels]
-
+    groups, theta = Groups(task, graph.components), task.everywhere(problem.pooled)
+    sizes = np.bincount(groups.of)[groups.of, None]
     gradients = problem.smooth.evaluate(theta)[1]
     # No device's edges can carry more than this, and its gradient is yet to move by about the mean.
     most = problem.lam * task.block.at_devices(graph.weights)
-    most += 10 * np.linalg.norm(means(gradients), dual_norm, axis=1)
+    most += 10 * np.linalg.norm(groups.sums(gradients) / sizes, dual_norm, axis=1)
     if (np.linalg.norm(gradients, dual_norm, axis=1) > most).any():
         return None
-    if len(sizes) > 1 or objective.prior:  # otherwise the fused fit is the pooled one
+    if groups.count > 1 or objective.prior:  # otherwise the fused fit is the pooled one
         if task.model.kinked or task.model.smoothness is not None:
             return None
         theta, converged, _ = shifted(problem, problem.start())
         if not converged.all():
             return None
         gradients = problem.smooth.evaluate(theta)[1]
-    drops = _flows(problem, gradients - means(gradients))
+    drops = _flows(problem, gradients - groups.sums(gradients) / sizes)
     if not np.linalg.norm(drops, dual_norm, axis=1).max() <= problem.lam:
         return None
     theta, alpha = problem.outward(theta), problem.outward(graph.weights[:, None] * drops)
@@ -115,7 +110,7 @@ def direct_start(problem: Problem) -> State | None:
     return start
 
 
-def shifted(problem: Problem, theta: Floats) -> Minimum:
+def shifted(problem: Problem, theta: Floats, tol: float = 1e-13) -> Minimum:
     """θ, with each component moved as one to where its rows fit best. Collective.
 
     That changes no difference across an edge. What the rows leave open stays as it is.
@@ -131,9 +126,8 @@ def shifted(problem: Problem, theta: Floats) -> Minimum:
         step = -apply(pseudo_inverses(hessians), gradients)
         return step, -inner(gradients, step)
 
-    found = newton(
-        evaluate, direction, np.zeros((groups.count, theta.shape[1])), world=problem.world
-    )
+    start, atol = np.zeros((groups.count, theta.shape[1])), tol * (1e-3 * problem.least_scale) ** 2
+    found = newton(evaluate, direction, start, tol=tol, atol=atol, world=problem.world)
     return found._replace(theta=theta + found.theta[groups.of])
 
 

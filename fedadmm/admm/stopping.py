@@ -17,7 +17,7 @@ import numpy as np
 
 from fedadmm.admm.nodes.base import NodeStep, spacing
 from fedadmm.admm.state import State
-from fedadmm.arrays import Flags, Floats
+from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import RunError, some
 
 _LONG, _LONG_JOINTLY = 100, 20  # rounds; a joint solve goes as far in one as others in several
@@ -95,7 +95,10 @@ class Monitor:
 
     def _next_check(self, round: int) -> int:
         """Checks thin out, and come early when the end is in sight."""
-        regular = (round // spacing(round) + 1) * spacing(round)
+        every = spacing(round)
+        if self.nodes.stochastic:  # one check costs as much as tens of these rounds
+            every = 200 if round >= 2000 else 50 if round >= 500 else every
+        regular = (round // every + 1) * every
         if self.nodes.stochastic or len(self._residuals) < 2:
             return regular
         (then, before), (now, after) = self._residuals
@@ -117,8 +120,12 @@ def check(nodes: NodeStep, present: int, tol: float = 0.0) -> Check:
         found = found._replace(differences=np.subtract(*links.at_ends(theta).swapaxes(0, 1)))
     lengths, tol = scales.lengths(theta, values), min(tol, 1e-8) or 1e-8
     imbalance = problem.stationarity(theta, gradients - found.dual_sum)
-    dual, absolute, blur = scales.imbalances(imbalance, theta, lengths, found.dual_size, tol)
-    lengths += np.minimum(np.sqrt(blur), 10 * lengths)
+    rho = links.load()
+    unit, rounding = scales.gradient_units(theta, lengths, found.dual_size, rho)
+    relative = imbalance / (unit + rounding / tol)
+    dual, absolute = inner(relative, relative), np.square(imbalance) @ (1 / problem.norm)
+    blur = problem.lengths(rounding / np.where(rho > 0, rho, np.inf))  # in β, of α's rounding
+    lengths += np.minimum(1e-2 / tol * blur, 10 * lengths)
     primal = found.primal_residual / lengths**2
     wild = ~((absolute < (1e30 * problem.scale) ** 2) & np.isfinite(primal + dual))
     penalties = problem.objective.edge_terms(problem.ties, block.pairs, found.differences)

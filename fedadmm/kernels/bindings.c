@@ -7,7 +7,6 @@
 #include "cox.h"
 #include "edges.h"
 #include "forest.h"
-#include "imbalance.h"
 #include "multigrid.h"
 #include "multinomial.h"
 #include "quantile.h"
@@ -55,12 +54,6 @@ static Edges as_edges(PyObject *fields) {
                    FIELD(floats, weights), FIELD(floats, metric), FIELD(floats, mask),
                    FIELD(floats, stiffness), FIELD(floats, slack), FIELD(float, lam),
                    FIELD(int, code), FIELD(floats, joined)};
-}
-
-static Scales as_scales(PyObject *fields) {
-    return (Scales){FIELD(floats, norm), FIELD(floats, curvature), FIELD(floats, leverage),
-                    FIELD(floats, natural), FIELD(floats, faintest), FIELD(floats, linear),
-                    FIELD(floats, quadratic), FIELD(floats, l1)};
 }
 
 static Span as_span(PyObject *fields) {
@@ -167,8 +160,6 @@ BIND(sweep, sweep(REF(edges, 0), INT(1), INT(2), FLOATS(3), ARG(float, 4), ARG(f
 BIND(residuals, residuals(REF(edges, 0), FLOATS(1), FLOATS(2), FLOATS(3), FLOATS(4), FLOATS(5), FLOATS(6)))
 BIND(update_variables, update_variables(REF(edges, 0), FLOATS(1), FLOATS(2), FLOATS(3), FLOATS(4)))
 BIND(place, place(REF(edges, 0), FLOATS(1)))
-BIND(imbalances, imbalances(REF(scales, 0), INT(1), INT(2), FLOATS(3), FLOATS(4), FLOATS(5), FLOATS(6),
-                            FLOATS(7), FLOATS(8), ARG(float, 9), FLOATS(10)))
 BIND(sgd_span, return run_span(ARG(span, 0), REF(sgd, 1), NULL, PyTuple_GetItem(args, 2)))
 BIND(saga_span, return run_span(ARG(span, 0), NULL, REF(saga, 1), PyTuple_GetItem(args, 2)))
 

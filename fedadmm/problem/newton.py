@@ -62,27 +62,6 @@ def line_search(
     return lengths
 
 
-def slope_search(slope: Callable[[float], float]) -> float:
-    """A length up to 1 near the minimum of a convex function on a line, given its `slope`.
-
-    It reads no values, so a large constant in them does no harm.
-    """
-    low, high, first = 0.0, 1.0, slope(0.0)
-    if not first < 0:
-        return 0.0
-    if slope(high) <= -1e-3 * first:
-        return high
-    for _ in range(60):
-        length = high / 8 if low == 0 else (low + high) / 2
-        if not (found := slope(length)) <= 0:
-            high = length
-        elif found >= 0.3 * first:
-            return length
-        else:
-            low = length
-    return low
-
-
 def newton(
     evaluate: Callable[[Floats, Flags], tuple[Floats, Floats]],
     direction: Callable[[Floats, Floats, Flags], tuple[Floats, Floats]],

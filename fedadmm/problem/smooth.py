@@ -113,7 +113,7 @@ class Quadratic:
         step = theta - self.centre[at]
         gradients = self.gradients[at] + apply(self.curvatures[at], step)
         values = self.values[at] + inner(step, gradients + self.gradients[at]) / 2
-        if self.source and len(far := np.flatnonzero(values < 1e-4 * self.values[at])):
+        if self.source and len(far := (values < 1e-4 * self.values[at]).nonzero()[0]):
             devices = far if which is None else which[far]
             values[far], gradients[far] = self.source.evaluate(theta[far], devices)
         return values, gradients

@@ -10,6 +10,7 @@ from fedadmm.admm import polish
 from fedadmm.errors import InputError
 from fedadmm.kernels import backend
 from tests import sweep
+from tests.launch import python
 from tests.oracle import Case, coefficients, draw, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -19,7 +20,7 @@ CHAIN = [(0, 1), (1, 2), (2, 3)]
 
 @pytest.fixture
 def rounds_alone(monkeypatch):
-    """As on several ranks, where Newton's method cannot finish a slow solve."""
+    """As on a large problem, where Newton's method cannot finish a slow solve."""
     monkeypatch.setattr(polish, "LARGEST", 0)
 
 
@@ -37,6 +38,28 @@ def test_a_random_problem_on_both_back_ends(seed, monkeypatch):
     assert outcome in ("converged", "refused")
     monkeypatch.setattr(backend, "core", None)
     assert sweep.verdict(trial, best)[0] == outcome
+
+
+@pytest.mark.parametrize("seed", [19, 51, 89, 164, 214, 310, 597, 1457])
+def test_an_ill_conditioned_problem(seed):
+    trial = sweep.ill_conditioned(seed)
+    assert sweep.verdict(trial, trial.reference(), rounds=1000)[0] == "converged"
+
+
+def test_a_valley_is_followed_without_newton(rounds_alone):
+    trial = sweep.ill_conditioned(180)
+    assert sweep.verdict(trial, trial.reference(), rounds=1000)[0] == "converged"
+
+
+def test_newton_finishes_on_several_ranks():
+    script = (
+        "from mpi4py import MPI; from tests import sweep\n"
+        "fit = sweep.trial(293).fit(rounds=500, comm=MPI.COMM_WORLD)\n"
+        "MPI.COMM_WORLD.rank or print(fit.status_, fit.objective_)"
+    )
+    status, objective = python("-c", script, ranks=3).stdout.split()
+    assert status == "converged"
+    assert float(objective) == pytest.approx(sweep.trial(293).fit().objective_, rel=1e-8)
 
 
 def test_the_sweep_sees_a_fit_that_stops_early():

@@ -2,7 +2,6 @@
 
 import importlib
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from numpy.testing import assert_allclose
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fedadmm.admm.scales import Scales
 from fedadmm.kernels import backend, dense, edges, forest, risk, streams
 from fedadmm.kernels.components import components
 from fedadmm.kernels.sparse import sparse_product
@@ -41,26 +39,12 @@ def same(monkeypatch):
     return compare
 
 
-@pytest.mark.parametrize("p", WIDTHS)
-@pytest.mark.parametrize("sparse", [False, True])
-def test_imbalances(same, p, sparse):
-    rng, count = np.random.default_rng(p), 200
-
-    def wide(*shape):
-        return 10 ** rng.uniform(-8, 8, shape)
-
-    def sometimes(value, *shape):
-        return np.where(rng.random(shape) < 0.3, value, wide(*shape))
-
-    scales = Scales.__new__(Scales)
-    scales.norm, scales.curvature, scales.leverage = wide(p), wide(count, p), wide(count, p)
-    scales.natural, scales.faintest = sometimes(0, count), sometimes(np.inf, count)
-    scales.linear, scales.quadratic = sometimes(np.inf, p), sometimes(0, p)
-    scales.l1 = sometimes(np.inf, count, p) if sparse else None
-    scales.edges = SimpleNamespace(rho=sometimes(0, count), metric=wide(p))
-    scales.problem = SimpleNamespace(block=SimpleNamespace(at_devices=np.asarray))  # an edge each
-    given = -wide(count, p), wide(count, p), wide(count), wide(count, p)
-    same(lambda: np.log(scales.imbalances(*given, 1e-8) + 1e-300))
+def test_pseudo_inverses_in_any_units():
+    x = np.random.default_rng(0).normal(size=(4, 30, 3))
+    x[1, :, 2], x[2, :, 2], x[3, :, 2] = x[1, :, 0] + 1e-4 * x[1, :, 2], x[2, :, 0], 0
+    units = np.outer([1e-9, 1, 1e9], [1e-9, 1, 1e9])
+    found = dense.pseudo_inverses(x.mT @ x * units) * units
+    assert_allclose(found, np.linalg.pinv(x) @ np.linalg.pinv(x).mT, rtol=1e-5, atol=1e-12)
 
 
 def sample(loss, p, extras):
