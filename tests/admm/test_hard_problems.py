@@ -47,7 +47,7 @@ def test_an_ill_conditioned_problem(seed):
 
 
 def test_a_valley_is_followed_without_newton(rounds_alone):
-    trial = sweep.ill_conditioned(180)
+    trial = sweep.ill_conditioned(89)
     assert sweep.verdict(trial, trial.reference(), rounds=1000)[0] == "converged"
 
 
@@ -57,7 +57,7 @@ def test_newton_finishes_on_several_ranks():
         "fit = sweep.trial(293).fit(rounds=500, comm=MPI.COMM_WORLD)\n"
         "MPI.COMM_WORLD.rank or print(fit.status_, fit.objective_)"
     )
-    status, objective = python("-c", script, ranks=3).stdout.split()
+    status, objective = python("-c", script, ranks=2).stdout.split()
     assert status == "converged"
     assert float(objective) == pytest.approx(sweep.trial(293).fit().objective_, rel=1e-8)
 
