@@ -173,7 +173,11 @@ class Models:
             return self
         standardized = self.scaling.standardized(self.coefficients)
         phi = Objective(penalty=self.settings["penalty"] or "squared").phi
-        added = self.scaling.user_units(_settled(graph, standardized, phi, self._inside_phi()))
+        # Slopes that were learnt within devices would leave a new one's level to chance.
+        shift = [self.record.get("case_mix_shift", {}).get(name, 0.0) for name in self.columns]
+        added = self.scaling.user_units(
+            _settled(graph, standardized, phi, self._inside_phi()) + shift
+        )
         notes.say(
             f"{counted(len(added), 'new device')} took coefficients from neighbours: "
             f"{some(graph.names[count:])}."

@@ -7,6 +7,7 @@ from fedadmm.errors import Notes, some
 from fedadmm.model.cox import CoxRisks
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
+from fedadmm.posterior.constants import COLLINEAR
 from fedadmm.posterior.effect import common_effects, own_effects
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.hazards import hazard_levels
@@ -86,6 +87,9 @@ def describe(
     if apart := task.names_where(~fits[0].prior.regular):
         estimate.details["left_out"] = apart
         estimate.details["outliers"] = task.names_where(~fits[0].prior.regular & used)
+    if len(fits[0].beta) > task.p and not fits[0].prior.shared:
+        shift = _case_mix_shift(fits[0]).tolist()
+        estimate.details["case_mix_shift"] = dict(zip(task.columns, shift, strict=True))
     if dependence:
         estimate.details["dependence"] = dependence._asdict()
         notes.say(_DEPENDENCE[dependence.kind].format(dependence.share * dependence.decay))
@@ -101,6 +105,16 @@ def describe(
             "its intervals may be off. Look for columns that are nearly collinear or that all but "
             "separate the responses, or give a number for --lam."
         )
+
+
+def _case_mix_shift(fit: Posterior) -> Floats:
+    """What a new device's rows say of its level: the pooled regression of the case mix's effect."""
+    task, hessians = fit.likelihood.task, fit.likelihood.hessians[fit.likelihood.used]
+    effects = (fit.prior.case_mix @ fit.beta[task.p :])[fit.likelihood.used]
+    effects -= task.world.sum(effects.sum(axis=0)) / task.filled
+    information = task.world.sum(hessians.sum(axis=0))
+    scores = task.world.sum(np.einsum("ujk,uk->j", hessians, effects))
+    return np.asarray(np.linalg.pinv(information, COLLINEAR, hermitian=True) @ scores)
 
 
 def _name_unidentified(population: Population, blank: Flags, notes: Notes) -> None:

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from public_data import DataSet, areas, in_folder, panels
+from public_data import DataSet, areas, groups, in_folder, panels
 from sklearn.metrics import log_loss, mean_poisson_deviance, mean_squared_error
 from unseen_data import unseen
 
@@ -89,7 +89,7 @@ def main() -> None:
     print("| Data | Loss | Best peer | Ratio | Seconds | Structure |\n|---|--:|---|--:|--:|---|")
     ratios = []
     with tempfile.TemporaryDirectory() as scratch:
-        design = chain(panels(), areas(), in_folder(args.data) if args.data else ())
+        design = chain(panels(), groups(), areas(), in_folder(args.data) if args.data else ())
         for data in design if args.design else unseen():
             if args.only and data.name not in args.only:
                 continue

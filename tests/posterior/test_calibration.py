@@ -106,6 +106,16 @@ def test_case_mix_does_not_bias_a_slope():
     assert terms["p_varies"][0] < 1e-4
 
 
+def test_a_new_device_is_predicted_by_what_its_case_mix_says():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(100), 5)
+    means = rng.normal(size=100)[site]
+    x = (means + 0.5 * rng.normal(size=500))[:, None]
+    y = 0.5 * x[:, 0] - means + rng.normal(size=500)
+    fit = NetworkFusion().fit(x, y, devices=site)
+    pooled = sm.OLS(y, sm.add_constant(x)).fit().fittedvalues
+    assert_allclose(fit.predict(x, devices=site * 0 + 100, graph="complete"), pooled, atol=0.1)
+
+
 @pytest.mark.parametrize(("model", "kind"), [("quantile", "visits"), ("poisson", "period")])
 def test_ranks_judge_the_noise_alike(model, kind, tmp_path):
     one = draw(model, kind, 7, 0.3, 0)
