@@ -37,7 +37,9 @@ def can_polish(problem: Problem) -> bool:
     task = problem.task
     known = type(problem.objective.phi) in PENALTIES.values()
     small = task.graph.size * task.p <= LARGEST and len(task.graph.edges) * task.p**2 <= LARGEST**2
-    return known and small and not problem.by_term
+    # The root would learn each device's Hessian, which sites that keep their rows do not owe it.
+    withheld = task.world.size > 1 and task.federation.min_count > 0
+    return known and small and not (problem.by_term or withheld)
 
 
 def polish(nodes: ExactStep) -> bool:

@@ -1,6 +1,7 @@
 """Faint edges, loud devices, wild responses and collinear columns, and a slice of the sweep."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +10,12 @@ from numpy.testing import assert_allclose
 from fedadmm.admm import polish
 from fedadmm.errors import InputError
 from fedadmm.kernels import backend
+from fedadmm.problem.objective import Objective
+from fedadmm.studies.simulation.simulate import simulate
 from tests import sweep
 from tests.launch import python
 from tests.oracle import Case, coefficients, draw, reference
+from tests.tuning.test_tuning import task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -144,3 +148,12 @@ def test_newton_finishes_what_the_rounds_are_slow_on(monkeypatch):
     assert trial.fit(rounds=500).status_ == "converged"
     monkeypatch.setattr(polish, "LARGEST", 0)
     assert trial.fit(rounds=500).status_ == "round_limit"
+
+
+@pytest.mark.parametrize(("min_count", "allowed"), [(0, True), (3, False)])
+def test_ranks_that_keep_their_rows_send_the_root_no_hessians(min_count, allowed):
+    task = task_of(simulate(devices=4, clusters=2, predictors=2))
+    task.federation = replace(task.federation, min_count=min_count)
+    task.world = SimpleNamespace(size=2)
+    problem = SimpleNamespace(task=task, objective=Objective(), by_term=None)
+    assert polish.can_polish(problem) == allowed
