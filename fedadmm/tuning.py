@@ -10,11 +10,13 @@ training share, and so flatter every model that leaves the intercept to the devi
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints, inner
 from fedadmm.errors import InputError, Notes, counted
 from fedadmm.kernels.streams import mix, stream_keys
@@ -39,6 +41,8 @@ Setting = dict[str, Any]
 _STRIDES = (8, 4, 2)  # steps of the grid: a factor of 10, then 3.2, then 1.8
 _REACH = 1e6  # no strength moves further than this factor from its guess
 _WORTH = 1e-5  # a smaller relative gain is no reason to move
+Show = Callable[[float, str], None]
+"""Hears of progress, from 0 to 1."""
 
 
 class Split:
@@ -282,3 +286,20 @@ def _plain(value: object) -> object:
     if value is None:
         return math.nan
     return value if isinstance(value, str | float | int) else type(value).__name__
+
+
+@dataclass
+class Choice:
+    """What is to be solved, with the evidence for it. The tables are right on the root."""
+
+    objective: Objective
+    kept: Flags | None = None
+    """The edges that F has, if not all."""
+    structure: str | None = None
+    tables: dict[str, Columns] = field(default_factory=dict)
+    tuning: dict[str, Any] = field(default_factory=dict)
+    """For run.json, with the `flags` that repeat the fit."""
+    start: State | None = None
+    """What is already known of the minimiser."""
+    graph: Graph | None = None
+    """On a complete graph, the few edges that F needs in place of those that are `kept`."""

@@ -10,7 +10,6 @@ from fedadmm.admm.plan import Plan
 from fedadmm.arrays import Columns, Flags
 from fedadmm.errors import InputError, Notes, RunError, counted, some
 from fedadmm.methods.baselines import global_theta
-from fedadmm.methods.choice import Show
 from fedadmm.methods.dispatch import estimate_of
 from fedadmm.methods.knn.ranking import is_estimated, ranking_of
 from fedadmm.methods.outcome import Outcome, Trial, label_of
@@ -32,7 +31,7 @@ from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
 from fedadmm.problem.scaling import Scaling
 from fedadmm.problem.task import Task
-from fedadmm.tuning import Split, third
+from fedadmm.tuning import Show, Split, third
 
 _TOL = 1e-6  # of fusion's last solve: a tighter one changes no printed digit
 

@@ -14,8 +14,7 @@ import numpy as np
 from fedadmm.admm.asynchronous import final_estimate
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
-from fedadmm.errors import InputError, Notes, RunError, some
-from fedadmm.methods.choice import Choice, Show
+from fedadmm.errors import InputError, Notes, RunError
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Graph
 from fedadmm.model.sparse import Sparse
@@ -23,12 +22,12 @@ from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
+from fedadmm.tuning import Choice, Show
 
 if TYPE_CHECKING:
     from fedadmm.methods.structure import Evidence
     from fedadmm.methods.validation import Validation
 
-_SMALL = 20_000  # up to this many coefficients, the path keeps them all and is validated throughout
 _LISTED = 500  # devices of a complete graph, up to which edges.csv has all pairs
 
 
@@ -68,8 +67,8 @@ def fit_fusion(
         tested = task.with_graph(task.graph.keeping_edges(selection.kept))
     elif task.graph.is_complete and (plan.is_experiment or options.refit or options.lam != "auto"):
         tested = task.with_graph(Graph(task.graph.names, task.graph.edges, task.graph.weights))
-    tuner = _Tuner(task, tested, options, partial(_show, plan))
-    choice = tuner.choice(notes, evidence if tested is task else None)
+    show, evidence = partial(_show, plan), evidence if tested is task else None
+    choice, evidence, validation = _tuned(task, tested, options, evidence, show, notes)
     if choice.tuning and (plan.node_step.stochastic or plan.attendance is not None):
         notes.say("The search used all rows, with every device present.")
     graph = choice.graph if choice.kept is None else tested.graph.keeping_edges(choice.kept)
@@ -96,17 +95,22 @@ def fit_fusion(
         add_refit(task, objective, estimate, options.confidence, notes)
     if choice.kept is not None and not selection:
         estimate.edge_columns["kept"] = choice.kept.astype(np.int64)
-    if path:
+    if path and (options.lam_path or (options.lam == "auto" and choice.tuning and validation)):
+        from fedadmm.methods.validation import given_path
+
         with optional("the path along λ", notes):
-            _add_path(solved, choice, tuner, estimate, notes)
-    if tuner.evidence:
-        tuner.evidence.describe(estimate, notes)
+            if options.lam_path:
+                estimate.tables |= given_path(solved, objective, options, notes)
+            elif validation:
+                estimate.tables |= validation.path(solved, choice, estimate)
+    if evidence:
+        evidence.describe(estimate, notes)
         if path:
-            tuner.show(0.99, "intervals")
+            show(0.99, "intervals")
             with optional("the intervals", notes):
-                tuner.evidence.add_findings(estimate, notes)
-    if tuner.validation and choice.tuning:  # the path may have scored more candidates
-        estimate.tables |= tuner.validation.tables()
+                evidence.add_findings(estimate, notes)
+    if validation and choice.tuning:  # the path may have scored more candidates
+        estimate.tables |= validation.tables()
     return estimate
 
 
@@ -118,38 +122,36 @@ def _needs_hessians(task: Task, options: NetworkFusionOptions, plan: Plan) -> bo
     return bool(searches or more or not (exact and Objective.of(options).is_wide(task)))
 
 
-class _Tuner:
-    """Chooses by marginal likelihood, or by folds if the user or the model wants. Collective."""
+def _tuned(
+    task: Task,
+    tested: Task,
+    options: NetworkFusionOptions,
+    known: "Evidence | None",
+    show: Show,
+    notes: Notes,
+) -> "tuple[Choice, Evidence | None, Validation | None]":
+    """By marginal likelihood, or by folds if the user or the model wants. Collective."""
+    if not options.structure and "auto" not in (options.lam, options.ridge):
+        return Choice(Objective.of(options)), None, None
+    from fedadmm.methods.structure import Evidence
+    from fedadmm.methods.validation import Validation
+    from fedadmm.posterior.design import has_posterior
 
-    def __init__(self, task: Task, tested: Task, options: NetworkFusionOptions, show: Show) -> None:
-        self.task, self.tested, self.options, self.show = task, tested, options, show
-        self.evidence: Evidence | None = None
-        self.validation: Validation | None = None
-
-    def choice(self, notes: Notes, known: "Evidence | None") -> Choice:
-        task, options = self.task, self.options
-        if not options.structure and "auto" not in (options.lam, options.ridge):
-            return Choice(Objective.of(options))
-        from fedadmm.methods.structure import Evidence
-        from fedadmm.methods.validation import Validation
-        from fedadmm.posterior.design import has_posterior
-
-        own_penalty = not isinstance(options.penalty, str | None)
-        if options.structure:
-            task.model.require(has_posterior(task), "--structure", "a likelihood")
-            if options.folds or own_penalty:
-                other = "--folds" if options.folds else "your own penalty"
-                raise InputError(f"--structure chooses what {other} would set. Drop one.")
-        if options.structure or (options.lam == "auto" and has_posterior(task)):
-            require_minimiser(task, Objective(pull=1.0, ridge=float(options.ridge != 0)))
-            self.evidence = known or Evidence(self.tested, options, self.show)
-            grouped = task.world.max(task.rows.group is not None)
-            by_folds = options.folds or grouped or options.lam_path or own_penalty
-            if options.structure or not by_folds:
-                return self.evidence.choice(notes)
-        self.validation = Validation(task, self.tested, options, self.show)
-        rival = None if options.lam_path or options.penalty else self.evidence
-        return self.validation.choice(rival, notes)
+    own_penalty, evidence = not isinstance(options.penalty, str | None), None
+    if options.structure:
+        task.model.require(has_posterior(task), "--structure", "a likelihood")
+        if options.folds or own_penalty:
+            other = "--folds" if options.folds else "your own penalty"
+            raise InputError(f"--structure chooses what {other} would set. Drop one.")
+    if options.structure or (options.lam == "auto" and has_posterior(task)):
+        require_minimiser(task, Objective(pull=1.0, ridge=float(options.ridge != 0)))
+        evidence = known or Evidence(tested, options, show)
+        grouped = task.world.max(task.rows.group is not None)
+        if options.structure or not (options.folds or grouped or options.lam_path or own_penalty):
+            return evidence.choice(notes), evidence, None
+    validation = Validation(task, tested, options, show)
+    rival = None if options.lam_path or options.penalty else evidence
+    return validation.choice(rival, notes), evidence, validation
 
 
 @contextmanager
@@ -159,32 +161,6 @@ def optional(what: str, notes: Notes) -> Iterator[None]:
         yield
     except (InputError, RunError, np.linalg.LinAlgError) as error:
         notes.warn(f"The fit stands, but {what} could not be worked out: {error}")
-
-
-def _add_path(task: Task, choice: Choice, tuner: _Tuner, estimate: Estimate, notes: Notes) -> None:
-    options, objective, small = tuner.options, choice.objective, task.graph.size * task.p <= _SMALL
-    if not (options.lam_path or (options.lam == "auto" and choice.tuning and tuner.validation)):
-        return
-    from fedadmm.methods.validation import Path
-
-    if options.lam_path:
-        path = Path(task, objective, Plan(tol=options.tol or Plan.tol))
-        path.visit(options.lam_path)
-        if missed := [lam for lam in options.lam_path if lam not in path.points]:
-            notes.warn(
-                f"The path leaves out λ = {some(missed)}, where there is no finite minimiser. "
-                "Add a --ridge or a --pull."
-            )
-        estimate.tables |= path.tables(True)
-        return
-    tuner.show(0.98, "tuning: the path")
-    path = Path(task, objective)
-    path.add(objective.lam, estimate)
-    if not choice.structure and tuner.validation and len(task.graph.edges):
-        path.extend()
-        for lam in path.points if small else ():
-            tuner.validation.score(tuner.validation.best | {"lam": lam})
-    estimate.tables |= path.tables(small)
 
 
 def _show(plan: Plan, done: float, text: str) -> None:

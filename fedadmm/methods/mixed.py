@@ -37,18 +37,11 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
     setting: Setting = {name: getattr(options, name) for name in applies if applies[name]}
     ridge = options.ridge == "auto" or (options.ridge is None and "auto" in setting.values())
     require_pooled_minimiser(task, replace(objective, ridge=objective.ridge or ridge))
-    search = None
-
-    def strengths(task: Task, setting: Setting) -> Floats:
-        """Per column, on a device's mean loss; NaN where it is to be estimated."""
-        level, slopes = (np.nan if (v := setting.get(n, "auto")) == "auto" else v for n in applies)
-        return np.where(task.slopes, slopes, level)
+    search, ridged = None, None if options.ridge is None else options.ridge == "auto"
 
     def fitted(task: Task, setting: Setting) -> Population:
-        shrinkage = strengths(task, setting) * task.mass / task.filled
-        return Population(
-            task, objective, None if options.ridge is None else options.ridge == "auto", shrinkage
-        )
+        shrinkage = _strengths(task, setting) * task.mass / task.filled
+        return Population(task, objective, ridged, shrinkage)
 
     def on_fold(split: Split, tried: Setting) -> Floats:
         return fitted(split.train, {n: split.scaled(v) for n, v in tried.items()}).start.mean
@@ -70,13 +63,20 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
     pooled = task.scaling.user_units(fit.beta[None, : task.p])[0]
     estimate.tables["pooled"] = {"column": list(task.columns), "coefficient": pooled}
     if population.fixed.all():
-        estimate.objective = _objective(task, objective, fit, strengths(task, setting))
+        estimate.objective = _objective(task, objective, fit, _strengths(task, setting))
     if search:
         search.record(estimate, notes)
     describe(population, [fit], estimate, notes)
     if findings and has_posterior(task):
-        add_findings(Variation(population), fit, [(1.0, fit, 0.0)], estimate, options, notes)
+        add_findings(Variation(population), fit, [(1.0, fit, np.zeros(1))], estimate, options, notes)
     return estimate
+
+
+def _strengths(task: Task, setting: Setting) -> Floats:
+    """Per column, on a device's mean loss; NaN where it is to be estimated."""
+    given = {name: value for name, value in setting.items() if value != "auto"}
+    level, slopes = (given.get(name, np.nan) for name in ("shrink_intercepts", "shrink_slopes"))
+    return np.asarray(np.where(task.slopes, slopes, level))
 
 
 def _objective(task: Task, objective: Objective, fit: Posterior, strengths: Floats) -> float:

@@ -12,13 +12,13 @@ import numpy as np
 from fedadmm.admm.start import JACOBI_STEPS, diffused
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Flags, Floats, Ints
-from fedadmm.methods.choice import Choice
 from fedadmm.posterior.by_term import TermClusters
 from fedadmm.posterior.field import Field
-from fedadmm.posterior.gaussian import Clusters, Posterior
+from fedadmm.posterior.gaussian import Posterior
+from fedadmm.posterior.moments import moments_of
 from fedadmm.problem.objective import Objective, Prior
 from fedadmm.problem.task import Groups, Task
-from fedadmm.tuning import on_grid
+from fedadmm.tuning import Choice, on_grid
 
 FUSING = {"alike": "l2", "clusters": "l2", "by-term": "l1"}
 """The structures that fuse, with their penalties."""
@@ -42,7 +42,7 @@ def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Fla
         lam = on_grid(float(np.exp(np.log(ties[smoothed]).mean())))
         ties /= lam
     elif name in FUSING:
-        labels = shared.labels if isinstance(shared, Clusters) else task.graph.components
+        labels = task.graph.components if prior.clusters is None else prior.clusters
         if not labels.any():  # fusion alone makes one value, and a row's weight will do
             pull = np.where(prior.variances == 0, 1 / prior.units, pull)
         partitions = [(labels, fused)]
@@ -77,11 +77,14 @@ def posed(task: Task, fit: Posterior, name: str, given: Objective, smoothed: Fla
 def _in_terms_of_risks(fit: Posterior) -> tuple[Floats, Floats, Floats]:
     """The shares; what F's 1 is worth to the posterior in each column; and the prior's forces."""
     task, regular, corrected = fit.likelihood.task, fit.prior.regular, fit.likelihood.at(fit.mean)
-    weight, raw = corrected.weights * task.risk.mass, corrected.uncorrected()
+    weights, weight = corrected.weights, corrected.weights * task.risk.mass
+    # F has each device's summed loss times its weight, as if the rows were what the model says.
+    gradients, information, _ = moments_of(task.risk, fit.mean).scores(None)
+    both = corrected.hessians, (weights * corrected.noise.curvatures)[:, None, None] * information
+    true, plain = task.world.sum([np.einsum("ujj->j", one[regular]) for one in both])
     total = float(task.world.sum(weight @ regular))
-    both = task.world.sum([np.einsum("ujj->j", one.hessians[regular]) for one in (corrected, raw)])
-    unit = total * np.where(both.all(axis=0), both[0] / (both[1] + 1e-300), 1.0)
-    forces = -raw.gradients / total
+    unit = total * np.where((true != 0) & (plain != 0), true / (plain + 1e-300), 1.0)
+    forces = -weights[:, None] * gradients / total
     if task.model.kinked:  # the mode is at a kink, where only the prior knows the subgradient
         forces += (fit.forces + corrected.gradients) / unit
     return np.where(weight > 0, weight / total, 1 / task.filled), unit, forces

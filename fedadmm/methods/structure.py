@@ -6,22 +6,21 @@ import numpy as np
 
 from fedadmm.arrays import Columns
 from fedadmm.errors import InputError, Notes
-from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.posed import FUSING, posed
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.graph import Complete
 from fedadmm.options.fit import NetworkFusionOptions
-from fedadmm.posterior.by_term import TermClusters, labels_by_term, partitions_of
+from fedadmm.posterior.by_term import labels_by_term, misplacement, partitions_of
 from fedadmm.posterior.constants import NEGLIGIBLE_CHANCE
 from fedadmm.posterior.findings import add_findings, describe
-from fedadmm.posterior.gaussian import Clusters, Posterior
+from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.mode import reported
 from fedadmm.posterior.partitions import numbered
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.structures import Structures
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning import as_flags
+from fedadmm.tuning import Choice, Show, as_flags
 
 _FAR_BEHIND = 20.0  # in log-evidence
 
@@ -73,9 +72,8 @@ class Evidence:
     def describe(self, estimate: Estimate, notes: Notes) -> None:
         """A structure that is far behind could not have won, however its iterations ended."""
         fits, final = self.structures.fits, self.final(self.name)
-        near = [
-            fit for fit in fits.values() if fit.evidence > fits[self.name].evidence - _FAR_BEHIND
-        ]
+        least = fits[self.name].evidence - _FAR_BEHIND
+        near = [fit for fit in fits.values() if fit.evidence > least]
         describe(self.population, [final, *near], estimate, notes)
 
     def add_findings(self, estimate: Estimate, notes: Notes) -> None:
@@ -83,7 +81,7 @@ class Evidence:
         fits = structures.fits | self._final
         chances["independent"] += chances.pop("alike")
         answers = [
-            (chance, fits[name], structures.misplacement(fits[name]))
+            (chance, fits[name], misplacement(structures.task, fits[name], structures.partitions))
             for name, chance in chances.items()
             if chance > NEGLIGIBLE_CHANCE
         ]
@@ -98,9 +96,8 @@ class Evidence:
         penalty = options.penalty or FUSING.get(name, "squared")
         given = replace(self.given, penalty=penalty, weighting=options.weighting or "sample")
         regular = task.federation.allgather(fit.prior.regular)
-        labels = np.where(regular, 0, 1 + np.arange(len(regular)))
-        if isinstance(clusters := fit.prior.shared, Clusters):
-            labels = clusters.labels
+        if (labels := fit.prior.clusters) is None:
+            labels = np.where(regular, 0, 1 + np.arange(len(regular)))
         if thin and isinstance(task.graph, Complete):
             parts = [labels, *partitions_of(fit)]
             parts.append(numbered(np.column_stack(parts)))  # those alike in all terms
@@ -136,10 +133,8 @@ class Evidence:
 
     def _table(self) -> Columns:
         fits, counts = self.structures.fits, {"alike": 1}
-        if "clusters" in fits and isinstance(clusters := fits["clusters"].prior.shared, Clusters):
-            counts["clusters"] = int(clusters.labels.max()) + 1
-        if "by-term" in fits and isinstance(terms := fits["by-term"].prior.shared, TermClusters):
-            counts["by-term"] = int(terms.labels.max()) + 1
+        for name in fits.keys() & {"clusters", "by-term"}:
+            counts[name] = int(np.max(partitions_of(fits[name]), initial=0)) + 1
         return {
             "structure": list(fits),
             "clusters": [counts.get(name, self.task.graph.size) for name in fits],

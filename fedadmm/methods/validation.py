@@ -15,22 +15,22 @@ from fedadmm.admm.loop import Run, solve
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.arrays import Columns, Floats
-from fedadmm.errors import Notes, counted
+from fedadmm.errors import Notes, counted, some
 from fedadmm.inference.edge_selection import select_edges
-from fedadmm.methods.choice import Choice, Show
 from fedadmm.methods.structure import Evidence
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import has_local_minimisers, require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning import DECADE, Search, Setting, Split, on_grid
+from fedadmm.tuning import DECADE, Choice, Search, Setting, Show, Split, on_grid
 
 QUICK = Plan(tol=1e-3, rounds=300, joint=False)
 """Held-out losses settle long before the coefficients do. Joint solves would save no time here,
 and would let the scores depend on the partition."""
 _NEAR = 0.02  # an end of the path is reached when half a decade moves the fit by this share
 _MOST_STEPS = 10
+_SMALL = 20_000  # up to this many coefficients, the path keeps them all and is validated throughout
 _TABLED = ("penalty", "lam", "ridge", "pull", "weighting", "intercept", "intercept_lam")
 _TYPICAL_CANDIDATES = 40
 
@@ -110,6 +110,20 @@ class Path:
         return bool(not fused and moved <= _NEAR * _distance(here, self.points[self.objective.lam]))
 
 
+def given_path(
+    task: Task, objective: Objective, options: NetworkFusionOptions, notes: Notes
+) -> dict[str, Columns]:
+    """The tables of --lam-path. Collective."""
+    path, lams = Path(task, objective, Plan(tol=options.tol or Plan.tol)), options.lam_path or ()
+    path.visit(lams)
+    if missed := [lam for lam in lams if lam not in path.points]:
+        notes.warn(
+            f"The path leaves out λ = {some(missed)}, where there is no finite minimiser. "
+            "Add a --ridge or a --pull."
+        )
+    return path.tables(True)
+
+
 def _clusters(fit: Estimate) -> int:
     return 0 if fit.clusters is None else int(fit.clusters.max()) + 1
 
@@ -173,6 +187,17 @@ class Validation(Search):
         line = order[np.array([dict(key, lam=best["lam"]) == best for key in self.losses])[order]]
         curve = {name: np.take(search[name], line) for name in ("lam", "loss", "standard_error")}
         return {"search": search, "validation": dict(curve)}
+
+    def path(self, task: Task, choice: Choice, fit: Estimate) -> dict[str, Columns]:
+        """The tables of the path through the final `fit`."""
+        self.show(0.98, "tuning: the path")
+        path, small = Path(task, choice.objective), task.graph.size * task.p <= _SMALL
+        path.add(choice.objective.lam, fit)
+        if not choice.structure and len(task.graph.edges):
+            path.extend()
+            for lam in path.points if small else ():
+                self.score(self.best | {"lam": lam})
+        return path.tables(small)
 
     def _guesses(self) -> list[Setting]:
         """Where each search starts. A setting holds only what the user left open."""

@@ -13,7 +13,7 @@ from fedadmm.kernels.sparse import group_sums
 from fedadmm.posterior import constants
 from fedadmm.posterior.clusters import ClusterSearch, search_of, whole_search
 from fedadmm.posterior.design import Design
-from fedadmm.posterior.gaussian import Clusters, Integral, Posterior, Slopes, evaluate
+from fedadmm.posterior.gaussian import Clusters, Integral, Posterior, Shared, Slopes, evaluate
 from fedadmm.posterior.partitions import Exchangeable, Partitions, log_mean, numbered
 from fedadmm.posterior.variances import Unknowns, estimate
 from fedadmm.problem.task import Groups, Task
@@ -23,16 +23,12 @@ _MOST_CLUSTERS = 100  # of one coefficient, since those of all form one dense sy
 
 
 @dataclass(frozen=True, eq=False)
-class TermClusters:
+class TermClusters(Shared):
     """Departures that are equal within each of a coefficient's clusters."""
 
-    task: Task
     labels: Ints
     """(all devices, p)."""
-    variances: Floats
-
-    def with_variances(self, variances: Floats, like: Integral | None = None) -> "TermClusters":
-        return replace(self, variances=variances)
+    task: Task
 
     def integrate(self, terms: Floats) -> Integral:
         task, p, counts = self.task, self.task.p, self.labels.max(axis=0) + 1
@@ -115,8 +111,7 @@ class OneTerm:
 
 def suffices(task: Task, whole: Posterior, partitions: Partitions) -> bool:
     """Whether clusters of whole models differ at most borders in most terms, and none inside."""
-    assert isinstance(whole.prior.shared, Clusters)
-    labels, errors = whole.prior.shared.labels, np.einsum("ujj->uj", whole.covariances(True))
+    [labels], errors = partitions_of(whole), np.einsum("ujj->uj", whole.covariances(True))
     mean, errors = map(task.federation.gather, (whole.mean, errors))
     columns = np.flatnonzero((whole.prior.variances > 0) & (whole.prior.own == 0))
 
@@ -204,10 +199,9 @@ class TermSearch:
         return not np.array_equal(before, self.labels)
 
     def _refit(self) -> None:
-        shared = TermClusters(self.task, self.labels, self.variances.copy())
-        self.fit = evaluate(
-            self.fit.likelihood, replace(self.plain, own=self.own.copy(), shared=shared)
-        )
+        shared = TermClusters(self.variances.copy(), self.labels, self.task)
+        prior = replace(self.plain, own=self.own.copy(), shared=shared)
+        self.fit = evaluate(self.fit.likelihood, prior)
 
     def _price(self, labels: Ints, own: Flags) -> float:
         """Minus the log prior. A clustered column may have the partition of an earlier one."""
@@ -234,13 +228,13 @@ def _distinct(labels: Ints) -> list[Ints]:
     return list({column.tobytes(): column for column in labels.T if column.any()}.values())
 
 
-def misplacement(task: Task, fit: Posterior, partitions: Partitions) -> Floats:
+def misplacement(task: Task, fit: Posterior, partitions: Partitions | None) -> Floats:
     """Each own device's squared error from the chance that it belongs to an adjacent cluster."""
-    if isinstance(shared := fit.prior.shared, Clusters):
+    shared, errors = fit.prior.shared, np.zeros((task.count, task.p, task.p))
+    if partitions and isinstance(shared, Clusters):
         search = whole_search(task, fit, fit.prior, shared.variances, partitions)
         return search.misplacement(shared.labels, fit.mean * (shared.variances > 0))
-    errors = np.zeros((task.count, task.p, task.p))
-    if isinstance(shared, TermClusters):
+    if partitions and isinstance(shared, TermClusters):
         for j in np.flatnonzero(shared.variances).tolist():
             search = OneTerm(task, fit, j, partitions).search(shared.variances[j])
             errors[:, j, j] = search.misplacement(shared.labels[:, j], fit.mean[:, [j]])[:, 0, 0]

@@ -84,9 +84,8 @@ class ClusterSearch:
         priority = _priorities(self.task.world.sum(gains * mine))
         best = np.zeros(len(sizes), np.int64)
         np.maximum.at(best, np.append(first, second), np.tile(priority, 2))
-        chosen = (priority > 0) & (
-            ((priority == best[first]) | (n >= 4 * m)) & ((priority == best[second]) | (m >= 4 * n))
-        )
+        willing = (priority == best[first]) | (n >= 4 * m)
+        chosen = (priority > 0) & willing & ((priority == best[second]) | (m >= 4 * n))
         if chosen.any():
             joined = components(len(sizes), np.column_stack([first, second])[chosen])
             self.relabel(joined[self.labels])

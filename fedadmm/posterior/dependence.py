@@ -6,6 +6,7 @@ what it misses (Liang and Zeger, Longitudinal data analysis using generalized li
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -29,13 +30,6 @@ class Dependence(NamedTuple):
         """Whether noise that nobody has declared outlasts a series of so many rows."""
         worth = rows * (1 - self.decay) / (1 + self.decay)
         return self.kind == "order" and worth < constants.OUTLASTING
-
-
-def named_kind(rows: Rows) -> Kind | None:
-    """What the user's columns declare. Rows that are held out together are a subject's."""
-    if rows.period is not None:
-        return "period"
-    return None if rows.subject is None and rows.group is None else "subject"
 
 
 def candidates(kind: Kind) -> list[Dependence]:
@@ -70,6 +64,7 @@ def _peak(grid: tuple[float, ...], values: Floats) -> tuple[float, float]:
 class Series:
     """The rows in runs that depend on each other. Arrays of rows have two axes and this `order`."""
 
+    dependence: Dependence
     order: Ints
     first: Flags
     """Whether the row begins a run."""
@@ -77,12 +72,12 @@ class Series:
     """Within its device, the row's block. Blocks are all but independent."""
 
     @classmethod
-    def of(cls, rows: Rows, kind: Kind) -> "Series":
-        subject = rows.group if rows.subject is None and kind == "subject" else rows.subject
+    def of(cls, rows: Rows, dependence: Dependence) -> "Series":
+        grouped = rows.subject is None and dependence.kind == "subject"
+        subject = rows.group if grouped else rows.subject
         if subject is not None:  # as they first appear, so that their names play no part
-            _, begins, which = np.unique(
-                np.unique(subject, False, True)[1] * rows.count + rows.device, True, True
-            )
+            codes = np.unique(subject, return_inverse=True)[1] * rows.count + rows.device
+            _, begins, which = np.unique(codes, return_index=True, return_inverse=True)
             subject = begins[which]
         keys = [key for key in (rows.period, subject, rows.device) if key is not None]
         order, first = np.lexsort(keys), np.diff(rows.device, prepend=-1) > 0
@@ -92,11 +87,13 @@ class Series:
             units, most = first, constants.BLOCKS_OF_SUBJECTS
         number = np.cumsum(units)
         number -= number[rows.starts[rows.device]]
-        return cls(order, first, most * number // rows.sums(units).astype(np.int64)[rows.device])
+        blocks = most * number // rows.sums(units).astype(np.int64)[rows.device]
+        return cls(dependence, order, first, blocks)
 
-    def kalman(self, dependence: Dependence) -> tuple[Floats, Floats]:
+    @cached_property
+    def kalman(self) -> tuple[Floats, Floats]:
         """For each row, the variance of what the rows before it cannot predict, and its gain."""
-        _, share, decay = dependence
+        _, share, decay = self.dependence
         places = np.arange(len(self.first))
         places -= np.maximum.accumulate(places * self.first)
         states = [share]
@@ -108,17 +105,17 @@ class Series:
         state = np.array(states)[np.minimum(places, len(states) - 1), None]
         return state + 1 - share, state / (state + 1 - share)
 
-    def whitened(self, values: Floats, dependence: Dependence) -> Floats:
+    def whitened(self, values: Floats) -> Floats:
         """L⁻¹·values, where L·Lᵀ is the rows' correlation matrix."""
-        variances, gains = self.kalman(dependence)
-        carried = dependence.decay * ~self.first[:, None]
+        variances, gains = self.kalman
+        carried = self.dependence.decay * ~self.first[:, None]
         news, kept = (carried * np.roll(part, 1, axis=0) for part in (gains * values, 1 - gains))
         return np.asarray((values - _recursion(news, kept)) / np.sqrt(variances))
 
-    def instruments(self, values: Floats, dependence: Dependence) -> Floats:
+    def instruments(self, values: Floats) -> Floats:
         """Lᵀ·values: its products with whitened residuals are those of `values` with plain ones."""
-        variances, gains = self.kalman(dependence)
-        carried = np.where(np.roll(self.first, -1), 0.0, dependence.decay)[:, None]
+        variances, gains = self.kalman
+        carried = np.where(np.roll(self.first, -1), 0.0, self.dependence.decay)[:, None]
         later = _recursion(values[::-1], carried[::-1])[::-1] - values
         return np.asarray(np.sqrt(variances) * (values + gains * later))
 
@@ -143,17 +140,15 @@ def steps(rows: Rows) -> Floats:
     follows = (np.diff(rows.device, prepend=-1) == 0)[:, None]
     moves = follows * (values - np.roll(values, 1, axis=0))
     repeated = np.abs(moves - np.roll(moves, 1, axis=0)) < 1e-6 * np.abs(moves)
-    return np.stack(
-        [rows.sums(kind) for kind in (moves > 0, moves < 0, repeated, follows | repeated)]
-    )
+    kinds = moves > 0, moves < 0, repeated, follows | repeated
+    return np.stack([rows.sums(kind) for kind in kinds])
 
 
 def is_sorted(counts: Floats, by_predictor: bool = True) -> Flags:
     """Whether these `steps` show an order by value, which makes residuals alike without cause."""
     up, down, repeated, every = counts
     against, moving, some = np.minimum(up, down), up + down, constants.SPARSE_STEPS * every
-    clock, rising = (
-        ((against == 0) & (kind > some))[..., 2:].any(-1) for kind in (repeated, moving)
-    )
+    clock = ((against == 0) & (repeated > some))[..., 2:].any(axis=-1)
+    rising = ((against == 0) & (moving > some))[..., 2:].any(axis=-1)
     by_target = (against < constants.SORTED * moving)[..., :2].any(axis=-1)
     return np.asarray((by_target | (rising & by_predictor)) & ~clock)

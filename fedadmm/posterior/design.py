@@ -6,8 +6,7 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats
 from fedadmm.posterior import constants
-from fedadmm.posterior.moments import Moments
-from fedadmm.posterior.summarized import moments_of
+from fedadmm.posterior.moments import Moments, moments_of
 from fedadmm.problem.fits import null_fit
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.odd import odd_devices
@@ -61,21 +60,11 @@ class Design:
         events = rows if model.free_dispersion else min(2 * np.trace(total) / task.p, rows)
         scarce = bool(events < constants.SCARCE_ROWS * task.p)
         # Slopes that need a ridge cannot be learnt within devices, and γ would double their number.
-        within = estimated[~task.slopes].all() and not (
-            scarce and task.slopes.sum() > constants.UNSHRUNK
-        )
-        return cls(
-            odd,
-            used,
-            null,
-            ~inside & ~np.isinf(stiffness),
-            shareable,
-            estimated,
-            case_mix if within else case_mix[:, :, :0],
-            _null_space(total) * (rows > task.p),
-            scarce,
-            _kurtosis(task, float(np.trace(total)) / task.p / rows) * devices / rows,
-        )
+        if (scarce and task.slopes.sum() > constants.UNSHRUNK) or not estimated[~task.slopes].all():
+            case_mix = case_mix[:, :, :0]
+        free, null_space = ~inside & ~np.isinf(stiffness), _null_space(total) * (rows > task.p)
+        tails = _kurtosis(task, float(np.trace(total)) / task.p / rows) * devices / rows
+        return cls(odd, used, null, free, shareable, estimated, case_mix, null_space, scarce, tails)
 
 
 def _kurtosis(task: Task, information: float) -> Floats:

@@ -22,9 +22,8 @@ def common_effects(population: Population, freedom: Floats, confidence: float) -
         fit = _unshrunk(population, own)
         hessians, root = fit.likelihood.hessians[used], fit.beta_root[: task.p]
         absorbed = np.linalg.pinv(hessians[:, own][:, :, own], constants.COLLINEAR, hermitian=True)
-        within = task.world.sum(
-            (hessians - hessians[:, :, own] @ absorbed @ hessians[:, own]).sum(0)
-        )
+        left = hessians - hessians[:, :, own] @ absorbed @ hessians[:, own]
+        within = task.world.sum(left.sum(axis=0))
         rows, scale = fit.likelihood.rows, fit.scale
         if fit.likelihood.profiled:  # the devices' own coefficients cost rows too
             scale *= (rows - task.p) / max(rows - strata - (~own).sum(), 1)

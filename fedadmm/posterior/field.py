@@ -12,22 +12,90 @@ from functools import cached_property
 
 import numpy as np
 
-from fedadmm.arrays import Floats
+from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels.dense import invert
-from fedadmm.posterior.gaussian import Integral, Slopes, log_determinants
-from fedadmm.posterior.spectrum import Spectrum
+from fedadmm.kernels.sparse import sparse_product
+from fedadmm.kernels.streams import stream_keys, uniform
+from fedadmm.model.graph import Graph
+from fedadmm.posterior.gaussian import Integral, Shared, Slopes, log_determinants
 from fedadmm.problem.task import Task
 
+_DENSE = 400  # devices, up to which the eigenvalues are found one by one
+_LANCZOS_STEPS = 80
 _TOLERANCE, _MOST_ITERATIONS = 1e-9, 5000
 _CAVITY_SWEEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class Spectrum:
+    """L's eigenvalues, exact or by Lanczos's method, and the weighted degrees, with counts."""
+
+    values: Floats
+    counts: Floats
+    degrees: Floats
+    degree_counts: Floats
+
+    @classmethod
+    def of(cls, graph: Graph, turns: Ints) -> "Spectrum":
+        """`turns` numbers the devices afresh, so that their names play no part."""
+        ends, weights = graph.edges.ravel(), graph.weights.repeat(2)
+        degrees = np.bincount(ends, weights, graph.size).astype(np.float64)
+        parts = int(graph.components.max()) + 1
+        if graph.size <= _DENSE:
+            values = np.linalg.eigvalsh(_laplacian(graph, degrees, np.eye(graph.size)))[parts:]
+            counts = np.ones(len(values))
+        else:
+            values, counts = _lanczos(graph, degrees, turns)
+            counts *= (graph.size - parts) / counts.sum()
+            values *= degrees.sum() / (values @ counts)  # the trace is known
+        bins = np.unique(np.rint(8 * np.log(degrees + 1e-300)), return_inverse=True)[1]
+        alike = np.bincount(bins).astype(float)
+        values = np.r_[0, np.maximum(values, 1e-12 * values.max())]
+        return cls(values, np.r_[parts, counts], np.bincount(bins, degrees) / alike, alike)
+
+    @property
+    def varying(self) -> Floats:
+        """The `counts` without the constant, which belongs to μ."""
+        return np.asarray(self.counts - (self.values == 0))
+
+
+def _laplacian(graph: Graph, degrees: Floats, x: Floats) -> Floats:
+    to, source = graph.edges.ravel(), graph.edges[:, ::-1].ravel()
+    return degrees[:, None] * x - sparse_product(len(x), to, source, graph.weights.repeat(2), x)
+
+
+def _lanczos(graph: Graph, degrees: Floats, turns: Ints) -> tuple[Floats, Floats]:
+    """Gauss quadrature of the spectrum without its zeros, from a few fixed random vectors."""
+    probes, labels = max(2, min(8, 20_000 // graph.size)), graph.components
+    everyone, sizes = np.arange(graph.size), np.bincount(labels)
+
+    def centred(x: Floats) -> Floats:
+        return x - sparse_product(len(sizes), labels, everyone, 1 / sizes[labels], x)[labels]
+
+    draws = uniform(stream_keys(0, "spectrum", turns)[:, None], np.arange(probes))
+    x = centred(np.sign(draws - 0.5))
+    x, before, length = x / np.linalg.norm(x, axis=0), np.zeros_like(x), np.zeros(probes)
+    matrices = np.zeros((probes, _LANCZOS_STEPS + 1, _LANCZOS_STEPS + 1))
+    for k in range(_LANCZOS_STEPS):
+        image = centred(_laplacian(graph, degrees, x)) - length * before
+        matrices[:, k, k] = np.einsum("uk,uk->k", image, x)
+        image -= matrices[:, k, k] * x
+        matrices[:, k + 1, k] = length = np.linalg.norm(image, axis=0)
+        if length.min() < 1e-8 * degrees.max():  # there are no more distinct eigenvalues
+            break
+        x, before = image / length, x
+    values, vectors = np.linalg.eigh(matrices[:, : k + 1, : k + 1])
+    counts = vectors[:, 0] ** 2
+    real = counts * graph.size > 0.01
+    return values[real], counts[real]
+
+
+@dataclass(frozen=True, eq=False)
+class Field(Shared):
+    """After each column's variance between devices comes each one's b/a, which sets its range."""
+
     task: Task
     spectrum: Spectrum
-    variances: Floats
-    """Each column's variance between devices, and then each one's b/a, which sets its range."""
     least: Floats
     """The variance that stands for none."""
     guess: Floats | None = None
@@ -65,22 +133,18 @@ class Field:
         once = task.world.is_root
         determinant = log_determinants(scaled).sum() - np.log1p(typical / cavity).sum()
         determinant += once * (spectrum.counts @ np.log1p(typical / precision)).sum()
+        sizes = self.variances + np.append(self.least, 0 * self.least)
 
         def chained(of_pull: Floats, of_ties: Floats) -> Floats:
             """From derivatives in −log a and −log b to those in the two parameters."""
             both = of_pull + of_ties
             return np.append(both, decay * both - of_ties) / sizes
 
-        sizes = self.variances + np.append(self.least, 0 * self.least)
-
         def slopes(mixing: Floats) -> Slopes:
             effects = (solved.reshape(-1, len(mixing)) @ mixing).reshape(solved.shape)
             of_pull = pull[:, None] * np.square(effects).sum(axis=0)
             of_ties = ties[:, None] * np.einsum("ujk,ujk->jk", self.roughness(effects), effects)
-            freedom = (
-                (excess * pull / cavity).sum(axis=0),
-                (excess * (1 - pull / cavity)).sum(axis=0),
-            )
+            freedom = np.sum([excess * pull / cavity, excess * (1 - pull / cavity)], axis=1)
             freedom += once * spectrum.counts @ np.stack([fitted * (1 - tied), fitted * tied])
             information = spectrum.varying @ np.stack([fitted, fitted * (tied - decay)]) ** 2 / 2
             return Slopes(
@@ -128,10 +192,8 @@ class Field:
         """In Chronopoulos and Gear's form (1989), with one sum over ranks for each iteration."""
         task, (pull, ties, _) = self.task, self.strengths
         diagonal = pull + ties * self.degrees
-        blocks, inverses = (
-            hessians + diagonal[:, :, None] * np.eye(task.p),
-            invert(hessians, diagonal),
-        )
+        blocks = hessians + diagonal[:, :, None] * np.eye(task.p)
+        inverses = invert(hessians, diagonal)
 
         def times(x: Floats) -> Floats:
             out = task.block.neighbour_sums(x)
@@ -147,9 +209,8 @@ class Field:
         for iteration in range(_MOST_ITERATIONS):
             step = inverses @ residual
             product = times(step)
-            left, curvature, whole = task.world.sum(
-                [_dots(residual, step), _dots(step, product), sizes]
-            )
+            own = _dots(residual, step), _dots(step, product), sizes
+            left, curvature, whole = task.world.sum(own)
             if not (left > _TOLERANCE * whole + 1e-300).any():
                 return x, True
             kept = left / before * (iteration > 0)

@@ -30,7 +30,7 @@ _DEPENDENCE = {
 def add_findings(
     variation: Variation,
     chosen: Posterior,
-    answers: list[tuple[float, Posterior, Floats | float]],
+    answers: list[tuple[float, Posterior, Floats]],
     estimate: Estimate,
     options: NetworkFusionOptions,
     notes: Notes,

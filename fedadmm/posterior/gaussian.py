@@ -6,10 +6,11 @@ d_u is the device's own normal departure. s_u is one that it shares: with its cl
 with its neighbours. The three are integrated out in turn, first d, then s, then β = (μ, γ).
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -70,14 +71,18 @@ class Departures(NamedTuple):
         return covariances
 
 
-class Shared(Protocol):
-    @property
-    def variances(self) -> Floats:
-        """One for each coefficient, and then any other parameters."""
+@dataclass(frozen=True, eq=False)
+class Shared(ABC):
+    """The prior of s."""
+
+    variances: Floats
+    """One for each coefficient, and then any other parameters."""
 
     def with_variances(self, variances: Floats, like: Integral | None = None) -> Self:
         """An earlier integral that is `like` the next may save time, and changes no result."""
+        return replace(self, variances=variances)
 
+    @abstractmethod
     def integrate(self, terms: Floats) -> Integral:
         """`terms` has each own device's −gradient, and then its information times [I, case mix]."""
 
@@ -115,6 +120,11 @@ class Prior:
     def parameters(self) -> Floats:
         """A copy of the own variances, and then of the shared departures' parameters."""
         return np.append(self.own, self.shared.variances if self.shared else [])
+
+    @property
+    def clusters(self) -> Ints | None:
+        """The labels of all devices, if s is that of clusters of whole models."""
+        return self.shared.labels if isinstance(self.shared, Clusters) else None
 
     @cached_property
     def regular(self) -> Flags:
@@ -194,17 +204,14 @@ class Posterior:
         prior, hessians, own = self.prior, self.likelihood.hessians, self.own_covariances
         if given_beta and not self.integral:
             return self.scale * own
-        count, p = self.mean.shape
+        p, shared = len(prior.own), np.zeros(own.shape)
         errors = self.beta_root[:p] + prior.case_mix @ self.beta_root[p:]
-        shared = np.zeros((count, p, p))
         if self.integral:
             errors -= self.integral.solved[:, :, 1:] @ self.beta_root
             shared = self.integral.covariances
         left = np.eye(p) - own @ hessians
-        return np.asarray(
-            self.scale
-            * (own + left @ (shared if given_beta else shared + errors @ errors.mT) @ left.mT)
-        )
+        others = shared if given_beta else shared + errors @ errors.mT
+        return np.asarray(self.scale * (own + left @ others @ left.mT))
 
 
 def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
@@ -279,16 +286,12 @@ def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
 
 
 @dataclass(frozen=True, eq=False)
-class Clusters:
+class Clusters(Shared):
     """Departures that are equal within each cluster, and independent between them."""
 
     labels: Ints
     """Of all devices."""
     groups: Groups
-    variances: Floats
-
-    def with_variances(self, variances: Floats, like: Integral | None = None) -> "Clusters":
-        return replace(self, variances=variances)
 
     def integrate(self, terms: Floats) -> Integral:
         groups, p, totals = self.groups, len(self.variances), self.groups.totals(terms)

@@ -56,9 +56,8 @@ def hazard_levels(population: Population, confidence: float) -> tuple[Columns, f
     followed = np.minimum(error**2 * worth * observed, 1)  # the share that is not shrunk away
     error = np.sqrt(error**2 + followed**2 * fit.scale * inner(moves, moves))
     expected *= np.exp(average[0])
-    chance = np.sqrt(expected / worth)
-    table = level_table(task, observed, expected, level, error, np.inf, confidence, chance)
-    return table, float(np.fmin(variation.p_values[0], 1))
+    figures = [observed, expected, level, error, np.sqrt(expected / worth)]
+    return level_table(task, figures, np.inf, confidence), float(np.fmin(variation.p_values[0], 1))
 
 
 def _expected_events(task: Task, events: Floats, hazard: Floats) -> Floats:
@@ -71,9 +70,8 @@ def _expected_events(task: Task, events: Floats, hazard: Floats) -> Floats:
         weight = hazard * frailties[rows.device]
         steps = np.bincount(begin, weight, size) - np.bincount(end, weight, size)
         at_risk = world.sum((np.cumsum(steps) - steps / 2).reshape(count, _CELLS).sum(axis=1))
-        rates = np.repeat(
-            ended / np.where(at_risk > 1e-12 * at_risk.max(), at_risk, np.inf), _CELLS
-        )
+        at_risk = np.where(at_risk > 1e-12 * at_risk.max(), at_risk, np.inf)
+        rates = np.repeat(ended / at_risk, _CELLS)
         cumulative = np.cumsum(rates) - rates / 2
         due: Floats = hazard * (cumulative[end] - cumulative[begin])
         expected = rows.sums(due)

@@ -13,19 +13,13 @@ import numpy as np
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior, evaluate
-from fedadmm.posterior.spreads import Spreads, spreads_of
-from fedadmm.posterior.variation import Variation
+from fedadmm.posterior.variation import Spreads, Variation, spreads_of
 from fedadmm.problem.task import Task
 
-# Gauss and Hermite's rules, as the probability below each node and its weight.
-_FIVE_NODES = (
-    (0.002139, 0.011257),
-    (0.087609, 0.222076),
-    (0.5, 0.533333),
-    (0.912391, 0.222076),
-    (0.997861, 0.011257),
-)
-_ONE_NODE = ((0.7, 1.0),)  # a little above the median, for the doubt that one node leaves out
+# Gauss and Hermite's rule, as the probability below each node and its weight.
+_NODES = 0.002139, 0.087609, 0.5, 0.912391, 0.997861
+_WEIGHTS = 0.011257, 0.222076, 0.533333, 0.222076, 0.011257
+_ONE_NODE = 0.7  # a little above the median, for the doubt that one node leaves out
 
 
 def over_spreads(
@@ -37,7 +31,7 @@ def over_spreads(
     """
     task, prior = fit.likelihood.task, fit.warm()
     few = task.filled < constants.MANY_DEVICES and 0 < columns.sum() < constants.MANY_SPREADS
-    for chance, weight in _FIVE_NODES if few else _ONE_NODE:
+    for chance, weight in zip(_NODES, _WEIGHTS, strict=True) if few else [(_ONE_NODE, 1.0)]:
         own = np.where(columns, spreads.quantiles(chance, power)[: task.p] / fit.scale, prior.own)
         yield weight, replace(evaluate(fit.likelihood, replace(prior, own=own)), scale=fit.scale)
 

@@ -12,22 +12,12 @@ from fedadmm.problem.task import Task
 _STEP = 1e-6  # in η, for the derivative of a prediction
 
 
-def level_table(
-    task: Task,
-    observed: Floats,
-    expected: Floats,
-    level: Floats,
-    error: Floats,
-    freedom: float,
-    confidence: float,
-    chance: Floats | None = None,
-) -> Columns:
+def level_table(task: Task, figures: list[Floats], freedom: float, confidence: float) -> Columns:
     """On the root, levels.csv from an entry for each own device. Collective.
 
-    `chance` is the standard deviation of `observed` at the average device: by default, a count's.
+    The last of the `figures` is the standard deviation of the observed one at the average device.
     """
-    chance = np.sqrt(expected) if chance is None else chance
-    gathered = task.federation.gather(np.column_stack([observed, expected, level, error, chance]))
+    gathered = task.federation.gather(np.column_stack(figures))
     if not task.world.is_root:
         return {}
     from scipy.special import stdtr, stdtrit
@@ -57,8 +47,8 @@ def levels_of(
         return {}
     average, level, error = departures(population, means, covariances)
     observed, expected, chance = _outcomes(population.fit, task.everywhere(average))
-    figures = observed, expected, level, error
-    return {"levels": level_table(task, *figures, freedom, confidence, chance)}
+    figures = [observed, expected, level, error, chance]
+    return {"levels": level_table(task, figures, freedom, confidence)}
 
 
 def departures(
@@ -93,12 +83,10 @@ def _outcomes(fit: Posterior, average: Floats) -> tuple[Floats, Floats, Floats]:
     outcomes = rows.y, model.predictions(eta), model.predictions(eta + _STEP)
     totals = np.array([rows.sums(weight * one) for one in outcomes])
     if model.binary or model.counts:
-        observed, expected, raised = (
-            totals[0].round(9),
-            *totals[1:],
-        )  # successes were held as shares
+        totals[0] = totals[0].round(9)  # successes were held as shares
     else:
-        observed, expected, raised = totals / np.where(risk.mass > 0, risk.mass, np.nan)
+        totals = totals / np.where(risk.mass > 0, risk.mass, np.nan)
+    observed, expected, raised = totals
     if model.robust:  # it does not predict the mean
         return unknown, expected, unknown
     likelihood = fit.likelihood if risk.quadratic else fit.likelihood.at(average)

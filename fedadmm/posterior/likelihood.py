@@ -7,9 +7,8 @@ import numpy as np
 
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.kernels.dense import apply
-from fedadmm.posterior.moments import Moments
+from fedadmm.posterior.moments import Moments, moments_of
 from fedadmm.posterior.noise import Noise, inverse_roots
-from fedadmm.posterior.summarized import moments_of
 from fedadmm.problem.task import Task
 
 
@@ -108,12 +107,6 @@ class Likelihood:
             weights=self.weights / factors,
             departures=None,
         )
-
-    def uncorrected(self) -> "Likelihood":
-        """Each device's summed loss times its weight, as if the rows were what the model says."""
-        gradients, information, _ = moments_of(self.task.risk, self.point).scores(None)
-        hessians = (self.weights * self.noise.curvatures)[:, None, None] * information
-        return replace(self, gradients=self.weights[:, None] * gradients, hessians=hessians)
 
     def evaluate(self, theta: Floats) -> tuple[Floats, Floats]:
         step = theta - self.point

@@ -25,9 +25,8 @@ def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal | None = N
     task = fit.likelihood.task
     if task.risk.quadratic:
         return fit
-    found, converged = (
-        _majorized(fit, tolerance) if task.model.robust else _newton(fit, tolerance, renewed)
-    )
+    robust = task.model.robust
+    found, converged = _majorized(fit, tolerance) if robust else _newton(fit, tolerance, renewed)
     failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}
     return replace(found, price=fit.price, failures=tuple(sorted(failures)))
 

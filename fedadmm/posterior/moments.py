@@ -6,27 +6,20 @@ each device's own fit to those, so that no difference between devices can add to
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints, inner
-from fedadmm.kernels.dense import invert, pivots
+from fedadmm.kernels.dense import apply, invert, pivots
 from fedadmm.kernels.risk import leverages
+from fedadmm.model.quadratic import QuadraticRisks
 from fedadmm.model.risk import LossRisks, Risks, grams
 from fedadmm.model.rows import Rows
 from fedadmm.posterior import constants
-from fedadmm.posterior.dependence import (
-    Dependence,
-    Kind,
-    Series,
-    candidates,
-    is_sorted,
-    named_kind,
-    steps,
-)
+from fedadmm.posterior.dependence import Dependence, Kind, Series, candidates, is_sorted, steps
 
 _JITTER = 1e-10
 _FITTED_EXACTLY = 0.99  # a leverage at which a row's residual says nothing
@@ -86,9 +79,8 @@ class Working:
     @cached_property
     def freedom(self) -> Floats:
         """The rows that each device's own fit leaves over."""
-        return np.asarray(
-            self.rows.sizes - np.rint(np.einsum("ujk,ujk->u", self.inverse, self.gram))
-        )
+        ranks = np.rint(np.einsum("ujk,ujk->u", self.inverse, self.gram))
+        return np.asarray(self.rows.sizes - ranks)
 
     @cached_property
     def leverages(self) -> Floats:
@@ -106,8 +98,8 @@ class Working:
             left[self.pooled] = np.copysign(size, left[self.pooled])
         return left
 
-    def whitened(self, series: Series, dependence: Dependence) -> "Working":
-        both = series.whitened(np.hstack([self.design, self.residuals])[series.order], dependence)
+    def whitened(self, series: Series) -> "Working":
+        both = series.whitened(np.hstack([self.design, self.residuals])[series.order])
         design, residuals = map(np.ascontiguousarray, np.hsplit(both, [self.design.shape[1]]))
         return Working(self.rows, design, residuals, self.unit)
 
@@ -121,7 +113,11 @@ class Moments:
 
     def __init__(self, risk: Risks, point: Floats, pooled: Flags | None = None) -> None:
         self.risk, self.point, self.rows, self._pooled = risk, point, risk.rows_as_given, pooled
-        self.kind = named_kind(self.rows)
+        grouped = self.rows.subject is not None or self.rows.group is not None
+        self.kind: Kind | None = "subject" if grouped else None
+        """What the user's columns declare. Rows that are held out together are a subject's."""
+        if self.rows.period is not None:
+            self.kind = "period"
         self.odd = np.zeros(risk.count, bool)
         """The devices that are known to be in other units, where their rows cannot be seen."""
         self.settled: Dependence | None = None
@@ -155,13 +151,10 @@ class Moments:
             meat = partial(_meat_of_blocks, instruments=instruments, blocks=series.blocks)
         changes, tails = _jackknife(working, units)
         observed, influence, expected, blocks = meat(working, changes)
-        freedom, size = working.freedom, 1.0
-        if working.unit is not None:
-            size = np.einsum("ujj->u", working.unit)
+        freedom = working.freedom
+        size = 1.0 if working.unit is None else np.einsum("ujj->u", working.unit)
         ratio = rows.sums(inner(working.left, working.left)) / np.maximum(freedom * size, 1e-300)
-        if (
-            model.multiclass
-        ):  # no row's score shifts all classes alike, but the Hessian has an anchor
+        if model.multiclass:  # the Hessian's anchor shifts all classes alike, which no score does
             classes = len(rows.classes)
             shifts = np.kron(np.full((classes, classes), 1 / classes), np.eye(rows.x.shape[1]))
             observed = observed + shifts @ expected @ shifts
@@ -218,14 +211,15 @@ class Moments:
 
     def profile(self, kind: Kind) -> Floats:
         """Per device, candidate and column of the residuals: the restricted log-likelihood."""
-        rows, plain, series = self.rows, self._working, Series.of(self.rows, kind)
+        rows, plain, series = self.rows, self._working, Series.of(self.rows, candidates(kind)[0])
         least, freedom = 1e-20 * rows.sums(plain.residuals**2) + 1e-300, plain.freedom[:, None]
         found, telling = [], (freedom > 1) & (self._unsorted if kind == "order" else True)
         for dependence in candidates(kind):
-            white = plain.whitened(series, dependence)
+            series = replace(series, dependence=dependence)
+            white = plain.whitened(series)
             jitter = _JITTER * np.einsum("ujj->uj", white.gram)[:, :, None] + 1e-150
             fitted = np.log(pivots(white.gram + jitter * np.eye(jitter.shape[1]), 1e-150))
-            spent = fitted.sum(axis=1)[:, None] + rows.sums(np.log(series.kalman(dependence)[0]))
+            spent = fitted.sum(axis=1)[:, None] + rows.sums(np.log(series.kalman[0]))
             squares = np.log(rows.sums(white.left**2) + least)
             found.append(-(freedom * squares + spent) / 2 * telling)
         return np.asarray(np.stack(found, axis=1) - found[0][:, None])
@@ -236,11 +230,11 @@ class Moments:
         Dependence that the user has declared reweights the rows. Where it is a guess, or the model
         has no working regression, the equations stay as they are and only their variance changes.
         """
-        plain, series = self._working, Series.of(self.rows, dependence.kind)
-        white, model = plain.whitened(series, dependence), self.risk.model
+        plain, series = self._working, Series.of(self.rows, dependence)
+        white, model = plain.whitened(series), self.risk.model
         if dependence.kind != "order" and model.linear_predictor and not model.robust:
             return series, white, white.design
-        return series, white, series.instruments(plain.design[series.order], dependence)
+        return series, white, series.instruments(plain.design[series.order])
 
     @cached_property
     def _steps(self) -> Floats:
@@ -279,6 +273,58 @@ class Moments:
         return Working(rows, root, root * risk.row_scores(self.point), risk.hessians(self.point))
 
 
+class Summarized(Moments):
+    """From sites that took them at their own points. Only the gradients are moved from there."""
+
+    risk: QuadraticRisks
+
+    def __init__(self, risk: QuadraticRisks, point: Floats, null: bool) -> None:
+        super().__init__(risk, point)
+        self._null, self.odd = null, risk.terms.moments["odd"] > 0
+        self.kind, self.settled, self._sent = risk.kind, risk.dependence, risk.terms.moments
+
+    def scores(self, dependence: Dependence | None) -> Scores:
+        risk, sent, mass = self.risk, self._sent, self.risk.mass[:, None, None]
+        gradients = mass[:, 0] * risk.evaluate(self.point)[1]
+        if self._null and not dependence:
+            return Scores(gradients, sent["null"], sent["null"])
+        if not risk.model.robust:
+            if self.settled and not dependence:
+                return Scores(gradients, *[mass * risk.hessians(self.point)] * 2)
+            step = self.point - risk.terms.points
+            gradients = sent["gradients"] + apply(sent["information"], step)
+        return Scores(gradients, sent["information"], sent["variances"])
+
+    def scatter(self, dependence: Dependence | None) -> Scatter:
+        return Scatter(*(self._sent[name] for name in Scatter._fields))
+
+    def curvature(self) -> Scatter:
+        risk, information = self.risk, self._sent["information"]
+        observed = risk.mass[:, None, None] * risk.terms.hessians
+        curved, every = (np.einsum("ujj->u", one) + 1e-300 for one in (observed, information))
+        freedom = 2 * risk.sizes * curved / every
+        return Scatter(every / curved, freedom, observed, information, freedom)
+
+    def majorants(self) -> Floats:
+        return self._sent["information"]
+
+    def serial_correlation(self) -> Floats:
+        return self._sent["serial"]
+
+    def profile(self, kind: Kind) -> Floats:
+        return self._sent["profile"]
+
+    def is_sorted(self, total: Callable[[Floats], Floats]) -> bool:
+        return bool(total(self.risk.sizes @ (self._sent["sorted"] - 0.5)) > 0)
+
+
+def moments_of(risk: Risks, point: Floats, null: bool = False) -> Moments:
+    """A `null` point has no slopes. Summaries hold the information there too."""
+    if isinstance(risk, QuadraticRisks):
+        return Summarized(risk, point, null)
+    return Moments(risk, point)
+
+
 def products(rows: Rows, values: Floats, weights: Floats | None = None) -> Floats:
     """Each device's Σ weight·vvᵀ over the rows v of `values`."""
     if weights is not None and (weights < 0).any():
@@ -290,23 +336,16 @@ def products(rows: Rows, values: Floats, weights: Floats | None = None) -> Float
 
 def _jackknife(working: Working, units: Ints) -> tuple[Floats, Floats]:
     """For each row, what its unit adds to the log of its device's mean square; and the `tails`."""
-    rows, squares, sizes = (
-        working.rows,
-        inner(working.left, working.left),
-        np.bincount(units)[units],
-    )
-    saved = np.bincount(units, squares / np.maximum(1 - working.leverages * (sizes == 1), 0.01))[
-        units
-    ]
-    left = 1 - saved / (rows.sums(squares)[rows.device] + 1e-300)
-    kept = 1 - sizes / np.maximum(
-        np.where(sizes == 1, working.freedom[rows.device], rows.sizes[rows.device]), 1
-    )
+    rows, squares = working.rows, inner(working.left, working.left)
+    sizes = np.bincount(units)[units]
+    deleted = squares / np.maximum(1 - working.leverages * (sizes == 1), 0.01)
+    # The shares of the device's squares, and of its degrees of freedom, that stay without the unit.
+    left = 1 - np.bincount(units, deleted)[units] / (rows.sums(squares)[rows.device] + 1e-300)
+    freedom = np.where(sizes == 1, working.freedom[rows.device], rows.sizes[rows.device])
+    kept = 1 - sizes / np.maximum(freedom, 1)
     changes = np.log(np.maximum(kept, 0.01) / np.maximum(left, 0.01))
-    count = np.maximum(rows.sums(1 / sizes), 1)
-    return changes, rows.sums(changes**2 / sizes) * (
-        1 - 1 / count
-    ) * working.freedom**2 / np.maximum(2 * rows.sizes, 1)
+    variance = rows.sums(changes**2 / sizes) * (1 - 1 / np.maximum(rows.sums(1 / sizes), 1))
+    return changes, variance * working.freedom**2 / np.maximum(2 * rows.sizes, 1)
 
 
 def _meat_of_rows(working: Working, changes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -324,10 +363,7 @@ def _meat_of_rows(working: Working, changes: Floats) -> tuple[Floats, Floats, Fl
         design, variances = design * working.left, scale
     else:
         squares = working.left[:, 0] ** 2
-        variances, mean_leverage = (
-            squares * scale,
-            (rows.sums(leverage) / np.maximum(rows.sizes, 1)),
-        )
+        variances, mean_leverage = squares * scale, rows.sums(leverage) / np.maximum(rows.sizes, 1)
         steps = np.minimum(constants.BIAS_CORRECTIONS * mean_leverage, 10)[rows.device]
         for step in range(int(np.ceil(steps.max(initial=0)))):
             noise = inverse @ products(rows, design, variances) @ inverse

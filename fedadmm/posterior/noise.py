@@ -7,7 +7,6 @@ whatever dependence ρ has missed. A loss that is no likelihood has the curvatur
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -94,16 +93,14 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
         return noise
     scores = moments.scores(dependence)
     basis = Basis.of(task, scores.variances, used)
-    noise, standardizers = replace(noise, basis=basis), basis.standardizers(scores.variances)
+    noise, roots = replace(noise, basis=basis), basis.standardizers(scores.variances)
     if model.robust:
-        noise = _with_curvature(task, noise, moments.curvature(), standardizers, used)
+        noise = _with_curvature(task, noise, moments.curvature(), roots, used)
     if exact:
         return noise
 
     meat = moments.scatter(dependence)
-    if (
-        model.vector_target and not dependence
-    ):  # its columns may have different units, and must count alike
+    if model.vector_target and not dependence:  # columns count alike, whatever their units
         observed, expected = (np.einsum("ujj->uj", one) for one in (meat.observed, meat.expected))
         found, wanted = task.world.sum([used @ observed, used @ expected]) + 1e-150
         ratios = observed * wanted / found / np.maximum(expected, 1e-150)
@@ -115,7 +112,7 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
     dispersions = dispersions / (1 - 2 / freedom)
     meat = meat._replace(observed=meat.observed + shares[:, None, None] * meat.influence)
     if model.free_dispersion and not model.kinked:
-        misfit = task.world.sum(np.square(standardizers @ scores.gradients[:, :, None])[used].sum())
+        misfit = task.world.sum(np.square(roots @ scores.gradients[:, :, None])[used].sum())
         share = _LEAST_NOISE if total else 1.0  # without residuals, each prior finds its own scale
         dispersions, floor = np.maximum(dispersions, max(share * misfit / rows, 1e-100)), 0.0
     else:  # counts may vary more than the model says, but are not trusted to vary less
@@ -127,30 +124,26 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
     guessed = (dependence and dependence.kind == "order") or 0 < floor < 1
     trusted = not (model.vector_target or guessed or (dependence and not model.free_dispersion))
     floor *= dependence is None or model.linear_predictor  # else one column has set the dependence
-    effects = _effects(task, meat, standardizers, used / dispersions, trusted, floor)
+    effects, variances, departures = _effects(task, meat, roots, used / dispersions, trusted, floor)
     return replace(
         noise,
         dispersions=dispersions,
-        freedom=1 / (effects.variances / 2 + 1 / (total or rows) + 1e-300),
+        freedom=1 / (variances / 2 + 1 / (total or rows) + 1e-300),
         residual_freedom=total,
         own_freedom=freedom,
         kurtosis=3 + float(task.world.sum(used @ (6 / (freedom - 4)))) / task.filled,
-        design_effects=effects.matrix,
-        departures=effects.departures,
+        design_effects=effects,
+        departures=departures,
     )
 
 
-def _with_curvature(
-    task: Task, noise: Noise, bread: Scatter, standardizers: Floats, used: Flags
-) -> Noise:
-    sparsities, _, _, total = _moderated(task, bread, used)
-    sparsities = sparsities if total else np.full(task.count, task.model.typical_sparsity)
-    effects = _effects(task, bread, standardizers, used * sparsities, trusted=True)
+def _with_curvature(task: Task, noise: Noise, bread: Scatter, roots: Floats, used: Flags) -> Noise:
+    ratios, _, _, total = _moderated(task, bread, used)
+    ratios = ratios if total else np.full(task.count, task.model.typical_sparsity)
+    matrix, variances, _ = _effects(task, bread, roots, used * ratios, trusted=True, floor=0.0)
+    freedom = 1 / (2 * variances + 4 / max(total, 4))
     return replace(
-        noise,
-        curvatures=1 / sparsities,
-        curvature_effects=effects.matrix,
-        curvature_freedom=1 / (2 * effects.variances + 4 / max(total, 4)),
+        noise, curvatures=1 / ratios, curvature_effects=matrix, curvature_freedom=freedom
     )
 
 
@@ -225,29 +218,18 @@ def _moderated(
     return np.where(own, ratios, moderated), shares, prior + freedom, float(total)
 
 
-class _Effects(NamedTuple):
-    matrix: Floats
-    variances: Floats
-    """Of its diagonal, relatively."""
-    departures: Floats | None
-
-
 def _effects(
-    task: Task,
-    scatter: Scatter,
-    standardizers: Floats,
-    weights: Floats,
-    trusted: bool,
-    floor: float = 0.0,
-) -> _Effects:
-    """The pooled ratio of observed to expected matrices.
+    task: Task, scatter: Scatter, roots: Floats, weights: Floats, trusted: bool, floor: float
+) -> tuple[Floats, Floats, Floats | None]:
+    """The pooled ratio of observed to expected matrices, with its diagonal's relative variances and
+    the devices' departures from it.
 
     Entries that chance explains are dropped, but on the diagonal only if the working model is
-    `trusted`.
+    `trusted`. The `roots` are F_u⁻ᵀ.
     """
     world, eye = task.world, np.eye(task.p)
-    observed = weights[:, None, None] * standardizers @ scatter.observed @ standardizers.mT
-    expected = (weights > 0)[:, None, None] * standardizers @ scatter.expected @ standardizers.mT
+    observed = weights[:, None, None] * roots @ scatter.observed @ roots.mT
+    expected = (weights > 0)[:, None, None] * roots @ scatter.expected @ roots.mT
     found, wanted = world.sum([observed.sum(axis=0), expected.sum(axis=0)])
     unit = np.where(np.diag(wanted) > 1e-3, np.diag(wanted), np.inf) ** -0.5
     excess = (found - wanted) * np.outer(unit, unit)
@@ -271,7 +253,7 @@ def _effects(
     root, departures = np.linalg.cholesky(effects), None
     if believed.any():
         departures = (observed - root @ expected @ root.T) * np.maximum.outer(believed, believed)
-    return _Effects(effects, (variances + bias) * believed, departures)
+    return effects, (variances + bias) * believed, departures
 
 
 def _garrote(estimates: Floats, variances: Floats | float) -> Floats:

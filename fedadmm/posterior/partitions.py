@@ -138,9 +138,8 @@ class Potts(Partitions):
         alphas, odds = np.exp(np.arange(-8.0, 5, 2)), []
         for beta in self.couplings[::2]:
             exponents = np.minimum(beta * met.weight, 500)
-            totals, times = np.unique(
-                np.bincount(met.source, np.exp(exponents), size)[choosing], return_counts=True
-            )
+            each = np.bincount(met.source, np.exp(exponents), size)[choosing]
+            totals, times = np.unique(each, return_counts=True)
             chosen = exponents[own].sum() + others * np.log(alphas)
             odds += list(chosen - times @ np.log(totals[:, None] + alphas))
         return np.asarray(np.array(odds) - kinds)

@@ -9,12 +9,11 @@ from fedadmm.kernels.dense import apply, invert
 from fedadmm.posterior import constants
 from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.design import Design
-from fedadmm.posterior.gaussian import Clusters, Posterior, Prior, evaluate
+from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 from fedadmm.posterior.likelihood import Likelihood
 from fedadmm.posterior.mode import NEAR, at_mode
-from fedadmm.posterior.moments import Moments
+from fedadmm.posterior.moments import Moments, moments_of
 from fedadmm.posterior.noise import Noise, dependence_of, noise_of, uniform
-from fedadmm.posterior.summarized import moments_of
 from fedadmm.posterior.variances import Ties, Unknowns, estimate, ridge_of
 from fedadmm.problem.fits import device_terms, minimize_terms, pooled_fit
 from fedadmm.problem.objective import Objective
@@ -88,11 +87,10 @@ class Population:
         if self.drifting:
             return self.fit
         whole = self.fit.prior
-        if isinstance(fit.prior.shared, Clusters) or len(fit.beta) == len(whole.ridge):
+        if fit.prior.clusters is not None or len(fit.beta) == len(whole.ridge):
             return fit
-        return evaluate(
-            fit.likelihood, replace(fit.prior, ridge=whole.ridge, case_mix=whole.case_mix)
-        )
+        prior = replace(fit.prior, ridge=whole.ridge, case_mix=whole.case_mix)
+        return evaluate(fit.likelihood, prior)
 
     def setting_apart(self, devices: Flags) -> Posterior:
         """The fit in which these too are apart, each with as wide a prior as its slopes ask for."""
@@ -211,9 +209,6 @@ def without_strays(fit: Posterior) -> Likelihood:
     beyond, largest = task.world.max([excess.max(initial=0), factors.max(initial=0)])
     # Where the devices' own fits leave next to no residuals, nothing vouches for a count's noise.
     vouched = task.model.free_dispersion or likelihood.rows > task.filled * task.p
-    if (
-        beyond < vouched * constants.STRAY_TAIL * np.log(task.filled)
-        or largest < constants.STRAY_FACTOR
-    ):
-        return likelihood
-    return likelihood.widened(factors)
+    by_chance = beyond < vouched * constants.STRAY_TAIL * np.log(task.filled)
+    harmless = largest < constants.STRAY_FACTOR
+    return likelihood if by_chance or harmless else likelihood.widened(factors)

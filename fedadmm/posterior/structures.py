@@ -1,24 +1,23 @@
 """The five answers to how devices differ, each fitted and weighed by its marginal likelihood."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.arrays import Flags, Ints
 from fedadmm.posterior import constants
-from fedadmm.posterior.by_term import TermSearch, misplacement, suffices
+from fedadmm.posterior.by_term import TermSearch, partitions_of, suffices
 from fedadmm.posterior.clusters import whole_search
-from fedadmm.posterior.field import Field
+from fedadmm.posterior.field import Field, Spectrum
 from fedadmm.posterior.gaussian import Clusters, Posterior, evaluate
 from fedadmm.posterior.mode import at_mode
 from fedadmm.posterior.partitions import Exchangeable, Partitions, Potts
 from fedadmm.posterior.population import Population
-from fedadmm.posterior.spectrum import Spectrum
 from fedadmm.posterior.variances import Unknowns, correlated, estimate
 from fedadmm.posterior.variation import Variation, outlying
 from fedadmm.problem.task import Groups
+from fedadmm.tuning import Show
 
 _MOST_SEARCHES = 3
 _MOST_TERMS = 40  # whose own clusters are sought unasked; each takes a search
@@ -28,11 +27,7 @@ class Structures:
     """Every method is collective."""
 
     def __init__(
-        self,
-        population: Population,
-        own_levels: bool,
-        show: Callable[[float, str], None],
-        asked: str | None = None,
+        self, population: Population, own_levels: bool, show: Show, asked: str | None = None
     ) -> None:
         """With `own_levels`, clusters may be of the slopes alone. One may be `asked` for."""
         self.population, self.design, self.task = population, population.design, population.task
@@ -63,9 +58,6 @@ class Structures:
         chances = np.exp(odds - np.logaddexp.reduce(odds))
         return dict(zip(self.log_odds, chances.tolist(), strict=True))
 
-    def misplacement(self, fit: Posterior) -> Floats | float:
-        return misplacement(self.task, fit, self.partitions) if self.partitions else 0.0
-
     def _lags(self, evidence: float, name: str) -> bool:
         return name != self.asked and evidence < self._best.evidence - constants.HOPELESS
 
@@ -87,7 +79,7 @@ class Structures:
         keys = self.task.federation.allgather(np.round(100 * np.log1p(keys) % 1, 6))
         return np.argsort(np.argsort(keys, kind="stable"))
 
-    def _weigh(self, independent: Posterior, show: Callable[[float, str], None]) -> Flags:
+    def _weigh(self, independent: Posterior, show: Show) -> Flags:
         """Fit the structures in which devices differ. Gives the devices that none explains."""
         task, prior, estimated = self.population.task, independent.prior, self.design.estimated
         if not self.complete and task.world.max((~prior.regular).any()):
@@ -104,8 +96,8 @@ class Structures:
                 self.fits[name] = found
         fits, slopes = self.fits, task.slopes & estimated
         unexplained = outlying(_likeliest(independent, fits.get("smooth")), slopes)
-        if isinstance(clusters := self._best.prior.shared, Clusters):
-            sizes = np.bincount(clusters.labels)[clusters.labels[task.federation.devices]]
+        if (labels := self._best.prior.clusters) is not None:
+            sizes = np.bincount(labels)[labels[task.federation.devices]]
             unexplained &= (sizes == 1) | outlying(self._best, slopes)
         return unexplained
 
@@ -119,13 +111,10 @@ class Structures:
         unit = prior.units * np.sqrt(task.filled) / independent.likelihood.rows
         edge, longest = 1 / spectrum.degrees.mean(), 1 / spectrum.values[1:].min()
         start = np.where(estimated, prior.own, 0) + unit, np.full(task.p, np.sqrt(edge * longest))
-        field = Field(task, spectrum, np.append(start[0] * shares, start[1]), 1e-6 * unit)
-        unknowns = Unknowns(
-            np.r_[np.zeros(task.p, bool), shares, shares],
-            np.r_[unit, unit, np.full(task.p, edge)],
-            np.repeat([0, 0, 0.01], task.p),
-            np.repeat([25, 25, np.log1p(100 * longest / edge)], task.p),
-        )
+        field = Field(np.append(start[0] * shares, start[1]), task, spectrum, 1e-6 * unit)
+        limits = np.repeat([[0, 0, 0.01], [25, 25, np.log1p(100 * longest / edge)]], task.p, axis=1)
+        units = np.r_[unit, unit, np.full(task.p, edge)]
+        unknowns = Unknowns(np.r_[np.zeros(task.p, bool), shares, shares], units, tuple(limits))
         prior = replace(prior, own=self._given, shared=field)
         rival = -np.inf if self.asked == "smooth" else self._best.evidence
         fit = estimate(independent.likelihood, prior, unknowns, rival=rival)
@@ -146,16 +135,14 @@ class Structures:
         clear = plain.prior.own * plain.likelihood.rows > task.filled * plain.prior.units / 2
         if self.own_levels and (levels & clear).any() and (task.slopes & design.shareable).any():
             if found[0] and found[0].evidence > start.evidence:
-                assert isinstance(found[0].prior.shared, Clusters)
-                labels = found[0].prior.shared.labels
+                labels = partitions_of(found[0])[0]
             found.append(self._searched(start, levels, labels))
         return _likeliest(*found) if any(found) else None
 
     def _by_term(self, plain: Posterior, asked: bool) -> Posterior | None:
         """Unless it is `asked` for, only where it can say what no other structure does."""
         best, whole = self._best, self.fits.get("clusters")
-        known = whole.prior.shared if whole else None
-        labels = known.labels if isinstance(known, Clusters) else None
+        labels = whole.prior.clusters if whole else None
         hopeful = best.prior.variances[self.task.slopes].any() and self.task.p <= _MOST_TERMS
         if not self.partitions or not (asked or hopeful):
             return None
@@ -189,7 +176,7 @@ class Structures:
                 break
             if found and np.array_equal(labels, before):
                 break
-            prior = replace(prior, shared=Clusters(labels, Groups(task, labels), variances))
+            prior = replace(prior, shared=Clusters(variances, labels, Groups(task, labels)))
             unknowns = Unknowns(np.append(own, shares), np.append(task.filled * unit, count * unit))
             fit = estimate(fit.likelihood, prior, unknowns)
             if self._lags(fit.evidence - self.partitions.price(labels, rough=True), "clusters"):

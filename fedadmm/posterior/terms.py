@@ -9,11 +9,11 @@ from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.intervals import over_spreads
-from fedadmm.posterior.joint import joint_tests
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.existence import runaway_devices
 from fedadmm.problem.objective import Objective
+from fedadmm.problem.task import Task
 
 _ONE_ERROR = 0.6827  # the chance of a normal variable within one standard deviation
 
@@ -120,8 +120,31 @@ def unidentified(population: Population) -> Flags:
         covariances = covariances @ np.linalg.pinv(units, 1e-12) @ units
     from_prior = np.einsum("jk,jk->j", covariances @ population.weak(fit.prior.units), covariances)
     found = from_prior > constants.UNIDENTIFIED * np.einsum("jk,jk->j", covariances, units)
-    if task.world.max(found.any()) and not task.names_where(
-        runaway_devices(task, Objective(pull=1))
-    ):
+    pulled = Objective(pull=1)
+    if task.world.max(found.any()) and not task.names_where(runaway_devices(task, pulled)):
         found &= np.einsum("jk,jk->j", units @ population.design.null_space, units) > 0
     return np.asarray(found)
+
+
+def joint_tests(
+    task: Task, mean: Floats, weights: Floats, errors: Floats, freedom: Floats, known: Flags
+) -> Columns:
+    """Wald's test that a term's average coefficients are all 0, for each term that has several.
+
+    The p-values under the covariances `errors` are averaged with their posterior `weights`.
+    """
+    from scipy.special import fdtrc
+
+    of_column, rows = np.array(task.whole_terms, object), []
+    for label in dict.fromkeys(of_column[task.slopes]):
+        if (own := known & (of_column == label)).sum() < 2:
+            continue
+        blocks = errors[:, own][:, :, own]
+        unit = np.einsum("kjj->kj", blocks) ** -0.5
+        values, vectors = np.linalg.eigh(blocks * unit[:, :, None] * unit[:, None, :])
+        kept = values > constants.COLLINEAR  # the classes' coefficients sum to 0
+        scores = np.einsum("kj,kjl->kl", mean[own] * unit, vectors)
+        squares, count = (scores**2 / np.where(kept, values, np.inf)).sum(axis=1), kept.sum(axis=1)
+        p = weights @ fdtrc(count, freedom[own].min(), squares / count)
+        rows.append((label, int(count.max()), float(p)))
+    return dict(zip(("term", "df", "p_value"), map(list, zip(*rows, strict=True)), strict=False))

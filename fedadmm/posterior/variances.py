@@ -21,6 +21,8 @@ _SLOPE, _STEP = 0.1, 0.01  # the climb ends within so many standard errors, and 
 _PROMISES = 2  # far from its peak, the likelihood rises for longer than a parabola does
 Point = tuple[Posterior, float, Floats]
 """A posterior, with the value that is to be maximised and its gradient."""
+Evaluation = Callable[[Floats, Posterior], Point]
+"""At these parameters, from a posterior that is near."""
 
 
 class Unknowns(NamedTuple):
@@ -28,9 +30,8 @@ class Unknowns(NamedTuple):
 
     estimated: Flags
     units: Floats
-    lowest: Floats | float = 0.0
-    highest: Floats | float = _WIDEST
-    """The limits of t."""
+    limits: tuple[Floats | float, Floats | float] = 0.0, _WIDEST
+    """The lowest t, and the highest."""
 
 
 class Ties:
@@ -40,8 +41,7 @@ class Ties:
         self.estimated, size = unknowns.estimated, len(keys)
         _, self.first, self.groups = np.unique(keys[self.estimated], True, True)
         self.units = unknowns.units[self.estimated]
-        limits = unknowns.lowest, unknowns.highest
-        self.lowest, self.highest = (self.one(np.broadcast_to(t, size)) for t in limits)
+        self.limits = [self.one(np.broadcast_to(t, size)) for t in unknowns.limits]
 
     @classmethod
     def families(cls, unknowns: Unknowns, slopes: Flags) -> "Ties":
@@ -84,7 +84,7 @@ class Ties:
         """After this `share` of a step of Fisher's scoring, which is exact in a balanced design."""
         gradient, information = self.derivatives(fit)
         t = self.t(fit.prior) + share * np.log(np.maximum(1 + gradient / (information + 0.1), 0.02))
-        return self.prior(fit, np.clip(t, self.lowest, self.highest))
+        return self.prior(fit, np.clip(t, *self.limits))
 
 
 def estimate(
@@ -174,9 +174,9 @@ def correlated(fit: Posterior, estimated: Flags, rival: float = -np.inf) -> Post
         slope = shape * (np.diag(1 / np.diag(root)) - root / lengths[:, None] ** 2)
         return found, value, (gradient(found) @ root + slope)[lower]
 
-    limits = np.where(diagonal, 1e-3, -1e3), np.full(len(diagonal), 1e3)
+    limits = [np.where(diagonal, 1e-3, -1e3), np.full(len(diagonal), 1e3)]
     first = fit, fit.log_likelihood, slopes
-    found = _maximised(at, diagonal * 1.0, first, information, *limits)
+    found = _maximised(at, diagonal * 1.0, first, information, limits)
     # Rows without noise can drive the search toward a singular matrix, which it never reaches.
     if found.failures or found.log_likelihood - cost <= fit.log_likelihood:
         return fit
@@ -205,10 +205,8 @@ def _hopeless(fit: Posterior, ties: Ties, rival: float) -> bool:
     if fit.log_likelihood > rival - constants.HOPELESS:
         return False
     (gradient, information), t = ties.derivatives(fit), ties.t(fit.prior)
-    promise = gradient @ (
-        np.clip(t + gradient / (information + 0.25), ties.lowest, ties.highest) - t
-    )
-    return bool(fit.log_likelihood + _PROMISES * promise < rival - constants.HOPELESS)
+    step = np.clip(t + gradient / (information + 0.25), *ties.limits) - t
+    return bool(fit.log_likelihood + _PROMISES * gradient @ step < rival - constants.HOPELESS)
 
 
 def _climbed(fit: Posterior, ties: Ties, rival: float = -np.inf) -> Posterior:
@@ -226,21 +224,16 @@ def _climbed(fit: Posterior, ties: Ties, rival: float = -np.inf) -> Posterior:
         return point(evaluate(likelihood, ties.prior(near, t)))
 
     information = ties.derivatives(fit)[1] + 0.25
-    return _maximised(at, ties.t(fit.prior), point(fit), information, ties.lowest, ties.highest)
+    return _maximised(at, ties.t(fit.prior), point(fit), information, ties.limits)
 
 
 def _maximised(
-    at: Callable[[Floats, Posterior], Point],
-    start: Floats,
-    first: Point,
-    information: Floats,
-    lowest: Floats,
-    highest: Floats,
+    at: Evaluation, start: Floats, first: Point, information: Floats, limits: list[Floats]
 ) -> Posterior:
     """By SciPy's L-BFGS-B on the root, in standard errors. The other ranks evaluate with it."""
     world, errors = first[0].likelihood.task.world, information**-0.5
     enough = _SLOPE + _STEP * np.sqrt(information.max())
-    best, place = first, start / errors
+    best, place, (lowest, highest) = first, start / errors, limits
 
     def tried(x: Floats) -> tuple[float, Floats]:
         nonlocal best, place
@@ -261,8 +254,8 @@ def _maximised(
         from scipy.optimize import fmin_l_bfgs_b
 
         bounds = list(zip(lowest / errors, highest / errors, strict=True))
-        limits: dict[str, Any] = {"bounds": bounds, "pgtol": enough, "maxfun": 100, "maxls": 6}
-        fmin_l_bfgs_b(lambda x: tried(world.broadcast(x)), place.copy(), **limits)
+        settings: dict[str, Any] = {"bounds": bounds, "pgtol": enough, "maxfun": 100, "maxls": 6}
+        fmin_l_bfgs_b(lambda x: tried(world.broadcast(x)), place.copy(), **settings)
         world.broadcast(None)
     else:
         asked: Floats | None

@@ -45,7 +45,7 @@ def test_the_posterior_is_that_of_reml(monkeypatch):
     fit, own = population_of(2, clusters=3)[0].fit, np.array([0, 0, 0.3])
 
     def at(variances):
-        shared = TermClusters(fit.likelihood.task, LABELS, np.append(variances, 0))
+        shared = TermClusters(np.append(variances, 0), LABELS, fit.likelihood.task)
         return evaluate(fit.likelihood, replace(fit.prior, own=own, shared=shared))
 
     variances, covariance = np.array([0.2, 1.0]), np.kron(np.eye(36), np.diag(own))

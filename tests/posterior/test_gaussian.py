@@ -11,10 +11,10 @@ from scipy.linalg import block_diag
 from scipy.optimize import approx_fprime
 
 from fedadmm.model.graph import Graph
+from fedadmm.posterior.field import Spectrum
 from fedadmm.posterior.gaussian import Clusters, evaluate
 from fedadmm.posterior.partitions import Exchangeable, Potts
 from fedadmm.posterior.population import Population
-from fedadmm.posterior.spectrum import Spectrum
 from fedadmm.posterior.structures import Structures
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Groups
@@ -100,7 +100,7 @@ def test_correlated_departures_are_those_of_reml():
 def test_cluster_departures_are_those_of_reml(level):
     population, drawn = population_of(2, clusters=3)
     own, variances = np.array([level, 0, 0]), np.array([0.2, 1, 0.5])
-    clusters = Clusters(drawn.clusters, Groups(population.task, drawn.clusters), variances)
+    clusters = Clusters(variances, drawn.clusters, Groups(population.task, drawn.clusters))
     fit = evaluate(
         population.fit.likelihood, replace(population.fit.prior, own=own, shared=clusters)
     )
