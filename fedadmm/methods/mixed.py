@@ -16,11 +16,10 @@ from fedadmm.errors import Notes
 from fedadmm.methods.baselines import plain_objective, require_pooled_minimiser
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.options.fit import FitOptions
-from fedadmm.posterior.design import has_posterior
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.mode import NEAR, reported
-from fedadmm.posterior.population import Population
+from fedadmm.posterior.population import Population, has_posterior
 from fedadmm.posterior.variances import correlated
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.objective import Objective
@@ -68,7 +67,8 @@ def fit_mixed(task: Task, options: FitOptions, notes: Notes, findings: bool) -> 
         search.record(estimate, notes)
     describe(population, [fit], estimate, notes)
     if findings and has_posterior(task):
-        add_findings(Variation(population), fit, [(1.0, fit, np.zeros(1))], estimate, options, notes)
+        answers = [(1.0, fit, np.zeros(1))]
+        add_findings(Variation(population), fit, answers, estimate, options, notes)
     return estimate
 
 

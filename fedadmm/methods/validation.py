@@ -42,11 +42,9 @@ class WarmStarts:
 
     def solve(self, objective: Objective) -> Run:
         """Collective."""
-        last, start = self._last, None
-        if last is not None:
-            start = last.warm_start()
-            if last.objective.penalty != objective.penalty:
-                start = State({"theta": start.per_device["theta"]})
+        last, start = self._last, self._last.warm_start() if self._last else None
+        if last and start and last.objective.penalty != objective.penalty:
+            start = State({"theta": start.per_device["theta"]})
         self._last = solve(self.task, objective, self.plan, start, last.problem if last else None)
         return self._last
 

@@ -12,9 +12,9 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.posterior import constants
 from fedadmm.posterior.clusters import ClusterSearch, search_of, whole_search
-from fedadmm.posterior.design import Design
 from fedadmm.posterior.gaussian import Clusters, Integral, Posterior, Shared, Slopes, evaluate
 from fedadmm.posterior.partitions import Exchangeable, Partitions, log_mean, numbered
+from fedadmm.posterior.population import Design
 from fedadmm.posterior.variances import Unknowns, estimate
 from fedadmm.problem.task import Groups, Task
 
@@ -164,7 +164,7 @@ class TermSearch:
         counts = np.append(np.full(task.p, task.filled), self.labels.max(axis=0) + 1)
         units = counts * np.tile(prior.units, 2) / self.fit.likelihood.rows
         unknowns = Unknowns(np.append(own, self.variances > 0), units)
-        fit = estimate(self.fit.likelihood, prior, unknowns, rough=True)
+        fit = estimate(evaluate(self.fit.likelihood, prior), unknowns, rough=True)
         return replace(fit, price=fit.price + price)
 
     def _update(self, j: int, afresh: bool) -> bool:

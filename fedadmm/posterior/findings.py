@@ -8,13 +8,11 @@ from fedadmm.model.cox import CoxRisks
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.posterior.constants import COLLINEAR
-from fedadmm.posterior.effect import common_effects, own_effects
 from fedadmm.posterior.gaussian import Posterior
-from fedadmm.posterior.hazards import hazard_levels
-from fedadmm.posterior.intervals import interval_tables, squared_errors, squares
-from fedadmm.posterior.levels import levels_of
+from fedadmm.posterior.intervals import interval_table, squared_errors, squares
+from fedadmm.posterior.levels import hazard_levels, levels_of
 from fedadmm.posterior.population import Population
-from fedadmm.posterior.terms import terms_of, unidentified
+from fedadmm.posterior.terms import common_effects, own_effects, terms_of, unidentified
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.objective import effect_columns
 
@@ -56,14 +54,18 @@ def add_findings(
         estimate.tables["levels"], estimate.details["levels_p_value"] = levels
     errors = task.federation.gather(units @ errors @ units.T)
     blank = unidentified(population)
-    terms, joint, new_device = terms_of(variation, chosen, theta, freedom, confidence, ~blank)
-    terms |= common_effects(population, freedom, confidence)
+    terms, joint, new_device = terms_of(variation, chosen, theta, confidence, ~blank)
+    terms |= common_effects(population, confidence)
     if effect.any():
-        estimate.tables["effect"] = own_effects(population, effect, freedom, confidence)
+        estimate.tables["effect"] = own_effects(population, effect, confidence)
     theta = task.scaling.user_units(task.federation.gather(theta))
     if not task.world.is_root:
         return
-    tables = interval_tables(task, theta, errors, freedom, confidence) | {"terms": terms}
+    error = np.sqrt(np.einsum("ujj->uj", errors))
+    table = interval_table(task, theta, error, freedom, confidence, np.ones(task.p, bool))
+    covariances = {name: table[name] for name in ("device", "term")}
+    covariances |= {f"c{j}": column for j, column in enumerate(errors.reshape(-1, task.p).T, 1)}
+    tables = {"intervals": table, "covariances": covariances, "terms": terms}
     for name, numbers in (("terms", 1), ("intervals", 2)):
         for column, values in list(tables[name].items())[numbers:]:
             tables[name][column] = np.where(np.resize(blank, len(values)), np.nan, values)

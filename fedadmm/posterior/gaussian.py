@@ -253,7 +253,7 @@ def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
     misfit = 2 * likelihood.evaluate(mean)[0].sum() + np.vdot(departures, forces[:, own.columns])
     if integral:
         traces = traces - np.einsum("ujk,ujk->uj", reduced @ integral.covariances, reduced)
-    slopes = _slopes(prior.regular.astype(float), forces, traces - _squares(loadings))
+    slopes = _slopes(prior.regular.astype(float), terms, traces)
     every = np.concatenate([slopes, integral.slopes(mixing)], axis=1) if integral else slopes
     total = world.sum(np.append([misfit, determinant], every))
     (misfit, determinant), slopes = total[:2], Slopes(*total[2:].reshape(3, -1))
@@ -302,9 +302,7 @@ class Clusters(Shared):
 
         def slopes(mixing: Floats) -> Slopes:
             left = totals - hessians @ solved
-            mixed = left @ mixing
-            traces = np.einsum("ujj->uj", left[:, :, 1 : p + 1])
-            return _slopes(groups.share, mixed[:, :, 0], traces - _squares(mixed[:, :, 1:]))
+            return _slopes(groups.share, left @ mixing, np.einsum("ujj->uj", left[:, :, 1 : p + 1]))
 
         determinant = float(groups.share @ departures.log_determinants)
         return Integral(solved[groups.of], covariances[groups.of], determinant, slopes)
@@ -318,12 +316,10 @@ def log_determinants(matrices: Floats) -> Floats:
     return np.asarray(np.log(pivots(shifted, 1.0)).sum(axis=1))
 
 
-def _squares(loadings: Floats) -> Floats:
-    return np.asarray(np.einsum("ujk,ujk->uj", loadings, loadings))
-
-
-def _slopes(weights: Floats, forces: Floats, traces: Floats) -> Slopes:
-    return Slopes(weights @ forces**2, weights @ traces, weights @ traces**2 / 2)
+def _slopes(weights: Floats, mixed: Floats, traces: Floats) -> Slopes:
+    """`mixed` has the forces, and then their loadings on the errors of β."""
+    traces = traces - np.einsum("ujk,ujk->uj", mixed[:, :, 1:], mixed[:, :, 1:])
+    return Slopes(weights @ mixed[:, :, 0] ** 2, weights @ traces, weights @ traces**2 / 2)
 
 
 def _covariance_root(precision: Floats) -> tuple[Floats, float]:

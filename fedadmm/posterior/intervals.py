@@ -48,33 +48,24 @@ def squared_errors(variation: Variation, fit: Posterior, theta: Floats) -> tuple
     return biases, errors
 
 
+def limits(estimate: Floats, error: Floats, freedom: Floats | float, confidence: float) -> Columns:
+    """The columns of a t interval."""
+    from scipy.special import stdtrit
+
+    reach = stdtrit(freedom, (1 + confidence) / 2) * error
+    return {"std_error": error, "lower": estimate - reach, "upper": estimate + reach}
+
+
 def interval_table(
     task: Task, theta: Floats, error: Floats, freedom: Floats, confidence: float, columns: Flags
 ) -> Columns:
     """On the root, from all devices' coefficients in these columns and their standard errors."""
-    from scipy.special import stdtrit
-
-    reach = stdtrit(freedom[columns], (1 + confidence) / 2) * error
+    ends = limits(theta, error, freedom[columns], confidence)
     return {
         "device": np.repeat(np.array(task.graph.names, dtype=object), columns.sum()),
         "term": np.tile(np.array(task.columns, dtype=object)[columns], task.graph.size),
         "estimate": theta.ravel(),
-        "std_error": error.ravel(),
-        "lower": (theta - reach).ravel(),
-        "upper": (theta + reach).ravel(),
-    }
-
-
-def interval_tables(
-    task: Task, theta: Floats, errors: Floats, freedom: Floats, confidence: float
-) -> dict[str, Columns]:
-    """On the root, from all devices' coefficients and squared errors in the user's units."""
-    error, columns = np.sqrt(np.einsum("ujj->uj", errors)), errors.reshape(-1, task.p).T
-    table = interval_table(task, theta, error, freedom, confidence, np.ones(task.p, bool))
-    keys = {name: table[name] for name in ("device", "term")}
-    return {
-        "intervals": table,
-        "covariances": keys | {f"c{j}": column for j, column in enumerate(columns, 1)},
+        **{name: np.ravel(values) for name, values in ends.items()},
     }
 
 

@@ -23,6 +23,7 @@ from fedadmm.posterior.dependence import Dependence, Kind, Series, candidates, i
 
 _JITTER = 1e-10
 _FITTED_EXACTLY = 0.99  # a leverage at which a row's residual says nothing
+Meat = tuple[Floats, Floats, Floats, Floats]
 
 
 class Scores(NamedTuple):
@@ -128,13 +129,12 @@ class Moments:
 
     def scores(self, dependence: Dependence | None) -> Scores:
         risk = self.risk
-        if dependence is None and not risk.model.linear_predictor:
+        if dependence is None:
+            if risk.model.linear_predictor:
+                return Scores(self._gradients, self._working.gram, self._working.gram)
             information = risk.mass[:, None, None] * risk.hessians(self.point)
             return Scores(self._gradients, information, information)
-        plain = self._working
-        if dependence is None:
-            return Scores(self._gradients, plain.gram, plain.gram)
-        white, instruments = self._whitened(dependence)[1:]
+        plain, (_, white, instruments) = self._working, self._whitened(dependence)
         if instruments is white.design:
             return Scores(self.rows.sums(instruments * white.residuals), white.gram, white.gram)
         variances = plain.full(products(self.rows, instruments))
@@ -348,7 +348,7 @@ def _jackknife(working: Working, units: Ints) -> tuple[Floats, Floats]:
     return changes, variance * working.freedom**2 / np.maximum(2 * rows.sizes, 1)
 
 
-def _meat_of_rows(working: Working, changes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _meat_of_rows(working: Working, changes: Floats) -> Meat:
     """For independent rows: observed, the same weighted by `changes`, expected, and the freedom.
 
     This is HC2, with its bias removed in steps (Cribari-Neto, Ferrari and Cordeiro, Improved
@@ -373,9 +373,7 @@ def _meat_of_rows(working: Working, changes: Floats) -> tuple[Floats, Floats, Fl
     return observed, influence, expected, working.freedom
 
 
-def _meat_of_blocks(
-    white: Working, changes: Floats, instruments: Floats, blocks: Ints
-) -> tuple[Floats, Floats, Floats, Floats]:
+def _meat_of_blocks(white: Working, changes: Floats, instruments: Floats, blocks: Ints) -> Meat:
     """The same, from the gradients of whole blocks."""
     rows, width = white.rows, instruments.shape[1]
     gradients, both = instruments * white.left, np.hstack([instruments, white.design])

@@ -141,10 +141,8 @@ def _with_curvature(task: Task, noise: Noise, bread: Scatter, roots: Floats, use
     ratios, _, _, total = _moderated(task, bread, used)
     ratios = ratios if total else np.full(task.count, task.model.typical_sparsity)
     matrix, variances, _ = _effects(task, bread, roots, used * ratios, trusted=True, floor=0.0)
-    freedom = 1 / (2 * variances + 4 / max(total, 4))
-    return replace(
-        noise, curvatures=1 / ratios, curvature_effects=matrix, curvature_freedom=freedom
-    )
+    noise = replace(noise, curvatures=1 / ratios, curvature_effects=matrix)
+    return replace(noise, curvature_freedom=1 / (2 * variances + 4 / max(total, 4)))
 
 
 def uniform(task: Task, noise: Noise, weights: Floats) -> Noise:

@@ -35,9 +35,8 @@ def contacts(source: Ints, cluster: Ints, weights: Floats) -> Contacts:
 class Partitions(ABC):
     """A prior whose own parameters are unknown, and mixed over a grid."""
 
-    def __init__(self, turns: Ints) -> None:
-        """`turns` numbers the devices afresh, so that their names play no part."""
-        self.turns = turns
+    turns: Ints
+    """The devices numbered afresh, so that their names play no part."""
 
     @abstractmethod
     def connected(self, labels: Ints) -> Ints:
@@ -60,8 +59,7 @@ class Exchangeable(Partitions):
     """
 
     def __init__(self, turns: Ints, regular: Flags) -> None:
-        super().__init__(turns)
-        self.regular = regular
+        self.turns, self.regular = turns, regular
         steps = np.arange(regular.sum())
         self._totals = np.array([np.log(alpha + steps).sum() for alpha in CONCENTRATIONS])
         self._log_factorials = np.log(np.maximum(steps, 1)).cumsum()
@@ -79,8 +77,7 @@ class Potts(Partitions):
     """A device joins a cluster with odds that grow by e^β for each edge that it has to it."""
 
     def __init__(self, turns: Ints, graph: Graph) -> None:
-        super().__init__(turns)
-        self.graph, self.weights = graph, graph.weights / graph.weights.mean()
+        self.turns, self.graph, self.weights = turns, graph, graph.weights / graph.weights.mean()
         degree = 2 * len(graph.edges) / np.count_nonzero(graph.degrees)
         self.couplings = min(STRONGEST_EDGE, STRONGEST_DEVICE / degree) * 0.5 ** np.arange(6)
         self._orders, self._known = dict[int, Ints](), dict[tuple[int, int], Floats]()

@@ -52,11 +52,8 @@ class Structures:
         if self.variation.is_detected() and not any_apart:
             odds["alike"] = -np.inf
         self.log_odds: dict[str, float] = self.task.world.broadcast(odds)
-
-    def probabilities(self) -> dict[str, float]:
-        odds = np.array(list(self.log_odds.values()))
-        chances = np.exp(odds - np.logaddexp.reduce(odds))
-        return dict(zip(self.log_odds, chances.tolist(), strict=True))
+        total = np.logaddexp.reduce(list(self.log_odds.values()))
+        self.chances = {name: float(np.exp(odds - total)) for name, odds in self.log_odds.items()}
 
     def _lags(self, evidence: float, name: str) -> bool:
         return name != self.asked and evidence < self._best.evidence - constants.HOPELESS
@@ -117,7 +114,7 @@ class Structures:
         unknowns = Unknowns(np.r_[np.zeros(task.p, bool), shares, shares], units, tuple(limits))
         prior = replace(prior, own=self._given, shared=field)
         rival = -np.inf if self.asked == "smooth" else self._best.evidence
-        fit = estimate(independent.likelihood, prior, unknowns, rival=rival)
+        fit = estimate(evaluate(independent.likelihood, prior), unknowns, rival=rival)
         return self._weighable(fit, "smooth")
 
     def _clusters(self) -> Posterior | None:
@@ -169,27 +166,24 @@ class Structures:
         for _ in range(_MOST_SEARCHES):
             before = labels
             labels, odds = whole_search(task, fit, prior, variances, self.partitions).best(labels)
-            if odds < -constants.HOPELESS and self.asked != "clusters":
-                break
+            hopeless = odds < -constants.HOPELESS and self.asked != "clusters"
             count = len(np.unique(labels[regular]))
-            if not 1 < count <= constants.MOST_CLUSTERS * regular.sum():
+            if hopeless or not 1 < count <= constants.MOST_CLUSTERS * regular.sum():
                 break
             if found and np.array_equal(labels, before):
                 break
             prior = replace(prior, shared=Clusters(variances, labels, Groups(task, labels)))
             unknowns = Unknowns(np.append(own, shares), np.append(task.filled * unit, count * unit))
-            fit = estimate(fit.likelihood, prior, unknowns)
+            fit = estimate(evaluate(fit.likelihood, prior), unknowns)
             if self._lags(fit.evidence - self.partitions.price(labels, rough=True), "clusters"):
                 break
             fit = self._weighable(fit, "clusters")
             prior, variances = fit.prior, fit.prior.variances * shares
             if not variances.any():
                 break
-            found = fit, labels
-        if not found:
-            return None
-        fit, labels = found
-        return replace(fit, price=fit.price + self.partitions.price(labels))
+            found = fit
+        price = self.partitions.price(*partitions_of(found)) if found else 0.0
+        return replace(found, price=found.price + price) if found else None
 
 
 def _likeliest(*fits: Posterior | None) -> Posterior:

@@ -1,4 +1,7 @@
-"""Each coefficient across devices: its average, its spread, and whether it varies at all."""
+"""Each coefficient across devices: its average, its spread, and whether it varies at all.
+
+With them come the two ends between which the fit lies: one effect for all, and each device's own.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,8 +10,9 @@ import numpy as np
 
 from fedadmm.arrays import Columns, Flags, Floats
 from fedadmm.posterior import constants
-from fedadmm.posterior.gaussian import Posterior
-from fedadmm.posterior.intervals import over_spreads
+from fedadmm.posterior.gaussian import Posterior, evaluate
+from fedadmm.posterior.intervals import interval_table, limits, over_spreads
+from fedadmm.posterior.mode import NEAR, at_mode
 from fedadmm.posterior.population import Population
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.existence import runaway_devices
@@ -46,12 +50,7 @@ class Mixture(NamedTuple):
 
 
 def terms_of(
-    variation: Variation,
-    chosen: Posterior,
-    theta: Floats,
-    freedom: Floats,
-    confidence: float,
-    known: Flags,
+    variation: Variation, chosen: Posterior, theta: Floats, confidence: float, known: Flags
 ) -> tuple[Columns, Columns, Floats]:
     """On the root: the table, joint tests of what is `known`, and a new device's covariance.
 
@@ -63,7 +62,7 @@ def terms_of(
     units, p_varies = task.scaling.to_user_units(task.p), variation.p_values
     total = task.world.sum(np.append(used @ theta, used.sum()))
     average, centre = total[:-1] / total[-1], fit.beta[: task.p]
-    floor = np.zeros(task.p)
+    floor, freedom = np.zeros(task.p), fit.likelihood.noise.joint_freedom
     if chosen.prior.shared:  # it knows better than independent devices what the average is
         centre, alike = average, chosen.prior.variances == 0
         floor = chosen.scale * np.square(units * alike @ chosen.beta_root[: task.p]).sum(axis=1)
@@ -85,10 +84,10 @@ def terms_of(
     reach = error.reach(confidence)
     wider = error._replace(variances=variances + np.einsum("kjj->kj", departures))
     new = wider.reach(confidence)
-    tail, profile = (1 - confidence) / 2, spreads.p_values(fit.likelihood.noise.freedom)
-    limits = spreads.limits(profile, tail)[:, task.p :]
-    limits[0, task.slopes & (p_varies > tail)] = 0
-    spread = np.where(variation.tested, [spreads.estimates()[task.p :], *limits], np.nan)
+    tail = (1 - confidence) / 2
+    ends = spreads.limits(fit.likelihood.noise.freedom, tail)[:, task.p :]
+    ends[0, task.slopes & (p_varies > tail)] = 0
+    spread = np.where(variation.tested, [spreads.estimates()[task.p :], *ends], np.nan)
     fixed = np.sqrt(fit.scale * units**2 @ fit.prior.own)
     figures = {
         "mean": mean,
@@ -148,3 +147,67 @@ def joint_tests(
         p = weights @ fdtrc(count, freedom[own].min(), squares / count)
         rows.append((label, int(count.max()), float(p)))
     return dict(zip(("term", "df", "p_value"), map(list, zip(*rows, strict=True)), strict=False))
+
+
+def common_effects(population: Population, confidence: float) -> Columns:
+    """On the root, the columns of terms.csv from the fit stratified by device. Collective."""
+    task, used = population.task, population.design.used
+    own, units = ~task.slopes | population.design.free, task.scaling.to_user_units(task.p)
+    mass, strata = task.world.sum([task.risk.mass @ used, used.sum() * own.sum()])
+    mean = error = np.full(task.p, np.nan)
+    if not own.all() and population.fit.likelihood.rows > strata:
+        fit = _unshrunk(population, own)
+        hessians, root = fit.likelihood.hessians[used], fit.beta_root[: task.p]
+        absorbed = np.linalg.pinv(hessians[:, own][:, :, own], constants.COLLINEAR, hermitian=True)
+        left = hessians - hessians[:, :, own] @ absorbed @ hessians[:, own]
+        within = task.world.sum(left.sum(axis=0))
+        rows, scale = fit.likelihood.rows, fit.scale
+        if fit.likelihood.profiled:  # the devices' own coefficients cost rows too
+            scale *= (rows - task.p) / max(rows - strata - (~own).sum(), 1)
+        mean, error = units @ fit.beta, np.sqrt(scale * _variances(units, root @ root.T, within))
+        if task.model.binary or task.model.multiclass:
+            bias = np.abs(mean) * strata / max((~task.slopes).sum(), 1) / mass
+            error[bias > constants.STRATA_BIAS * error] = np.nan
+        error[own | bool(fit.failures)] = np.nan
+    if not task.world.is_root:
+        return {}
+    from scipy.special import stdtr
+
+    freedom = population.fit.likelihood.noise.joint_freedom
+    ends = limits(mean, error, freedom, confidence)
+    return {
+        "common": mean + 0 * error,
+        "common_lower": ends["lower"],
+        "common_upper": ends["upper"],
+        "common_p_value": 2 * stdtr(freedom, -np.abs(mean) / error),
+    }
+
+
+def own_effects(population: Population, columns: Flags, confidence: float) -> Columns:
+    """On the root, effect.csv: what each device's rows say of these columns alone. Collective."""
+    task, fit = population.task, _unshrunk(population, np.ones(population.task.p, bool))
+    units, scale = task.scaling.to_user_units(task.p)[columns], population.fit.scale
+    error = np.sqrt(scale * _variances(units, fit.own_covariances, fit.likelihood.hessians))
+    mean, error = map(task.federation.gather, (fit.mean @ units.T + 0 * error, error))
+    sizes = task.federation.gather(task.risk.mass)
+    if not task.world.is_root:
+        return {}
+    freedom = population.fit.likelihood.noise.joint_freedom
+    table = interval_table(task, mean, error, freedom, confidence, columns)
+    return table | {"size": np.repeat(sizes, columns.sum())}
+
+
+def _unshrunk(population: Population, own: Flags) -> Posterior:
+    """The mode at which these columns are left to each device, and all others are shared."""
+    before, prior = population.fit.likelihood, population.fit.prior.without_case_mix()
+    widest, ridge = population.widest(prior.units), population.weak(prior.units)
+    prior = replace(prior, own=own * widest, ridge=ridge, correlation=None)
+    before = replace(before, gradients=before.gradients - before.skew, skew=0.0)
+    return at_mode(evaluate(before, prior), NEAR / 2)
+
+
+def _variances(contrasts: Floats, covariances: Floats, information: Floats) -> Floats:
+    """NaN for a contrast that the weak prior holds, and not the rows' `information`."""
+    paths = contrasts @ covariances
+    variances, from_rows = (paths * contrasts).sum(-1), (paths @ information * paths).sum(-1)
+    return np.where(from_rows > (1 - constants.UNIDENTIFIED) * variances, variances, np.nan)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.posterior import constants
 from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
-from fedadmm.posterior.likelihood import Likelihood
 
 _WIDEST = 25.0  # in t; beyond it, rounding errors would outweigh the prior
 _SLOPE, _STEP = 0.1, 0.01  # the climb ends within so many standard errors, and so much in t
@@ -88,18 +87,14 @@ class Ties:
 
 
 def estimate(
-    likelihood: Likelihood,
-    prior: Prior,
-    unknowns: Unknowns,
-    rough: bool = False,
-    rival: float = -np.inf,
+    fit: Posterior, unknowns: Unknowns, rough: bool = False, rival: float = -np.inf
 ) -> Posterior:
     """The slopes share one variance, unless it is more probable that only some of them vary.
 
     Each family of variances, and each single slope's, may also be 0. A `rough` estimate does not
     try single slopes. One that has no hope of reaching the `rival` evidence is given up.
     """
-    task, estimated, fit = likelihood.task, unknowns.estimated, evaluate(likelihood, prior)
+    task, estimated = fit.likelihood.task, unknowns.estimated
     if not estimated.any():
         return fit
     ties, layer = Ties.families(unknowns, task.slopes), np.arange(len(estimated)) // task.p
@@ -117,7 +112,7 @@ def estimate(
     values = fit.prior.parameters
     if not (values * (1 - chances) > _STEP * values)[slopes].any():
         return fit
-    found = evaluate(likelihood, fit.with_parameters(values * np.where(slopes, chances, 1)))
+    found = evaluate(fit.likelihood, fit.with_parameters(values * np.where(slopes, chances, 1)))
     return replace(found, price=found.log_likelihood - fit.evidence, failures=fit.failures)
 
 
@@ -211,20 +206,18 @@ def _hopeless(fit: Posterior, ties: Ties, rival: float) -> bool:
 
 def _climbed(fit: Posterior, ties: Ties, rival: float = -np.inf) -> Posterior:
     """Steps of Fisher's scoring find the start of the climb, and often its end."""
-    likelihood = fit.likelihood
     for _ in range(2):
-        fit = evaluate(likelihood, ties.scored(fit))
+        fit = evaluate(fit.likelihood, ties.scored(fit))
         if _hopeless(fit, ties, rival):
             return fit
 
-    def point(fit: Posterior) -> Point:
-        return fit, fit.log_likelihood, ties.derivatives(fit)[0]
-
     def at(t: Floats, near: Posterior) -> Point:
-        return point(evaluate(likelihood, ties.prior(near, t)))
+        found = evaluate(fit.likelihood, ties.prior(near, t))
+        return found, found.log_likelihood, ties.derivatives(found)[0]
 
-    information = ties.derivatives(fit)[1] + 0.25
-    return _maximised(at, ties.t(fit.prior), point(fit), information, ties.limits)
+    gradient, information = ties.derivatives(fit)
+    first = fit, fit.log_likelihood, gradient
+    return _maximised(at, ties.t(fit.prior), first, information + 0.25, ties.limits)
 
 
 def _maximised(

@@ -58,7 +58,8 @@ class Spreads:
         noise = np.minimum(noise / np.maximum(self.noise_shares, 1e-9) ** 2, 1e9)
         return np.where(self.freedom > 0.5, fdtrc(self.freedom, noise, self.ratios), np.nan)
 
-    def limits(self, p_values: Floats, tail: float) -> Floats:
+    def limits(self, noise_freedom: Floats, tail: float) -> Floats:
+        p_values = self.p_values(noise_freedom)
         return np.sqrt([_crossings(self.variances, p_values, level) for level in (tail, 1 - tail)])
 
 
