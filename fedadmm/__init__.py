@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from fedadmm.errors import InputError as InputError
     from fedadmm.errors import RunError as RunError
     from fedadmm.estimators.compare import compare_methods as compare_methods
-    from fedadmm.estimators.load import load as load
     from fedadmm.estimators.methods import FedAvg as FedAvg
     from fedadmm.estimators.methods import FedKNN as FedKNN
     from fedadmm.estimators.methods import GlobalModel as GlobalModel
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from fedadmm.estimators.methods import NetworkFusion as NetworkFusion
     from fedadmm.estimators.methods import NetworkFusionClassifier as NetworkFusionClassifier
     from fedadmm.estimators.methods import WeightedMEstimator as WeightedMEstimator
+    from fedadmm.estimators.methods import load as load
     from fedadmm.estimators.summaries import summarize as summarize
     from fedadmm.inference import diagnostics as diagnostics
     from fedadmm.model.base import Risk as Risk
@@ -36,9 +36,8 @@ _MODULES = {"diagnostics": "inference.diagnostics", "plots": "plots"}
 _HOMES = {
     "errors": "InputError RunError",
     "estimators.compare": "Comparison compare_methods",
-    "estimators.load": "load",
     "estimators.methods": "FedAvg FedKNN GlobalModel LocalModels MixedModel NetworkFusion "
-    "NetworkFusionClassifier WeightedMEstimator",
+    "NetworkFusionClassifier WeightedMEstimator load",
     "estimators.summaries": "summarize",
     "model.base": "Risk",
     "model.losses": "Loss",

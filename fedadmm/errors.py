@@ -49,11 +49,9 @@ class Notes:
             raise InputError(f"{self.mistakes[0]} If it is no mistake, add --as-given.")
 
     def without(self, told: "Notes") -> "Notes":
-        return Notes(
-            [text for text in self.facts if text not in told.facts],
-            [text for text in self.warnings if text not in told.warnings],
-            self.unconverged,
-        )
+        facts = [text for text in self.facts if text not in told.facts]
+        warnings = [text for text in self.warnings if text not in told.warnings]
+        return Notes(facts, warnings, self.unconverged)
 
 
 def tell(message: str) -> None:

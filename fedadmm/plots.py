@@ -10,7 +10,6 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from fedadmm.report import figures, maps
-from fedadmm.report import forest as _forest
 from fedadmm.report.findings import Findings
 from fedadmm.report.style import styled
 
@@ -34,7 +33,7 @@ def _public(plot: Callable[..., None]) -> Callable[..., Axes]:
 
 
 network = _public(maps.network)
-comparison = _public(_forest.comparison)
+comparison = _public(figures.comparison)
 coefficients = _public(figures.coefficients)
 effects = _public(figures.effects)
 edge_tests = _public(figures.edge_tests)
@@ -43,9 +42,9 @@ path = _public(figures.path)
 convergence = _public(figures.convergence)
 attendance = _public(figures.attendance)
 trace = _public(figures.trace)
-forest = _public(_forest.forest)
-caterpillar = _public(_forest.caterpillar)
-funnel = _public(_forest.funnel)
+forest = _public(figures.forest)
+caterpillar = _public(figures.caterpillar)
+funnel = _public(figures.funnel)
 level_map = _public(maps.level_map)
 exceedance_map = _public(maps.exceedance_map)
 coefficient_map = _public(maps.coefficient_map)

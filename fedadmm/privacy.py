@@ -23,8 +23,7 @@ from fedadmm.model.penalties import soft_threshold
 from fedadmm.model.quantile import Quantile
 from fedadmm.model.side_inputs import Bounds, SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.privacy import check_privacy
+from fedadmm.options.fit import FitOptions, check_privacy
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import check_options
 from fedadmm.problem.scaling import Scaling
@@ -191,9 +190,8 @@ def fit_private(task: PrivateTask, options: FitOptions, side: SideInputs, notes:
         weighting=options.weighting or "sample",  # under which all devices add the same noise
     )
     rounds, block, count = options.rounds or ROUNDS, task.block, task.filled
-    presence, ahead = (
-        Presence(task, side.attendance, options, options.seed, side.edge_schedule) for _ in range(2)
-    )
+    presence = Presence(task, side.attendance, options, options.seed, side.edge_schedule)
+    ahead = Presence(task, side.attendance, options, options.seed, side.edge_schedule)
     ahead.restore(State({}, round=rounds))  # so each device spreads its budget over its own rounds
     attended = np.maximum(ahead.attended, 1)
     moves = task.world.sum(attended.sum()) / task.graph.size if presence.offline else rounds

@@ -3,8 +3,7 @@ from dataclasses import FrozenInstanceError, asdict, replace
 
 import pytest
 
-from fedadmm.options.fit import FitOptions, NetworkFusionOptions
-from fedadmm.options.output import FaultOptions
+from fedadmm.options.fit import FaultOptions, FitOptions, NetworkFusionOptions
 
 
 def test_a_group_of_options_behaves_as_a_frozen_dataclass():

@@ -18,12 +18,10 @@ from fedadmm.cli.main import add_options
 from fedadmm.cli.terminal import Progress, print_notes
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
-from fedadmm.methods.compare import compare
-from fedadmm.methods.outcome import as_text
+from fedadmm.methods.compare import as_text, compare
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, settings
-from fedadmm.options.fit import CompareOptions
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.fit import CompareOptions, OutputOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.report.folder import write_folder
 from fedadmm.side_inputs.read import read_side_inputs

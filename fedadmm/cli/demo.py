@@ -14,8 +14,7 @@ from fedadmm.methods.dispatch import Result, fit
 from fedadmm.model.catalog import model_of
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, refuse
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.output import FaultOptions, OutputOptions
+from fedadmm.options.fit import FaultOptions, FitOptions, OutputOptions
 from fedadmm.options.reading import ROW_OPTIONS, GraphFileOptions
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective

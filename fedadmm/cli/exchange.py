@@ -7,7 +7,7 @@ from typing import Any
 
 from fedadmm.cli.job import Done, claimed, paths_in, summary_of, write_result
 from fedadmm.cli.terminal import Progress
-from fedadmm.data.devices import completed, joined_graph
+from fedadmm.data.sources import completed, joined_graph
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.inbox import Inbox, read_inbox
 from fedadmm.exchange.newton import fit_summaries
@@ -15,8 +15,7 @@ from fedadmm.model.estimate import Status
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations, refuse, settings
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.output import FaultOptions, OutputOptions
+from fedadmm.options.fit import FaultOptions, FitOptions, OutputOptions
 from fedadmm.options.reading import ROW_OPTIONS, ReadingOptions
 from fedadmm.store.run_folder import REQUEST, open_run
 

@@ -30,9 +30,7 @@ from fedadmm.model.estimate import Status
 from fedadmm.network.federation import Federation
 from fedadmm.network.world import World
 from fedadmm.options.declare import changed, checked, settings
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.output import FaultOptions, OutputOptions
-from fedadmm.options.privacy import check_privacy
+from fedadmm.options.fit import FaultOptions, FitOptions, OutputOptions, check_privacy
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.side_inputs.read import read_side_inputs
 from fedadmm.store.checkpoints import Checkpoints, Schedule, checkpoint_requests

@@ -22,8 +22,8 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.graph import nearest_graph
 from fedadmm.options.declare import checked, refuse
 from fedadmm.options.reading import NearestOptions
+from fedadmm.read.graphs.edge_list import GraphFile
 from fedadmm.read.graphs.formats import read_graph_file
-from fedadmm.read.graphs.listing import GraphFile
 from fedadmm.read.limits import check_graph_size
 from fedadmm.read.tables.table import read_table
 from fedadmm.side_inputs.neighbors import points_of

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from fedadmm.methods.result import Result
+from fedadmm.methods.dispatch import Result
 from fedadmm.network.world import World
 from fedadmm.options.declare import OptionGroup, declarations
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.fit import OutputOptions
 from fedadmm.options.studies import FolderOptions
 from fedadmm.store.write import held
 
@@ -34,12 +34,9 @@ def claimed(world: World, output: OutputOptions | FolderOptions, **how: Any) -> 
 
 def paths_in(*groups: OptionGroup) -> list[str]:
     """The values of those options that may name a file."""
-    return [
-        value
-        for options in groups
-        for name, one in declarations(options).items()
-        if "FILE" in one.kind.metavar and isinstance(value := getattr(options, name), str)
-    ]
+    declared = [(group, *entry) for group in groups for entry in declarations(group).items()]
+    values = [getattr(group, name) for group, name, one in declared if "FILE" in one.kind.metavar]
+    return [value for value in values if isinstance(value, str)]
 
 
 def write_result(result: Result, output: OutputOptions, **more: Any) -> None:

@@ -18,8 +18,7 @@ from typing import Any, NoReturn
 
 from fedadmm import __version__
 from fedadmm.errors import InputError
-from fedadmm.network.launch import require_same, run_on_every_rank
-from fedadmm.network.launcher import TO_RUN_ALONE
+from fedadmm.network.launch import TO_RUN_ALONE, require_same, run_on_every_rank
 from fedadmm.network.world import World
 from fedadmm.options.declare import declarations, flag
 from fedadmm.options.kinds import SWITCH, Declaration

@@ -21,7 +21,7 @@ from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.cli.main import add_options
 from fedadmm.cli.terminal import print_notes
-from fedadmm.data.new_rows import NewRows, read_new_rows
+from fedadmm.data.encode import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.methods.models import Models
@@ -56,14 +56,7 @@ def run_on_root(args: argparse.Namespace) -> None:
     wanted = {"coefficients": True, "covariances": args.interval, "baseline_hazard": args.times}
     models = Models(folder.record, folder.fitted(filter(wanted.get, wanted)), {})
     coded = replace(schema, missing=schema.missing + COLUMNS.convert(args.missing))
-    rows = read_new_rows(
-        args.data,
-        coded,
-        notes,
-        device=args.device,
-        options=options,
-        allow_missing=args.allow_missing,
-    )
+    rows = read_new_rows(args.data, coded, notes, args.device, options, args.allow_missing)
     remedy = "give a --graph with a path from each new device to a known one"
     if args.graph == "complete":
         models = models.extended(models.joining_all(rows.devices), notes)

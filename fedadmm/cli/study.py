@@ -63,9 +63,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about |= {name: f"Runs {path}, which you can copy." for name, path in SHIPPED.items()}
     about |= {name: str(kind.__doc__) for name, kind in CODED.items()}
     for name, text in about.items():
-        one = choices.add_parser(
-            name, help=text.replace("%", "%%"), description=text, allow_abbrev=False
-        )
+        escaped = text.replace("%", "%%")
+        one = choices.add_parser(name, help=escaped, description=text, allow_abbrev=False)
         one.usage = "%(prog)s --out DIR [--size smoke|quick|published] [FLAGS]"
         add_options(one, FolderOptions, CODED[name].group if name in CODED else ProblemFlags)
     choices.choices = choices._name_parser_map = _Names(choices.choices)

@@ -22,13 +22,12 @@ from typing import Any
 from fedadmm.cli.main import add_options
 from fedadmm.cli.terminal import print_notes
 from fedadmm.data.formula import with_formula
+from fedadmm.data.schema import text_of
 from fedadmm.data.sources import load_site
-from fedadmm.data.terms import text_of
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.exchange.design import ROLES, SETTINGS, Setup, model_for
 from fedadmm.exchange.files import read_request, site_of
-from fedadmm.exchange.guard import check_asked_labels
-from fedadmm.exchange.site import summarize
+from fedadmm.exchange.site import check_asked_labels, summarize
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import ModelOptions
 from fedadmm.options.reading import ReadingOptions

@@ -77,9 +77,8 @@ class Progress:
         done, residual, tol = run.round / run.plan.rounds, last.residual, run.plan.tol
         if run.nodes.reaches_tolerance and 0 < tol < 1 and residual > 0:
             done = max(done, math.log(residual) / math.log(tol))
-        self.show(
-            done, f"round {run.round:,}  objective {last.objective:.8g}  residual {residual:.1e}"
-        )
+        text = f"round {run.round:,}  objective {last.objective:.8g}  residual {residual:.1e}"
+        self.show(done, text)
 
     def next_round(self, round: int) -> float:
         return math.inf

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedadmm.data.schema import MOST_DEGREE, POINTWISE, Factor, Term, centred
 from fedadmm.data.stack import Column, Labels, Stack
-from fedadmm.data.terms import MOST_DEGREE, POINTWISE, Factor, Term, centred
 from fedadmm.errors import InputError, Notes
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.limits import MOST_COLUMNS
@@ -41,15 +41,11 @@ def with_formula(options: ReadingOptions) -> ReadingOptions:
     formula = parse(options.formula)
     if options.features or options.ignore:
         raise InputError("--formula names all the predictors. Drop --features and --ignore.")
-    target, categorical = (
-        formula.target or options.target,
-        formula.categorical + options.categorical,
-    )
-    if options.target and list(map(loose_column, target)) != list(
-        map(loose_column, options.target)
-    ):
+    target = formula.target or options.target
+    if options.target and [*map(loose_column, target)] != [*map(loose_column, options.target)]:
         raise InputError(f"--formula has the target {target[0]!r}. Drop --target.")
     columns = tuple(dict.fromkeys(factor.column for term in formula.terms for factor in term))
+    categorical = formula.categorical + options.categorical
     return replace(options, target=target, features=columns, categorical=categorical)
 
 

@@ -32,10 +32,9 @@ def clear_codes(stack: Stack, schema: Schema) -> dict[str, Column]:
     if not (codes := schema.missing):
         return {}
     measured = [name for role, name in schema.roles.items() if ROLES[role].holds != "groups"]
+    names = *schema.target, *measured, *schema.columns
     for table in stack.tables:
-        for j in {
-            j for n in (*schema.target, *measured, *schema.columns) for j in table.positions(n)
-        }:
+        for j in {j for name in names for j in table.positions(name)}:
             table.stored[j] = table.stored[j].without(codes)
     if stack.matrix is None:
         return {}
@@ -54,9 +53,8 @@ def incomplete_rows(
     counts = zip(stack.counts(incomplete).tolist(), stack.counts().tolist(), strict=True)
     own = dict(zip(stack.devices, counts, strict=True))
     devices = {name or "(none)": part[name] for part in world.allgather(own) for name in part}
-    devices = {
-        n: devices[n] for n in sorted(in_device_order(devices), key=lambda n: -devices[n][0])
-    }
+    worst_first = sorted(in_device_order(devices), key=lambda name: -devices[name][0])
+    devices = {name: devices[name] for name in worst_first}
     places = world.allgather(incomplete.any() and _place(stack, gaps, int(incomplete.argmax())))
     rows, worst = stack.total(stack.keep), Counter({name: stack.total(gaps[name]) for name in gaps})
     by_column = (f"{name} {count:,}" for name, count in worst.most_common() if count)
@@ -70,10 +68,9 @@ def incomplete_rows(
     if not allowed or lost == rows:
         raise InputError(f"{account} Fill them in; or {remedy}, which leaves {left}.")
     emptied = [name for name, (count, of) in devices.items() if count == of > 0]
-    (notes.warn if emptied or lost > _MANY_DROPPED * rows else notes.say)(
-        f"{account} Passing over them leaves {left}."
-        + (f" No row is left of {some(emptied)}." if emptied else "")
-    )
+    tell = notes.warn if emptied or lost > _MANY_DROPPED * rows else notes.say
+    gone = f" No row is left of {some(emptied)}." if emptied else ""
+    tell(f"{account} Passing over them leaves {left}.{gone}")
     return incomplete
 
 

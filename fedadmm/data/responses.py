@@ -204,10 +204,8 @@ def read_events(
         two = " and ".join(repr(spelled[key]) for key in (*censored, *events) if key in spelled)
         problem = f"an event column has two values, here {two}. Mark other endings as censored."
     _refuse_others(stack, name, labels, events | censored, problem)
-    zero, one = (
-        next((spelled[key] for key in spelled if key in side), default)
-        for side, default in ((censored, "0"), (events, positive or "1"))
-    )
+    zero = next((spelled[key] for key in spelled if key in censored), "0")
+    one = next((spelled[key] for key in spelled if key in events), positive or "1")
     event = labels.satisfying(lambda label: class_key(label) in events).astype(np.float64)
     return event, None if (zero, one) == ("0", "1") else (zero, one)
 

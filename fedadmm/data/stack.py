@@ -204,11 +204,8 @@ def device_files(folder: str, notes: Notes, others: tuple[str | None, ...] = ())
         entries = sorted(e.name for e in os.scandir(folder) if not e.name.startswith((".", "~$")))
     except OSError as error:
         raise InputError(f"The folder {folder} cannot be read: {error.strerror}.") from None
-    beside = {
-        os.path.basename(other)
-        for other in others
-        if other and os.path.realpath(os.path.dirname(other)) == os.path.realpath(folder)
-    }
+    here, paths = os.path.realpath(folder), map(os.path.split, filter(None, others))
+    beside = {name for parent, name in paths if os.path.realpath(parent) == here}
     entries = [entry for entry in entries if entry not in beside]
     tables = [match for entry in entries if (match := _TABLE.fullmatch(entry))]
     tables = [match for match in tables if match[2].lower() not in _LOOSE_SUFFIXES] or tables

@@ -15,16 +15,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Floats, Ints
-from fedadmm.data.frames import KEYWORDS, Arguments, Reading
-from fedadmm.data.new_rows import NewRows
-from fedadmm.data.values import numbers
+from fedadmm.data.encode import NewRows
+from fedadmm.data.frames import KEYWORDS, Arguments, Reading, numbers
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import stored
 from fedadmm.estimators.federate import federate, graph_on
 from fedadmm.estimators.summaries import fitted
 from fedadmm.methods import dispatch
+from fedadmm.methods.dispatch import Result
 from fedadmm.methods.models import Models
-from fedadmm.methods.result import Result
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
 from fedadmm.model.cox import concordance_terms
@@ -34,8 +33,7 @@ from fedadmm.model.rows import Rows
 from fedadmm.network.launch import require_same_options, world_of
 from fedadmm.network.world import World
 from fedadmm.options.declare import changed, checked
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.privacy import check_privacy
+from fedadmm.options.fit import FitOptions, check_privacy
 from fedadmm.options.reading import ARGUMENTS, ROLES
 from fedadmm.report.findings import Findings
 from fedadmm.report.summary import summary
@@ -167,9 +165,8 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         predicted = models.predict(at, rows.x, rows.offset)
         if models.loss.multiclass or models.loss.classifies:
             return np.asarray(self.classes_[predicted[:, self._order].argmax(axis=1)])
-        return (
-            predicted[:, 0] if models.loss.vector_target and predicted.shape[1] == 1 else predicted
-        )
+        single = models.loss.vector_target and predicted.shape[1] == 1
+        return predicted[:, 0] if single else predicted
 
     @available_if(lambda self: self._is_classifier())  # type: ignore[untyped-decorator]
     def predict_proba(
@@ -335,17 +332,11 @@ class DeviceEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return sorted(range(len(classes)), key=lambda k: (isinstance(classes[k], str), classes[k]))
 
     def _new(
-        self,
-        X: Any,
-        devices: Any,
-        graph: Any,
-        y: Any = None,
-        to_score: bool = False,
-        **columns: Any,
+        self, X: Any, devices: Any, graph: Any, y: Any = None, to_score: bool = False, **roles: Any
     ) -> tuple[Models, Ints, NewRows]:
         """The models, with any new devices that `graph` joins; each row's among them; the rows."""
         check_is_fitted(self)
-        given = Arguments(X, y, self._reading.device if devices is None else devices, columns)
+        given = Arguments(X, y, self._reading.device if devices is None else devices, roles)
         models, notes, asked = self._models, Notes(), graph is not None
         given.sparse = models.loss.linear_predictor
         if not asked and isinstance(self.graph, str) and self.graph == "complete":

@@ -7,8 +7,7 @@ from fedadmm.data.frames import KEYWORDS, Arguments
 from fedadmm.errors import Notes, some
 from fedadmm.estimators.base import issue_warnings
 from fedadmm.estimators.federate import federate
-from fedadmm.methods.compare import compare
-from fedadmm.methods.outcome import as_text
+from fedadmm.methods.compare import as_text, compare
 from fedadmm.model.catalog import model_of
 from fedadmm.network.launch import require_same_options, world_of
 from fedadmm.options.declare import checked, declarations

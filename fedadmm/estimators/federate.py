@@ -12,20 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.data.devices import completed, joined, joined_graph, visible_owners
-from fedadmm.data.frames import Arguments, Reading
-from fedadmm.data.values import column_names, factorized, names_of, numbers
+from fedadmm.data.frames import Arguments, Reading, column_names, factorized, names_of, numbers
+from fedadmm.data.sources import completed, joined, joined_graph, visible_owners
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.model.rows import Rows
-from fedadmm.network.federation import Federation
-from fedadmm.network.partition import partition
+from fedadmm.network.federation import Federation, partition
 from fedadmm.network.world import Solo, World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.graphs.areas import contiguity
+from fedadmm.read.graphs.edge_list import Listing, resolve
 from fedadmm.read.graphs.formats import table_listing
-from fedadmm.read.graphs.listing import Listing, resolve
 from fedadmm.read.tables.table import frame_table
 
 LabelledEdges = tuple[list[Any], Ints, Floats | None]
@@ -78,9 +76,8 @@ def federate(
             _check_held_once(held)
         rows = rows.keeping_devices(own)
     else:
-        rows, reading = read(
-            world, joined.named(np.flatnonzero(own)), model, notes, min_count=least
-        )
+        devices = joined.named(np.flatnonzero(own))
+        rows, reading = read(world, devices, model, notes, min_count=least)
     schema = reading.schema
     federation = Federation(world, joined, owner, rows, schema.features, least, schema.terms)
     return federation, reading, list(map(labels.get, joined.names))

@@ -1,5 +1,6 @@
-"""The estimators: network fusion, and the other methods, which have the same attributes."""
+"""The estimators, which all have the same attributes, and `load`, which opens one from a folder."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,13 +11,16 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Ints
-from fedadmm.data.values import factorized, name_of
+from fedadmm.data.frames import factorized, name_of
+from fedadmm.data.schema import RESERVED, Predictor, Schema
 from fedadmm.errors import InputError, some
-from fedadmm.estimators import keywords
+from fedadmm.estimators import keywords, stored
 from fedadmm.estimators.base import DeviceEstimator
 from fedadmm.inference.recovery import cluster_recovery, edge_recovery
+from fedadmm.model.catalog import model_of
 from fedadmm.model.graph import Graph
 from fedadmm.network.world import World
+from fedadmm.store.run_folder import open_run
 
 _LABELS = ("binary", "multiclass")
 
@@ -141,3 +145,35 @@ class FedKNN(keywords.Knn, DeviceEstimator):
     def neighbors_(self) -> Ints:
         """(V,) how many devices each one pooled."""
         return np.asarray(self.tables_["devices"]["neighbors"])
+
+
+def load(folder: str | os.PathLike[str], *, model: Any = None) -> DeviceEstimator:
+    """The fitted estimator that a run folder holds, whether `save` or ``fedadmm fit`` wrote it.
+
+    Its keywords are those of that fit. A folder holds no code, so a fit with a `Loss`
+    or `Risk` of your own needs that as `model` again.
+    """
+    run = open_run(folder)
+    record, tables = run.record, run.fitted(run.record["tables"])
+    if "schema" not in record:  # a demonstration reads no file
+        names = [name for name in tables["coefficients"] if name not in RESERVED]
+        schema = Schema(model=record["model"], predictors=tuple(map(Predictor, names)))
+        record["schema"] = schema.to_json()
+    reading, python = stored.reading_of(record), record.get("python", {})
+    labels = list(map(int if python.get("whole_ids") else str, tables["devices"]["device"]))
+    kind = next(k for k in DeviceEstimator.__subclasses__() if k.method == record["method"])
+    kind = NetworkFusionClassifier if python.get("labels") else kind
+    fit: DeviceEstimator = kind()
+    objects = {"model": model and model_of(model)}
+    fit._keep(stored.current(record), tables, objects, reading, labels)
+    recorded = fit._record["given"].items()  # an object from Python stands there as <its type>
+    given = {n: one for n, one in recorded if one is not None and not str(one).startswith("<")}
+    given |= reading.schema.roles | {"device": reading.device}
+    given["missing"] = reading.schema.missing or None
+    given |= {} if model is None else {"model": model}
+    if fit._models.loss.binary and fit._classes != [0, 1]:
+        given["positive"] = fit._classes[1]
+    elif reading.schema.event_labels:
+        given["positive"] = reading.schema.event_labels[1]
+    fit.set_params(**{name: given[name] for name in given.keys() & fit.get_params(deep=False)})
+    return fit

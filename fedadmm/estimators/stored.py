@@ -6,8 +6,7 @@ from fedadmm.data.frames import Reading
 from fedadmm.data.schema import Schema
 from fedadmm.estimators import keywords
 from fedadmm.options.declare import declarations, settings
-from fedadmm.options.fit import FitOptions
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.fit import FitOptions, OutputOptions
 from fedadmm.report.folder import write_folder
 from fedadmm.store.run_folder import REQUEST, claim
 from fedadmm.store.write import held

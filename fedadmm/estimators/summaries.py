@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedadmm.data.frames import Arguments, Reading
+from fedadmm.data.frames import Arguments, Reading, as_array, name_of
 from fedadmm.data.responses import class_key
-from fedadmm.data.schema import Predictor
-from fedadmm.data.terms import text_of
-from fedadmm.data.values import as_array, name_of
+from fedadmm.data.schema import Predictor, text_of
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.estimators.federate import graph_on
 from fedadmm.exchange import site as at_site
@@ -18,7 +16,7 @@ from fedadmm.exchange.design import ROLES, Setup, model_for
 from fedadmm.exchange.files import Source, read_request
 from fedadmm.exchange.inbox import Sources, read_inbox
 from fedadmm.exchange.newton import fit_summaries
-from fedadmm.methods.result import Result
+from fedadmm.methods.dispatch import Result
 from fedadmm.model.graph import are_plain_numbers
 from fedadmm.network.world import Solo
 from fedadmm.options.declare import checked
@@ -76,10 +74,8 @@ def summarize(
     least = passed.options.min_count
     schema, called = reading.schema, _name(passed.y, common.target[0] if common else "y")
     target = schema.target if built.vector_target else (called,)
-    roles = {
-        role: _name(values, common.roles.get(role, role) if common else role)
-        for role, values in passed.others.items()
-    }
+    agreed = common.roles if common else {}
+    roles = {role: _name(values, agreed.get(role, role)) for role, values in passed.others.items()}
     classes = schema.classes or (("0", "1") if built.binary else None)
     setup = Setup(name, settings, target, classes, roles, schema.predictors, formula=schema.formula)
     summary = at_site.summarize(name_of(site), rows, setup, asked, least, schema.withheld, notes)

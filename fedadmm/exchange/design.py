@@ -12,8 +12,7 @@ from msgspec import Meta
 from fedadmm.arrays import Floats
 from fedadmm.data.responses import class_key, in_class_order
 from fedadmm.data.roles import check_roles
-from fedadmm.data.schema import Predictor, Schema
-from fedadmm.data.terms import Factor, Term, label_of, pooled, with_moments
+from fedadmm.data.schema import Factor, Predictor, Schema, Term, label_of, pooled, with_moments
 from fedadmm.errors import InputError, some
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
@@ -52,14 +51,8 @@ class Setup:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(
-            model=self.model,
-            predictors=self.predictors,
-            target=self.target,
-            classes=self.classes,
-            roles=self.roles,
-            formula=self.formula,
-        )
+        columns = Schema(self.model, self.predictors, target=self.target, roles=self.roles)
+        return replace(columns, classes=self.classes, formula=self.formula)
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -119,9 +119,8 @@ class Request:
 def shapes_of(setup: Setup, p: int) -> dict[str, tuple[int, ...]]:
     columns = 1 if setup.built.linear_predictor else p  # of the residuals
     along = {"serial": (2, columns), "profile": (len(candidates(setup.kind or "order")), columns)}
-    return (
-        dict.fromkeys(MATRICES, (p, p)) | dict.fromkeys(NUMBERS, ()) | along | {"gradients": (p,)}
-    )
+    sums = dict.fromkeys(MATRICES, (p, p)) | dict.fromkeys(NUMBERS, ())
+    return sums | along | {"gradients": (p,)}
 
 
 def as_modelled(variances: Floats, ratio: Floats, freedom: Floats) -> Sums:

@@ -142,11 +142,8 @@ def _latest(summaries: dict[str, Summary], places: dict[str, str], notes: Notes)
         return Exchange("", 1, (), np.inf, (), None)
     latest = max(answered, key=lambda one: (one.number, answered[one]))
     heard = set(map(loose, latest.heard))
-    stale = [
-        places[name]
-        for name, one in summaries.items()
-        if one.answers != latest and (one.answers or loose(name) in heard)
-    ]
+    expected = [name for name, one in summaries.items() if one.answers or loose(name) in heard]
+    stale = [places[name] for name in expected if summaries[name].answers != latest]
     if stale:
         fresh = next(places[name] for name, one in summaries.items() if one.answers == latest)
         raise InputError(

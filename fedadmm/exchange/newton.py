@@ -13,14 +13,12 @@ from fedadmm.errors import InputError, Notes, some
 from fedadmm.exchange.design import SETTINGS, Placement, Setup
 from fedadmm.exchange.files import MATRICES, Exchange, Request, Structure, Summary, Sums, shapes_of
 from fedadmm.exchange.inbox import Inbox
-from fedadmm.methods.dispatch import fit
+from fedadmm.methods.dispatch import Result, fit
 from fedadmm.methods.nuisance import reference_row
-from fedadmm.methods.result import Result
 from fedadmm.model.estimate import Status
 from fedadmm.model.graph import Graph
 from fedadmm.model.quadratic import Expansions, QuadraticRisks, no_rows
-from fedadmm.network.federation import Federation
-from fedadmm.network.partition import partition
+from fedadmm.network.federation import Federation, partition
 from fedadmm.network.world import World
 from fedadmm.options.declare import flag
 from fedadmm.options.fit import FitOptions

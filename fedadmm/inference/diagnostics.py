@@ -36,9 +36,8 @@ def smoothness(
     """
     theta = _vectors(coefficients)
     order = _positions(ranking, len(theta))
-    far = np.array(
-        [np.linalg.norm(theta - theta[j], axis=1)[j >= 0].max(initial=0.0) for j in order.T]
-    )
+    distances = (np.linalg.norm(theta - theta[j], axis=1)[j >= 0] for j in order.T)
+    far = np.array([one.max(initial=0.0) for one in distances])
     j = np.flatnonzero(far > 0) + 1
     if beta is not None and constant is not None:
         raise InputError("Give beta or constant, and the other is worked out.")

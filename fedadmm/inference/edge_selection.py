@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import Notes, counted
-from fedadmm.inference.edge_tests import Pairs, corrected_test, held_out_test, wald_test
-from fedadmm.inference.local_fits import Obstacle
+from fedadmm.inference.edge_tests import Obstacle, Pairs, corrected_test, held_out_test, wald_test
 from fedadmm.model.estimate import Estimate
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.objective import Objective

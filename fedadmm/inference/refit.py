@@ -66,9 +66,8 @@ class ClusterFit:
 
         start = task.everywhere(null_fit(task))
         atol = 1e-13 * np.abs(evaluate(start, None)[0])
-        return newton(
-            evaluate, direction, start, tol=1e-15, atol=atol, steps=300, world=task.world
-        )[:2]
+        best = newton(evaluate, direction, start, tol=1e-15, atol=atol, steps=300, world=task.world)
+        return best[:2]
 
 
 class InverseHessian:

@@ -12,9 +12,9 @@ from fedadmm.model.cox import CoxRisks
 from fedadmm.model.estimate import Estimate
 from fedadmm.model.losses import NegativeBinomial
 from fedadmm.options.fit import FitOptions
-from fedadmm.problem.dispersion import LEAST, alternated
 from fedadmm.problem.fits import local_fits, pooled_fit
 from fedadmm.problem.objective import Objective
+from fedadmm.problem.prepare import LEAST, alternated
 from fedadmm.problem.task import Task
 
 _LARGEST_ETA = 300  # a float holds e^709, and rows lie on either side of their mean

@@ -68,9 +68,8 @@ class QuadraticRisks(Risks):
         curvatures = np.einsum("ujj->uj", hessians)[:, ::step].sum(axis=1) + 1e-300
         variances = np.einsum("ujk,ujk->u", covariances, hessians) / curvatures
         factors = tempering(variances * (1 + self.model.multiclass))[:, None]
-        sent["gradients"] = sent["gradients"] + (factors - 1) * apply(
-            sent["information"], terms.points
-        )
+        shift = (factors - 1) * apply(sent["information"], terms.points)
+        sent["gradients"] = sent["gradients"] + shift
         sent |= {name: factors[:, None] * sent[name] for name in ("information", "variances")}
         terms = terms._replace(
             gradients=terms.gradients + (factors - 1) * apply(hessians, terms.points),

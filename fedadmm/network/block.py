@@ -42,10 +42,8 @@ class Block:
         """Weights under which a sum over ranks counts each edge once."""
         self.weights = graph.weights[self.edges]
         ranks, counts = np.unique(far, return_counts=True)
-        self.groups = {
-            int(rank): slice(int(stop - count), int(stop))
-            for rank, count, stop in zip(ranks, counts, np.cumsum(counts), strict=True)
-        }
+        spans = zip(ranks.tolist(), counts.tolist(), np.cumsum(counts).tolist(), strict=True)
+        self.groups = {rank: slice(stop - count, stop) for rank, count, stop in spans}
 
     @cached_property
     def forest(self) -> Forest:

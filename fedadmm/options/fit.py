@@ -1,12 +1,13 @@
-"""Everything that decides a fit or a comparison, from the command line or from Python."""
+"""What decides a fit or a comparison, from the command line or from Python, and where it goes."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from fedadmm.errors import InputError, Notes, some
-from fedadmm.model.catalog import MODELS
+from fedadmm.model.catalog import MODELS, model_of
+from fedadmm.model.losses import Loss
 from fedadmm.model.penalties import PENALTIES
-from fedadmm.model.protocols import Algorithm, Channel, Solver
+from fedadmm.model.protocols import Algorithm, Availability, Channel, Solver
 from fedadmm.model.rivals import RIVALS
 from fedadmm.options.declare import OptionGroup, changed, declarations, flag, refuse, settings
 from fedadmm.options.kinds import (
@@ -15,6 +16,7 @@ from fedadmm.options.kinds import (
     COLUMNS,
     COUNT,
     FINITE,
+    FOLDER,
     NUMBER,
     OBJECT,
     POSITIVE,
@@ -25,7 +27,6 @@ from fedadmm.options.kinds import (
     one_of,
     whole,
 )
-from fedadmm.options.privacy import PrivacyOptions
 
 FOLDS = 5  # of cross-validation, where it is needed and --folds is not given
 DEFAULT_LEVEL = 0.05  # of the edge tests
@@ -219,6 +220,15 @@ class WeightedOptions(OptionGroup):
     weights: Any = TABLE.option("a table device,neighbor,weight, or a square one")
 
 
+class PrivacyOptions(OptionGroup):
+    """Differential privacy."""
+
+    epsilon: float | None = number(1e-3, 100).option("make the fit (ε, δ)-private for each row")
+    delta: float = number(1e-12, 0.1).option("the δ of --epsilon", 1e-5)
+    bounds: Any = TABLE.option("public limits of target and predictors: a table column,lower,upper")
+    clip: float | None = POSITIVE.option("the longest gradient of a row (default: by --bounds)")
+
+
 class _FusedOptions(ModelOptions, FusionOptions, TuningOptions):
     """What a fit and a comparison have in common."""
 
@@ -305,3 +315,60 @@ class CompareOptions(_FusedOptions, AbsenceOptions, KnnOptions, FedAvgOptions, M
 
     splits: int = whole(2).option("random splits, each holding out a third of the rows", 5)
     methods: tuple[str, ...] = _METHODS.option(f"{_METHODS.wanted}; local always runs")
+
+
+class OutputOptions(OptionGroup):
+    """Output."""
+
+    out: str | None = FOLDER.option("the folder to write")
+    overwrite: bool = SWITCH.option("replace an earlier run there")
+    report: bool = SWITCH.option("do not draw report.html", True)
+    quiet: bool = SWITCH.option("print only warnings and errors")
+
+
+class FaultOptions(OptionGroup):
+    """Checkpoints and faults."""
+
+    checkpoint_every: int | None = whole(0).option("in rounds; 0 for never (default: every 30 s)")
+    resume: bool = SWITCH.option("continue from the checkpoint in --out")
+    stall_seconds: float = number(1).option("end the job if a rank stalls for so long", 600.0)
+    survive: bool = SWITCH.option("if a rank dies, finish without its devices; needs Open MPI 5")
+
+
+_ALLOWED = {
+    *("data", "device", "target", "features", "ignore", "offset", "exposure", "drop_missing"),
+    *("missing", "min_rows", "min_count", "decimal", "sheet", "encoding", "owners"),
+    *("graph", "graph_format", "graph_header", "graph_id", "ignore_weights"),
+    *("coordinates", "coordinate_columns", "model", "huber_delta", "dispersion", "quantile"),
+    *("lam", "penalty", "intercept", "intercept_lam", "free_columns", "ridge", "l1", "weighting"),
+    *("availability", "burst", "schedule", "absence", "message_loss", "edge_schedule"),
+    *("rounds", "seed", "as_given", "stall_seconds", *declarations(PrivacyOptions)),
+}
+"""A new option is refused until someone has checked that it reads no rows."""
+
+
+def check_privacy(options: Any, *others: str) -> None:
+    """Refuse by name whatever a private fit cannot do. `others` are further options given."""
+    given = [*changed(options), *others]
+    if not options.epsilon:
+        alone = "alone protects nothing. Add --epsilon, or drop it."
+        refuse(declarations(PrivacyOptions), given, alone)
+        return
+    refuse(
+        ("resume", "survive", "checkpoint_every"),
+        given,
+        "would repeat rounds, and so spend --epsilon twice. Drop it, and count a run that was cut "
+        "short as spent.",
+    )
+    refused = [flag(name) for name in given if name not in _ALLOWED]
+    refused += [f"--{name} auto" for name in ("ridge", "l1") if getattr(options, name) == "auto"]
+    refused += ["your own Availability"] * isinstance(options.availability, Availability)
+    if refused:
+        raise InputError(f"The guarantee of --epsilon does not cover {some(refused)}. Drop that.")
+    model = model_of(options.model)
+    model.require(isinstance(model, Loss), "--epsilon", "a loss for each row", "Choose another")
+    if options.bounds is None:
+        raise InputError(
+            "--epsilon needs --bounds FILE: a table column,lower,upper with limits for the target "
+            "and each predictor, which are known without looking at the rows."
+        )

@@ -79,9 +79,8 @@ def number(low: float = 0.0, high: float = math.inf, *, strict: bool = False) ->
 
 
 def whole(low: int = 1) -> Kind:
-    return Kind("", "N", _whole).where(
-        lambda n: low <= n < 2**63, f"a whole number of at least {low}"
-    )
+    wanted = f"a whole number of at least {low}"
+    return Kind("", "N", _whole).where(lambda n: low <= n < 2**63, wanted)
 
 
 def one_of(*words: str) -> Kind:

@@ -37,9 +37,8 @@ def odd_devices(task: Task) -> Flags:
     odd = np.isin(task.federation.devices, [graph.index[name] for name in task.scaling.odd])
     if task.scaling.odd:
         cells, usual = np.column_stack([rows.y * task.model.quadratic, rows.x]), ~odd[rows.device]
-        sizes = np.sqrt(
-            task.world.sum(np.square(cells[usual]).sum(0)) / task.world.sum(usual.sum())
-        )
+        squares = task.world.sum(np.square(cells[usual]).sum(0))
+        sizes = np.sqrt(squares / task.world.sum(usual.sum()))
         beyond = (np.abs(cells) > _ROUNDING_GAP * sizes)[:, sizes > 0].any(axis=1)
         if names := task.names_where(rows.sums(beyond * 1.0) > 0):
             raise InputError(

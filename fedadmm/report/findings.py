@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fedadmm.arrays import Columns, Flags, Floats, Ints
 from fedadmm.errors import InputError, some
-from fedadmm.methods.result import Result
+from fedadmm.methods.dispatch import Result
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.read.tables.table import Table

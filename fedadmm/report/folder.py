@@ -5,7 +5,7 @@ from typing import Any
 from fedadmm import __version__
 from fedadmm.arrays import Columns
 from fedadmm.options.declare import settings
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.fit import OutputOptions
 from fedadmm.store.run_folder import REPORT, RunFolder, write_run
 
 

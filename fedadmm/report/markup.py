@@ -21,10 +21,8 @@ class Html(str):
 
 def tag(name: str, *content: Any, **attributes: str) -> Html:
     """An element. The attribute ``class`` is spelled ``kind``."""
-    listed = "".join(
-        f' {"class" if key == "kind" else key}="{escape(value)}"'
-        for key, value in attributes.items()
-    )
+    named = {"class" if key == "kind" else key: value for key, value in attributes.items()}
+    listed = "".join(f' {key}="{escape(value)}"' for key, value in named.items())
     inner = "".join(part if isinstance(part, Html) else escape(str(part)) for part in content)
     return Html(f"<{name}{listed}>{inner}</{name}>")
 

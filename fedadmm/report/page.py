@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from fedadmm.arrays import Ints
 from fedadmm.errors import Notes, counted, some
-from fedadmm.report import figures, forest, maps, markup, summary, wording
+from fedadmm.report import figures, maps, markup, summary, wording
 from fedadmm.report.findings import Findings, Term, largest_first, rows_of, short
 from fedadmm.report.markup import Html, aside, tag
 from fedadmm.report.style import UNDATED, rendered, styled
@@ -134,7 +134,7 @@ def _pictured(found: Findings) -> list[Term]:
 
 
 def _height(found: Findings, row: float = 0.16) -> float:
-    return 0.8 + row * len(found.clusters) if len(found.clusters) <= forest.MOST_NAMED else 3.2
+    return 0.8 + row * len(found.clusters) if len(found.clusters) <= figures.MOST_NAMED else 3.2
 
 
 def _effects(found: Findings) -> Parts:
@@ -151,10 +151,10 @@ def _effects(found: Findings) -> Parts:
         if term.of_interest and found.has("effect"):
             text += " Squares are from its own rows alone, and larger where those tell more."
         height = 0.7 + _height(found, 0.24 if term.of_interest else 0.16)
-        yield Picture([partial(forest.forest, term=term.name)], height, text)
-    if (slopes := len(forest.estimated_slopes(found))) > 1:
+        yield Picture([partial(figures.forest, term=term.name)], height, text)
+    if (slopes := len(figures.estimated_slopes(found))) > 1:
         text = f"The effects for the average {found.one}, each per unit of its predictor."
-        yield Picture([forest.forest], 0.8 + 0.2 * slopes, text)
+        yield Picture([figures.forest], 0.8 + 0.2 * slopes, text)
 
 
 def _levels(found: Findings) -> Parts:
@@ -167,10 +167,10 @@ def _levels(found: Findings) -> Parts:
         f"drawn toward the others' where rows are few. levels.csv has every {one}."
     )
     text = f"Each {one}'s level. Where intervals overlap, the order is uncertain."
-    yield Picture([forest.caterpillar], _height(found), text)
-    if len(forest.in_funnel(found)):
+    yield Picture([figures.caterpillar], _height(found), text)
+    if len(figures.in_funnel(found)):
         text = f"If all {found.many} were alike, 95% and 99.8% would lie within these limits."
-        yield Picture([forest.funnel], 3.6, text)
+        yield Picture([figures.funnel], 3.6, text)
 
 
 def _map_shape(found: Findings) -> float:
@@ -308,7 +308,7 @@ def _absence(found: Findings) -> Parts:
 def _methods(found: Findings) -> Parts:
     table = found["comparison"]
     text = "How far each method is behind. Bars are two standard errors of that difference."
-    yield Picture([forest.comparison], 0.9 + 0.28 * len(table["label"]), text)
+    yield Picture([figures.comparison], 0.9 + 0.28 * len(table["label"]), text)
     heads = {
         "label": "Method",
         "loss": found.record["measure"].capitalize(),

@@ -71,9 +71,8 @@ def level_table(found: Findings, most: int) -> Lines:
     gap = float(np.nanmedian(np.ptp(levels, axis=0))) / 2
 
     def line(u: int) -> list[str]:
-        seen, expected = rounded(
-            table["observed"][u], table["expected"][u], gap=1 if ratio else gap
-        )
+        outcomes = table["observed"][u], table["expected"][u]
+        seen, expected = rounded(*outcomes, gap=1 if ratio else gap)
         chance = f"{table['p_above'][u]:.0%}"
         chance = {"100%": "> 99%", "0%": "< 1%"}.get(chance, chance)
         seen = re.sub(r"\.0+$", "", seen) if ratio else seen  # a count
@@ -100,10 +99,8 @@ def _filled(lines: Lines) -> Lines:
 
 def aligned(lines: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
-        for line in lines
-    )
+    padded = ([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines)
+    return "\n".join("  ".join(cells).rstrip() for cells in padded)
 
 
 def account(found: Findings) -> str:

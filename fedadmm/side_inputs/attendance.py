@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Flags, Ints
-from fedadmm.data.values import names_of, numbers
+from fedadmm.data.frames import names_of, numbers
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.graph import Graph
 from fedadmm.model.protocols import Availability

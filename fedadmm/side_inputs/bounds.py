@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fedadmm.data.frames import numbers
 from fedadmm.data.responses import as_rows
 from fedadmm.data.schema import Schema
-from fedadmm.data.values import numbers
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.model.catalog import model_of
 from fedadmm.model.side_inputs import Bounds

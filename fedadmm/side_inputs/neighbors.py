@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, issparse
 
 from fedadmm.arrays import Flags, Floats, Ints
+from fedadmm.data.frames import names_of, numbers
 from fedadmm.data.roles import device_column
 from fedadmm.data.stack import Stack
-from fedadmm.data.values import names_of, numbers
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order, on_sphere
 from fedadmm.model.side_inputs import ranking_depth

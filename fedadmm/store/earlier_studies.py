@@ -31,7 +31,6 @@ def upgraded(head: dict[str, Any]) -> dict[str, Any]:
     axes, keys = map(str.split, _CLOSED[head["study"]])
     attendance = sorted({*head.get("availability", ()), 1.0})
     levels: dict[str, Any] = head | {"method": _ELECTION.split(), "availability": attendance}
-    cells = [
-        dict(zip(axes, at, strict=True)) for at in itertools.product(*(levels[k] for k in axes))
-    ]
+    grid = itertools.product(*(levels[axis] for axis in axes))
+    cells = [dict(zip(axes, at, strict=True)) for at in grid]
     return head | {"format": FORMAT, "closed": (cells, axes + keys)}

@@ -6,7 +6,7 @@ fields, and never through their classes, which may have changed or be gone (see 
 
 from typing import Any
 
-from fedadmm.methods.outcome import Outcome, Trial
+from fedadmm.methods.compare import Outcome, Trial
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.options.declare import changed, declarations, settings
 from fedadmm.options.fit import FitOptions

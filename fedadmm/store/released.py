@@ -12,7 +12,7 @@ _GONE = (
     *("compare", "compare.outcome", "compare.trial", "options.compare", "prediction"),
     *("estimators.aggregation", "estimators.design", "estimators.fusion"),
     *("files.schema", "fitting.result", "io.datasets.schema", "io.experiment", "io.models"),
-    *("methods.compare.outcome", "methods.compare.trial", "model.negbin"),
+    *("methods.compare.outcome", "methods.compare.trial", "methods.result", "model.negbin"),
     *("model.losses.huber", "model.losses.linear", "model.losses.logistic", "model.losses.poisson"),
 )
 sys.modules.update({f"fedadmm.{name}": sys.modules[__name__] for name in _GONE})

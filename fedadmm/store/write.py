@@ -106,11 +106,8 @@ def write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
     names = [_field(name) for name in graph.names]
     weighted = bool((graph.weights != 1).any())
     first = graph.named(graph.edges[:1].ravel())
-    plain = not (
-        os.fspath(path).lower().endswith(".csv")
-        or re.search(r'[\s"#{}<]', "".join(names))
-        or named_ends(first)
-    )
+    ambiguous = re.search(r'[\s"#{}<]', "".join(names)) or named_ends(first)
+    plain = not (ambiguous or os.fspath(path).lower().endswith(".csv"))
     separator = " " if plain else ","
     header = separator.join(["source", "target", "weight"][: 2 + weighted])
     fields = np.array(names, dtype=object)

@@ -62,9 +62,8 @@ def read_counties(options: ElectionOptions, notes: Notes) -> Counties:
     voted = _codes(votes, "county_fips")
     match = np.array([voted.get(code, -1) for code in _codes(facts, "fips")], dtype=np.int64)
     facts, won = facts.keeping(match >= 0), won[match[match >= 0]]
-    states, state, sizes = np.unique(
-        facts.text("state_abbreviation"), return_inverse=True, return_counts=True
-    )
+    abbreviations = facts.text("state_abbreviation")
+    states, state, sizes = np.unique(abbreviations, return_inverse=True, return_counts=True)
     large = sizes >= options.min_rows
     if large.sum() < 2:
         raise InputError(

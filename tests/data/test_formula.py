@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 import fedadmm
 from fedadmm import InputError, NetworkFusion, summarize
 from fedadmm.cli.main import main
-from fedadmm.data.terms import Factor
+from fedadmm.data.schema import Factor
 from tests.runs import assert_same_fit, fit_here
 
 FUSED = {"graph": "complete", "lam": 100.0, "weighting": "sample"}

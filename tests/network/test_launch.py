@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedadmm.errors import InputError
-from fedadmm.network.launch import world_of
-from fedadmm.network.launcher import Launcher
+from fedadmm.network.launch import Launcher, world_of
 from tests.launch import is_open_mpi, python, started
 
 JOBS = Path(__file__).with_name("jobs.py")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from fedadmm.model.graph import Graph
-from fedadmm.network.partition import partition
+from fedadmm.network.federation import partition
 from fedadmm.studies.simulation import graphs
 
 

@@ -15,7 +15,7 @@ from fedadmm.cli.fit import run_fit
 from fedadmm.cli.terminal import Progress
 from fedadmm.network.launch import world_of
 from fedadmm.network.mpi import MpiWorld
-from fedadmm.options.output import OutputOptions
+from fedadmm.options.fit import OutputOptions
 from fedadmm.privacy import Mechanism
 
 folder, rank, sent = Path(sys.argv[1]), MPI.COMM_WORLD.rank, []

@@ -10,13 +10,8 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.inference.diagnostics import optimal_neighbors
-from fedadmm.methods.baselines import (
-    l1_terms,
-    plain_objective,
-    require_pooled_minimiser,
-    undetermined_alone,
-    weak_pull,
-)
+from fedadmm.methods import baselines
+from fedadmm.methods.baselines import l1_terms, plain_objective, weak_pull
 from fedadmm.methods.knn.ranking import is_estimated, ranking_of
 from fedadmm.methods.knn.weighted import Neighborhoods, Weighted
 from fedadmm.model.estimate import Estimate
@@ -60,7 +55,7 @@ def fit_knn(task: Task, options: FitOptions, notes: Notes, side: SideInputs) -> 
         )
     depth = rule if isinstance(rule, int) else ranking_depth(size)
     ranking = ranking_of(task, options, notes, side, depth)
-    require_pooled_minimiser(task, replace(objective, ridge=1.0))
+    baselines.require_pooled_minimiser(task, replace(objective, ridge=1.0))
 
     def ranked(train: Task) -> Ints:
         """An estimated ranking must not see held-out rows."""
@@ -83,7 +78,7 @@ def fit_knn(task: Task, options: FitOptions, notes: Notes, side: SideInputs) -> 
         estimate = _fit(task, ranking, objective, min(m, ranking.shape[1]), notes)
         estimate.chosen |= {"smoothness": beta, "smoothness_constant": constant}
     elif rule == "lepski":
-        require_pooled_minimiser(task, objective)
+        baselines.require_pooled_minimiser(task, objective)
         counts = lepski(Neighborhoods(task, ranking, objective.weighting), objective)
         return _fit(task, ranking, objective, counts, notes)
     else:
@@ -124,7 +119,7 @@ class _NeighborSearch(Search):
         if self.sweeps and options.weighting is None and np.ptp(masses[masses > 0]) > 0:
             guess["weighting"] = "sample"
         self.begin(guess | weak_pull(task, self.objective_of(guess), options, self))
-        require_pooled_minimiser(task, self.objective_of(guess))
+        baselines.require_pooled_minimiser(task, self.objective_of(guess))
 
     def choice(self) -> Setting:
         ridge = ["ridge"] * ("ridge" in self.best)
@@ -257,7 +252,7 @@ def formula_neighbors(
     bread = np.linalg.pinv(hessians, 1e-10, hermitian=True)
     meat = products(task.rows, task.risk.row_scores(theta), task.rows.weight)
     freedom = task.sizes - (1 if task.model.vector_target else task.p)
-    ample = (freedom > 0) & ~undetermined_alone(task, objective)
+    ample = (freedom > 0) & ~baselines.undetermined_alone(task, objective)
     squares = np.einsum("ujk,ujk->u", bread @ bread, meat) / np.where(ample, freedom, np.nan)
     variances = task.federation.allgather(squares / task.risk.mass)
     if np.isnan(variances).all():

@@ -187,10 +187,8 @@ class Consulted:
 
     def __init__(self, task: Task, weights: csr_array) -> None:
         self.task, owner = task, task.federation.owner
-        self._donors = {
-            int(rank): weights[:, np.flatnonzero(owner == rank)]
-            for rank in np.unique(owner[weights.indices])
-        }
+        donors = np.unique(owner[weights.indices]).tolist()
+        self._donors = {rank: weights[:, np.flatnonzero(owner == rank)] for rank in donors}
 
     def evaluate(self, theta: Floats, which: Ints | None = None) -> tuple[Floats, Floats]:
         sums = self._ask(False, theta, which)

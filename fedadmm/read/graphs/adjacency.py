@@ -9,8 +9,7 @@ from fedadmm.arrays import Floats
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.options.reading import GraphFileOptions
 from fedadmm.read.graphs import edge_list
-from fedadmm.read.graphs.edge_list import COLUMNS, MOST_TITLES, as_table, check_widths, named_ends
-from fedadmm.read.graphs.listing import Listing
+from fedadmm.read.graphs.edge_list import MOST_TITLES, Listing, as_table, named_ends
 from fedadmm.read.limits import MOST_DEVICES, check_graph_size
 from fedadmm.read.names import factorized, match_names, shown
 from fedadmm.read.tables.cells import Cells, Numbers, is_count, is_number
@@ -32,7 +31,7 @@ def matrix_in(grid: Grid, options: GraphFileOptions, notes: Notes) -> Listing | 
         if is_matrix(tables[-1]):
             if i:
                 notes.say(f"Skipped {counted(i, grid.unit)} above the matrix in {grid.path}.")
-            check_widths(body, len(corner + header))
+            edge_list.check_widths(body, len(corner + header))
             return read_matrix(tables[-1])
     if options.graph_format == "matrix" and len(grid) > 1:
         return read_matrix(tables[0])
@@ -130,7 +129,7 @@ def read_matrix_market(grid: Grid, banner: str, decimal: str | None) -> Listing:
             f"{path} must hold a square real matrix, with its size below the Matrix Market banner."
         )
     check_graph_size(path, size, 0)
-    table = as_table(grid.below(0), ["weight"] if dense else COLUMNS, decimal)
+    table = as_table(grid.below(0), ["weight"] if dense else edge_list.COLUMNS, decimal)
     expected = (size * (size + 1) // 2 if triangle else size * size) if dense else rest[1]
     if len(table) != expected:
         raise InputError(f"{path} announces {expected} entries and has {len(table)}. Is it cut?")
@@ -205,7 +204,9 @@ def read_geoda(
             f"{body.where(int(wrong.argmax())) if declared else grid.path}: GeoDa's weights have "
             "the number of nodes, then two names and a number on each line."
         )
-    listing = edge_list.read_edge_table(as_table(body, COLUMNS, decimal), not kernel, notes)
+    listing = edge_list.read_edge_table(
+        as_table(body, edge_list.COLUMNS, decimal), not kernel, notes
+    )
     names = listing.names
     if len(names) < int(declared) <= MOST_DEVICES:  # nodes without neighbours are not listed
         first = int("0" not in names)

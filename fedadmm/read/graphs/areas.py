@@ -9,7 +9,7 @@ import numpy as np
 from fedadmm.arrays import Columns, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.options.reading import GraphFileOptions
-from fedadmm.read.graphs.listing import Listing
+from fedadmm.read.graphs.edge_list import Listing
 from fedadmm.read.names import factorized, loose_column, match_names, shown
 from fedadmm.read.tables.table import Table
 from fedadmm.read.tables.typed import properties

@@ -137,7 +137,7 @@ def read_table(
     Columns that are `expected` help to tell the header from title rows, and to choose a sheet.
     Without `options` no flag reaches the table, and no message advises one.
     """
-    from fedadmm.read.tables import delimited, grid, typed, workbook
+    from fedadmm.read.tables import grid, typed, workbook
 
     def is_likely(name: str, sheet: grid.Grid) -> bool:
         named = options is not None and options.sheet is not None
@@ -156,7 +156,7 @@ def read_table(
         if data.startswith(WORKBOOK_MAGIC):
             text = workbook.read_sheet(path, data, is_likely, options, notes)
         else:
-            text = delimited.read_grid(path, as_text(path, data, notes, options))
+            text = grid.read_grid(path, as_text(path, data, notes, options))
         contents = grid.table_in(text, expected, options.decimal if options else None, notes)
     return Table(path, *contents, takes_flags=options is not None)
 
