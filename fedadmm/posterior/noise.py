@@ -140,7 +140,8 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
 def _with_curvature(task: Task, noise: Noise, bread: Scatter, roots: Floats, used: Flags) -> Noise:
     ratios, _, _, total = _moderated(task, bread, used)
     ratios = ratios if total else np.full(task.count, task.model.typical_sparsity)
-    matrix, variances, _ = _effects(task, bread, roots, used * ratios, trusted=True, floor=0.0)
+    # The few residuals at a kink are too weak a test of whether the curvature is even.
+    matrix, variances, _ = _effects(task, bread, roots, used * ratios, not task.model.kinked, None)
     noise = replace(noise, curvatures=1 / ratios, curvature_effects=matrix)
     return replace(noise, curvature_freedom=1 / (2 * variances + 4 / max(total, 4)))
 
@@ -217,13 +218,14 @@ def _moderated(
 
 
 def _effects(
-    task: Task, scatter: Scatter, roots: Floats, weights: Floats, trusted: bool, floor: float
+    task: Task, scatter: Scatter, roots: Floats, weights: Floats, trusted: bool, floor: float | None
 ) -> tuple[Floats, Floats, Floats | None]:
     """The pooled ratio of observed to expected matrices, with its diagonal's relative variances and
     the devices' departures from it.
 
     Entries that chance explains are dropped, but on the diagonal only if the working model is
-    `trusted`. The `roots` are F_u⁻ᵀ.
+    `trusted`. Otherwise the cautious value is taken: the larger one above a variance's `floor`, or
+    the smaller of a curvature, which has none. The `roots` are F_u⁻ᵀ.
     """
     world, eye = task.world, np.eye(task.p)
     observed = weights[:, None, None] * roots @ scatter.observed @ roots.mT
@@ -243,8 +245,9 @@ def _effects(
     variances = np.diag(variances) * (unit > 0)
     shrunk = 1 + _garrote(raw - 1, variances)
     believed = np.divide(shrunk - 1, raw - 1, out=0 * raw, where=raw != 1) if trusted else raw**0
-    diagonal = shrunk if trusted else raw if task.model.vector_target else np.maximum(raw, shrunk)
-    diagonal = np.maximum(diagonal, floor)
+    cautious = np.minimum(raw, shrunk) if floor is None else np.maximum(raw, shrunk)
+    diagonal = shrunk if trusted else raw if task.model.vector_target else cautious
+    diagonal = np.maximum(diagonal, floor or 0.0)
     correlations /= max(-np.linalg.eigvalsh(correlations)[0] / 0.95, 1)  # positive definite
     effects = (eye + correlations) * np.sqrt(np.outer(diagonal, diagonal))
     bias = constants.SANDWICH_BIAS**2 * task.filled / max(blocks, task.filled)

@@ -41,7 +41,8 @@ class Draw(NamedTuple):
     """Each device's first slope."""
 
     def fit(self, **options):
-        return NetworkFusion(model=self.model, **options).fit(self.x, self.y, **self.columns)
+        estimator = NetworkFusion(model=self.model, as_given=True, **options)  # a count may be 99
+        return estimator.fit(self.x, self.y, **self.columns)
 
 
 def draw(model, kind, devices, spread, seed, rows=None):
