@@ -192,9 +192,11 @@ def test_bad_data_are_explained(loaded, data, given, message):
         loaded(data, **given)
 
 
-def test_a_complete_graph_on_100_000_devices_is_refused(loaded):
+def test_the_edges_of_a_complete_graph_on_100_000_devices_are_refused(loaded):
+    rows = "".join(f"{u},{u % 7},{u % 5}\n" for u in range(100_000))
+    graph = loaded("site,y,x\n" + rows, graph="complete")[0].graph
     with pytest.raises(InputError, match=r"4,999,950,000 edges.*--nearest"):
-        loaded("site,y\n" + "".join(f"{u},1\n" for u in range(100_000)), graph="complete")
+        graph.keeping_edges(graph.weights > 0)
 
 
 def test_a_folder_of_unlike_files_gives_the_rows_of_one_file(loaded, tmp_path):
