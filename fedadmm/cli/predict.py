@@ -21,7 +21,7 @@ from fedadmm.admm.plan import NODE_STEPS
 from fedadmm.arrays import Columns, Floats, Ints
 from fedadmm.cli.main import add_options
 from fedadmm.cli.terminal import print_notes
-from fedadmm.data.encode import NewRows, read_new_rows
+from fedadmm.data.new_rows import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.methods.models import Models

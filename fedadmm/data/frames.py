@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.data.encode import NewRows, encode, encode_new
+from fedadmm.data.encode import encode
 from fedadmm.data.formula import with_formula
+from fedadmm.data.new_rows import NewRows, encode_new
 from fedadmm.data.responses import class_key
 from fedadmm.data.roles import check_positive, check_roles, is_unnamed, report_unnamed
 from fedadmm.data.schema import Predictor, Schema

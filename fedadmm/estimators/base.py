@@ -15,8 +15,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fedadmm.arrays import Columns, Floats, Ints
-from fedadmm.data.encode import NewRows
 from fedadmm.data.frames import KEYWORDS, Arguments, Reading, numbers
+from fedadmm.data.new_rows import NewRows
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators import stored
 from fedadmm.estimators.federate import federate, graph_on

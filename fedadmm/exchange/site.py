@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
-from fedadmm.data.encode import LIFT
+from fedadmm.data.disclosure import LIFT
 from fedadmm.data.predictors import formula_matrix, values_in
 from fedadmm.data.responses import class_key
 from fedadmm.data.schema import Predictor, centred

@@ -135,7 +135,7 @@ def _tuned(
         return Choice(Objective.of(options)), None, None
     from fedadmm.methods.structure import Evidence
     from fedadmm.methods.validation import Validation
-    from fedadmm.posterior.population import has_posterior
+    from fedadmm.posterior.design import has_posterior
 
     own_penalty, evidence = not isinstance(options.penalty, str | None), None
     if options.structure:

@@ -16,10 +16,11 @@ from fedadmm.errors import Notes
 from fedadmm.methods.baselines import plain_objective, require_pooled_minimiser
 from fedadmm.model.estimate import Estimate, Status
 from fedadmm.options.fit import FitOptions
+from fedadmm.posterior.design import has_posterior
 from fedadmm.posterior.findings import add_findings, describe
 from fedadmm.posterior.gaussian import Posterior
 from fedadmm.posterior.mode import NEAR, reported
-from fedadmm.posterior.population import Population, has_posterior
+from fedadmm.posterior.population import Population
 from fedadmm.posterior.variances import correlated
 from fedadmm.posterior.variation import Variation
 from fedadmm.problem.objective import Objective

@@ -13,8 +13,9 @@ from fedadmm.model.estimate import Estimate
 from fedadmm.model.risk import LossRisks
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.posterior import constants
+from fedadmm.posterior.design import has_posterior
 from fedadmm.posterior.gaussian import Posterior
-from fedadmm.posterior.population import Population, has_posterior
+from fedadmm.posterior.population import Population
 from fedadmm.posterior.selection import Selection
 from fedadmm.problem.objective import Objective, columns_named, effect_columns
 from fedadmm.problem.task import Task

@@ -12,9 +12,9 @@ from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.kernels.sparse import group_sums
 from fedadmm.posterior import constants
 from fedadmm.posterior.clusters import ClusterSearch, search_of, whole_search
+from fedadmm.posterior.design import Design
 from fedadmm.posterior.gaussian import Clusters, Integral, Posterior, Shared, Slopes, evaluate
 from fedadmm.posterior.partitions import Exchangeable, Partitions, log_mean, numbered
-from fedadmm.posterior.population import Design
 from fedadmm.posterior.variances import Unknowns, estimate
 from fedadmm.problem.task import Groups, Task
 

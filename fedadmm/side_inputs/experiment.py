@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedadmm.arrays import Floats
-from fedadmm.data.encode import NewRows, read_new_rows
 from fedadmm.data.frames import numbers
+from fedadmm.data.new_rows import NewRows, read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes, some
 from fedadmm.kernels.sparse import sparse_product

@@ -3,11 +3,8 @@
 ``checkpoint.npz`` holds the state per device, per edge and per end of an edge, in the graph's
 order. State per row stays with its rank, in a shard that is written first and whose tag is in the
 header. Replacing ``checkpoint.npz`` therefore moves from one whole checkpoint to the next.
-
-A fingerprint says which run it belongs to, whatever the number of ranks and the files' paths.
 """
 
-import hashlib
 import json
 import os
 import signal
@@ -21,30 +18,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedadmm.admm.loop import Run
 from fedadmm.admm.state import State, end_numbers
 from fedadmm.arrays import Floats, Ints
-from fedadmm.errors import InputError, Notes, some, tell
-from fedadmm.kernels.streams import mix
+from fedadmm.errors import InputError, Notes, tell
 from fedadmm.model.graph import Graph
-from fedadmm.model.rows import Rows
 from fedadmm.network.block import Block
 from fedadmm.network.federation import Federation
-from fedadmm.options.declare import changed, declarations, flag, settings
 from fedadmm.problem.task import Task
 from fedadmm.store import CHECKPOINT, check_format
+from fedadmm.store.fingerprint import fingerprint, first_change
 from fedadmm.store.write import atomic
 
 FORMAT = 1
 INTERVAL_SECONDS = 30.0
 _COMPUTING_PER_WRITING = 20  # a slow disk stretches the interval
 _POLL_SECONDS = 0.1
-_MAY_CHANGE = ("rounds", "tol", "asynchronous")  # they do not bear on what a state means
-_DIGESTED = ("x", "y", "offset", "weight", "group", "event", "subject", "period", "entry")
-_UNLISTED = 4000  # devices, whose pairs are too many to be built only for a digest
-_BATCH_CELLS = 1 << 15
 
 
 class Checkpoints:
@@ -256,78 +246,3 @@ class Schedule:
         self.checks_per_poll = min(2 * self.checks, fitting)
         self.checks, self.polled = 0, now
         return bool(signalled), bool(late)
-
-
-def fingerprint(data: Federation, options: Any) -> dict[str, Any]:
-    """Collective."""
-    totals = data.world.gather(int(mix(device_digests(data.rows), data.devices).sum()))
-
-    def whole() -> dict[str, Any]:
-        graph = hashlib.sha256(json.dumps(list(data.graph.names)).encode())
-        if data.graph.size > _UNLISTED and data.graph.is_complete and options.lam == "auto":
-            graph.update(b"complete")
-        else:
-            graph.update(data.graph.edges.astype("<i8").tobytes())
-            graph.update(data.graph.weights.astype("<f8").tobytes())
-        return {
-            "settings": _settings(options),
-            "columns": list(data.features),
-            "graph": graph.hexdigest()[:16],
-            "rows": f"{sum(totals) % 2**64:016x}",
-        }
-
-    return data.world.from_root(whole)
-
-
-def first_change(then: dict[str, Any], now: dict[str, Any], notes: Notes) -> str | None:
-    """From a fingerprint of any release to today's, in words."""
-    before = dict(then["settings"])
-    if before.get("select_edges") is False:  # --no-select-edges asked for what is the default
-        del before["select_edges"]
-    if before.pop("mixed_pull", None):
-        notes.warn("--mixed-pull has been removed, so the fit went on without that pull.")
-    for name in sorted(before.keys() | now["settings"].keys()):
-        old, new = (side.get(name, "its default") for side in (before, now["settings"]))
-        if old != new and dict in (type(old), type(new)):
-            return f"the content of {flag(name)} has changed"
-        if old != new:
-            return f"{flag(name)} was {old} and is now {new}"
-    if now["columns"] != then["columns"]:
-        differing = some(sorted({*now["columns"]} ^ {*then["columns"]})) or "their order"
-        return f"the predictors have changed ({differing})"
-    if now["graph"] != then["graph"]:
-        return "the devices, the edges or their weights have changed"
-    return "the rows have changed" if now["rows"] != then["rows"] else None
-
-
-def device_digests(rows: Rows) -> NDArray[np.uint64]:
-    """64 bits per device that depend on every cell of its rows, and on their order.
-
-    They guard against accidents, not against forgery.
-    """
-    digest = (np.arange(len(rows.y)) - np.repeat(rows.starts[:-1], rows.sizes)).astype(np.uint64)
-    for number, name in enumerate(_DIGESTED):
-        if (values := getattr(rows, name)) is not None and values.size:
-            digest = mix(digest + _row_digests(values.reshape(len(values), -1)), number)
-    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(digest)])
-    return np.diff(running[rows.starts])
-
-
-def _row_digests(cells: NDArray[Any]) -> NDArray[np.uint64]:
-    bits, keys = np.ascontiguousarray(cells).view(np.uint64), mix(0, np.arange(cells.shape[1])) | 1
-    step = max(_BATCH_CELLS // cells.shape[1], 1)
-    batches = (bits[at : at + step] for at in range(0, len(bits), step))
-    # Without the shift, two changes of sign in one row would cancel.
-    return np.concatenate([(batch ^ (batch >> 32)) @ keys for batch in batches])
-
-
-def _settings(options: Any) -> dict[str, Any]:
-    """Those that differ from their defaults. A file stands for the digest of its content."""
-    plain, declared = settings(options), declarations(options)
-    given = {name: plain[name] for name in changed(options) if name not in _MAY_CHANGE}
-    for name, value in given.items():
-        is_path = "FILE" in declared[name].kind.metavar and isinstance(value, str)
-        if is_path and os.path.isfile(value) and os.access(value, os.R_OK):
-            with open(value, "rb") as file:
-                given[name] = {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-    return given

@@ -38,7 +38,7 @@ from fedadmm.problem.prepare import prepare
 from fedadmm.problem.task import Task
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.side_inputs.read import read_side_inputs
-from fedadmm.store.checkpoints import fingerprint
+from fedadmm.store.fingerprint import fingerprint
 from fedadmm.studies.design import SHIPPED, Cell, Design, check_shapes, is_path
 from fedadmm.studies.results import Results, Row
 from fedadmm.studies.runner import Study

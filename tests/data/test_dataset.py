@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedadmm.data.encode import read_new_rows
 from fedadmm.data.load import load
+from fedadmm.data.new_rows import read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes
 from fedadmm.network.world import Solo

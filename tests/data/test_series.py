@@ -8,7 +8,7 @@ import pytest
 
 from fedadmm import MixedModel
 from fedadmm.errors import InputError
-from fedadmm.store.checkpoints import device_digests
+from fedadmm.store.fingerprint import device_digests
 from tests.data.test_declared import csv, read
 
 SHUFFLED = [2, 0, 1]

@@ -16,7 +16,7 @@ import pytest
 
 from fedadmm.data.frames import Arguments
 from fedadmm.data.load import load
-from fedadmm.data.predictors import check_offset
+from fedadmm.data.remarks import check_offset
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators.federate import federate
 from fedadmm.model.catalog import model_of

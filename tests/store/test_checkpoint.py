@@ -9,7 +9,7 @@ import pytest
 from fedadmm.admm.loop import Run
 from fedadmm.model.rows import Rows
 from fedadmm.store import CHECKPOINT, checkpoints
-from fedadmm.store.checkpoints import device_digests
+from fedadmm.store.fingerprint import device_digests
 from tests.launch import fedadmm, started
 from tests.runs import assert_same_fit, checkpoint_round, fit_here, problem, record
 
