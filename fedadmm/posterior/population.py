@@ -205,6 +205,7 @@ def without_strays(fit: Posterior) -> Likelihood:
     left = np.maximum(task.sizes - task.p, 0)
     freedom = np.minimum(noise.own_freedom, constants.STRAY_FREEDOM + left)
     excess = np.maximum(misfit - expected - constants.STRAY_Z * np.sqrt(2 * expected), 0)
+    excess *= task.sizes > 1  # a single row is all that there is to know of its device
     factors = 1 + excess / (freedom + expected)
     beyond, largest = task.world.max([excess.max(initial=0), factors.max(initial=0)])
     # Where the devices' own fits leave next to no residuals, nothing vouches for a count's noise.
