@@ -43,6 +43,19 @@ def test_a_difference_is_found_and_its_intervals_cover(model, kind):
     assert 0.88 <= devices <= 0.99
 
 
+def test_a_noisy_device_counts_for_less():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(40), 30)
+    x = rng.normal(size=(1200, 1))
+    y = rng.normal(rng.normal(size=40)[site] * x[:, 0], np.where(site < 20, 0.5, 2))
+    errors = NetworkFusion().fit(x, y, devices=site).intervals_["std_error"][1::2]
+    assert errors[20:].mean() / errors[:20].mean() == pytest.approx(4, rel=0.25)
+
+
+def test_corrected_noise_is_never_taken_as_known_exactly():
+    fit = draw("linear", "visits", 1000, 0, 0, rows=20).fit()
+    assert fit._record["intervals"]["freedom"] < 300
+
+
 def test_thousands_of_small_devices_do_not_add_a_bias_up_to_a_finding():
     assert draw("linear", "uneven", 3000, 0, 0, rows=16).fit().terms_["p_varies"][1] > 0.01
 
