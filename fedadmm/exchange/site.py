@@ -104,9 +104,12 @@ def _sums(moments: Moments, null: Moments, dependence: Dependence | None) -> Sum
         sums |= {name: np.diag(np.diag(sums[name])) for name in ("observed", "influence")}
     elif not (model.linear_predictor and np.allclose(sums["expected"], sums["variances"])):
         sums |= as_modelled(sums["variances"], sums["ratio"], sums["freedom"])
+    width = 1 if model.linear_predictor else moments.risk.p  # a column for each coefficient
+    found = moments.serial_correlation(), moments.profile(moments.kind or "order")
+    serial, profile = (one[0].round(3).repeat(width // one.shape[2], axis=1) for one in found)
     return {name: (one + one.T) / 2 for name, one in sums.items()} | {
-        "serial": moments.serial_correlation()[0].round(3),
-        "profile": moments.profile(moments.kind or "order")[0].round(3),
+        "serial": serial,
+        "profile": profile,
         # The counts of steps up and down would give the first and last rows of a binary column.
         "sorted": np.array(1.0 * moments.is_sorted(np.asarray)),
     }

@@ -54,6 +54,14 @@ def pseudo_inverses(matrices: Floats) -> Floats:
     return inverses * factors
 
 
+def inverse_roots(matrices: Floats, least: float) -> Floats:
+    """The symmetric pseudo-inverse root of each. Eigenvalues below `least` count as 0."""
+    values, vectors = np.linalg.eigh(matrices)
+    kept = values > np.maximum(least, 1e-14 * values.max(axis=-1, keepdims=True, initial=0))
+    roots = kept / np.sqrt(np.where(kept, values, 1))
+    return np.asarray((vectors * roots[..., None, :]) @ vectors.mT)
+
+
 def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin: Floats) -> Floats:
     """origin_u + A_u (metric∘rhs_u − base_u) for each of the stored `inverses`, in one pass."""
     if not backend.core:

@@ -7,6 +7,7 @@ import numpy as np
 from fedadmm.arrays import Floats, Ints
 from fedadmm.kernels import cox as kernel
 from fedadmm.kernels.risk import Sample
+from fedadmm.kernels.sparse import group_sums
 from fedadmm.model.base import Measure, Model
 from fedadmm.model.risk import STRIDE, RegressionRisks
 from fedadmm.model.rows import Rows
@@ -56,12 +57,27 @@ class CoxRisks(RegressionRisks):
     def hessians(self, theta: Floats, devices: Ints | None = None) -> Floats:
         return self._copies * kernel.hessians(*self._data, self._chosen(devices), theta)
 
+    def residuals(self, theta: Floats) -> Floats:
+        return self._residuals(theta)[:, :1]
+
+    def residual_variances(self, theta: Floats) -> Floats:
+        """The chance of an event, as if hazards and censoring were constant in time."""
+        hazard, share = self._hazards(theta), self.means(self._event)[self.rows.device]
+        chance = hazard / (share * hazard + (1 - share) * self.means(hazard)[self.rows.device])
+        return np.asarray(share * chance / self.means(chance)[self.rows.device])
+
     def row_scores(self, theta: Floats) -> Floats:
-        """Minus the score residuals, with Breslow's rule for ties."""
-        rows, (sample, event), eta = self._line, self._data, self.predictors(theta)
-        weight, scores = sample.weights(slice(None)), 0 * self.rows.x
-        eta = np.clip(eta - self.means(eta)[self.rows.device], -15, 15)
-        hazard = (np.sign(weight) * np.exp(eta[self._source]))[:, None]
+        return self._residuals(theta)[:, 1:].copy()
+
+    def _hazards(self, theta: Floats) -> Floats:
+        eta = self.predictors(theta)
+        return np.exp(np.clip(eta - self.means(eta)[self.rows.device], -15, 15))
+
+    def _residuals(self, theta: Floats) -> Floats:
+        """Minus the martingale residuals and the score residuals, with Breslow's rule for ties."""
+        rows, (sample, event) = self._line, self._data
+        weight = sample.weights(slice(None))
+        hazard = (np.sign(weight) * self._hazards(theta)[self._source])[:, None]
         ties = _ranks(rows.device, -rows.y)
         first, end = np.searchsorted(ties, ties), np.searchsorted(ties, ties, "right")
         design = np.abs(weight)[:, None] * np.column_stack([np.ones(len(event)), rows.x])
@@ -70,9 +86,9 @@ class CoxRisks(RegressionRisks):
         means = at_risk / at_risk[:, :1]
         jumps = (weight * event / at_risk[:, 0])[:, None] * means
         exposed = _spans(jumps, first, rows.starts[rows.device + 1])
-        expected = hazard * (rows.x * exposed[:, :1] - exposed[:, 1:])
-        np.add.at(scores, self._source, expected - event[:, None] * (rows.x - means[:, 1:]))
-        return scores
+        martingale = hazard * exposed[:, :1] - event[:, None]
+        scores = martingale * rows.x - hazard * exposed[:, 1:] + event[:, None] * means[:, 1:]
+        return group_sums(len(self._event), self._source, np.hstack([martingale, scores]))
 
     def strides(self, steps: Floats) -> Floats:
         eventful = self.rows.sums(self._event) > 0

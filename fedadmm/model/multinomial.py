@@ -88,10 +88,17 @@ class MultinomialRisks(RegressionRisks):
         centred = np.einsum("ukikj->uij", blocks) - np.einsum("ukilj->uij", blocks) / count
         return super()._variances(centred) * 2 / (count - 1)
 
-    def row_scores(self, theta: Floats) -> Floats:
+    def residuals(self, theta: Floats) -> Floats:
         residuals = self.model.predictions(self.predictors(theta))
         residuals[self._observed] -= 1
-        return np.reshape(residuals[:, :, None] * self.rows.x[:, None, :], (-1, self.p))
+        return residuals
+
+    def residual_variances(self, theta: Floats) -> Floats:
+        chances = self.model.predictions(self.predictors(theta))
+        return inner(chances, 1 - chances)
+
+    def row_scores(self, theta: Floats) -> Floats:
+        return np.reshape(self.residuals(theta)[:, :, None] * self.rows.x[:, None, :], (-1, self.p))
 
     def strides(self, steps: Floats) -> Floats:
         eta = self.predictors(steps)

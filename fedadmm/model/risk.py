@@ -193,6 +193,14 @@ class RegressionRisks(Risks):
         eta = self.changes(theta)
         return eta if self.rows.offset is None else eta + self.rows.offset
 
+    @abstractmethod
+    def residuals(self, theta: Floats) -> Floats:
+        """Each row's ∂ℓ/∂η, with a column for each linear predictor."""
+
+    @abstractmethod
+    def residual_variances(self, theta: Floats) -> Floats:
+        """Each row's sum of their variances, by the model and at a dispersion of 1."""
+
     def weighted_means(self, factors: Floats, x: Floats) -> Floats:
         """The `means` of the rows of `x` times their `factors`, without that product."""
         sums = device_sums(x, self.rows.device, self.count, self._weighted(factors))
@@ -292,6 +300,16 @@ class LossRisks(RegressionRisks):
     def expected_curvatures(self, theta: Floats) -> Floats:
         """For each row, an estimate of the curvature that its loss has on average."""
         return self.loss.curvature(self.predictors(theta), self.targets)
+
+    def residuals(self, theta: Floats) -> Floats:
+        slopes = self.smooth_loss.derivative(self.predictors(theta), self.targets)
+        return slopes if self.loss.vector_target else slopes[:, None]
+
+    def residual_variances(self, theta: Floats) -> Floats:
+        if self.model.robust or self.quadratic:
+            return np.full(len(self.rows.y), float(self.p if self.loss.vector_target else 1))
+        eta = self.predictors(theta)
+        return self.loss.curvature(eta, self.loss.mean(eta) if self.model.counts else self.rows.y)
 
     def row_scores(self, theta: Floats) -> Floats:
         slopes = self.loss.derivative(self.predictors(theta), self.targets)

@@ -22,9 +22,12 @@ may, where it was sorted within groups."""
 SPARSE_STEPS = 0.25
 """A sorted predictor is a grouping if fewer than this share of its steps move, and a clock if more
 than this share repeat the step before. A panel that lacks half of its years still has so many."""
-BLOCKS_IN_TIME = 4
-"""A series is cut into so many blocks for the sandwich: few, since each cut loses the dependence
-across it, and the devices are pooled anyway."""
+BLOCKS_IN_TIME = 8
+"""A series is cut into so many blocks for the sandwich: few, since only adjacent ones may depend on
+each other, and the devices are pooled anyway."""
+ADJACENT_LOSS = 0.6
+"""The products of adjacent blocks are used unless they take more than this share from the
+sandwich's mean. A fitted level takes a quarter, and a trend with it a half."""
 BLOCKS_OF_SUBJECTS = 40
 """Subjects are merged into at most so many blocks, which bounds the work and costs little
 precision."""

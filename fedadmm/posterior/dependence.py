@@ -70,6 +70,8 @@ class Series:
     """Whether the row begins a run."""
     blocks: Ints
     """Within its device, the row's block. Blocks are all but independent."""
+    in_time: bool
+    """Whether blocks are pieces of one series, and not whole subjects."""
 
     @classmethod
     def of(cls, rows: Rows, dependence: Dependence) -> "Series":
@@ -87,8 +89,9 @@ class Series:
             units, most = first, constants.BLOCKS_OF_SUBJECTS
         number = np.cumsum(units)
         number -= number[rows.starts[rows.device]]
-        blocks = most * number // rows.sums(units).astype(np.int64)[rows.device]
-        return cls(dependence, order, first, blocks)
+        count = rows.sums(units).astype(np.int64)[rows.device]
+        blocks = np.minimum(most, count) * number // count
+        return cls(dependence, order, first, blocks, subject is None)
 
     @cached_property
     def kalman(self) -> tuple[Floats, Floats]:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, inner
-from fedadmm.kernels.dense import apply
+from fedadmm.kernels.dense import apply, inverse_roots
 from fedadmm.posterior.moments import Moments, moments_of
-from fedadmm.posterior.noise import Noise, inverse_roots
+from fedadmm.posterior.noise import Noise
 from fedadmm.problem.task import Task
 
 

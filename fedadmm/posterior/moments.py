@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats, Ints, inner
-from fedadmm.kernels.dense import apply, invert, pivots
+from fedadmm.kernels.dense import apply, inverse_roots, invert, pivots
 from fedadmm.kernels.risk import leverages
 from fedadmm.model.quadratic import QuadraticRisks
-from fedadmm.model.risk import LossRisks, Risks, grams
+from fedadmm.model.risk import LossRisks, RegressionRisks, Risks, grams
 from fedadmm.model.rows import Rows
 from fedadmm.posterior import constants
 from fedadmm.posterior.dependence import Dependence, Kind, Series, candidates, is_sorted, steps
@@ -57,14 +57,15 @@ class Scatter(NamedTuple):
 class Working:
     """Rows of a linear model with unit variances, whose gradients are ``design * residuals``.
 
-    Under a loss of one linear predictor, `residuals` has one column. Otherwise it holds the rows'
-    gradients, `design` has one column, and `unit` is each device's mean Hessian.
+    `residuals` has a column for each linear predictor.
     """
 
     rows: Rows
     design: Floats
     residuals: Floats
-    unit: Floats | None = None
+    remainder: Floats | None = None
+    """Of the rows' gradients under Cox's model. The design's first column is then the baseline's
+    level, which is fitted but has no coefficient."""
     pooled: Flags | None = None
     """Rows whose residuals are all given one size, so that no sum shows a single one."""
 
@@ -102,11 +103,18 @@ class Working:
     def whitened(self, series: Series) -> "Working":
         both = series.whitened(np.hstack([self.design, self.residuals])[series.order])
         design, residuals = map(np.ascontiguousarray, np.hsplit(both, [self.design.shape[1]]))
-        return Working(self.rows, design, residuals, self.unit)
+        remainder = None if self.remainder is None else self.remainder[series.order]
+        return Working(self.rows, design, residuals, remainder)
 
-    def full(self, matrices: Floats) -> Floats:
-        """Sums of the design's products, as p×p matrices."""
-        return matrices if self.unit is None else matrices * self.unit
+    @property
+    def predictors(self) -> Floats:
+        """The columns of the design that have coefficients."""
+        return self.design if self.remainder is None else self.design[:, 1:]
+
+    def gradients(self, instruments: Floats) -> Floats:
+        """Of each row, about its device's own fit."""
+        found = np.hstack([instruments * column[:, None] for column in self.left.T])
+        return found if self.remainder is None else found + self.remainder
 
 
 class Moments:
@@ -128,17 +136,13 @@ class Moments:
         """Whether single rows can be looked at. Of a user's own risk, only the sum is known."""
 
     def scores(self, dependence: Dependence | None) -> Scores:
-        risk = self.risk
         if dependence is None:
-            if risk.model.linear_predictor:
-                return Scores(self._gradients, self._working.gram, self._working.gram)
-            information = risk.mass[:, None, None] * risk.hessians(self.point)
-            return Scores(self._gradients, information, information)
-        plain, (_, white, instruments) = self._working, self._whitened(dependence)
+            return Scores(self._gradients, self._information, self._information)
+        _, white, instruments = self._whitened(dependence)
         if instruments is white.design:
             return Scores(self.rows.sums(instruments * white.residuals), white.gram, white.gram)
-        variances = plain.full(products(self.rows, instruments))
-        return Scores(self._gradients, plain.full(plain.gram), variances)
+        variances = self._lifted(products(self.rows, instruments))
+        return Scores(self._gradients, self._information, variances)
 
     def scatter(self, dependence: Dependence | None) -> Scatter:
         """The covariance of the gradient as the rows show it: the meat of a sandwich."""
@@ -148,19 +152,18 @@ class Moments:
         else:
             series, working, instruments = self._whitened(dependence)
             units = np.cumsum(np.diff(series.blocks, prepend=0) != 0) + rows.device
-            meat = partial(_meat_of_blocks, instruments=instruments, blocks=series.blocks)
+            meat = partial(_meat_of_blocks, instruments=instruments, series=series)
         changes, tails = _jackknife(working, units)
         observed, influence, expected, blocks = meat(working, changes)
-        freedom = working.freedom
-        size = 1.0 if working.unit is None else np.einsum("ujj->u", working.unit)
-        ratio = rows.sums(inner(working.left, working.left)) / np.maximum(freedom * size, 1e-300)
+        freedom, expected = working.freedom, self._lifted(expected)
+        ratio = rows.sums(inner(working.left, working.left)) / np.maximum(freedom, 1e-300)
         if model.multiclass:  # the Hessian's anchor shifts all classes alike, which no score does
             classes = len(rows.classes)
             shifts = np.kron(np.full((classes, classes), 1 / classes), np.eye(rows.x.shape[1]))
             observed = observed + shifts @ expected @ shifts
         elif model.vector_target:
             freedom = freedom * self.risk.p
-        elif not model.free_dispersion and working.unit is None:
+        elif not model.free_dispersion:
             # A squared Pearson residual has the variance 2 + 1/μ, so that small counts say little.
             counts = rows.sums(self._weight * self._variances)
             freedom = freedom * counts / (counts + np.maximum(rows.sizes, 1) / 2)
@@ -234,7 +237,22 @@ class Moments:
         white, model = plain.whitened(series), self.risk.model
         if dependence.kind != "order" and model.linear_predictor and not model.robust:
             return series, white, white.design
-        return series, white, series.instruments(plain.design[series.order])
+        return series, white, series.instruments(plain.predictors[series.order])
+
+    def _lifted(self, matrices: Floats) -> Floats:
+        """Sums of the predictors' products as p×p matrices. Their plain sum gives the Hessian."""
+        if self.risk.model.linear_predictor:
+            return matrices
+        inside = inverse_roots(products(self.rows, self._working.predictors), 1e-300)
+        root = self._information @ inverse_roots(self._information, 1e-300)
+        each = np.kron(np.eye(self._working.residuals.shape[1]), inside @ matrices @ inside)
+        return np.asarray(root @ each @ root.mT)
+
+    @cached_property
+    def _information(self) -> Floats:
+        if self.risk.model.linear_predictor:
+            return self._working.gram
+        return np.asarray(self.risk.mass[:, None, None] * self.risk.hessians(self.point))
 
     @cached_property
     def _steps(self) -> Floats:
@@ -254,23 +272,23 @@ class Moments:
     @cached_property
     def _variances(self) -> Floats:
         """Of each row's ∂ℓ/∂η, as the model has them. That is the expected curvature."""
-        risk = self.risk
-        if not isinstance(risk, LossRisks) or risk.model.robust or risk.quadratic:
-            return np.ones(len(self.rows.y))
-        eta = risk.predictors(self.point)
-        responses = risk.loss.mean(eta) if risk.model.counts else self.rows.y
-        return np.maximum(risk.loss.curvature(eta, responses), 1e-100)
+        assert isinstance(self.risk, RegressionRisks)
+        return np.maximum(self.risk.residual_variances(self.point), 1e-100)
 
     @cached_property
     def _working(self) -> Working:
-        risk, rows = self.risk, self.rows
-        if isinstance(risk, LossRisks) and risk.model.linear_predictor:
-            slopes = risk.smooth_loss.derivative(risk.predictors(self.point), rows.y)
-            root = np.sqrt(self._weight * self._variances)
-            residuals = (self._weight * slopes / root)[:, None]
-            return Working(rows, rows.x * root[:, None], residuals, pooled=self._pooled)
-        root = np.sqrt(self._weight)[:, None]
-        return Working(rows, root, root * risk.row_scores(self.point), risk.hessians(self.point))
+        risk, rows, weight = self.risk, self.rows, self._weight[:, None]
+        assert isinstance(risk, RegressionRisks)
+        root = np.sqrt(weight * self._variances[:, None])
+        residuals = weight * risk.residuals(self.point) / root
+        if risk.model.vector_target:
+            return Working(rows, root, residuals)
+        if not risk.model.censored:
+            return Working(rows, rows.x * root, residuals, pooled=self._pooled)
+        means = rows.sums(root**2 * risk.rows.x) / (rows.sums(root**2) + 1e-300)
+        design = root * (risk.rows.x - means[rows.device])
+        remainder = weight * risk.row_scores(self.point) - design * residuals
+        return Working(rows, np.hstack([root, design]), residuals, remainder)
 
 
 class Summarized(Moments):
@@ -358,9 +376,9 @@ def _meat_of_rows(working: Working, changes: Floats) -> Meat:
     leverage = working.leverages
     telling = leverage < _FITTED_EXACTLY
     scale = telling / np.where(telling, 1 - leverage, 1)
-    expected = working.full(products(rows, design, telling.astype(float)))
-    if working.unit is not None:
-        design, variances = design * working.left, scale
+    expected = products(rows, working.predictors, telling.astype(float))
+    if working.remainder is not None or working.left.shape[1] > 1:
+        design, variances = working.gradients(working.predictors), scale
     else:
         squares = working.left[:, 0] ** 2
         variances, mean_leverage = squares * scale, rows.sums(leverage) / np.maximum(rows.sizes, 1)
@@ -373,19 +391,34 @@ def _meat_of_rows(working: Working, changes: Floats) -> Meat:
     return observed, influence, expected, working.freedom
 
 
-def _meat_of_blocks(white: Working, changes: Floats, instruments: Floats, blocks: Ints) -> Meat:
-    """The same, from the gradients of whole blocks."""
+def _meat_of_blocks(white: Working, changes: Floats, instruments: Floats, series: Series) -> Meat:
+    """The same, from the gradients of whole blocks.
+
+    In time, the products of adjacent blocks are added, so that no dependence is lost at the cuts
+    (Politis and Romano, Bias-corrected nonparametric spectral estimation, 1995).
+    """
     rows, width = white.rows, instruments.shape[1]
-    gradients, both = instruments * white.left, np.hstack([instruments, white.design])
-    observed, influence = np.zeros((2, rows.count, gradients.shape[1], gradients.shape[1]))
-    expected, count = np.zeros((rows.count, width, width)), np.zeros(rows.count)
-    for block in np.unique(blocks):
-        chosen = blocks == block
+    gradients, both = white.gradients(instruments), np.hstack([instruments, white.design])
+    observed, influence, across = np.zeros((3, rows.count, *[gradients.shape[1]] * 2))
+    (expected, lost), count = np.zeros((2, rows.count, width, width)), np.zeros(rows.count)
+    before = None
+    for block in np.unique(series.blocks):
+        chosen = series.blocks == block
         part = Rows(np.append(0, np.cumsum(chosen))[rows.starts], both[chosen], changes[chosen])
-        total, sums = part.sums(gradients[chosen]), products(part, part.x)
-        square, cross = total[:, :, None] * total[:, None, :], sums[:, :width, width:]
+        total, sums = part.sums(gradients[chosen])[:, :, None], products(part, part.x)
+        square, cross = total * total.mT, sums[:, :width, width:]
         observed += square
         influence += square * (part.sums(part.y) / np.maximum(part.sizes, 1))[:, None, None]
-        expected += sums[:, :width, :width] - cross @ white.inverse @ cross.mT
+        fitted = cross @ white.inverse
+        expected += sums[:, :width, :width] - fitted @ cross.mT
         count += part.sizes > 0
-    return observed, influence, white.full(expected), np.clip(count - 1, 0, white.freedom)
+        if before and series.in_time:
+            across += total * before[0].mT
+            lost += fitted @ before[1].mT
+        before = total, cross
+    # Where the device's own fit has taken up the slow part of the noise, too little would be left.
+    slow = np.einsum("ujj->uj", constants.ADJACENT_LOSS * expected - 2 * lost).min(axis=1) >= 0
+    slow &= series.in_time
+    observed[slow] += (across + across.mT)[slow]
+    expected[slow] -= (lost + lost.mT)[slow]
+    return observed, influence, expected, np.clip(count - 1, 0, white.freedom) / (1 + 2 * slow)

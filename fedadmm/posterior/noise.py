@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedadmm.arrays import Flags, Floats
+from fedadmm.kernels.dense import inverse_roots
 from fedadmm.posterior import constants
 from fedadmm.posterior.dependence import Dependence, most_likely
 from fedadmm.posterior.moments import Moments, Scatter
@@ -168,14 +169,6 @@ def dependence_of(task: Task, moments: Moments, used: Flags) -> Dependence | Non
     return most_likely(kind, world.sum(moments.profile(kind)[used].sum(axis=0)))
 
 
-def inverse_roots(matrices: Floats, least: float) -> Floats:
-    """The symmetric pseudo-inverse root of each. Eigenvalues below `least` count as 0."""
-    values, vectors = np.linalg.eigh(matrices)
-    kept = values > np.maximum(least, 1e-14 * values.max(axis=-1, keepdims=True, initial=0))
-    roots = kept / np.sqrt(np.where(kept, values, 1))
-    return np.asarray((vectors * roots[..., None, :]) @ vectors.mT)
-
-
 def _centred(variances: Floats, level: int) -> tuple[Floats, Floats]:
     """The predictors' weighted means on each device, and their products about those."""
     if not level:
@@ -233,7 +226,7 @@ def _effects(
     found, wanted = world.sum([observed.sum(axis=0), expected.sum(axis=0)])
     unit = np.where(np.diag(wanted) > 1e-3, np.diag(wanted), np.inf) ** -0.5
     excess = (found - wanted) * np.outer(unit, unit)
-    raw = np.maximum(1 + np.diag(excess), 1e-200 if task.model.vector_target else 0.01)
+    raw = np.maximum(np.abs(1 + np.diag(excess)), 1e-200 if task.model.vector_target else 0.01)
     sizes = np.sqrt(np.outer(raw, raw))
     # Chance is judged from how the devices differ, and is no less than under normal noise.
     gaps = observed / sizes - expected - (found / sizes - wanted) / task.filled

@@ -43,6 +43,17 @@ def test_a_difference_is_found_and_its_intervals_cover(model, kind):
     assert 0.88 <= devices <= 0.99
 
 
+@pytest.mark.parametrize("kind", ["subject", "series"])
+def test_a_hazard_that_is_fitted_to_each_device_does_not_hide_its_noise(kind):
+    """Without the baseline's leverage, the sandwich is a fifth too small."""
+    assert draw("cox", kind, 600, 0, 0, rows=30).fit().terms_["p_varies"][0] > 0.01
+
+
+def test_dependence_that_ends_sooner_than_the_working_model_s_hides_no_spread():
+    spread = draw("mean", "visits", 1000, 0.25, 0).fit().terms_["spread"][1]
+    assert spread == pytest.approx(0.25, abs=0.05)
+
+
 def test_a_noisy_device_counts_for_less():
     rng, site = np.random.default_rng(0), np.repeat(np.arange(40), 30)
     x = rng.normal(size=(1200, 1))
