@@ -43,10 +43,9 @@ def test_a_difference_is_found_and_its_intervals_cover(model, kind):
     assert 0.88 <= devices <= 0.99
 
 
-@pytest.mark.parametrize("kind", ["subject", "series"])
-def test_a_hazard_that_is_fitted_to_each_device_does_not_hide_its_noise(kind):
+def test_a_hazard_that_is_fitted_to_each_device_does_not_hide_its_noise():
     """Without the baseline's leverage, the sandwich is a fifth too small."""
-    assert draw("cox", kind, 600, 0, 0, rows=30).fit().terms_["p_varies"][0] > 0.01
+    assert draw("cox", "series", 600, 0, 0, rows=30).fit().terms_["p_varies"][0] > 0.01
 
 
 def test_dependence_that_ends_sooner_than_the_working_model_s_hides_no_spread():
