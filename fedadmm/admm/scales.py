@@ -23,13 +23,13 @@ class Scales:
         """Devices with enough rows to show their own noise."""
         curvature, natural = _curvatures(problem)
         self.curvature, self.natural = curvature, _ALIKE * natural
-        self._root_curvature = np.sqrt(curvature)
+        self._root_curvature = np.sqrt(curvature).T.copy()
         self.norm, self.l1 = problem.norm, None
         if problem.l1 is not None:
             self.l1 = np.where(problem.l1 > 0, problem.l1, np.inf)
         known = self.ample[:, None] & (self.curvature > 1e-16 * problem.norm)
         least = np.minimum(_ALIKE**2 * self.curvature, problem.norm)
-        self.leverage = np.sqrt(np.where(known, least, problem.norm))
+        self._leverage = np.sqrt(np.where(known, least, problem.norm)).T.copy()
         """The gradient that one unit of noise makes."""
         self.faintest = np.full(task.count, np.inf)
         """The least weight of each own device's edges."""
@@ -63,17 +63,19 @@ class Scales:
         edges may be all that decides a coefficient, so the residual must be small beside their α,
         and not only beside the noise in the device's gradient.
         """
-        norm, natural, squares = self.norm, self.natural, np.square(theta)
-        weakest = (self.linear + lengths[:, None] * self.quadratic) * self.faintest[:, None]
+        # With the devices along the last axis, NumPy's loops are long.
+        norm, natural, squares = self.norm[:, None], self.natural, np.square(theta)
+        duals, rho = duals.T.copy(), rho.T.copy()
+        weakest = (self.linear[:, None] + self.quadratic[:, None] * lengths) * self.faintest
         if self.l1 is not None:
-            np.minimum(weakest, self.l1, out=weakest)
-        noise = np.where(natural > 0, np.minimum(lengths, natural), lengths)[:, None]
+            np.minimum(weakest, self.l1.T, out=weakest)
+        noise = np.where(natural > 0, np.minimum(lengths, natural), lengths)
         size = np.sqrt(inner(self.curvature, squares)) + lengths + natural
         # α is ρ times a difference of messages. That excuses no ρ so large that θ stands still.
-        messages = np.sqrt(squares @ norm)[:, None] * (np.minimum(rho, norm) / np.sqrt(norm))
-        rounding = _ROUNDING * (self._root_curvature * size[:, None] + duals)
+        messages = np.sqrt(squares @ self.norm) * (np.minimum(rho, norm) / np.sqrt(norm))
+        rounding = _ROUNDING * (self._root_curvature * size + duals)
         rounding += np.minimum(_ROUNDING * messages, 1e-3 * weakest)
-        return np.minimum(noise * self.leverage, np.maximum(duals, weakest)), rounding
+        return np.minimum(noise * self._leverage, np.maximum(duals, weakest)).T, rounding.T
 
 
 def _curvatures(problem: Problem) -> tuple[Floats, Floats]:

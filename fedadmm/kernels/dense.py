@@ -7,7 +7,7 @@ import numpy as np
 from fedadmm.arrays import Floats
 from fedadmm.kernels import backend
 
-_LAPACK_WINS = 96  # from this many columns on
+_LAPACK_INVERTS, _LAPACK_FACTORS = 500, 128  # from so many columns on, it is the faster
 COLLINEAR, ROUNDED_EIGENVALUE = 1e-6, 1e-14
 """At a unit diagonal: an eigenvalue that is nearly 0, and one that may be 0 but for rounding."""
 
@@ -28,7 +28,7 @@ def invert(matrices: Floats, diagonals: Floats, stored: bool = False) -> Floats:
     A `stored` inverse is one row, in a form that only `respond` reads.
     """
     count, p = diagonals.shape
-    if backend.core and p < _LAPACK_WINS:
+    if backend.core and p < _LAPACK_INVERTS:
         out = np.empty((count, backend.core.stored(p)) if stored else matrices.shape)
         backend.core.invert(count, p, matrices, np.ascontiguousarray(diagonals), stored, out)
         return out
@@ -75,7 +75,7 @@ def respond(inverses: Floats, metric: Floats, rhs: Floats, base: Floats, origin:
 def pivots(matrices: Floats, least: float) -> Floats:
     """D of each A_u = L·D·Lᵀ, whose product is the determinant. None is let fall below `least`."""
     count, p, _ = matrices.shape
-    if p >= _LAPACK_WINS:
+    if p >= _LAPACK_FACTORS:
         with suppress(np.linalg.LinAlgError):  # LAPACK refuses a pivot that is not positive
             roots: Floats = np.einsum("ujj->uj", np.linalg.cholesky(matrices))
             return np.fmax(roots**2, least)

@@ -90,7 +90,7 @@ def ranges(starts: Ints, x: Floats) -> Floats:
 def leverages(starts: Ints, x: Floats, matrices: Floats) -> Floats:
     """xᵀA_u x for each row x of each device u."""
     out = np.empty(len(x))
-    if backend.core:
+    if backend.core and x.shape[1] < BLAS_WINS:
         backend.core.leverages(len(matrices), x.shape[1], starts, x, matrices, out)
         return out
     for u, matrix in enumerate(matrices):

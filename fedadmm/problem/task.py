@@ -106,16 +106,20 @@ class Groups:
     """Sums over the devices of each group. Only groups that span ranks communicate."""
 
     def __init__(self, task: Task, group: Ints) -> None:
-        self.world, federation = task.world, task.federation
-        self.labels, self.of = np.unique(group[federation.devices], return_inverse=True)
-        """The groups that this rank has a part in, and each own device's position among them."""
-        self.share = np.bincount(self.of) / np.bincount(group)[self.labels]
+        self.world, federation, sizes = task.world, task.federation, np.bincount(group)
+        held = np.bincount(own := group[federation.devices], minlength=len(sizes))
+        self.labels = np.flatnonzero(held)
+        """The groups that this rank has a part in."""
+        self.of: Ints = (held > 0).cumsum()[own] - 1
+        """Each own device's position among them."""
+        self.share = held[self.labels] / sizes[self.labels]
         """Weights under which a sum over ranks counts each group once."""
-        a_rank = np.zeros(group.max() + 1, np.int64)
+        a_rank, spans = np.zeros((2, len(sizes)), np.int64)
         a_rank[group] = federation.owner
-        spanning = np.unique(group[federation.owner != a_rank[group]])
-        self.count, self.slots = len(self.labels), len(spanning)
-        _, self.mine, self.slot = np.intersect1d(self.labels, spanning, return_indices=True)
+        spans[group[federation.owner != a_rank[group]]] = 1
+        self.count, self.slots = len(self.labels), int(spans.sum())
+        self.mine = np.flatnonzero(spans[self.labels])
+        self.slot = spans.cumsum()[self.labels[self.mine]] - 1
 
     def totals(self, values: Floats) -> Floats:
         """For each of `labels`, the sum of its devices' `values`."""
