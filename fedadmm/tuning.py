@@ -301,5 +301,5 @@ class Choice:
     """For run.json, with the `flags` that repeat the fit."""
     start: State | None = None
     """What is already known of the minimiser."""
-    graph: Graph | None = None
-    """On a complete graph, the few edges that F needs in place of those that are `kept`."""
+    task: Task | None = None
+    """With F's edges, if not all: those that are `kept`, or else a few of a complete graph's."""

@@ -16,13 +16,12 @@ from fedadmm.admm.plan import Plan
 from fedadmm.admm.state import State
 from fedadmm.errors import InputError, Notes, RunError
 from fedadmm.model.estimate import Estimate
-from fedadmm.model.graph import Graph
 from fedadmm.model.sparse import Sparse
 from fedadmm.options.fit import NetworkFusionOptions
 from fedadmm.problem.existence import require_minimiser
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.task import Task
-from fedadmm.tuning import Choice, Show
+from fedadmm.tuning import Choice
 
 if TYPE_CHECKING:
     from fedadmm.methods.structure import Evidence
@@ -65,15 +64,11 @@ def fit_fusion(
 
         selection = select_edges(task, options, notes)
         tested = task.with_graph(task.graph.keeping_edges(selection.kept))
-    elif task.graph.is_complete and (plan.is_experiment or options.refit or options.lam != "auto"):
-        tested = task.with_graph(Graph(task.graph.names, task.graph.edges, task.graph.weights))
-    show, evidence = partial(_show, plan), evidence if tested is task else None
-    choice, evidence, validation = _tuned(task, tested, options, evidence, show, notes)
+    evidence = evidence if tested is task else None
+    choice, evidence, validation = _tuned(task, tested, options, evidence, plan, notes)
     if choice.tuning and (plan.node_step.stochastic or plan.attendance is not None):
         notes.say("The search used all rows, with every device present.")
-    graph = choice.graph if choice.kept is None else tested.graph.keeping_edges(choice.kept)
-    solved = tested.with_graph(graph) if graph else tested
-    objective = choice.objective
+    solved, objective = choice.task or tested, choice.objective
     if start is None and not plan.is_experiment:
         start = choice.start
     estimate = final_estimate(solved, objective, plan, start, notes)
@@ -85,7 +80,7 @@ def fit_fusion(
         estimate.device_columns["share"] = task.federation.gather(objective.prior.shares)
     if choice.kept is not None:
         estimate.widen_edges(choice.kept)
-    elif choice.graph:
+    elif choice.task:
         estimate.edge_columns, estimate.lists_edges = {}, task.graph.size <= _LISTED
     if selection:
         selection.annotate(estimate, options)
@@ -106,7 +101,7 @@ def fit_fusion(
     if evidence:
         evidence.describe(estimate, notes)
         if path:
-            show(0.99, "intervals")
+            _show(plan, 0.99, "intervals")
             with optional("the intervals", notes):
                 evidence.add_findings(estimate, notes)
     if validation and choice.tuning:  # the path may have scored more candidates
@@ -127,7 +122,7 @@ def _tuned(
     tested: Task,
     options: NetworkFusionOptions,
     known: "Evidence | None",
-    show: Show,
+    plan: Plan,
     notes: Notes,
 ) -> "tuple[Choice, Evidence | None, Validation | None]":
     """By marginal likelihood, or by folds if the user or the model wants. Collective."""
@@ -137,6 +132,7 @@ def _tuned(
     from fedadmm.methods.validation import Validation
     from fedadmm.posterior.design import has_posterior
 
+    show = partial(_show, plan)
     own_penalty, evidence = not isinstance(options.penalty, str | None), None
     if options.structure:
         task.model.require(has_posterior(task), "--structure", "a likelihood")
@@ -148,7 +144,8 @@ def _tuned(
         evidence = known or Evidence(tested, options, show)
         grouped = task.world.max(task.rows.group is not None)
         if options.structure or not (options.folds or grouped or options.lam_path or own_penalty):
-            return evidence.choice(notes), evidence, None
+            thin = options.lam == "auto" and not (plan.is_experiment or options.refit)
+            return evidence.choice(notes, thin), evidence, None
     validation = Validation(task, tested, options, show)
     rival = None if options.lam_path or options.penalty else evidence
     return validation.choice(rival, notes), evidence, validation

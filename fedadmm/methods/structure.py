@@ -54,7 +54,7 @@ class Evidence:
         self.name = max(filter(self._admits, odds), key=odds.__getitem__)
         self._final: dict[str, Posterior] = {}
 
-    def choice(self, notes: Notes) -> Choice:
+    def choice(self, notes: Notes, thin: bool) -> Choice:
         """The F of the structure that the user has asked for, or else of the most probable."""
         options, chances = self.options, self.structures.chances
         if options.structure:
@@ -65,10 +65,10 @@ class Evidence:
                 "which your --penalty rules out. Drop that, or add --folds 5 to choose "
                 "λ by cross-validation."
             )
-        choice = self.posed(self.name, thin=True)
+        choice = self.posed(self.name, thin)
         if not isinstance(options.lam, str):
             return replace(choice, objective=replace(choice.objective, lam=options.lam))
-        lam = {} if choice.graph else {"lam": choice.objective.lam}
+        lam = {} if choice.task and choice.kept is None else {"lam": choice.objective.lam}
         flags = as_flags({"structure": self.name} | lam)
         choice.tables["search"], choice.tuning = self._table(), {"flags": flags}
         notes.say(
@@ -119,7 +119,7 @@ class Evidence:
         edges = graph if kept is None else task.graph.keeping_edges(kept)
         task = task.with_graph(edges) if edges else task
         choice = _posed(task, fit, name, given, self.population.design.shareable)
-        return replace(choice, kept=kept, graph=graph)
+        return replace(choice, kept=kept, task=task if edges else None)
 
     def _admits(self, name: str) -> bool:
         """Whether the user's penalty can give this structure."""
