@@ -166,8 +166,7 @@ def _flows(problem: Problem, currents: Floats) -> Floats:
         weights = weights * np.isin(np.arange(len(weights)), links)
         tree = Multigrid(size, graph.edges[links], weights[links], np.ones(1))
         tree.factor(np.zeros((size, 1, 1)), grounding[:, None])
-        nothing, columns = np.zeros((size, 1)), np.ascontiguousarray(currents.T)[:, :, None]
-        potential = np.hstack([tree.respond(one, nothing, nothing, nothing) for one in columns])
+        potential = tree.solve(np.ascontiguousarray(currents.T)[:, :, None])[:, :, 0].T
     else:
         laplacian = np.diag(problem.block.at_devices(weights) + grounding)
         laplacian[u, v] = laplacian[v, u] = -weights

@@ -54,6 +54,13 @@ class Multigrid:
         whole += sparse.kron(laplacian, sparse.diags_array(self.metric), format="csc")
         self._factors = splu(whole.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
 
+    def solve(self, sides: Floats) -> Floats:
+        """`respond` from 0, to (A + L)x = b for each b along the first axis."""
+        nothing, out = np.zeros(sides.shape[1:]), np.empty(sides.shape)
+        for side, into in zip(sides, out, strict=True):
+            np.negative(self.respond(nothing, side, nothing, nothing), out=into)
+        return out
+
     def respond(self, rhs: Floats, base: Floats, origin: Floats, guess: Floats) -> Floats:
         """origin + (A + L)⁻¹(metric∘rhs − base), or a step from `guess` toward that."""
         out = np.empty(rhs.shape)

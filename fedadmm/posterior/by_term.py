@@ -53,7 +53,8 @@ class TermClusters(Shared):
             return Slopes(*part * group_sums(p, column, each).T)
 
         determinant = part * float(np.linalg.slogdet(inside)[1])
-        return Integral(solved[cluster], covariance.ravel()[pairs], determinant, slopes)
+        explained = part * totals.T @ solved
+        return Integral(solved[cluster], covariance.ravel()[pairs], explained, determinant, slopes)
 
 
 def labels_by_term(fit: Posterior) -> Ints:

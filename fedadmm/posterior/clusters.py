@@ -54,9 +54,10 @@ class ClusterSearch:
                     fewest = int(self.labels.max())
                     self.move()
             if self.labels.tobytes() not in found:
-                for _ in range(_MOST_SWEEPS):
-                    if not self.move():
-                        break
+                seen = set[bytes]()  # devices that move at once may swap for ever
+                while len(seen) < _MOST_SWEEPS and self.labels.tobytes() not in seen:
+                    seen.add(self.labels.tobytes())
+                    self.move()
                 own = self.scores[self.row[self.groups.labels]] @ self.groups.share
                 odds = self.task.world.sum(own - alone) - self.prior.price(self.labels, rough=True)
                 found[self.labels.tobytes()] = self.labels, float(odds)
@@ -91,10 +92,10 @@ class ClusterSearch:
             self.relabel(joined[self.labels])
         return bool(chosen.any())
 
-    def move(self) -> bool:
+    def move(self) -> None:
         """Move the devices that gain by it, as far as they can all move at once."""
         if not self.labels.any():
-            return False
+            return
         device, to, gains = self.offers()
         order, best = np.argsort(gains.round(6), kind="stable"), np.zeros((len(self.labels), 2))
         best[self.devices[device[order]]] = np.column_stack([gains, to])[order]  # the last stays
@@ -102,7 +103,6 @@ class ClusterSearch:
         chosen = self._compatible(_priorities(gains), to := targets.astype(np.int64))
         if chosen.any():
             self.relabel(self.prior.connected(np.where(chosen, to, self.labels)))
-        return bool(chosen.any())
 
     def offers(self) -> tuple[Ints, Ints, Floats]:
         """Moves of own devices to other clusters: who, where to, and the log-odds."""
@@ -227,8 +227,8 @@ def whole_search(
 ) -> ClusterSearch:
     """For whole models. `fit` lends its likelihood and β, and `prior` the own departures."""
     own, unit = evaluate(fit.likelihood, replace(prior, shared=None)), np.sqrt(variances)
-    shift, p = own.beta - fit.beta[: len(own.beta)], task.p
-    scores = own.forces + apply(own.reduced, shift[:p] + prior.case_mix @ shift[p:])
+    shift = own.beta - fit.beta[: len(own.beta)]
+    scores = own.forces + own.terms[:, :, 1:] @ shift
     hessians = own.reduced * np.outer(unit, unit)
     return search_of(task, hessians, scores * unit / fit.scale**0.5, partitions)
 

@@ -16,6 +16,9 @@ SHARES = (0.3, 0.65, 0.85, 1.0)
 """The same for a series' share. The rest of its noise is independent, as that of counts is."""
 OUTLASTING = 1.0
 """A series that is worth fewer independent rows has noise that never returns to its mean."""
+MODEL_ROWS = (5, 1)
+"""When dependence is estimated, the variance that a model gives its rows is believed as so many of
+them are: for classes and events, and for counts, which are often overdispersed."""
 SORTED = 0.05
 """A file is sorted by its target if fewer than this share of the steps go the other way. A few
 may, where it was sorted within groups."""
@@ -144,6 +147,7 @@ so many standard errors, a 95% interval would cover less than 92%, and it is lef
 COLLINEAR = 1e-10
 """Columns are collinear if a combination of them has this share of their information."""
 CLEAR_DIFFERENCE = 1e-4
-"""A p-value so small that no approximation of the likelihood could have made it."""
+"""No approximation of the likelihood gives a p-value so small, together with a spread that is wider
+than a device's sampling error."""
 DIFFERS_LEVEL = 0.05
 """Devices are not called alike if a test at this level, over all terms, finds that they differ."""

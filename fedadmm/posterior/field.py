@@ -13,14 +13,15 @@ from functools import cached_property
 import numpy as np
 
 from fedadmm.arrays import Floats, Ints
-from fedadmm.kernels.dense import invert
+from fedadmm.kernels.dense import apply, invert
+from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.kernels.sparse import sparse_product
 from fedadmm.kernels.streams import stream_keys, uniform
 from fedadmm.model.graph import Graph
 from fedadmm.posterior.gaussian import Integral, Shared, Slopes, log_determinants
 from fedadmm.problem.task import Task
 
-_DENSE = 400  # devices, up to which the eigenvalues are found one by one
+_DENSE = 400  # devices, up to which all eigenvalues are found, and no multigrid is used
 _LANCZOS_STEPS = 80
 _TOLERANCE, _MOST_ITERATIONS = 1e-9, 5000
 _CAVITY_SWEEPS = 3
@@ -153,7 +154,8 @@ class Field(Shared):
                 once * information.ravel() / sizes**2,
             )
 
-        return Integral(solved, covariances, float(determinant), slopes, converged)
+        explained = np.tensordot(terms, solved, ([0, 1], [0, 1]))
+        return Integral(solved, covariances, explained, float(determinant), slopes, converged)
 
     def _cavities(self, hessians: Floats) -> tuple[Floats, Floats, Floats]:
         """The information that each device is taken to have, as seen from the others.
@@ -189,30 +191,42 @@ class Field(Shared):
         return np.minimum(share, 1)
 
     def _conjugate_gradients(self, hessians: Floats, terms: Floats) -> tuple[Floats, bool]:
-        """In Chronopoulos and Gear's form (1989), with one sum over ranks for each iteration."""
-        task, (pull, ties, _) = self.task, self.strengths
-        diagonal = pull + ties * self.degrees
-        blocks = hessians + diagonal[:, :, None] * np.eye(task.p)
-        inverses = invert(hessians, diagonal)
+        """In Chronopoulos and Gear's form (1989), with one sum over ranks for each iteration.
 
-        def times(x: Floats) -> Floats:
-            out = task.block.neighbour_sums(x)
-            out *= -ties[:, None]
-            out += blocks @ x
+        On a large graph, a multigrid cycle for each rank's own devices is the preconditioner. On a
+        small one each device stands alone, so that neither ranks nor names change a digit.
+        """
+        task, block, (pull, ties, _) = self.task, self.task.block, self.strengths
+        border, weights = block.ends[block.cut, 0], block.weights[block.cut]
+        diagonal = pull + ties * np.bincount(border, weights, task.count)[:, None]
+        edges = block.ends[block.interior], block.weights[block.interior]
+        inside = Multigrid(task.count, *edges, ties)
+        if large := task.graph.size > _DENSE:
+            inside.factor(hessians, diagonal)
+        blocks = hessians + diagonal[:, :, None] * np.eye(task.p)
+
+        def times(vectors: Floats) -> Floats:
+            out = _applied(blocks, vectors)
+            for one, into in zip(vectors, out, strict=True):
+                inside.add_laplacian(one, into)
+            heard = block.from_neighbours(vectors.swapaxes(0, 1)[border])
+            np.subtract.at(out.swapaxes(0, 1), border, heard * weights[:, None, None] * ties)
             return out
 
+        sides = np.moveaxis(terms, 2, 0).copy()  # a system for each column of the terms
         known = self.guess is not None and self.guess.shape == terms.shape
-        x = np.array(self.guess) if known else np.zeros(terms.shape)
-        residual, (direction, image) = terms - times(x), np.zeros((2, *x.shape))
-        sizes = _dots(terms, inverses @ terms)
-        before = length = np.ones(x.shape[2])
+        x = np.moveaxis(np.array(self.guess), 2, 0).copy() if known else np.zeros(sides.shape)
+        residual, (direction, image) = sides - times(x), np.zeros((2, *x.shape))
+        alone = invert(hessians, pull + ties * self.degrees)
+        sizes = np.einsum("ujk,ujk->k", terms, alone @ terms)[:, None, None]
+        before = length = np.ones((len(x), 1, 1))
         for iteration in range(_MOST_ITERATIONS):
-            step = inverses @ residual
+            step = inside.solve(residual) if large else _applied(alone, residual)
             product = times(step)
             own = _dots(residual, step), _dots(step, product), sizes
             left, curvature, whole = task.world.sum(own)
-            if not (left > _TOLERANCE * whole + 1e-300).any():
-                return x, True
+            if converged := not (left > _TOLERANCE * whole + 1e-300).any():
+                break
             kept = left / before * (iteration > 0)
             length = left / np.maximum(curvature - kept * left / length, 1e-300) + 1e-300
             before = left + 1e-300
@@ -220,10 +234,14 @@ class Field(Shared):
             direction += step
             image *= kept
             image += product
-            x += length * direction
-            residual -= length * image
-        return x, False
+            x += np.multiply(length, direction, out=step)
+            residual -= np.multiply(length, image, out=product)
+        return np.moveaxis(x, 0, 2).copy(), converged
+
+
+def _applied(matrices: Floats, vectors: Floats) -> Floats:
+    return np.array([apply(matrices, one) for one in vectors])
 
 
 def _dots(a: Floats, b: Floats) -> Floats:
-    return np.asarray(np.einsum("ik,ik->k", a.reshape(-1, a.shape[2]), b.reshape(-1, a.shape[2])))
+    return np.asarray(a.reshape(len(a), 1, -1) @ b.reshape(len(b), -1, 1))

@@ -34,6 +34,8 @@ class Integral(NamedTuple):
     solved: Floats
     """At each own device, their posterior covariance times the `terms`."""
     covariances: Floats
+    explained: Floats
+    """This rank's part of the sum over devices of `terms`ᵀ·`solved`."""
     log_determinant: float
     """This rank's part of log det(I + prior covariance × information)."""
     slopes: Callable[[Floats], Slopes]
@@ -149,14 +151,12 @@ class Posterior:
     """With all coefficients integrated out, as in REML."""
     forces: Floats
     """Per own device, minus the likelihood's gradient at the mean, which the prior balances."""
-    loadings: Floats
-    """How the forces move with the errors of β."""
-    reduced: Floats
-    """Each device's information with its own departure integrated out."""
+    terms: Floats
+    """Those of `Shared.integrate`, from which each device's own departure is integrated out."""
     own: Departures
     integral: Integral | None
-    slopes: Slopes
-    """In the own variances, and then in the shared departures' parameters."""
+    shared_slopes: Floats
+    """The `Slopes` in the shared departures' parameters."""
     failures: tuple[str, ...] = ()
     """The iterations that did not converge."""
     price: float = 0.0
@@ -166,6 +166,12 @@ class Posterior:
     def evidence(self) -> float:
         return self.log_likelihood - self.price
 
+    @property
+    def wide(self) -> Flags:
+        """The coefficients that differ by more than a typical device's sampling error."""
+        rows = self.likelihood.rows / self.likelihood.task.filled
+        return np.asarray(self.prior.variances * rows > self.prior.units)
+
     def with_parameters(self, values: Floats) -> Prior:
         """A prior like this one's, from which an iterative integral starts where this one ended."""
         p, shared = len(self.prior.own), self.prior.shared
@@ -174,6 +180,30 @@ class Posterior:
 
     def warm(self) -> Prior:
         return self.with_parameters(self.prior.parameters)
+
+    @property
+    def reduced(self) -> Floats:
+        """Each device's information with its own departure integrated out."""
+        return self.terms[:, :, 1 : len(self.prior.own) + 1]
+
+    @property
+    def loadings(self) -> Floats:
+        """How the forces move with the errors of β."""
+        terms = self.terms[:, :, 1:]
+        if self.integral:
+            terms = terms - self.reduced @ self.integral.solved[:, :, 1:]
+        return np.asarray(terms @ self.beta_root)
+
+    def slopes(self, wanted: Flags) -> Slopes:
+        """In the prior's `parameters`. Those that are not `wanted` may be 0. Collective."""
+        p = len(self.prior.own)
+        own = self._own_slopes if wanted[:p].any() else np.zeros((3, p))
+        return Slopes(*np.hstack([own, self.shared_slopes]))
+
+    @cached_property
+    def _own_slopes(self) -> Floats:
+        own = _slopes(self.prior.regular.astype(float), self.forces, self.loadings, self.precisions)
+        return self.likelihood.task.world.sum(own)
 
     @cached_property
     def precisions(self) -> Floats:
@@ -201,17 +231,18 @@ class Posterior:
 
     def covariances(self, given_beta: bool = False) -> Floats:
         """Of each own device's coefficients."""
-        prior, hessians, own = self.prior, self.likelihood.hessians, self.own_covariances
-        if given_beta and not self.integral:
-            return self.scale * own
-        p, shared = len(prior.own), np.zeros(own.shape)
-        errors = self.beta_root[:p] + prior.case_mix @ self.beta_root[p:]
-        if self.integral:
-            errors -= self.integral.solved[:, :, 1:] @ self.beta_root
-            shared = self.integral.covariances
-        left = np.eye(p) - own @ hessians
-        others = shared if given_beta else shared + errors @ errors.mT
-        return np.asarray(self.scale * (own + left @ others @ left.mT))
+        prior, p, integral = self.prior, len(self.prior.own), self.integral
+        if given_beta and not integral:
+            return self.scale * self.own_covariances
+        others = integral.covariances if integral else np.zeros((1, p, p))
+        if not given_beta:
+            errors = self.beta_root[:p] + prior.case_mix @ self.beta_root[p:]
+            errors -= integral.solved[:, :, 1:] @ self.beta_root if integral else 0
+            others = others + errors @ errors.mT
+        if len(self.own.columns):
+            left = np.eye(p) - self.own_covariances @ self.likelihood.hessians
+            others = self.own_covariances + left @ others @ left.mT
+        return np.asarray(self.scale * others)
 
 
 def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
@@ -226,40 +257,35 @@ def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
         variances = np.where(prior.regular[:, None], prior.own, prior.apart)
     own = Departures.of(hessians, variances, prior.correlation)
     solved = own.covariances @ terms.take(own.columns, axis=1)
-    terms -= hessians.take(own.columns, axis=2) @ solved
-    reduced, determinant = np.ascontiguousarray(terms[:, :, 1 : p + 1]), own.log_determinants.sum()
-
+    if len(own.columns):
+        terms -= hessians.take(own.columns, axis=2) @ solved
+    flat, determinant = terms.reshape(-1, terms.shape[2]), own.log_determinants.sum()
+    sums = np.concatenate([terms.sum(axis=0), mix.reshape(len(flat), mix.shape[2]).T @ flat])
     if integral := prior.shared.integrate(terms) if prior.shared else None:
-        terms = terms - reduced @ integral.solved
+        sums -= integral.explained[1:]
         determinant += integral.log_determinant
 
-    flat = terms.reshape(-1, terms.shape[2])
-    of_mix = mix.reshape(len(flat), mix.shape[2]).T @ flat
-    sums = world.sum(np.concatenate([terms.sum(axis=0), of_mix]))
+    sums = world.sum(sums)
     root, beta_determinant = _covariance_root(sums[:, 1:] + prior.ridge)
     move = root @ (root.T @ (sums[:, 0] - prior.ridge @ origin))
     beta, mixing = origin + move, np.eye(len(move) + 1)
     mixing[1:, 0], mixing[1:, 1:] = -move, root
 
     mean, departures = beta[:p] + mix @ beta[p:], solved @ mixing[:, 0]
+    forces, slopes = (flat @ mixing[:, 0]).reshape(mean.shape), np.zeros((3, 0))
     if integral:
-        shared = integral.solved @ mixing[:, 0]
+        shared, slopes = integral.solved @ mixing[:, 0], np.array(integral.slopes(mixing))
         mean += shared
         departures -= np.einsum("ukj,uj->uk", solved[:, :, 1 : p + 1], shared)
+        forces -= np.einsum("ukj,uj->uk", terms[:, :, 1 : p + 1], shared)
     mean[:, own.columns] += departures
-    terms = (flat @ mixing).reshape(terms.shape)
 
-    forces, loadings, traces = terms[:, :, 0], terms[:, :, 1:], np.einsum("ujj->uj", reduced)
     misfit = 2 * likelihood.evaluate(mean)[0].sum() + np.vdot(departures, forces[:, own.columns])
-    if integral:
-        traces = traces - np.einsum("ujk,ujk->uj", reduced @ integral.covariances, reduced)
-    slopes = _slopes(prior.regular.astype(float), terms, traces)
-    every = np.concatenate([slopes, integral.slopes(mixing)], axis=1) if integral else slopes
-    total = world.sum(np.append([misfit, determinant], every))
-    (misfit, determinant), slopes = total[:2], Slopes(*total[2:].reshape(3, -1))
+    total = world.sum(np.append([misfit, determinant], slopes))
+    (misfit, determinant), slopes = total[:2], total[2:].reshape(3, -1)
     misfit += beta @ prior.ridge @ beta
     if prior.shared:
-        misfit += prior.shared.variances[:p] @ slopes.squares[p : 2 * p]
+        misfit += prior.shared.variances[:p] @ slopes[0, :p]
     scale = 1.0
     if likelihood.profiled:
         observations = likelihood.rows * (p if task.model.vector_target else 1)
@@ -276,8 +302,7 @@ def evaluate(likelihood: Likelihood, prior: Prior) -> Posterior:
         float(scale),
         float(-(misfit + determinant) / 2),
         forces,
-        loadings,
-        reduced,
+        terms,
         own,
         integral,
         slopes,
@@ -302,10 +327,12 @@ class Clusters(Shared):
 
         def slopes(mixing: Floats) -> Slopes:
             left = totals - hessians @ solved
-            return _slopes(groups.share, left @ mixing, np.einsum("ujj->uj", left[:, :, 1 : p + 1]))
+            mixed = left @ mixing
+            return _slopes(groups.share, mixed[:, :, 0], mixed[:, :, 1:], left[:, :, 1 : p + 1])
 
         determinant = float(groups.share @ departures.log_determinants)
-        return Integral(solved[groups.of], covariances[groups.of], determinant, slopes)
+        explained = np.tensordot(totals * groups.share[:, None, None], solved, ([0, 1], [0, 1]))
+        return Integral(solved[groups.of], covariances[groups.of], explained, determinant, slopes)
 
 
 def log_determinants(matrices: Floats) -> Floats:
@@ -316,10 +343,10 @@ def log_determinants(matrices: Floats) -> Floats:
     return np.asarray(np.log(pivots(shifted, 1.0)).sum(axis=1))
 
 
-def _slopes(weights: Floats, mixed: Floats, traces: Floats) -> Slopes:
-    """`mixed` has the forces, and then their loadings on the errors of β."""
-    traces = traces - np.einsum("ujk,ujk->uj", mixed[:, :, 1:], mixed[:, :, 1:])
-    return Slopes(weights @ mixed[:, :, 0] ** 2, weights @ traces, weights @ traces**2 / 2)
+def _slopes(weights: Floats, forces: Floats, loadings: Floats, precisions: Floats) -> Slopes:
+    """Of devices or clusters, whose parts are as in a `Posterior`."""
+    traces = np.einsum("ujj->uj", precisions) - np.einsum("ujk,ujk->uj", loadings, loadings)
+    return Slopes(weights @ forces**2, weights @ traces, weights @ traces**2 / 2)
 
 
 def _covariance_root(precision: Floats) -> tuple[Floats, float]:

@@ -98,8 +98,7 @@ def _outcomes(fit: Posterior, average: Floats) -> tuple[Floats, Floats, Floats]:
     observed, expected, raised = totals
     if model.robust:  # it does not predict the mean
         return unknown, expected, unknown
-    likelihood = fit.likelihood if risk.quadratic else fit.likelihood.at(average)
-    error = np.sqrt(fit.scale / (likelihood.hessians[:, 0, 0] + 1e-300))
+    error = np.sqrt(fit.scale / (fit.likelihood.at(average).hessians[:, 0, 0] + 1e-300))
     slope = np.where(risk.mass > 0, 1 if risk.quadratic else (raised - expected) / _STEP, np.nan)
     return observed, expected, slope * error
 

@@ -40,7 +40,7 @@ class Likelihood:
         weights, given = noise.curvatures / noise.dispersions, (task, noise, used, moments.point)
         if noise.basis is None:
             hessians = (weights * noise.curvatures)[:, None, None] * information
-            values = weights * task.risk.mass * task.risk.evaluate(moments.point)[0]
+            values = weights * moments.losses[0]
             return cls(*given, values, weights[:, None] * gradients, hessians, weights)
         # The device is a regression of its standardized gradient on its coefficients.
         standardizers = noise.basis.standardizers(variances)
@@ -74,6 +74,9 @@ class Likelihood:
 
     def at(self, point: Floats) -> "Likelihood":
         """Expanded elsewhere."""
+        if self.task.risk.quadratic:
+            values, gradients = self.evaluate(point)
+            return replace(self, point=point, values=values, gradients=gradients)
         moved = Likelihood.of(self.task, self.noise, self.used, moments_of(self.task.risk, point))
         if self.profiled or not self.noise.basis:
             return moved
@@ -82,6 +85,11 @@ class Likelihood:
         slopes = (self.gradients - self.skew + moved.gradients) / 2
         slopes += apply(self.hessians - moved.hessians, step) / 12
         return replace(moved, values=self.values + inner(step, slopes))
+
+    def uncorrected(self) -> "Likelihood":
+        """Of the loss itself, with each device's dispersion."""
+        noise = Noise(self.noise.dispersions, self.noise.freedom)
+        return Likelihood.of(self.task, noise, self.used, moments_of(self.task.risk, self.point))
 
     def averaged(self, covariances: Floats) -> "Likelihood":
         """With gradients and Hessians that are averaged over a posterior of these covariances.

@@ -12,8 +12,10 @@ from fedadmm.posterior.gaussian import Posterior, Prior, evaluate
 
 NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
-_MOST_STEPS, _FIRST_REACH, _LONGEST_REACH = 300, 0.5, 4.0
+_MOST_STEPS, _CORRECTED_STEPS, _FIRST_REACH, _LONGEST_REACH = 300, 20, 0.5, 4.0
 Renewal = Callable[[Posterior, float], Prior]
+Outcome = tuple[Posterior, bool]
+"""With whether the iteration converged."""
 
 
 def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal | None = None) -> Posterior:
@@ -27,6 +29,11 @@ def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal | None = N
         return fit
     robust = task.model.robust
     found, converged = _majorized(fit, tolerance) if robust else _newton(fit, tolerance, renewed)
+    if fit.likelihood.noise.basis and not (converged or robust):
+        # Corrected gradients have no loss, and with few rows they may have no root. One step from
+        # the mode of the loss itself is as good in large samples, and always exists.
+        mode, converged = _newton(evaluate(fit.likelihood.uncorrected(), fit.warm()), tolerance)
+        found = evaluate(fit.likelihood.at(mode.mean), mode.warm())
     failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}
     return replace(found, price=fit.price, failures=tuple(sorted(failures)))
 
@@ -37,23 +44,23 @@ def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     A prediction takes the coefficients as certain, and at their mean it would be too bold.
     """
     fit = at_mode(fit, tolerance)
-    if not fit.likelihood.task.world.max(np.any(fit.likelihood.skew)):
+    if np.isscalar(fit.likelihood.skew):
         return fit
-    step = apply(fit.own_covariances, np.broadcast_to(fit.likelihood.skew, fit.mean.shape))
+    step = apply(fit.own_covariances, np.asarray(fit.likelihood.skew))
     return replace(fit, mean=fit.mean + step)
 
 
-def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None) -> tuple[Posterior, bool]:
+def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None = None) -> Outcome:
     """Each device trusts its expansion only within a reach, which halves if its step turns back."""
     task, last, shares = fit.likelihood.task, 0 * fit.mean, (min(2 / k, 1) for k in count(1))
     averaged = (task.model.binary or task.model.multiclass) and tolerance >= NEAR
     covariances = fit.covariances(True) if averaged else np.zeros(0)
     reach, taken = np.full((2, task.count), _FIRST_REACH)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_CORRECTED_STEPS if fit.likelihood.noise.basis else _MOST_STEPS):
         step = fit.mean - fit.likelihood.point
         lengths = task.risk.step_lengths(step)
         turned = inner(step, last) < 0
-        reach = np.where(turned, taken / 2 + tolerance, np.minimum(2 * reach, _LONGEST_REACH))
+        reach = np.where(turned, taken / 2 + tolerance / 8, np.minimum(2 * reach, _LONGEST_REACH))
         taken, shortening, last = np.minimum(lengths, reach), np.maximum(lengths / reach, 1), step
         moved, held = task.world.max([lengths.max(initial=0), (lengths - taken).max(initial=0)])
         likelihood = fit.likelihood.at(fit.likelihood.point + step / shortening[:, None])
@@ -68,7 +75,7 @@ def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None) -> tuple[
     return fit, False
 
 
-def _majorized(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
+def _majorized(fit: Posterior, tolerance: float) -> Outcome:
     """Iteratively reweighted least squares, for a loss whose curvature is 0 on most rows."""
     task, likelihood, converged = fit.likelihood.task, fit.likelihood, False
     for _ in range(_MOST_STEPS):

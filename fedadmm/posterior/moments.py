@@ -215,17 +215,26 @@ class Moments:
     def profile(self, kind: Kind) -> Floats:
         """Per device, candidate and column of the residuals: the restricted log-likelihood."""
         rows, plain, series = self.rows, self._working, Series.of(self.rows, candidates(kind)[0])
-        least, freedom = 1e-20 * rows.sums(plain.residuals**2) + 1e-300, plain.freedom[:, None]
+        least, freedom = 1e-20 * self._squares(plain.residuals) + 1e-300, plain.freedom[:, None]
         found, telling = [], (freedom > 1) & (self._unsorted if kind == "order" else True)
+        # A device without events, or whose subjects each answer alike, would pass for one without
+        # noise and prove any correlation. So the model's own variance counts as a few rows.
+        model = self.risk.model
+        believed = 0 if model.free_dispersion else constants.MODEL_ROWS[model.counts]
         for dependence in candidates(kind):
             series = replace(series, dependence=dependence)
             white = plain.whitened(series)
             jitter = _JITTER * np.einsum("ujj->uj", white.gram)[:, :, None] + 1e-150
             fitted = np.log(pivots(white.gram + jitter * np.eye(jitter.shape[1]), 1e-150))
             spent = fitted.sum(axis=1)[:, None] + rows.sums(np.log(series.kalman[0]))
-            squares = np.log(rows.sums(white.left**2) + least)
-            found.append(-(freedom * squares + spent) / 2 * telling)
+            squares = np.log(self._squares(white.left) + least + believed)
+            found.append(-((freedom + believed) * squares + spent) / 2 * telling)
         return np.asarray(np.stack(found, axis=1) - found[0][:, None])
+
+    def _squares(self, residuals: Floats) -> Floats:
+        """Per device and column. Classes count as one, since a device may lack any of them."""
+        sums = self.rows.sums(residuals**2)
+        return sums if self.risk.model.vector_target else sums.sum(axis=1, keepdims=True)
 
     def _whitened(self, dependence: Dependence) -> tuple[Series, Working, Floats]:
         """With the instruments, whose products with the whitened residuals are the gradients.
@@ -250,7 +259,7 @@ class Moments:
 
     @cached_property
     def _information(self) -> Floats:
-        if self.risk.model.linear_predictor:
+        if self.risk.model.robust or self.risk.model.counts:  # the expected, and not the observed
             return self._working.gram
         return np.asarray(self.risk.mass[:, None, None] * self.risk.hessians(self.point))
 
@@ -264,10 +273,16 @@ class Moments:
         return ~is_sorted(self._steps, by_predictor=False)[:, None]
 
     @cached_property
+    def losses(self) -> tuple[Floats, Floats]:
+        """Each device's summed loss, and its gradient."""
+        values, gradients = self.risk.evaluate(self.point)
+        return self.risk.mass * values, self.risk.mass[:, None] * gradients
+
+    @property
     def _gradients(self) -> Floats:
         if self.risk.model.robust:
             return self.rows.sums(self._working.design * self._working.residuals)
-        return np.asarray(self.risk.mass[:, None] * self.risk.evaluate(self.point)[1])
+        return self.losses[1]
 
     @cached_property
     def _variances(self) -> Floats:
@@ -303,7 +318,7 @@ class Summarized(Moments):
 
     def scores(self, dependence: Dependence | None) -> Scores:
         risk, sent, mass = self.risk, self._sent, self.risk.mass[:, None, None]
-        gradients = mass[:, 0] * risk.evaluate(self.point)[1]
+        gradients = self.losses[1]
         if self._null and not dependence:
             return Scores(gradients, sent["null"], sent["null"])
         if not risk.model.robust:

@@ -44,7 +44,7 @@ class Structures:
         prior = replace(plain.prior.without_case_mix(), own=self._given)
         self.fits["alike"] = self._weighable(evaluate(plain.likelihood, prior), "alike")
         show(0.8, "tuning: clusters by term")
-        if found := self._by_term(plain, asked == "by-term"):
+        if found := self._by_term(plain):
             self.fits["by-term"] = found
         self.fits = {name: self.fits[name] for name in constants.LOG_ODDS if name in self.fits}
         odds = {name: fit.evidence + constants.LOG_ODDS[name] for name, fit in self.fits.items()}
@@ -57,6 +57,16 @@ class Structures:
 
     def _lags(self, evidence: float, name: str) -> bool:
         return name != self.asked and evidence < self._best.evidence - constants.HOPELESS
+
+    def _settled(self, name: str) -> bool:
+        """Whether clusters of whole models leave this structure nothing to explain."""
+        best, task = self._best, self.task
+        if name == self.asked or not self.partitions or (labels := best.prior.clusters) is None:
+            return False
+        # Within clusters that are small, or close together, a field's slope would not show.
+        large = np.median(np.bincount(labels)[labels]) >= constants.MANY_DEVICES
+        distinct = large and (best.wide & (best.prior.own == 0)).any()
+        return (distinct or name != "smooth") and suffices(task, best, self.partitions)
 
     def _weighable(self, fit: Posterior, name: str) -> Posterior:
         """At its own mode, as Laplace's approximation wants, if the model is a likelihood."""
@@ -99,7 +109,7 @@ class Structures:
         return unexplained
 
     def _smooth(self) -> Posterior | None:
-        if self.complete or not self.task.graph.edge_count:
+        if self.complete or not self.task.graph.edge_count or self._settled("smooth"):
             return None
         task, independent, shares = self.task, self.fits["independent"], self.design.shareable
         prior, estimated = independent.prior, self.design.estimated
@@ -136,14 +146,12 @@ class Structures:
             found.append(self._searched(start, levels, labels))
         return _likeliest(*found) if any(found) else None
 
-    def _by_term(self, plain: Posterior, asked: bool) -> Posterior | None:
+    def _by_term(self, plain: Posterior) -> Posterior | None:
         """Unless it is `asked` for, only where it can say what no other structure does."""
-        best, whole = self._best, self.fits.get("clusters")
+        best, whole, asked = self._best, self.fits.get("clusters"), self.asked == "by-term"
         labels = whole.prior.clusters if whole else None
         hopeful = best.prior.variances[self.task.slopes].any() and self.task.p <= _MOST_TERMS
-        if not self.partitions or not (asked or hopeful):
-            return None
-        if best is whole and not asked and suffices(self.task, best, self.partitions):
+        if not self.partitions or not (asked or hopeful) or self._settled("by-term"):
             return None
         search = TermSearch(self.task, plain, self.design, self.partitions, labels)
         found = search.best(None if asked else best.evidence)

@@ -66,7 +66,7 @@ class Ties:
 
     def derivatives(self, fit: Posterior) -> tuple[Floats, Floats]:
         """The log-likelihood's gradient in t, and Fisher's information."""
-        (squares, traces, _), change = fit.slopes, fit.prior.parameters
+        (squares, traces, _), change = fit.slopes(self.estimated), fit.prior.parameters
         change[self.estimated] += self.units
         gradient = self.sums(change * (squares / fit.scale - traces) / 2)
         return gradient, self.information(fit, change)
@@ -74,7 +74,7 @@ class Ties:
     def information(self, fit: Posterior, changes: Floats) -> Floats:
         """About each group, whose members make these `changes`. Alike columns tell it twice."""
         own = np.flatnonzero(self.estimated[: len(fit.prior.own)])
-        groups, each = self.groups[: len(own)], changes * fit.slopes.information
+        groups, each = self.groups[: len(own)], changes * fit.slopes(self.estimated).information
         if (together := (groups[:, None] == groups) & (own[:, None] != own)).any():
             each[own] += (together * fit.overlaps[own][:, own]) @ changes[own] / 2
         return self.sums(changes * each)
@@ -118,7 +118,7 @@ def estimate(
 
 def _unequal(fit: Posterior, slopes: Flags) -> bool:
     """Whether a score test finds any sign that these slopes' variances are not all one."""
-    squares, traces, information = (part[slopes] for part in fit.slopes)
+    squares, traces, information = (part[slopes] for part in fit.slopes(slopes))
     roots, count = np.sqrt(information + 1e-300), slopes.sum()
     z = (squares / fit.scale - traces) / 2 / roots
     z = np.maximum(z, -fit.prior.parameters[slopes] * roots)  # no variance can fall below 0
@@ -267,7 +267,8 @@ def _priced(fit: Posterior, ties: Ties, chances: Floats) -> tuple[Posterior, Flo
     """
     size = len(chances)
     values = fit.prior.parameters + 1e-12 * np.resize(fit.prior.units, size)
-    fitted, squares = ties.sums(values * fit.slopes.traces), 2 * ties.information(fit, values)
+    fitted = ties.sums(values * fit.slopes(ties.estimated).traces)
+    squares = 2 * ties.information(fit, values)
     shrinkage = np.clip(squares / np.maximum(fitted, 1e-300), 0, 1 - 1e-12)
     freedom = fitted**2 / np.maximum(squares, 1e-300)
     explained = ties.sums(np.resize(_explained(fit), size))

@@ -95,6 +95,7 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
         weights = information / (information + 1 / unit)
         above, whole_weight = world.sum([(weights * excess).sum(axis=0), weights.sum(axis=0)])
         information /= 1 + np.maximum(above, 0) / (whole_weight + 1e-300)
+    estimates, information = estimates.T.copy(), information.T.copy()
 
     def profile(variances: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         chunks = min(1 + len(variances) * estimates.size // _CHUNK, len(variances))
@@ -122,19 +123,22 @@ def spreads_of(fit: Posterior, contrasts: Floats, whole: bool = True) -> Spreads
 
 
 def _sums(estimates: Floats, information: Floats, unit: Floats, variance: Floats) -> Floats:
-    """Over own devices, at each variance between them. A device that tells little counts little."""
-    estimates, information = estimates[:, None], information[:, None]
-    precision = information / (1 + information * variance)
-    weight = precision / (precision + 1 / (unit + variance))
-    both, moment = weight * precision, precision * estimates
-    for_likelihood = precision, moment, moment * estimates, np.log1p(information * variance)
-    for_q = weight, weight**2, both, weight * both, weight * moment, weight * moment * estimates
-    return np.array([term.sum(axis=0) for term in (*for_likelihood, *for_q)])
+    """Over own devices, at each variance between them. A device that tells little counts little.
+
+    The devices are along the last axis.
+    """
+    widening = information * variance[:, :, None]
+    precision = information / (1 + widening)
+    weight = precision / (precision + 1 / (unit + variance)[:, :, None])
+    both, powers = weight * precision, np.stack([estimates**0, estimates, estimates**2])[:, None]
+    for_likelihood = *np.vecdot(precision, powers), np.log1p(widening).sum(axis=2)
+    of_weights = weight.sum(axis=2), np.vecdot(weight, weight), np.vecdot(weight, both)
+    return np.array([*for_likelihood, *of_weights, *np.vecdot(both, powers)])
 
 
 def _statistics(sums: Floats, spent: Floats, unit: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Q over its mean, its degrees of freedom, the total precision, and the REML log-likelihood."""
-    total, moment, squares, logs, weight, weight2, both, both2, first, second = sums
+    total, moment, squares, logs, weight, weight2, both2, both, first, second = sums
     total = total + 1e-300
     mean, expected = moment / total, np.maximum(weight - both / total, 1e-300)
     q = np.maximum(second - 2 * mean * first + mean**2 * both, 0)
@@ -182,7 +186,7 @@ class Variation:
     def p_values(self) -> Floats:
         """For each of the user's coefficients; an intercept is taken at the predictors' means."""
         task, fit, p = self.task, self.fit, self._p_values(self.fit)
-        doubtful = self.population.design.estimated & ~(p < constants.CLEAR_DIFFERENCE)
+        doubtful = self.population.design.estimated & ~(fit.wide & (p < constants.CLEAR_DIFFERENCE))
         if task.risk.quadratic or not fit.prior.own[doubtful].any():
             return p
         # A test must take the likelihood where nothing varies. At a fit that has followed the
@@ -229,8 +233,8 @@ def outlying(fit: Posterior, slopes: Flags) -> Flags:
     tested = fit.likelihood.used & (task.sizes > task.p) & (k > 0)
     if (count := float(task.world.sum(tested.sum()))) < 3:
         return np.zeros(task.count, bool)
-    precisions = fit.precisions - fit.loadings @ fit.loadings.mT
-    forces, precisions = fit.forces[:, slopes], precisions[:, slopes][:, :, slopes].copy()
+    forces, loadings = fit.forces[:, slopes], fit.loadings[:, slopes]
+    precisions = (fit.precisions[:, slopes][:, :, slopes] - loadings @ loadings.mT).copy()
     jitter = 1e-6 * np.abs(np.einsum("ujj->uj", precisions)) + 1e-14 / fit.prior.units[slopes]
     squares = tested * inner(forces, apply(invert(precisions, jitter), forces)) / fit.scale
     # An outlier would hide behind the spread that it causes. So each device is judged by the others

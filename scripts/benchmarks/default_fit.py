@@ -58,7 +58,9 @@ def with_gpboost(data, x, offset):
 
     likelihood = FAMILIES[data.model].replace("binomial", "bernoulli_logit")
     slopes = {"group_rand_coef_data": x, "ind_effect_group_rand_coef": [1] * x.shape[1]}
-    model = GPModel(likelihood, data.site.to_numpy(str), num_parallel_threads=1, **slopes)
+    # Its default, an iterative method, takes up to a hundred times as long on such small sets.
+    settings = {"num_parallel_threads": 1, "matrix_inversion_method": "cholesky"}
+    model = GPModel(likelihood, data.site.to_numpy(str), **slopes, **settings)
     model.fit(data.y.to_numpy(float), np.column_stack([np.ones(len(x)), x]), offset=offset)
 
 

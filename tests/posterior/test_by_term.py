@@ -52,7 +52,8 @@ def test_the_posterior_is_that_of_reml(monkeypatch):
     for j, variance in enumerate(variances):
         covariance += variance * np.kron(LABELS[:, [j]] == LABELS[:, j], np.diag(np.eye(3)[j]))
     assert_exact(found := at(variances), covariance)
-    gradient = (found.slopes.squares / found.scale - found.slopes.traces)[3:5] / 2
+    squares, traces, _ = found.slopes(np.arange(6) > 2)
+    gradient = (squares / found.scale - traces)[3:5] / 2
     expected = approx_fprime(variances, lambda one: at(one).log_likelihood, 1e-7)
     assert_allclose(gradient, expected, atol=1e-3)
 

@@ -53,6 +53,26 @@ def test_dependence_that_ends_sooner_than_the_working_model_s_hides_no_spread():
     assert spread == pytest.approx(0.25, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("model", "kind", "devices", "rows", "spread", "seed"),
+    [("logistic", "subject", 50, 6, 0, 27), ("poisson", "period", 6, 10, 0, 113)],
+)
+def test_a_few_dependent_rows_do_not_make_the_fit_run_off(model, kind, devices, rows, spread, seed):
+    _, _, covered, failed = outcome(one := draw(model, kind, devices, spread, [0, seed], rows))
+    assert covered and not failed
+    assert np.abs(one.fit().coef_).max() < 3
+
+
+def test_devices_whose_subjects_each_answer_alike_do_not_raise_the_correlation():
+    few, many = (draw("logistic", "subject", 3000 // n, 0, 0, rows=n).fit() for n in (15, 300))
+    shares = [fit._record["dependence"]["share"] for fit in (few, many)]
+    assert shares[0] == pytest.approx(shares[1], abs=0.2)
+
+
+def test_a_small_spread_is_tested_where_it_is_0_however_clear_it_seems():
+    assert draw("quantile", "uneven", 1000, 0, 1, rows=10).fit().terms_["p_varies"][1] > 0.05
+
+
 def test_a_noisy_device_counts_for_less():
     rng, site = np.random.default_rng(0), np.repeat(np.arange(40), 30)
     x = rng.normal(size=(1200, 1))

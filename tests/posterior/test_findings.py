@@ -198,6 +198,7 @@ def test_a_huge_trial_is_one_among_the_others():
 @pytest.mark.parametrize("limit", ["mode._MOST_STEPS", "field._MOST_ITERATIONS"])
 def test_an_iteration_that_ends_short_is_reported(limit, monkeypatch):
     monkeypatch.setattr(f"fedadmm.posterior.{limit}", 1)
+    monkeypatch.setattr("fedadmm.posterior.mode._CORRECTED_STEPS", 1)
     one = draw("poisson", "plain", 16, 1, 0)
     with pytest.warns(UserWarning, match="Not converged: the search for the (mode|smooth)"):
         NetworkFusion(model="poisson").fit(one.x, one.y, graph=grid(4), **one.columns)

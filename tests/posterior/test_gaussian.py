@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from scipy.optimize import approx_fprime
 
 from fedadmm.model.graph import Graph
+from fedadmm.posterior import field
 from fedadmm.posterior.field import Spectrum
 from fedadmm.posterior.gaussian import Clusters, evaluate
 from fedadmm.posterior.partitions import Exchangeable, Potts
@@ -84,7 +85,7 @@ def test_independent_departures_are_those_of_reml(case_mix):
         return evaluate(fit.likelihood, replace(fit.prior, own=own))
 
     own = np.array([0.4, 0.05, 1.5])
-    squares, traces, _ = at(own).slopes
+    squares, traces, _ = at(own).slopes(own > -1)
     expected = approx_fprime(own, lambda own: at(own).log_likelihood, 1e-7)
     assert_allclose((squares / at(own).scale - traces) / 2, expected, atol=1e-3)
 
@@ -122,6 +123,18 @@ def test_a_field_has_the_exact_mode_and_nearly_the_exact_variances(topology):
     assert ratios.min() > 0.7
     first, again = (evaluate(fit.likelihood, fit.prior) for _ in range(2))
     assert first.log_likelihood == again.log_likelihood
+
+
+def test_multigrid_finds_the_same_field_in_few_iterations(monkeypatch):
+    population, _ = population_of(topology="grid", pattern="smooth")
+    fit = Structures(population, True, lambda *_: None).fits["smooth"]
+    prior = replace(fit.prior, shared=replace(fit.prior.shared, guess=None))
+    monkeypatch.setattr(field, "_MOST_ITERATIONS", 9)
+    assert evaluate(fit.likelihood, prior).failures == ("the smooth field",)
+    monkeypatch.setattr(field, "_DENSE", 0)
+    again = evaluate(fit.likelihood, prior)
+    assert not again.failures
+    assert_allclose(again.mean, fit.mean, atol=1e-3)
 
 
 def test_a_large_graph_has_about_the_right_spectrum():

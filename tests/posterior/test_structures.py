@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from fedadmm import InputError, NetworkFusion
 from fedadmm.network.world import Solo
+from fedadmm.studies.simulation.graphs import grid
 from fedadmm.studies.simulation.simulate import simulate
 from tests.launch import fedadmm
 from tests.runs import assert_same_fit, fit_here, problem, record
@@ -39,6 +40,15 @@ def test_the_published_clusters_are_found_at_a_weak_signal(signal, rand, worse):
 def test_the_regions_of_a_grid_are_found(model):
     drawn = simulate(model=model, devices=144, topology="grid", clusters=4, rows=40, predictors=4)
     assert adjusted_rand_score(drawn.clusters, fitted(drawn, model=model).clusters_) > 0.9
+
+
+@pytest.mark.parametrize(("steps", "height"), [(2, 2.0), (40, 2.0), (40, 0.15)])
+def test_a_field_is_spared_only_where_large_regions_plainly_suffice(steps, height):
+    rng, site = np.random.default_rng(1), np.arange(1600).repeat(10)
+    z = height * (site // 40 * steps // 40) / (steps - 1) + rng.normal(size=len(site))
+    fit = NetworkFusion(model="mean").fit(z[:, None], devices=site, graph=grid(1600).edges)
+    assert ("smooth" in list(fit.tables_["search"]["structure"])) == (steps > 2)
+    assert (fit.settings_["structure"] == "clusters") == (steps == 2)
 
 
 @pytest.mark.parametrize("truth", TRUTHS)
