@@ -21,7 +21,7 @@ import numpy as np
 from fedadmm.arrays import Columns
 from fedadmm.data.load import load
 from fedadmm.errors import Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.graphs.formats import read_graph
 from fedadmm.store.write import write_table
@@ -88,7 +88,7 @@ def measure(case: str, count: int, path: Path) -> tuple[float, float]:
     else:
         graph = str(path.with_suffix(".edges")) if case == "devices" else None
         options = ReadingOptions(data=str(path), target=("y",), graph=graph)
-        assert load(Solo(), options, "linear", Notes())[0].rows.x.shape == (count, PREDICTORS)
+        assert load(World(), options, "linear", Notes())[0].rows.x.shape == (count, PREDICTORS)
     return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

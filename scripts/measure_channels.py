@@ -4,7 +4,7 @@ import numpy as np
 
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import fit
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.studies.simulation.simulate import simulate
 
@@ -25,7 +25,7 @@ RUNS = [
 
 
 def cost(seed, solver, how):
-    federation = simulate(devices=20, rows=100, predictors=10, seed=seed).federation(Solo())
+    federation = simulate(devices=20, rows=100, predictors=10, seed=seed).federation(World())
     model, found = {"lam": 0.0025, "intercept": "none", "seed": seed}, []
     minimiser = fit(federation, FitOptions(tol=1e-13, **model), Notes()).estimate.theta
 

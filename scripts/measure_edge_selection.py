@@ -18,7 +18,7 @@ from fedadmm.inference.recovery import edge_recovery
 from fedadmm.inference.refit import refit
 from fedadmm.methods.dispatch import fit
 from fedadmm.model.graph import Graph
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
@@ -85,7 +85,7 @@ def draw(seed, redraw=None, complete=False, **scenario):
 
 
 def task_of(drawn, options):
-    return prepare(drawn.federation(Solo()), options, Notes())
+    return prepare(drawn.federation(World()), options, Notes())
 
 
 def level(drawn, options):
@@ -101,7 +101,7 @@ def level(drawn, options):
 def coverage(drawn, options):
     """Coverage on the true clusters | on those found | clusters found | no interval."""
     options = replace(options, refit=True)
-    task, fused = task_of(drawn, options), fit(drawn.federation(Solo()), options, Notes())
+    task, fused = task_of(drawn, options), fit(drawn.federation(World()), options, Notes())
     shares = []
     for clusters in (drawn.clusters, fused.clusters()):
         found = refit(task, [(np.ones(task.p, dtype=bool), clusters)], 0.95)

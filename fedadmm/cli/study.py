@@ -32,7 +32,7 @@ from fedadmm.cli.job import claimed
 from fedadmm.cli.main import add_options
 from fedadmm.cli.terminal import Progress, print_notes
 from fedadmm.errors import InputError, Notes, counted
-from fedadmm.network.world import Solo, World
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked, declarations
 from fedadmm.options.studies import FolderOptions, ProblemFlags
 from fedadmm.store.run_folder import REPORT
@@ -109,7 +109,7 @@ def _study(
     seed = seed_of(folder, 0)
     if top.layout == "devices":
         return Experiment(design, seed, notes, world), folder
-    return world.from_root(lambda: Experiment(design, seed, notes, Solo())), folder
+    return world.from_root(lambda: Experiment(design, seed, notes, World())), folder
 
 
 def _present(study: Study, journal: Journal, run: FolderOptions, notes: Notes) -> None:

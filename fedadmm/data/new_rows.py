@@ -20,7 +20,7 @@ from fedadmm.data.stack import Column, Labels, Stack, device_files, no_tables
 from fedadmm.errors import Notes, counted, some
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import model_of
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.reading import TableOptions
 from fedadmm.read.names import grouped, loose, shown
 from fedadmm.read.tables.table import read_table
@@ -111,7 +111,7 @@ def _new_stack(
         if not (files := device_files(path, notes)):
             raise no_tables(path)
         read = partial(read_table, notes=notes, expected=schema.columns, options=options)
-        return Stack.of_files({name: read(file) for name, file in files.items()}, Solo())
+        return Stack.of_files({name: read(file) for name, file in files.items()}, World())
     expected = [device or schema.device or "device", *schema.columns]
     table = read_table(path, notes, expected=expected, options=options)
     if device is None and schema.device and (schema.device in table or "device" not in table):

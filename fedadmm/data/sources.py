@@ -18,7 +18,7 @@ from fedadmm.model.base import Model
 from fedadmm.model.graph import Complete, Graph, in_device_order
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation, partition
-from fedadmm.network.world import Solo, World
+from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.limits import check_graph_size
 from fedadmm.read.names import (
@@ -39,7 +39,7 @@ def load_site(
 ) -> tuple[Rows, Schema]:
     """One device's own table, read where no other device's can be seen."""
     options = checked_options(options, model)
-    alone, tables = Solo(), {name: _table(str(options.data), options, notes)}
+    alone, tables = World(), {name: _table(str(options.data), options, notes)}
     device = _redundant_device_column(alone, tables, options)
     schema = assign_roles(alone, {0: tables[name]}, device, options, model, notes)
     return encode(Stack.of_files(tables, alone, whole=False), schema, [name], options, model, notes)
@@ -52,7 +52,7 @@ def read_file(
     options = replace(checked_options(options, model), min_count=0)  # whoever reads it has all rows
     table = _table(str(options.data), options, notes)
     device = device_column(table, options.device)
-    schema = assign_roles(Solo(), {0: table}, device, options, model, notes)
+    schema = assign_roles(World(), {0: table}, device, options, model, notes)
     stack = Stack.of_table(table, device)
     if not any(stack.devices):
         raise InputError(f"{table.path} has no row with a name in {device!r}. Export it again.")

@@ -11,7 +11,7 @@ import numpy as np
 from fedadmm.arrays import Flags, Floats, Ints
 from fedadmm.errors import InputError, Notes, counted, some
 from fedadmm.model.graph import in_device_order
-from fedadmm.network.world import Solo, World
+from fedadmm.network.world import World
 from fedadmm.read.names import MISSING_LABELS, cleaned
 from fedadmm.read.tables.table import Table
 
@@ -76,7 +76,7 @@ class Stack:
     devices: list[str]
     matrix: Floats | None = None
     """Predictors that came as one array of finite numbers, and are not taken apart into columns."""
-    world: World = field(default_factory=Solo)
+    world: World = field(default_factory=World)
     whole: bool = True
     """If not, other sites may hold the levels and the class that the world's rows lack."""
     min_count: int = 0

@@ -19,7 +19,7 @@ from fedadmm.model.base import Model
 from fedadmm.model.graph import Graph, in_device_order
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation, partition
-from fedadmm.network.world import Solo, World
+from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.graphs.areas import contiguity
 from fedadmm.read.graphs.edge_list import Listing, resolve
@@ -71,7 +71,7 @@ def federate(
     least = 0 if copies else int(world.max(given.options.min_count))  # the strictest site's
     if copies:
         with world.together():
-            rows, reading = read(Solo(), list(joined.names), model, notes, min_count=0)
+            rows, reading = read(World(), list(joined.names), model, notes, min_count=0)
         if world.size > 1 and len(set(world.allgather(_digest(rows)))) > 1:
             _check_held_once(held)
         rows = rows.keeping_devices(own)

@@ -18,7 +18,7 @@ from fedadmm.exchange.inbox import Sources, read_inbox
 from fedadmm.exchange.newton import fit_summaries
 from fedadmm.methods.dispatch import Result
 from fedadmm.model.graph import are_plain_numbers
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions, ModelOptions
 from fedadmm.options.reading import MIN_COUNT
@@ -70,7 +70,7 @@ def summarize(
     passed = Arguments(X, y, np.full(count, name_of(site)), named, whole=False)
     if unused := (passed.others.keys() - ROLES) | (columns.keys() & {"baseline"}):
         raise TypeError(f"summarize has no argument {some(sorted(unused))}.")
-    rows, reading = passed.to_fit(Solo(), passed.names, built, notes)
+    rows, reading = passed.to_fit(World(), passed.names, built, notes)
     least = passed.options.min_count
     schema, called = reading.schema, _name(passed.y, common.target[0] if common else "y")
     target = schema.target if built.vector_target else (called,)
@@ -105,7 +105,7 @@ def fitted(
     if positive is not None and theirs != [class_key(name_of(positive))]:
         raise InputError(f"The sites did not summarize with positive={positive!r}. Leave it out.")
     joined, _ = graph_on(graph, {name: name for name in inbox.summaries}, ignore_weights, notes)
-    result, request = fit_summaries(Solo(), inbox, joined, options, notes)
+    result, request = fit_summaries(World(), inbox, joined, options, notes)
     schema, classes = inbox.setup.schema, inbox.setup.classes
     numbered = tuple(Predictor(f"x{j}") for j in range(len(schema.predictors)))
     named = bool(schema.formula) or schema.predictors != numbered

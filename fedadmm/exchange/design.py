@@ -17,7 +17,7 @@ from fedadmm.errors import InputError, some
 from fedadmm.model.base import Model
 from fedadmm.model.catalog import MODELS, model_of
 from fedadmm.model.graph import in_device_order
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options import reading
 from fedadmm.options.declare import flag
 from fedadmm.posterior.dependence import Kind
@@ -179,7 +179,7 @@ def common_setup(setups: dict[str, Setup]) -> Setup:
         """Sites that answer a request have its own."""
         each = ({_key(f): f.moments for t in one.formula for f in t} for one in setups.values())
         found = [own[_key(factor)] or (1, 0, 1, 0) for own in each]
-        return found[0] if len(set(found)) == 1 else pooled(Solo(), *np.array(found).T)
+        return found[0] if len(set(found)) == 1 else pooled(World(), *np.array(found).T)
 
     formula = with_moments(setups[first].formula, moments)
     predictors = tuple(with_all_levels(*item) for item in setups[first]._columns().items())

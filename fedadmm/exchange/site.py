@@ -17,7 +17,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.risk import LossRisks
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.posterior.dependence import Dependence
 from fedadmm.posterior.moments import Moments
 from fedadmm.problem.fits import null_fit
@@ -135,7 +135,7 @@ def _with_terms(
         setup = replace(setup, predictors=tuple(predictors), formula=asked.formula)
     while True:
         if not asked:
-            setup = replace(setup, formula=centred(Solo(), setup.formula, values))
+            setup = replace(setup, formula=centred(World(), setup.formula, values))
         rows = replace(rows, x=formula_matrix(setup.schema, values), group=np.arange(len(rows.y)))
         left = releasable(site, rows, setup, least, notes)
         if len(left.y) == len(rows.y):
@@ -156,7 +156,7 @@ def _standardized(site: str, rows: Rows, setup: Setup) -> tuple[Task, Floats, Fl
     """With the means and spreads. A constant column becomes exactly 0."""
     constant = (rows.x == rows.x[0]).all(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        found = Scaling.pooled(Solo(), rows, intercept=True)
+        found = Scaling.pooled(World(), rows, intercept=True)
     for j in np.flatnonzero(~np.isfinite(found.scale)):
         raise InputError(f"Column {setup.features[j]!r} is too large to square. Use larger units.")
     means = np.where(constant, rows.x[0], found.centre)
@@ -164,7 +164,7 @@ def _standardized(site: str, rows: Rows, setup: Setup) -> tuple[Task, Floats, Fl
     if setup.built.regression:
         design = replace(scaling, intercept=True).design(rows.x)
         rows = replace(rows, x=np.ascontiguousarray(design[:, 0 if setup.intercept else 1 :]))
-    alone = Federation.partitioned(Solo(), Graph.from_pairs([site]), rows, setup.features)
+    alone = Federation.partitioned(World(), Graph.from_pairs([site]), rows, setup.features)
     return Task(alone, setup.built, scaling), means, np.where(constant, 0.0, found.scale)
 
 

@@ -97,9 +97,6 @@ class MultinomialRisks(RegressionRisks):
         chances = self.model.predictions(self.predictors(theta))
         return inner(chances, 1 - chances)
 
-    def row_scores(self, theta: Floats) -> Floats:
-        return np.reshape(self.residuals(theta)[:, :, None] * self.rows.x[:, None, :], (-1, self.p))
-
     def strides(self, steps: Floats) -> Floats:
         eta = self.predictors(steps)
         return self.rows.sums(eta[self._observed] - eta.min(axis=1) > STRIDE)

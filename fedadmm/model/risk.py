@@ -41,7 +41,11 @@ class Risks(ABC):
     """
 
     row_scores: Callable[[Floats], Floats]
-    """Of a regression or a mean: each row's unweighted gradient, (N, p), in the order given."""
+    """Of a loss or a hazard: each row's unweighted gradient, (N, p), in the order given."""
+    residuals: Callable[[Floats], Floats]
+    """Of a regression or a mean: each row's ∂ℓ/∂η, with a column for each linear predictor."""
+    residual_variances: Callable[[Floats], Floats]
+    """Each row's sum of their variances, by the model and at a dispersion of 1."""
     score_terms: Callable[[Floats], Floats]
     """Of a model with a `score_name`: two sums, whose ratio is that score."""
     tempered: Callable[[Floats], "Risks"]
@@ -192,14 +196,6 @@ class RegressionRisks(Risks):
         """η of each row under its own device's coefficients."""
         eta = self.changes(theta)
         return eta if self.rows.offset is None else eta + self.rows.offset
-
-    @abstractmethod
-    def residuals(self, theta: Floats) -> Floats:
-        """Each row's ∂ℓ/∂η, with a column for each linear predictor."""
-
-    @abstractmethod
-    def residual_variances(self, theta: Floats) -> Floats:
-        """Each row's sum of their variances, by the model and at a dispersion of 1."""
 
     def weighted_means(self, factors: Floats, x: Floats) -> Floats:
         """The `means` of the rows of `x` times their `factors`, without that product."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fedadmm.errors import InputError, RunError, tell
-from fedadmm.network.world import Abandoned, Solo, World, failed
+from fedadmm.network.world import Abandoned, World, failed
 from fedadmm.options.declare import settings
 from fedadmm.options.fit import FaultOptions
 
@@ -189,7 +189,7 @@ def run_on_every_rank(job: Job, *, or_alone: bool = False) -> int:
         if launcher and not or_alone:
             return launcher.call_off(error, _STATUS[InputError])
     if world is None:
-        return _status(_outcome(job, Solo()), speak=True)
+        return _status(_outcome(job, World()), speak=True)
     try:
         return _run_together(job, world)
     except KeyboardInterrupt:
@@ -208,7 +208,7 @@ def world_of(comm: "MPI.Intracomm | None") -> Iterator[World]:
     any other error as a RunError that names it.
     """
     if comm is None:
-        yield Solo()
+        yield World()
         return
     if not (comm and hasattr(comm, "Dup")):
         raise InputError(f"comm is {comm!r}; give a communicator such as MPI.COMM_WORLD, or None.")

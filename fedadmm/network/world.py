@@ -118,7 +118,3 @@ class World:
         if failure:
             raise failure
         return cast(T, value)
-
-
-Solo = World
-"""One process on its own."""

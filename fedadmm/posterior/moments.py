@@ -16,7 +16,7 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels.dense import apply, inverse_roots, invert, pivots
 from fedadmm.kernels.risk import leverages
 from fedadmm.model.quadratic import QuadraticRisks
-from fedadmm.model.risk import LossRisks, RegressionRisks, Risks, grams
+from fedadmm.model.risk import LossRisks, Risks, grams
 from fedadmm.model.rows import Rows
 from fedadmm.posterior import constants
 from fedadmm.posterior.dependence import Dependence, Kind, Series, candidates, is_sorted, steps
@@ -165,7 +165,7 @@ class Moments:
             freedom = freedom * self.risk.p
         elif not model.free_dispersion:
             # A squared Pearson residual has the variance 2 + 1/μ, so that small counts say little.
-            counts = rows.sums(self._weight * self._variances)
+            counts = rows.sums(self._weight * self.risk.residual_variances(self.point))
             freedom = freedom * counts / (counts + np.maximum(rows.sizes, 1) / 2)
         return Scatter(ratio * (freedom > 0), freedom, observed, expected, blocks, tails, influence)
 
@@ -285,16 +285,9 @@ class Moments:
         return self.losses[1]
 
     @cached_property
-    def _variances(self) -> Floats:
-        """Of each row's ∂ℓ/∂η, as the model has them. That is the expected curvature."""
-        assert isinstance(self.risk, RegressionRisks)
-        return np.maximum(self.risk.residual_variances(self.point), 1e-100)
-
-    @cached_property
     def _working(self) -> Working:
         risk, rows, weight = self.risk, self.rows, self._weight[:, None]
-        assert isinstance(risk, RegressionRisks)
-        root = np.sqrt(weight * self._variances[:, None])
+        root = np.sqrt(weight * np.maximum(risk.residual_variances(self.point), 1e-100)[:, None])
         residuals = weight * risk.residuals(self.point) / root
         if risk.model.vector_target:
             return Working(rows, root, residuals)

@@ -16,7 +16,7 @@ from fedadmm.errors import Notes
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import ModelOptions
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.problem.objective import Objective
@@ -73,7 +73,7 @@ class Case:
     def start(self, **plan: Any) -> Run:
         """The solver before its first round, for benchmarks that look at each one."""
         features = tuple(f"x{j}" for j in range(self.rows.x.shape[1]))
-        federation = Federation.partitioned(Solo(), self.graph, self.rows, features)
+        federation = Federation.partitioned(World(), self.graph, self.rows, features)
         options = ModelOptions(model=self.model, intercept=self.options.get("intercept"))
         objective = Objective(lam=self.lam, ridge=self.ridge)
         return Run(prepare(federation, options, Notes()), objective, Plan(**plan), None)
@@ -166,7 +166,7 @@ def _simulated(name: str, **settings: Any) -> Case:
 
 def _read(name: str, model: str, data: Path, graph: Path, **reading: Any) -> Case:
     options = ReadingOptions(data=str(data), graph=str(graph), **reading)
-    found = load(Solo(), options, model, Notes())[0]
+    found = load(World(), options, model, Notes())[0]
     x = found.rows.x
     rows = replace(found.rows, x=(x - x.mean(axis=0)) / x.std(axis=0))
     return Case(name, rows, found.graph, model, intercept=True)

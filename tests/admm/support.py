@@ -6,7 +6,7 @@ import numpy as np
 
 from fedadmm.errors import Notes
 from fedadmm.methods.dispatch import fit
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.side_inputs.read import read_side_inputs
@@ -26,7 +26,7 @@ def small(model="linear", **changes):
 
 def fitted(problem, observers=(), world=None, **options):
     options = checked(FitOptions, {"model": problem.scenario.model} | options)
-    federation = problem.federation(world or Solo())
+    federation = problem.federation(world or World())
     side = read_side_inputs(federation, options, Notes())
     return fit(federation, options, Notes(), observers, side=side)
 

@@ -10,7 +10,7 @@ from fedadmm.admm.loop import solve
 from fedadmm.admm.plan import Plan
 from fedadmm.admm.stopping import check
 from fedadmm.errors import Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import ModelOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
@@ -27,7 +27,7 @@ def on(graph, model="linear", rows=6, p=2):
 
 
 def task_of(problem):
-    return prepare(problem.federation(Solo()), ModelOptions(), Notes())
+    return prepare(problem.federation(World()), ModelOptions(), Notes())
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -155,7 +155,7 @@ def test_a_problem_is_reused_only_for_another_lam():
 @pytest.mark.parametrize("model", ["linear", "logistic"])
 def test_a_check_does_not_change_the_iterates(model):
     problem = small(model)
-    task = prepare(problem.federation(Solo()), ModelOptions(model=model), Notes())
+    task = prepare(problem.federation(World()), ModelOptions(model=model), Notes())
     plain, checked = (
         solve(task, Objective(lam=0.003, ridge=0.01), Plan(tol=0.0, rounds=45, observers=watch))
         for watch in ([], [lambda run: check(run.nodes, 0)])

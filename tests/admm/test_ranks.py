@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from tests.admm import jobs
 from tests.admm.support import small
 from tests.launch import python
@@ -19,7 +19,7 @@ def run(job, ranks, folder):
 
 @pytest.fixture(scope="module")
 def alone():
-    return jobs.answers(Solo())
+    return jobs.answers(World())
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from fedadmm.data.load import load
 from fedadmm.data.new_rows import read_new_rows
 from fedadmm.data.schema import Schema
 from fedadmm.errors import InputError, Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import ReadingOptions
 from tests.launch import shared
@@ -39,7 +39,7 @@ def loaded(tmp_path):
             given["graph"] = tmp_path / "graph"
             given["graph"].write_text(edges)
         options = checked(ReadingOptions, {"data": path, "target": "y", **given})
-        return *load(Solo(), options, model, notes := Notes()), notes
+        return *load(World(), options, model, notes := Notes()), notes
 
     return run
 
@@ -219,9 +219,9 @@ def test_dropping_the_heart_data_s_gaps_is_told_in_full():
     path = shared("heart/heart_with_missing.csv")
     given = {"data": path, "device": "hospital", "target": "disease"}
     with pytest.raises(InputError, match=r"621 of 920 rows.*ca 611.*hungarian 293 of 294"):
-        load(Solo(), checked(ReadingOptions, given), "logistic", Notes())
+        load(World(), checked(ReadingOptions, given), "logistic", Notes())
     options = checked(ReadingOptions, {**given, "drop_missing": True})
-    federation, schema = load(Solo(), options, "logistic", notes := Notes())
+    federation, schema = load(World(), options, "logistic", notes := Notes())
     assert "299 of 920 rows, 297 of them from cleveland" in notes.warnings[0]
     complete = pd.read_csv(path).dropna().sort_values("hospital", kind="stable")
     np.testing.assert_array_equal(federation.rows.x, complete[list(schema.features)])

@@ -11,7 +11,7 @@ import pytest
 
 from fedadmm.data.load import load
 from fedadmm.errors import Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import ReadingOptions
 from tests.launch import python
@@ -83,7 +83,7 @@ def results(home):
 @pytest.mark.parametrize("job", ["file", "listed file", "folder", "listed", "visible"])
 def test_every_way_of_spreading_gives_the_rows_of_one_process(home, results, job):
     given = {**COMMON, "data": home / "all.csv", "device": "site", "graph": home / "g.edges"}
-    whole, schema = load(Solo(), checked(ReadingOptions, given), "logistic", Notes())
+    whole, schema = load(World(), checked(ReadingOptions, given), "logistic", Notes())
     for rank, got in enumerate(results[job]):
         assert (got["schema"].features, got["schema"].classes) == (schema.features, ("no", "yes"))
         assert got["graph"].names == whole.graph.names

@@ -13,7 +13,7 @@ import fedadmm
 from fedadmm.cli.main import main
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import ReadingOptions
 
@@ -28,7 +28,7 @@ def frame():
 def read(path, model="linear", **flags):
     """The rows, the schema and the notes."""
     flags = {"data": path, "device": "site", "target": "y"} | flags
-    data, schema = load(Solo(), checked(ReadingOptions, flags), model, notes := Notes())
+    data, schema = load(World(), checked(ReadingOptions, flags), model, notes := Notes())
     return data.rows, schema, notes
 
 

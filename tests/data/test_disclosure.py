@@ -13,7 +13,7 @@ import pytest
 from fedadmm.cli.main import main
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.reading import ReadingOptions
 from tests.launch import python
@@ -158,7 +158,7 @@ def test_nothing_that_is_marked_is_in_a_summary(home, tmp_path, job):
 
 def loaded(data, **given):
     options, notes = checked(ReadingOptions, {"data": data, "target": "y", **given}), Notes()
-    return load(Solo(), options, "linear", notes)[0], notes
+    return load(World(), options, "linear", notes)[0], notes
 
 
 def test_text_columns_are_listed_and_a_rare_label_costs_only_its_rows(home):

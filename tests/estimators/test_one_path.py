@@ -20,7 +20,7 @@ from fedadmm.data.remarks import check_offset
 from fedadmm.errors import InputError, Notes
 from fedadmm.estimators.federate import federate
 from fedadmm.model.catalog import model_of
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.reading import ReadingOptions
 from fedadmm.read.tables.table import read_table
 from tests.read.test_graph import edges_of
@@ -30,12 +30,12 @@ SITE, Y, DOSE = list("aaaaaabbbbbb"), np.arange(12.0) ** 2, [20, 10, 30] * 4
 
 def from_python(X, y=Y, devices=SITE, graph=None, model="linear", **more):
     given, notes = Arguments(X, y, devices, more), Notes()
-    return federate(Solo(), given, model_of(model), notes, graph)[0], notes
+    return federate(World(), given, model_of(model), notes, graph)[0], notes
 
 
 def from_file(path, model="linear", **more):
     options = ReadingOptions(data=str(path), device="site", target=("y",), **more)
-    return load(Solo(), options, model, notes := Notes())[0], notes
+    return load(World(), options, model, notes := Notes())[0], notes
 
 
 def saved(tmp_path, **columns):
@@ -247,7 +247,7 @@ def test_a_labelled_indicator_keeps_its_coding(tmp_path):
 
 def is_doubted(y, offset):
     try:
-        check_offset(Solo(), y, offset, "The offset", notes := Notes())
+        check_offset(World(), y, offset, "The offset", notes := Notes())
     except InputError:
         return True
     return bool(notes.warnings)

@@ -14,7 +14,7 @@ from fedadmm.inference import edge_selection
 from fedadmm.inference.edge_selection import rejected, select_edges
 from fedadmm.inference.edge_tests import behrens_fisher
 from fedadmm.model.graph import Graph
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.declare import checked
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
@@ -31,7 +31,7 @@ FAMILIES = {
 
 def select(drawn, notes=None, **keywords):
     options = checked(FitOptions, {"model": drawn.scenario.model, "select_edges": True} | keywords)
-    task = prepare(drawn.federation(Solo()), options, Notes())
+    task = prepare(drawn.federation(World()), options, Notes())
     return select_edges(task, options, notes or Notes())
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 from fedadmm import NetworkFusion
 from fedadmm.errors import Notes
 from fedadmm.inference.refit import refit
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
@@ -28,7 +28,7 @@ def changed(drawn, **columns):
 
 
 def refitted(drawn, own_intercepts=False, confidence=0.95):
-    task = prepare(drawn.federation(Solo()), FitOptions(model=drawn.scenario.model), Notes())
+    task = prepare(drawn.federation(World()), FitOptions(model=drawn.scenario.model), Notes())
     ties = [(task.slopes | (not own_intercepts), drawn.clusters)]
     return SimpleNamespace(**refit(task, ties, confidence))
 
@@ -166,7 +166,7 @@ def test_tiny_clusters_in_huge_units_get_blanks_and_no_error(model):
         y = drawn.rows.y * (1 if model == "logistic" else 1e6)
         drawn = changed(drawn, x=drawn.rows.x * 1e5 + 1e7, y=y)
         options = FitOptions(model=model, standardize=False, huber_delta={"huber": 1}.get(model))
-        task = prepare(drawn.federation(Solo()), options, Notes())
+        task = prepare(drawn.federation(World()), options, Notes())
         assert np.isnan(
             refit(task, [(np.ones(task.p, bool), drawn.clusters)], 0.95)["std_error"]
         ).all()

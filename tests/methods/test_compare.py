@@ -18,7 +18,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import NO_SIDE_INPUTS
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import METHODS, CompareOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.tuning import third
@@ -29,7 +29,9 @@ from tests.methods.direct import draw
 def federated(x, y, ids):
     size = ids.max() + 1
     graph = Graph.from_pairs(list(map(str, range(size))), [(k - 1, k) for k in range(1, size)])
-    return Federation.partitioned(Solo(), graph, Rows.grouped(ids, size, x=x, y=y), ("a", "b", "c"))
+    return Federation.partitioned(
+        World(), graph, Rows.grouped(ids, size, x=x, y=y), ("a", "b", "c")
+    )
 
 
 def test_the_figures_match_scikit_learn_on_the_same_splits():

@@ -13,7 +13,7 @@ from fedadmm.errors import Notes
 from fedadmm.methods.knn.ranking import ranking_by_graph
 from fedadmm.methods.knn.weighted import Neighborhoods
 from fedadmm.model.graph import Graph
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.objective import Objective
 from fedadmm.problem.prepare import prepare
@@ -74,7 +74,7 @@ def test_the_ends_are_the_local_and_the_global_fit():
 
 def test_running_sums_give_every_m_in_any_order():
     made = simulate(model="mean", devices=7, rows=5, predictors=2)
-    task = prepare(made.federation(Solo()), FitOptions(model="mean"), Notes())
+    task = prepare(made.federation(World()), FitOptions(model="mean"), Notes())
     means, counts = made.rows.x.reshape(7, 5, 2).mean(axis=1), [1, 2, 2, 5, 7, 3, 4]
     neighborhoods = Neighborhoods(task, LINE, "device")
     for m in counts:

@@ -5,7 +5,7 @@ import pickle
 import pytest
 from numpy.testing import assert_allclose
 
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from tests.launch import python
 from tests.methods import on_ranks
 
@@ -18,7 +18,7 @@ def together(tmp_path_factory):
 
 
 def test_ranks_do_not_change_any_method(together):
-    alone = list(on_ranks.every_method(Solo()))
+    alone = list(on_ranks.every_method(World()))
     assert len(alone) == 19
     for (one, its_warnings), (other, warnings) in zip(alone, together["methods"], strict=True):
         assert_allclose(other, one, atol=1e-9)

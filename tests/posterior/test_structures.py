@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 from fedadmm import InputError, NetworkFusion
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.studies.simulation.graphs import grid
 from fedadmm.studies.simulation.simulate import simulate
 from tests.launch import fedadmm
@@ -181,8 +181,8 @@ def test_awkward_data_get_a_finite_fit_and_intervals(case, recwarn):
 def test_eight_devices_take_under_900_collective_calls(model, pattern, monkeypatch):
     calls = []
     for name in ("sum", "max", "broadcast", "gather", "scatter"):
-        plain = getattr(Solo, name)
-        monkeypatch.setattr(Solo, name, lambda *args, f=plain: (calls.append(f), f(*args))[1])
+        plain = getattr(World, name)
+        monkeypatch.setattr(World, name, lambda *args, f=plain: (calls.append(f), f(*args))[1])
     scenario = {"devices": 8, "clusters": 2, "topology": "ring", "rows": 60, "predictors": 6}
     fitted(simulate(model=model, pattern=pattern, intercept=True, **scenario), model=model)
     assert 50 < len(calls) < 900  # on several ranks, clusters that span them add a few dozen

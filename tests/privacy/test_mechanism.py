@@ -10,7 +10,7 @@ from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.model.side_inputs import Bounds, SideInputs
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.privacy import Mechanism, PrivateTask, delta_of, fit_private, mu_of
 
@@ -21,7 +21,7 @@ def federation(x, y, rows):
     count = len(y) // rows
     graph = Graph.from_pairs([str(u) for u in range(count)])
     own = Rows(np.arange(count + 1) * rows, x[:, None], y)
-    return Federation(Solo(), graph, np.zeros(count, int), own, ("x",))
+    return Federation(World(), graph, np.zeros(count, int), own, ("x",))
 
 
 def releases(monkeypatch, data, seed=None, **settings):

@@ -9,7 +9,7 @@ from fedadmm.errors import InputError, Notes
 from fedadmm.model.graph import Graph
 from fedadmm.model.rows import Rows
 from fedadmm.network.federation import Federation
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import ModelOptions
 from fedadmm.problem.prepare import prepare
 from tests.launch import fedadmm, shared
@@ -20,7 +20,7 @@ def found(device, x, y, **options):
     count, notes = device.max() + 1, Notes()
     graph = Graph(tuple(f"d{u}" for u in range(count)), np.zeros((0, 2), np.int64), np.zeros(0))
     features = tuple(f"x{j}" for j in range(x.shape[1]))
-    data = Federation.partitioned(Solo(), graph, Rows.grouped(device, count, x=x, y=y), features)
+    data = Federation.partitioned(World(), graph, Rows.grouped(device, count, x=x, y=y), features)
     task = prepare(data, ModelOptions(**options), notes)
     return [graph.index[name] for name in task.scaling.odd], notes.warnings
 

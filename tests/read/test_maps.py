@@ -14,7 +14,7 @@ from libpysal.weights import Queen
 from fedadmm import NetworkFusion
 from fedadmm.data.load import load
 from fedadmm.errors import InputError, Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.reading import GraphFileOptions, ReadingOptions
 from fedadmm.read.graphs import areas
 from fedadmm.read.graphs.formats import read_graph
@@ -141,7 +141,7 @@ def test_outlines_follow_the_data_s_spelling_and_devices(tmp_path):
     pd.DataFrame({"site": sites, "y": MAP["size"][1:]}).to_csv(tmp_path / "d.csv", index=False)
     paths = {"data": str(tmp_path / "d.csv"), "graph": str(tmp_path / "m.gpkg")}
     options = ReadingOptions(device="site", target=("y",), min_rows=1, **paths)
-    outlines = pd.DataFrame(load(Solo(), options, "linear", Notes())[0].graph.outlines)
+    outlines = pd.DataFrame(load(World(), options, "linear", Notes())[0].graph.outlines)
     rings = outlines.groupby(["device", "ring"])[["longitude", "latitude"]]
     polygons = rings.apply(lambda ring: shapely.Polygon(ring.to_numpy()))
     signed = polygons.map(lambda one: one.area * (1 if one.exterior.is_ccw else -1))

@@ -8,7 +8,7 @@ import pytest
 
 from fedadmm.cli.main import main
 from fedadmm.errors import Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.studies import SIZES
 from fedadmm.studies.design import SHIPPED, read_design
 from fedadmm.studies.experiment import Experiment, marks_until
@@ -131,7 +131,7 @@ def test_an_arms_flags_change_the_fit_and_not_the_simulation(tmp_path):
 def test_an_arm_that_diverges_or_has_no_rounds_is_still_measured(tmp_path):
     text = "[problem]\ndevices = 6\nlam = 1e-9\nrounds = 300\n[[arm]]\nmethod = 'local'\n"
     text += "[[arm]]\nsolver = 'saga'\nstep = 1000\nrho = 0.001"
-    study = Experiment(read_design(str(written(tmp_path, text)), Notes()), 0, Notes(), Solo())
+    study = Experiment(read_design(str(written(tmp_path, text)), Notes()), 0, Notes(), World())
     (local,), wild = (list(study.measure(cell, 0)) for cell in study.cells)
     assert local["distance"] < 1e-12
     assert wild[0]["distance"] > 1
@@ -160,7 +160,7 @@ def test_a_copy_of_a_shipped_file_is_the_same_study(name, tmp_path):
     notes, copy = Notes(), str(written(tmp_path, SHIPPED[name].read_text(encoding="utf-8")))
     for size in SIZES:
         assert read_design(copy, notes, size).cells() == read_design(name, notes, size).cells()
-    Experiment(read_design(copy, notes, "smoke"), 0, notes, Solo())
+    Experiment(read_design(copy, notes, "smoke"), 0, notes, World())
     intended = {"dropout": ["Arm 'sgd, unweighted'"], "rates": ["Arm 'estimated ranking'"]}
     assert [warning.split(":")[0] for warning in notes.warnings] == intended.get(name, [])
 

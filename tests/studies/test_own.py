@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedadmm.errors import Notes
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.report import style
 from fedadmm.studies.design import read_design
 from fedadmm.studies.experiment import Experiment
@@ -117,7 +117,7 @@ def test_changed_code_is_another_study(tmp_path):
     def identity(code):
         written(tmp_path, code, "mine.py")
         design = read_design(str(written(tmp_path, PROBLEM + ARMS)), Notes())
-        return Experiment(design, 0, Notes(), Solo()).identity
+        return Experiment(design, 0, Notes(), World()).identity
 
     assert identity(CODE) == identity(CODE) != identity(CODE.replace("0.9", "0.8"))
 

@@ -3,7 +3,7 @@ import pytest
 import statsmodels.api as sm
 
 from fedadmm.errors import InputError
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.studies.simulation import graphs
 from fedadmm.studies.simulation.simulate import simulate
 
@@ -14,7 +14,7 @@ def test_defaults_are_the_published_design():
     assert np.bincount(simulate().clusters).tolist() == [4] * 5
     assert len(np.unique(drawn.truth, axis=0)) == 100
     assert not drawn.intercepts.any()
-    assert drawn.federation(Solo()).rows.x.shape == (1000, 20)
+    assert drawn.federation(World()).rows.x.shape == (1000, 20)
 
 
 @pytest.mark.parametrize(

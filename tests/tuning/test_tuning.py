@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from fedadmm import NetworkFusion
 from fedadmm.errors import Notes
 from fedadmm.methods.validation import Validation
-from fedadmm.network.world import Solo
+from fedadmm.network.world import World
 from fedadmm.options.fit import FitOptions
 from fedadmm.problem.prepare import prepare
 from fedadmm.studies.simulation.simulate import simulate
@@ -31,7 +31,7 @@ PLAIN = {
 
 
 def task_of(drawn, **options):
-    return prepare(drawn.federation(Solo()), FitOptions(**options), Notes())
+    return prepare(drawn.federation(World()), FitOptions(**options), Notes())
 
 
 def fitted(drawn, **options):
