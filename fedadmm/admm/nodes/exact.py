@@ -5,7 +5,7 @@ import numpy as np
 from fedadmm.admm.nodes.base import NodeStep, spacing
 from fedadmm.admm.nodes.systems import DeviceSystems, JointSystem
 from fedadmm.admm.presence import Participants
-from fedadmm.arrays import Flags, Floats, Ints, inner
+from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.problem.newton import line_search
 
 _ATTEMPTS = 30
@@ -14,7 +14,6 @@ _PROGRESS = 1e-2  # a solve goes on until Newton's decrement has fallen to this 
 _FAITHFUL = 0.1  # a model is trusted as far as it should miss this share of the gradient's change
 _BOLDEST = 30.0  # but for no more than this many times the step on which it was last tried,
 _WIDEST = 0.05  # or this many of the device's scale, since e^η is flat on one side alone
-_UNMOVED = 0.01  # of that scale; after so short a way, a new ρ is factored with the old Hessian
 
 
 class ExactStep(NodeStep):
@@ -36,23 +35,10 @@ class ExactStep(NodeStep):
         """`point` is where `values` and `gradients` were last taken."""
         self.values, self.gradients = self.smooth.evaluate(theta)
         self._evaluated: tuple[Floats, Floats] | None = None
-        self._hessians = self._curved = np.zeros(0)
-        """With the points at which they were taken."""
-
-    def _curvature(self, which: Ints) -> Floats:
-        """The Hessians of these devices, taken anew."""
-        self._curved[which] = self.point[which]
-        self._hessians[which] = found = self.smooth.hessians(self.point[which], which)
-        return found
 
     def follow_rho(self) -> None:
         self.system.follow_rho()
-        if self.problem.task.risk.quadratic or not len(self._hessians):
-            self._hessians, self._curved = self.smooth.hessians(self.point), self.point.copy()
-        else:
-            moved = self.problem.lengths(self.point - self._curved) > _UNMOVED * self.scale
-            self._curvature(np.flatnonzero(moved))
-        self.system.factor(self._hessians)
+        self.system.factor(self.smooth.hessians(self.point))
         self._rebase()
 
     def step(self, who: Participants) -> Floats:
@@ -110,7 +96,7 @@ class ExactStep(NodeStep):
             if not todo.any():
                 return self.point + step
             which = np.flatnonzero(todo)
-            system.factor(self._curvature(which), which)
+            system.factor(self.smooth.hessians(self.point[which], which), which)
             step = system.solve(descent)
             decrement = system.totals(inner(descent, step))
         return self.point.copy()
