@@ -16,6 +16,7 @@ from fedadmm.arrays import Flags, Floats, Ints, inner
 from fedadmm.kernels.dense import apply, inverse_roots, invert, pivots
 from fedadmm.kernels.risk import leverages
 from fedadmm.model.quadratic import QuadraticRisks
+from fedadmm.model.quantile import QuantileRisks
 from fedadmm.model.risk import LossRisks, Risks, grams
 from fedadmm.model.rows import Rows
 from fedadmm.posterior import constants
@@ -194,7 +195,10 @@ class Moments:
 
     def serial_correlation(self) -> Floats:
         """Per device and column of the residuals: its score along the file, and the variance."""
-        rows, working = self.rows, self._working
+        risk, rows, working = self.risk, self.rows, self._working
+        if isinstance(risk, QuantileRisks):  # the residuals' signs alone would show too little
+            gaps = (risk.predictors(self.point) - rows.y) / risk.loss.scale
+            working = Working(rows, working.design, np.arcsinh(gaps)[:, None], pooled=self._pooled)
         left, follows = working.left, (np.diff(rows.device, prepend=-1) == 0)[:, None]
         squares, freedom = rows.sums(left**2), working.freedom[:, None]
         left = left * np.sqrt(freedom / (squares + 1e-280))[rows.device]

@@ -7,6 +7,7 @@ whatever dependence ρ has missed. A loss that is no likelihood has the curvatur
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class Noise:
     own_freedom: Floats | float = np.inf
     """Those behind each φ_u, where devices differ in it."""
     kurtosis: Floats | float = 3.0
-    """Of a device's standardized error. It is above 3 where each has its own estimated φ_u."""
+    """Of a device's standardized error. It is above 3 with heavy tails, or an estimated φ_u."""
     dependence: Dependence | None = None
     basis: Basis | None = None
     """None if the working model needs no correction but φ_u."""
@@ -79,6 +80,17 @@ class Noise:
     def joint_freedom(self) -> Floats:
         """With the error of the curvatures, which a test of no difference does not need."""
         return np.asarray(1 / (1 / self.freedom + 1 / self.curvature_freedom + 1e-9))
+
+
+class Effects(NamedTuple):
+    """The pooled ratio of observed to expected matrices."""
+
+    matrix: Floats
+    variances: Floats
+    """Of its diagonal, relatively."""
+    departures: Floats | None
+    kurtosis: Floats
+    """What heavy tails add to a device's gradient's. With n normal rows, `variances` are 6/n."""
 
 
 def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence | None) -> Noise:
@@ -125,16 +137,17 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
     guessed = (dependence and dependence.kind == "order") or 0 < floor < 1
     trusted = not (model.vector_target or guessed or (dependence and not model.free_dispersion))
     floor *= dependence is None or model.linear_predictor  # else one column has set the dependence
-    effects, variances, departures = _effects(task, meat, roots, used / dispersions, trusted, floor)
+    effects = _effects(task, meat, roots, used / dispersions, trusted, floor)
+    of_dispersions = float(task.world.sum(used @ (6 / (freedom - 4)))) / task.filled
     return replace(
         noise,
         dispersions=dispersions,
-        freedom=1 / (variances / 2 + 1 / (total or rows) + 1e-300),
+        freedom=1 / (effects.variances / 2 + 1 / (total or rows) + 1e-300),
         residual_freedom=total,
         own_freedom=freedom,
-        kurtosis=3 + float(task.world.sum(used @ (6 / (freedom - 4)))) / task.filled,
-        design_effects=effects,
-        departures=departures,
+        kurtosis=3 + of_dispersions + effects.kurtosis * model.free_dispersion,
+        design_effects=effects.matrix,
+        departures=effects.departures,
     )
 
 
@@ -142,9 +155,9 @@ def _with_curvature(task: Task, noise: Noise, bread: Scatter, roots: Floats, use
     ratios, _, _, total = _moderated(task, bread, used)
     ratios = ratios if total else np.full(task.count, task.model.typical_sparsity)
     # The few residuals at a kink are too weak a test of whether the curvature is even.
-    matrix, variances, _ = _effects(task, bread, roots, used * ratios, not task.model.kinked, None)
-    noise = replace(noise, curvatures=1 / ratios, curvature_effects=matrix)
-    return replace(noise, curvature_freedom=1 / (2 * variances + 4 / max(total, 4)))
+    effects = _effects(task, bread, roots, used * ratios, not task.model.kinked, None)
+    noise = replace(noise, curvatures=1 / ratios, curvature_effects=effects.matrix)
+    return replace(noise, curvature_freedom=1 / (2 * effects.variances + 4 / max(total, 4)))
 
 
 def uniform(task: Task, noise: Noise, weights: Floats) -> Noise:
@@ -212,11 +225,8 @@ def _moderated(
 
 def _effects(
     task: Task, scatter: Scatter, roots: Floats, weights: Floats, trusted: bool, floor: float | None
-) -> tuple[Floats, Floats, Floats | None]:
-    """The pooled ratio of observed to expected matrices, with its diagonal's relative variances and
-    the devices' departures from it.
-
-    Entries that chance explains are dropped, but on the diagonal only if the working model is
+) -> Effects:
+    """Entries that chance explains are dropped, but on the diagonal only if the working model is
     `trusted`. Otherwise the cautious value is taken: the larger one above a variance's `floor`, or
     the smaller of a curvature, which has none. The `roots` are F_u⁻ᵀ.
     """
@@ -247,7 +257,8 @@ def _effects(
     root, departures = np.linalg.cholesky(effects), None
     if believed.any():
         departures = (observed - root @ expected @ root.T) * np.maximum.outer(believed, believed)
-    return effects, (variances + bias) * believed, departures
+    kurtosis = np.maximum(variances - 6 / blocks, 0) * task.filled * (1 - believed)
+    return Effects(effects, (variances + bias) * believed, departures, kurtosis)
 
 
 def _garrote(estimates: Floats, variances: Floats | float) -> Floats:

@@ -73,6 +73,17 @@ def test_a_small_spread_is_tested_where_it_is_0_however_clear_it_seems():
     assert draw("quantile", "uneven", 1000, 0, 1, rows=10).fit().terms_["p_varies"][1] > 0.05
 
 
+@pytest.mark.parametrize("seed", [13, 18])
+def test_a_few_wild_rows_among_many_devices_are_no_finding(seed):
+    """Against the χ² of normal noise, these draws give p < 0.01."""
+    assert draw("linear", "heavy", 200, 0, seed).fit().terms_["p_varies"].min() > 0.05
+
+
+def test_a_quantile_fit_notices_the_visits_on_a_few_devices():
+    fits = [draw("quantile", "visits", 4, 0, seed).fit() for seed in range(12)]
+    assert all("dependence" in fit._record for fit in fits)
+
+
 def test_a_noisy_device_counts_for_less():
     rng, site = np.random.default_rng(0), np.repeat(np.arange(40), 30)
     x = rng.normal(size=(1200, 1))
