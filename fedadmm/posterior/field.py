@@ -197,10 +197,9 @@ class Field(Shared):
         small one each device stands alone, so that neither ranks nor names change a digit.
         """
         task, block, (pull, ties, _) = self.task, self.task.block, self.strengths
-        border, weights = block.ends[block.cut, 0], block.weights[block.cut]
+        inner, border, weights = block.interior, block.ends[block.cut, 0], block.weights[block.cut]
         diagonal = pull + ties * np.bincount(border, weights, task.count)[:, None]
-        edges = block.ends[block.interior], block.weights[block.interior]
-        inside = Multigrid(task.count, *edges, ties)
+        inside = Multigrid(task.count, block.ends[inner], block.weights[inner], ties)
         if large := task.graph.size > _DENSE:
             inside.factor(hessians, diagonal)
         blocks = hessians + diagonal[:, :, None] * np.eye(task.p)

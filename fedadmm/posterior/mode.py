@@ -46,8 +46,7 @@ def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     fit = at_mode(fit, tolerance)
     if np.isscalar(fit.likelihood.skew):
         return fit
-    step = apply(fit.own_covariances, np.asarray(fit.likelihood.skew))
-    return replace(fit, mean=fit.mean + step)
+    return replace(fit, mean=fit.mean + apply(fit.own_covariances, np.asarray(fit.likelihood.skew)))
 
 
 def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None = None) -> Outcome:

@@ -84,6 +84,15 @@ def test_a_quantile_fit_notices_the_visits_on_a_few_devices():
     assert all("dependence" in fit._record for fit in fits)
 
 
+def test_a_rare_class_makes_many_rows_scarce():
+    rng, site = np.random.default_rng(0), np.arange(1500) % 10
+    x, truth = rng.normal(size=(1500, 30)), rng.normal(0, 0.1, 30)
+    y = rng.logistic(size=1500) < x @ truth - 3.3
+    fits = (NetworkFusion(model="logistic", ridge=r).fit(x, y, devices=site) for r in (None, 0))
+    default, plain = (np.square(fit.coef_ - truth).mean() for fit in fits)
+    assert default < 0.6 * plain
+
+
 def test_a_noisy_device_counts_for_less():
     rng, site = np.random.default_rng(0), np.repeat(np.arange(40), 30)
     x = rng.normal(size=(1200, 1))
