@@ -61,7 +61,8 @@ class Design:
         shareable = inside & ~constant & ~fixed & (devices > 1)
         estimated = shareable & (rows > devices or not model.free_dispersion)
         events = rows if model.free_dispersion else min(2 * np.trace(total) / task.p, rows)
-        if model.binary and (ones := world.sum(task.risk.mass @ task.risk.means(task.rows.y))):
+        weight = 1 if task.rows.weight is None else task.rows.weight
+        if model.binary and (ones := world.sum(np.sum(weight * task.rows.y))):
             events = min(ones, task.mass - ones, rows)  # the null fit overrates a rare class
         scarce = bool(events < constants.SCARCE_ROWS * task.p)
         # Slopes that need a ridge cannot be learnt within devices, and γ would double their number.

@@ -165,8 +165,7 @@ class Structures:
         task, plain, found = self.task, self.fits["independent"].prior, None
         assert self.partitions
         shares, unit = self.design.shareable & ~own, plain.units / fit.likelihood.rows
-        own_variances = np.where(own, plain.own, self._given)
-        prior = replace(plain, own=own_variances, correlation=None)
+        prior = replace(plain, own=np.where(own, plain.own, self._given), correlation=None)
         prior = prior if own.any() else prior.without_case_mix()
         least = np.minimum(constants.SEARCH_SPREAD * task.filled * unit, plain.units / task.p)
         variances = np.maximum(fit.prior.variances, least) * shares
