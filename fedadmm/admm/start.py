@@ -1,7 +1,7 @@
 """Where a solve begins: at a plain fit, at an earlier one, or at the minimiser itself.
 
-One process can find the minimiser without rounds where λ is ample to fuse each component of the
-graph whole. The round loop still has to confirm that answer.
+The minimiser is found without rounds where λ is ample to fuse each component of the graph whole.
+The round loop still has to confirm that answer.
 """
 
 import numpy as np
@@ -13,6 +13,7 @@ from fedadmm.admm.state import State
 from fedadmm.arrays import Flags, Floats, inner
 from fedadmm.errors import InputError, some
 from fedadmm.kernels.dense import apply, pseudo_inverses
+from fedadmm.kernels.forest import spanning_forest
 from fedadmm.kernels.multigrid import Multigrid
 from fedadmm.model.penalties import L1, L2
 from fedadmm.model.side_inputs import Reference
@@ -77,34 +78,38 @@ def go_on(links: Links, adapter: Adapter | None, theta: Floats) -> None:
 
 
 def direct_start(problem: Problem) -> State | None:
-    """θ, β and α at the minimiser, if a feasible α balances the fused fit's gradients."""
+    """θ, β and α at the minimiser, if a feasible α balances the fused fit's gradients.
+
+    Ranks would share those gradients, so only a tuned fit of rows that the root has read tries it.
+    """
     task, graph, objective = problem.task, problem.task.graph, problem.objective
+    allowed = task.world.size == 1 or (objective.prior and not task.federation.min_count)
     plain = problem.l1 is None and problem.inside.all() and type(objective.phi) in (L1, L2)
-    if not (task.world.size == 1 and len(graph.edges) and problem.lam > 0 and plain):
+    if not (allowed and len(graph.edges) and problem.lam > 0 and plain):
         return None
     if graph.weights.max() > _UNEVEN * graph.weights.min() or problem.by_term:
         return None
     dual_norm = np.inf if objective.phi.coordinatewise else 2
     groups, theta = Groups(task, graph.components), task.everywhere(problem.pooled)
-    sizes = np.bincount(groups.of)[groups.of, None]
+    sizes = groups.sums(np.ones((task.count, 1)))
     gradients = problem.smooth.evaluate(theta)[1]
     # No device's edges can carry more than this, and its gradient is yet to move by about the mean.
-    most = problem.lam * task.block.at_devices(graph.weights)
+    most = problem.lam * task.block.at_devices(task.block.weights)
     most += 10 * np.linalg.norm(groups.sums(gradients) / sizes, dual_norm, axis=1)
-    if (np.linalg.norm(gradients, dual_norm, axis=1) > most).any():
+    if task.world.max((np.linalg.norm(gradients, dual_norm, axis=1) > most).any()):
         return None
-    if groups.count > 1 or objective.prior:  # otherwise the fused fit is the pooled one
+    if graph.components.any() or objective.prior:  # otherwise the fused fit is the pooled one
         if task.model.kinked or task.model.smoothness is not None:
             return None
         theta, converged, _ = shifted(problem, problem.start())
-        if not converged.all():
+        if task.world.max(not converged.all()):
             return None
         gradients = problem.smooth.evaluate(theta)[1]
-    drops = _flows(problem, gradients - groups.sums(gradients) / sizes)
-    if not np.linalg.norm(drops, dual_norm, axis=1).max() <= problem.lam:
+    drops = _flows(task, gradients - groups.sums(gradients) / sizes)
+    if task.world.max(not np.linalg.norm(drops, dual_norm, axis=1).max(initial=0) <= problem.lam):
         return None
-    theta, alpha = problem.outward(theta), problem.outward(graph.weights[:, None] * drops)
-    start, beta = State({"theta": theta}), theta[graph.edges[:, 0]]
+    theta, alpha = problem.outward(theta), problem.outward(task.block.weights[:, None] * drops)
+    start, beta = State({"theta": theta}), theta[task.block.ends[:, 0]]
     start.per_edge["variables"] = np.stack([beta, np.zeros_like(beta), alpha], axis=1)
     start.common["lam"] = np.array([objective.lam])
     return start
@@ -149,26 +154,26 @@ def diffused(task: Task, currents: Floats, steps: int) -> tuple[Floats, Floats, 
     return best
 
 
-def _flows(problem: Problem, currents: Floats) -> Floats:
-    """Per edge and unit of weight, a flow that takes the `currents` away from the devices.
+def _flows(task: Task, currents: Floats) -> Floats:
+    """Per own edge and unit of weight, a flow that takes the `currents` away from the devices.
 
     It is the electrical one, which is nearly the most even. On a large graph, what is not
     soon `diffused` goes along a spanning forest. The currents must sum to zero in each component.
     """
-    graph = problem.task.graph
-    size, (u, v), weights = graph.size, graph.edges.T, graph.weights
-    grounding = np.zeros(size)
+    graph, own, size = task.graph, task.block.edges, task.graph.size
+    grounding, weights = np.zeros(size), graph.weights
     grounding[np.unique(graph.components, return_index=True)[1]] = weights.max()
-    first = np.zeros_like(currents)
+    parts = diffused(task, currents, JACOBI_STEPS * (size > _DENSE))[:2]
+    first, currents = map(task.federation.allgather, parts)
     if size > _DENSE:
-        first, currents, _ = diffused(problem.task, currents, JACOBI_STEPS)
-        links = problem.block.forest.edges
+        links = spanning_forest(size, graph.edges).edges
         weights = weights * np.isin(np.arange(len(weights)), links)
         tree = Multigrid(size, graph.edges[links], weights[links], np.ones(1))
         tree.factor(np.zeros((size, 1, 1)), grounding[:, None])
         potential = tree.solve(np.ascontiguousarray(currents.T)[:, :, None])[:, :, 0].T
     else:
-        laplacian = np.diag(problem.block.at_devices(weights) + grounding)
-        laplacian[u, v] = laplacian[v, u] = -weights
+        laplacian = np.diag(np.bincount(graph.edges.ravel(), weights.repeat(2), size) + grounding)
+        laplacian[*graph.edges.T] = laplacian[*graph.edges.T[::-1]] = -weights
         potential = np.asarray(np.linalg.solve(laplacian, currents), np.float64)
-    return np.asarray((potential[u] - potential[v]) * (weights > 0)[:, None] + first[u] - first[v])
+    (u, v), carries = graph.edges[own].T, weights[own, None] > 0
+    return np.asarray((potential[u] - potential[v]) * carries + first[u] - first[v])

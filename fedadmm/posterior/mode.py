@@ -14,8 +14,6 @@ NEAR = 0.02
 """A step after which a new expansion would change little: in η, or else in standard errors."""
 _MOST_STEPS, _CORRECTED_STEPS, _FIRST_REACH, _LONGEST_REACH = 300, 20, 0.5, 4.0
 Renewal = Callable[[Posterior, float], Prior]
-Outcome = tuple[Posterior, bool]
-"""With whether the iteration converged."""
 
 
 def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal | None = None) -> Posterior:
@@ -32,7 +30,8 @@ def at_mode(fit: Posterior, tolerance: float = NEAR, renewed: Renewal | None = N
     if fit.likelihood.noise.basis and not (converged or robust):
         # Corrected gradients have no loss, and with few rows they may have no root. One step from
         # the mode of the loss itself is as good in large samples, and always exists.
-        mode, converged = _newton(evaluate(fit.likelihood.uncorrected(), fit.warm()), tolerance)
+        plain = evaluate(fit.likelihood.uncorrected(), fit.warm())
+        mode, converged = _newton(plain, tolerance, None)
         found = evaluate(fit.likelihood.at(mode.mean), mode.warm())
     failures = {*fit.failures, *found.failures, *["the mode"] * (not converged)}
     return replace(found, price=fit.price, failures=tuple(sorted(failures)))
@@ -49,7 +48,7 @@ def reported(fit: Posterior, tolerance: float = NEAR) -> Posterior:
     return replace(fit, mean=fit.mean + apply(fit.own_covariances, np.asarray(fit.likelihood.skew)))
 
 
-def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None = None) -> Outcome:
+def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None) -> tuple[Posterior, bool]:
     """Each device trusts its expansion only within a reach, which halves if its step turns back."""
     task, last, shares = fit.likelihood.task, 0 * fit.mean, (min(2 / k, 1) for k in count(1))
     averaged = (task.model.binary or task.model.multiclass) and tolerance >= NEAR
@@ -74,7 +73,7 @@ def _newton(fit: Posterior, tolerance: float, renewed: Renewal | None = None) ->
     return fit, False
 
 
-def _majorized(fit: Posterior, tolerance: float) -> Outcome:
+def _majorized(fit: Posterior, tolerance: float) -> tuple[Posterior, bool]:
     """Iteratively reweighted least squares, for a loss whose curvature is 0 on most rows."""
     task, likelihood, converged = fit.likelihood.task, fit.likelihood, False
     for _ in range(_MOST_STEPS):

@@ -7,7 +7,6 @@ whatever dependence ρ has missed. A loss that is no likelihood has the curvatur
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -82,17 +81,6 @@ class Noise:
         return np.asarray(1 / (1 / self.freedom + 1 / self.curvature_freedom + 1e-9))
 
 
-class Effects(NamedTuple):
-    """The pooled ratio of observed to expected matrices."""
-
-    matrix: Floats
-    variances: Floats
-    """Of its diagonal, relatively."""
-    departures: Floats | None
-    kurtosis: Floats
-    """What heavy tails add to a device's gradient's. With n normal rows, `variances` are 6/n."""
-
-
 def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence | None) -> Noise:
     """Only the `used` devices speak for the others."""
     model = task.model
@@ -137,17 +125,18 @@ def noise_of(task: Task, moments: Moments, used: Flags, dependence: Dependence |
     guessed = (dependence and dependence.kind == "order") or 0 < floor < 1
     trusted = not (model.vector_target or guessed or (dependence and not model.free_dispersion))
     floor *= dependence is None or model.linear_predictor  # else one column has set the dependence
-    effects = _effects(task, meat, roots, used / dispersions, trusted, floor)
+    found = _effects(task, meat, roots, used / dispersions, trusted, floor)
+    effects, variances, departures, of_tails = found
     of_dispersions = float(task.world.sum(used @ (6 / (freedom - 4)))) / task.filled
     return replace(
         noise,
         dispersions=dispersions,
-        freedom=1 / (effects.variances / 2 + 1 / (total or rows) + 1e-300),
+        freedom=1 / (variances / 2 + 1 / (total or rows) + 1e-300),
         residual_freedom=total,
         own_freedom=freedom,
-        kurtosis=3 + of_dispersions + effects.kurtosis * model.free_dispersion,
-        design_effects=effects.matrix,
-        departures=effects.departures,
+        kurtosis=3 + of_dispersions + of_tails * model.free_dispersion,
+        design_effects=effects,
+        departures=departures,
     )
 
 
@@ -155,9 +144,9 @@ def _with_curvature(task: Task, noise: Noise, bread: Scatter, roots: Floats, use
     ratios, _, _, total = _moderated(task, bread, used)
     ratios = ratios if total else np.full(task.count, task.model.typical_sparsity)
     # The few residuals at a kink are too weak a test of whether the curvature is even.
-    effects = _effects(task, bread, roots, used * ratios, not task.model.kinked, None)
-    noise = replace(noise, curvatures=1 / ratios, curvature_effects=effects.matrix)
-    return replace(noise, curvature_freedom=1 / (2 * effects.variances + 4 / max(total, 4)))
+    matrix, variances, *_ = _effects(task, bread, roots, used * ratios, not task.model.kinked, None)
+    noise = replace(noise, curvatures=1 / ratios, curvature_effects=matrix)
+    return replace(noise, curvature_freedom=1 / (2 * variances + 4 / max(total, 4)))
 
 
 def uniform(task: Task, noise: Noise, weights: Floats) -> Noise:
@@ -225,8 +214,11 @@ def _moderated(
 
 def _effects(
     task: Task, scatter: Scatter, roots: Floats, weights: Floats, trusted: bool, floor: float | None
-) -> Effects:
-    """Entries that chance explains are dropped, but on the diagonal only if the working model is
+) -> tuple[Floats, Floats, Floats | None, Floats]:
+    """The pooled ratio of observed to expected matrices, with its diagonal's relative variances,
+    the devices' departures from it, and the kurtosis that heavy tails add to a device's gradient.
+
+    Entries that chance explains are dropped, but on the diagonal only if the working model is
     `trusted`. Otherwise the cautious value is taken: the larger one above a variance's `floor`, or
     the smaller of a curvature, which has none. The `roots` are F_u⁻ᵀ.
     """
@@ -257,8 +249,9 @@ def _effects(
     root, departures = np.linalg.cholesky(effects), None
     if believed.any():
         departures = (observed - root @ expected @ root.T) * np.maximum.outer(believed, believed)
+    # Normal predictors and noise alone would give variances of 6/blocks.
     kurtosis = np.maximum(variances - 6 / blocks, 0) * task.filled * (1 - believed)
-    return Effects(effects, (variances + bias) * believed, departures, kurtosis)
+    return effects, (variances + bias) * believed, departures, kurtosis
 
 
 def _garrote(estimates: Floats, variances: Floats | float) -> Floats:

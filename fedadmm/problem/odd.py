@@ -64,10 +64,6 @@ def find_odd(federation: Federation, model: Model, notes: Notes) -> Flags:
     stands_out = np.abs(bins - total / np.maximum(count, 1)) > widths / 2
     spanless = count[1] < count[0] / 2  # as with one row a device
     for j in np.flatnonzero(spanless | (world.max((stands_out & (bins >= 0)).any((0, 1))) > 0)):
-        held = world.sum([np.bincount(one + 1, minlength=_BINS + 1)[1:] for one in bins[..., j].T])
-        widest = max(np.diff(np.flatnonzero(one)).max(initial=0) for one in held)
-        if not spanless[j] and widest < _width(_WILD_GAP) / 2:
-            continue  # the devices are skewed, but leave no gap
         values = np.ascontiguousarray(rows.x[:, j - 1]) if j else y
         centre, reach, gap = _ordinary_range(world, values)
         wild = rows.sums((np.abs(values - centre) > reach) * 1.0)

@@ -211,3 +211,14 @@ def test_spare_ranks_an_odd_site_and_a_node_without_rows_change_nothing(tmp_path
     assert_same_fit(tmp_path / "six", tmp_path / "one", 1e-4)
     one, six = (pd.read_csv(tmp_path / run / "intervals.csv") for run in ("one", "six"))
     assert_allclose(six.std_error, one.std_error, rtol=1e-3)
+
+
+def test_ranks_confirm_large_clusters_without_searching_for_their_flows(tmp_path):
+    site = np.arange(900).repeat(4)
+    z = 5.0 * (site >= 450) + np.random.default_rng(0).normal(size=len(site))
+    pd.DataFrame({"device": site, "z": z}).to_csv(tmp_path / "rows.csv", index=False)
+    np.savetxt(tmp_path / "grid.edgelist", grid(900).edges, "%d")
+    flags = ["--data", tmp_path / "rows.csv", "--graph", tmp_path / "grid.edgelist", "--no-report"]
+    fedadmm("fit", *flags, "--model", "mean", "--target", "z", "--out", tmp_path / "run", ranks=2)
+    found = record(tmp_path / "run")
+    assert found["status"] == "converged" and found["rounds"] <= 10
