@@ -74,5 +74,6 @@ def test_hydra_by_port():
     if is_open_mpi():
         pytest.skip("a flag of MPICH's launcher")
     with started(JOBS, "alone", ranks=2, launcher=["-pmi-port"]) as job:
-        assert job.communicate(timeout=60)[0].split() == ["2", "True"] * 2
+        printed = job.communicate(timeout=60)[0]  # in which the ranks' words may interleave
+    assert (printed.count("2"), printed.count("True")) == (2, 2)
     assert job.returncode == 0
