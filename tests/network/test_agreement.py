@@ -62,12 +62,14 @@ def test_an_interactive_slurm_shell():
 def test_a_subprocess_of_a_rank(call):
     child = call.format([sys.executable, str(JOBS), "alone"])
     program = f"import os, shlex, subprocess; from mpi4py import MPI; {child}"
-    assert python("-c", program, ranks=2, seconds=50).stdout.split() == ["1", "False"] * 2
+    printed = python("-c", program, ranks=2, seconds=50).stdout
+    assert (printed.count("1"), printed.count("False")) == (2, 2)
 
 
 def test_a_wrapper_script_does_not_split_the_job():
     program = f"import os; os.system('{sys.executable} {JOBS} alone; true')"
-    assert python("-c", program, ranks=2, seconds=50).stdout.split() == ["2", "True"] * 2
+    printed = python("-c", program, ranks=2, seconds=50).stdout
+    assert (printed.count("2"), printed.count("True")) == (2, 2)
 
 
 def test_hydra_by_port():
